@@ -1,0 +1,36 @@
+"""The errors Data Engine raises."""
+
+from pathlib import Path
+
+
+class DataEngineError(Exception):
+    """The root of every Data Engine error."""
+
+
+class FlowValidationError(DataEngineError, ValueError):
+    """A flow, or something it asked for, is not valid."""
+
+
+class FlowExecutionError(DataEngineError):
+    """A flow failed while running. The original error is its `__cause__`."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        flow_name: str | None = None,
+        step_label: str | None = None,
+        source_path: Path | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.flow_name = flow_name
+        self.step_label = step_label
+        self.source_path = source_path
+
+
+class DataError(DataEngineError, ValueError):
+    """A file or a frame holds something that cannot be read or stored as it is."""
+
+
+class LockTimeoutError(DataEngineError, TimeoutError):
+    """Something else kept a file or database for too long. Trying again may work."""

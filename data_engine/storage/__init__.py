@@ -1,0 +1,1 @@
+"""Safe writing: locks, atomic replacement, the undo journal, and the table writer."""

@@ -1,0 +1,73 @@
+"""How the helpers learn which unit of work, if any, is calling them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Protocol
+
+from data_engine.storage.locks import database_turn
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """The rows of `table` whose `column` holds `value`: one source file's share of it."""
+
+    database: Path
+    table: str
+    column: str
+    value: str
+
+
+class UnitScope(Protocol):
+    """What a running unit offers to the helpers that its steps call."""
+
+    @property
+    def flow_id(self) -> str:
+        """`workspace/flow`."""
+
+    def database_turn(self, path: Path, *, write: bool) -> AbstractContextManager[Path]:
+        """Keep the database locked until the unit ends, and give the path to open."""
+
+    def output_path(self, path: Path) -> Path:
+        """Announce a file about to be written, and get the path to write."""
+
+    def note_rows(self, rows: Rows) -> None:
+        """Announce rows about to be written, so that they follow their source file."""
+
+    def is_retired(self, flow_id: str, database: Path) -> bool:
+        """Whether a flow that once wrote to `database` has been renamed or deleted."""
+
+    def warn(self, message: str) -> None:
+        """Put a line in the run's log."""
+
+
+active_unit: ContextVar[UnitScope | None] = ContextVar("active_unit", default=None)
+
+
+@contextmanager
+def locked_database(path: str | PathLike[str], *, write: bool) -> Iterator[Path]:
+    """Wait for a turn on a database, and give the path to open: a scratch copy in a preview."""
+    resolved = Path(path).expanduser().resolve()
+    unit = active_unit.get()
+    turn = unit.database_turn if unit else database_turn
+    with turn(resolved, write=write) as opened:
+        yield opened
+
+
+def output_path(path: str | PathLike[str]) -> Path:
+    """The absolute path that a helper should write: journalled in a mirror, scratch in a preview."""
+    absolute = Path(path).expanduser().absolute()
+    unit = active_unit.get()
+    return (unit.output_path(absolute) if unit else absolute).resolve()
+
+
+def warn(message: str) -> None:
+    """Report to the run's log, or to Python's logging outside a run."""
+    if unit := active_unit.get():
+        unit.warn(message)
+    else:
+        logging.getLogger("data_engine").warning(message)
