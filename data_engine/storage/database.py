@@ -1,0 +1,178 @@
+"""One transaction on a DuckDB file, and frames moved in and out of it unchanged."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from data_engine.errors import DataError, LockTimeoutError
+from data_engine.storage import locks, scope
+from data_engine.storage.widening import cast_exactly
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Connect = Callable[[Path], AbstractContextManager["DuckDBPyConnection"]]
+
+
+class MissingError(DataError):
+    """A database, table or column is not there."""
+
+
+def quote(*names: str) -> str:
+    """A dotted SQL identifier."""
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+class Database:
+    """An open database. `path` is the one that the caller named, `file` the one that is open."""
+
+    def __init__(self, connection: DuckDBPyConnection, path: Path, file: Path) -> None:
+        self._connection = connection
+        self._stages = count()
+        self.path = path
+        self.file = file
+        self.catalog: str = self.run("SELECT current_database()")[0][0]
+
+    def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql, values).fetchall()
+
+    def frame(self, sql: str, *values: object) -> pl.DataFrame:
+        """A query's result. Instants come in UTC, whatever the machine's zone."""
+        relation = self._connection.sql(sql, params=values or None)
+        if relation is None:
+            raise ValueError(f"This SQL returns no table: {sql}")
+        names = relation.columns
+        intervals = [str(kind) == "INTERVAL" for kind in relation.types]
+        if any(intervals):  # Polars cannot import them.
+            relation = relation.project(
+                ", ".join(
+                    f"{f'epoch_us(#{place})' if interval else f'#{place}'} AS {quote(name)}"
+                    for place, (name, interval) in enumerate(zip(names, intervals, strict=True), 1)
+                )
+            )
+        frame = relation.pl()
+        return frame.with_columns(
+            series.cast(pl.Duration("us")) if interval else series.dt.convert_time_zone("UTC")
+            for series, interval in zip(frame, intervals, strict=True)
+            if interval or getattr(series.dtype, "time_zone", None)
+        )
+
+    def stage(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
+        """Show `frame` to SQL, with the columns c0, c1, ...; gives the view's name and their types."""
+        view = f"_data_engine_frame_{next(self._stages)}"
+        columns = [_storable(series).alias(f"c{place}") for place, series in enumerate(frame)]
+        self._connection.register(view, pl.DataFrame(columns).to_arrow())
+        return view, [str(kind) for kind in self._connection.sql(f"FROM {view}").types]
+
+    def sql_type(self, dtype: pl.DataType) -> str:
+        return self.stage(pl.Series(dtype=dtype).to_frame())[1][0]
+
+    def polars_type(self, sql_type: str) -> pl.DataType:
+        return self.frame(f"SELECT CAST(NULL AS {sql_type})").dtypes[0]
+
+    def checkpoint(self) -> None:
+        """Commit, and hand the freed blocks back. The transaction starts afresh."""
+        for statement in ("COMMIT", "VACUUM", "CHECKPOINT", "BEGIN"):
+            self.run(statement)
+
+
+_STAND_INS: dict[type[pl.DataType], pl.DataType] = {
+    pl.Int128: pl.Decimal(38, 0),
+    pl.UInt128: pl.Decimal(38, 0),
+    pl.Float16: pl.Float32(),
+    pl.Duration: pl.Duration("us"),
+}
+
+
+def _storable(series: pl.Series) -> pl.Series:
+    """`series` in a type that DuckDB takes without rounding."""
+    stand_in = _STAND_INS.get(type(series.dtype))
+    result = series if stand_in is None else cast_exactly(series, stand_in)
+    if result is None or series.dtype == pl.Object or any(map(_is_foreign, _inner_types(series.dtype))):
+        raise DataError(
+            f'Column "{series.name}" is {series.dtype}, and DuckDB cannot hold its values exactly. '
+            "Round them, or cast the column to another type."
+        )
+    return result
+
+
+def _inner_types(dtype: object) -> Sequence[object]:
+    if isinstance(dtype, pl.Struct):
+        return [field.dtype for field in dtype.fields]
+    return [dtype.inner] if isinstance(dtype, pl.List | pl.Array) else []
+
+
+def _is_foreign(dtype: object) -> bool:
+    return type(dtype) in _STAND_INS or any(map(_is_foreign, _inner_types(dtype)))
+
+
+@contextmanager
+def transaction(
+    path: str | PathLike[str], *, write: bool, create: bool = False, connect: Connect | None = None
+) -> Iterator[Database]:
+    """Take a turn on a database, and commit what the block did only if it succeeds."""
+    import duckdb
+
+    named = Path(path).expanduser().resolve()
+    missing = MissingError(f"There is no database at {named}. Check the path, or write a table to it first.")
+    # A unit may lead elsewhere; without one, even the lock's folder should not be made.
+    if not create and scope.active_unit.get() is None and not named.exists():
+        raise missing
+    with scope.locked_database(named, write=write) as file, ExitStack() as stack:
+        if create:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        elif not file.exists():
+            raise missing
+        connection = stack.enter_context(_connected(file, write, connect))
+        try:
+            connection.execute("BEGIN" if write else "BEGIN TRANSACTION READ ONLY").fetchall()
+            yield Database(connection, named, file)
+            connection.commit()
+        except BaseException:
+            with suppress(duckdb.Error):  # A failed commit has rolled back already.
+                connection.rollback()
+            raise
+        finally:
+            connection.close()
+
+
+@contextmanager
+def _connected(file: Path, write: bool, connect: Connect | None) -> Iterator[DuckDBPyConnection]:
+    import duckdb
+
+    read_only = not write and file.exists() and not os.access(file, os.W_OK)
+    patience = locks.lock_timeout()
+    deadline = time.monotonic() + patience
+    with ExitStack() as stack:
+        while True:
+            try:
+                opening = connect(file) if connect and not read_only else None
+                connection = stack.enter_context(opening or duckdb.connect(file, read_only=read_only))
+                break
+            except duckdb.ConnectionException:
+                # This process has the file open with other settings, and DuckDB wants them to match.
+                if connect:
+                    connect = None
+                elif not write and not read_only:
+                    read_only = True
+                else:
+                    raise
+            except duckdb.IOException as error:
+                if not any(sign in str(error) for sign in ("set lock on file", "another process")):
+                    raise
+                if time.monotonic() >= deadline:
+                    raise LockTimeoutError(
+                        f"Another process still had {file} open after {patience:g} s. Close it there, or "
+                        f"raise DATA_ENGINE_LOCK_TIMEOUT. DuckDB said: {error}"
+                    ) from error
+                time.sleep(0.05)
+        yield connection

@@ -1,0 +1,266 @@
+"""The one table writer: a table in an open database, which changes shape rather than change a value."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from data_engine.errors import DataError
+from data_engine.storage.database import Database, MissingError, quote
+from data_engine.storage.widening import EXACT_IN_FLOAT, wider_types
+
+Where = Mapping[str, Sequence[str]]
+
+BOOKKEEPING = "_data_engine"
+_FLOATS = ("FLOAT", "DOUBLE")
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    name: str
+    sql: str
+
+
+def split_name(table: str) -> tuple[str, str]:
+    """The schema and table that `table` or `schema.table` names."""
+    if not isinstance(table, str):
+        raise TypeError(f"A table's name is a string, not {type(table).__name__}.")
+    parts = [part.strip() for part in table.split(".")]
+    if len(parts) > 2 or not all(parts):
+        raise ValueError(f'{table!r} is not a table name. Write "table" or "schema.table".')
+    return parts[0] if len(parts) == 2 else "main", parts[-1]
+
+
+class StoredTable:
+    """A table that may not exist yet. `columns` maps its names to SQL types, and is empty until it does."""
+
+    def __init__(self, database: Database, schema: str, name: str) -> None:
+        self.database = database
+        self.schema = schema
+        self.name = name
+        # With the catalog, since claims.duckdb may well have a schema called claims.
+        self.sql = quote(database.catalog, schema, name)
+        self.columns: dict[str, str] = dict(self._catalog("duckdb_columns", "column_name, data_type"))
+
+    @property
+    def label(self) -> str:
+        return self.name if self.schema.lower() == "main" else f"{self.schema}.{self.name}"
+
+    def __str__(self) -> str:
+        return f'table "{self.label}" of {self.database.path}'
+
+    def _catalog(self, function: str, fields: str) -> list[tuple[Any, ...]]:
+        # NOCASE would also fold É, which DuckDB's identifiers do not.
+        fold = "translate({}, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz')".format
+        return self.database.run(
+            f"SELECT {fields} FROM {function}() WHERE database_name = current_database() "
+            f"AND {fold('schema_name')} = {fold('?')} AND {fold('table_name')} = {fold('?')}",
+            self.schema,
+            self.name,
+        )
+
+    def require(self) -> "StoredTable":
+        if not self.columns:
+            known = ", ".join(StoredTable(self.database, *one).label for one in list_tables(self.database))
+            raise MissingError(f"There is no {self}. Its tables are: {known or 'none'}.")
+        return self
+
+    def find(self, column: str) -> str | None:
+        """The table's own spelling of a column."""
+        if column in self.columns:
+            return column
+        return next((name for name in self.columns if name.lower() == column.lower()), None)
+
+    def column(self, column: str) -> str:
+        if found := self.require().find(column):
+            return found
+        raise MissingError(f'There is no column "{column}" in {self}. It has: {", ".join(self.columns)}.')
+
+    def condition(self, where: Where | None) -> tuple[str, list[list[str]]]:
+        """SQL, and the values to bind, for the rows where every named column holds one of its texts."""
+        where = where or {}
+        tests = [
+            f"CAST({quote(name)} AS VARCHAR) = ANY(CAST(? AS VARCHAR[]))" if name else "? IS NULL"
+            for name in map(self.find, where)
+        ]
+        return " AND ".join(tests) or "true", [list(values) for values in where.values()]
+
+    def delete(self, where: Where | None = None) -> None:
+        if self.columns:
+            condition, values = self.condition(where)
+            self.database.run(f"DELETE FROM {self.sql} WHERE {condition}", *values)
+
+    def has_rows(self, condition: str, *values: object) -> bool:
+        return bool(self.database.run(f"SELECT 1 FROM {self.sql} WHERE {condition} LIMIT 1", *values))
+
+    def has_values(self, column: str) -> bool:
+        return self.has_rows(f"{quote(column)} IS NOT NULL")
+
+    def lookup(self, column: str, values: pl.Series) -> str:
+        """A query for `values` in the column's type (`value`, `place`), less those that it cannot equal."""
+        view, (_, given) = self.database.stage(values.to_frame(column).with_row_index(f"{column} place"))
+        stored = self.columns[column]
+        if values.null_count() < len(values) and self._candidates(stored, given):
+            value, test = _cast("c1", given, stored), _survives("c1", given, stored)
+        elif values.null_count() < len(values) and self.has_values(column):
+            raise self._conflict(column, given)
+        else:
+            value, test = f"CAST(NULL AS {stored})", "c1 IS NULL"
+        return f"SELECT {value} AS value, c0 AS place FROM {view} WHERE {test}"
+
+    def append(self, frame: pl.DataFrame) -> None:
+        """Insert by name, making the table, adding columns and widening them as `frame` needs."""
+        import duckdb
+
+        if not frame.width:
+            return
+        self._check_names(frame.columns)
+        try:
+            view, types = self.database.stage(frame)
+            if not self.columns:
+                self._create(dict(zip(frame.columns, types, strict=True)))
+            sources = {}
+            for place, (series, given) in enumerate(zip(frame, types, strict=True)):
+                name = self.find(series.name) or self._add_column(series.name, given)
+                if series.null_count() == len(series):
+                    sources[name] = "NULL"
+                    continue
+                if self.columns[name] != given:
+                    self._make_room(name, view, f"c{place}", given)
+                sources[name] = _cast(f"c{place}", given, self.columns[name])
+            self.database.run(
+                f"INSERT INTO {self.sql} ({', '.join(map(quote, sources))}) "
+                f"SELECT {', '.join(sources.values())} FROM {view}"
+            )
+        except (duckdb.ConstraintException, duckdb.ConversionException) as error:
+            raise DataError(f"The rows do not fit {self}, which is unchanged. {error}") from error
+
+    def _check_names(self, names: Sequence[str]) -> None:
+        seen: dict[str, str] = {}
+        for name in names:
+            if not name or "\0" in name:
+                raise DataError(f"{name!r} cannot name a column of {self}. Rename it.")
+            if (twin := seen.setdefault(name.lower(), name)) != name:
+                raise DataError(f'"{twin}" and "{name}" would be one column in {self}. Rename one of them.')
+
+    def _create(self, columns: dict[str, str]) -> None:
+        self.database.run(f"CREATE SCHEMA IF NOT EXISTS {quote(self.database.catalog, self.schema)}")
+        definitions = ", ".join(f"{quote(name)} {kind}" for name, kind in columns.items())
+        self.database.run(f"CREATE TABLE {self.sql} ({definitions})")
+        self.columns = columns
+
+    def _add_column(self, name: str, kind: str) -> str:
+        self.database.run(f"ALTER TABLE {self.sql} ADD COLUMN {quote(name)} {kind}")
+        self.columns[name] = kind
+        return name
+
+    def _candidates(self, stored: str, given: str) -> list[pl.DataType]:
+        return wider_types(self.database.polars_type(stored), self.database.polars_type(given))
+
+    def _make_room(self, name: str, view: str, source: str, given: str) -> None:
+        """Keep the column's type if the new values survive in it; otherwise find one in which all do."""
+        stored = self.columns[name]
+
+        def holds(kind: str, relation: str, column: str, current: str) -> bool:
+            changed = f"SELECT 1 FROM {relation} WHERE NOT {_survives(column, current, kind)} LIMIT 1"
+            return kind == current or not self.database.run(changed)
+
+        candidates = self._candidates(stored, given)
+        # A FLOAT shows 0.1 only until it widens, so it takes nothing but its own kind.
+        if candidates and stored != "FLOAT" and '"NULL"' not in stored and holds(stored, view, source, given):
+            return
+        if not self.has_values(name):
+            self._retype(name, given, "NULL")
+            return
+        for kind in map(self.database.sql_type, candidates):
+            if holds(kind, view, source, given) and holds(kind, self.sql, quote(name), stored):
+                if kind != stored:
+                    self._retype(name, kind, _cast(quote(name), stored, kind))
+                return
+        raise self._conflict(name, given)
+
+    def _conflict(self, name: str, given: str) -> DataError:
+        return DataError(
+            f'Column "{name}" is {self.columns[name]} in {self}, but the new values are {given}, and no type '
+            "holds every value of both exactly. Nothing was changed. Cast the values to the table's type, "
+            "or change the column with ALTER TABLE."
+        )
+
+    def _retype(self, name: str, kind: str, using: str) -> None:
+        import duckdb
+
+        try:
+            with self.without_indexes() as indexes:
+                self.database.run(f"ALTER TABLE {self.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
+            for index in indexes:
+                self.database.run(index.sql)
+        except (duckdb.BinderException, duckdb.CatalogException, duckdb.DependencyException) as error:
+            raise DataError(
+                f'Column "{name}" of {self} must change from {self.columns[name]} to {kind} to hold the new '
+                f"values. Nothing was changed. Cast the values, or remake the table. DuckDB said: {error}"
+            ) from error
+        self.columns[name] = kind
+
+    def indexes(self) -> list[Index]:
+        rows = self._catalog("duckdb_indexes", "index_name, sql")
+        return [Index(name, self._qualified(sql)) for name, sql in sorted(rows)]
+
+    def _qualified(self, ddl: str) -> str:
+        """DuckDB's own CREATE statement, with the table's name made unambiguous."""
+        name = r'(?:"(?:[^"]|"")*"|[^\s".(]+)'
+        head = rf"^(CREATE TABLE |CREATE (?:UNIQUE )?INDEX {name} ON ){name}(?:\.{name})*"
+        return re.sub(head, lambda match: match[1] + self.sql, ddl)
+
+    @contextmanager
+    def without_indexes(self) -> Iterator[list[Index]]:
+        """Take the indexes off for an ALTER, and give them to the caller to put back.
+
+        DuckDB honours a dropped index until the commit, so the table is remade from its own definition.
+        """
+        indexes = self.indexes()
+        if indexes:
+            run = self.database.run
+            ((definition, remark),) = self._catalog("duckdb_tables", "sql, comment")
+            remarks = {f"TABLE {self.sql}": remark} | {
+                f"COLUMN {self.sql}.{quote(name)}": text
+                for name, text in self._catalog("duckdb_columns", "column_name, comment")
+            }
+            run(f"CREATE TEMP TABLE _data_engine_copy AS FROM {self.sql}")
+            run(f"DROP TABLE {self.sql}")
+            run(self._qualified(definition))
+            run(f"INSERT INTO {self.sql} FROM _data_engine_copy")
+            run("DROP TABLE _data_engine_copy")
+            for subject, text in remarks.items():
+                if text:  # COMMENT takes no parameters.
+                    run(f"COMMENT ON {subject} IS '" + text.replace("'", "''") + "'")
+        yield indexes
+
+
+def list_tables(database: Database) -> list[tuple[str, str]]:
+    """Schema and name of the user's tables."""
+    return database.run(
+        "SELECT schema_name, table_name FROM duckdb_tables() "
+        "WHERE database_name = current_database() AND schema_name <> ? ORDER BY ALL",
+        BOOKKEEPING,
+    )
+
+
+def _cast(column: str, current: str, kind: str) -> str:
+    if current == kind:
+        return column
+    # Floats and decimals meet by their digits, with no binary arithmetic between.
+    if current in _FLOATS and kind.startswith("DECIMAL"):
+        column = f"CAST(CAST({column} AS DOUBLE) AS VARCHAR)"
+    elif current.startswith("DECIMAL") and kind in _FLOATS:
+        column = f"CAST({column} AS VARCHAR)"
+    return f"TRY_CAST({column} AS {kind})"
+
+
+def _survives(column: str, current: str, kind: str) -> str:
+    test = f"{_cast(_cast(column, current, kind), kind, current)} IS NOT DISTINCT FROM {column}"
+    if current.endswith("INT") and kind in _FLOATS:
+        test += f" AND coalesce(abs(CAST({column} AS DOUBLE)), 0) <= {EXACT_IN_FLOAT}"
+    return f"({test})"

@@ -1,0 +1,162 @@
+"""The one rule for columns whose type drifts: widen when every value survives, otherwise refuse."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import polars as pl
+
+from data_engine.errors import DataError
+
+# Some larger integers fit a float too, but it no longer shows their digits.
+EXACT_IN_FLOAT = 2**53
+
+_INTEGERS = (pl.Int8, pl.UInt8, pl.Int16, pl.UInt16, pl.Int32, pl.UInt32, pl.Int64, pl.UInt64)
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
+_UNITS = ("ms", "us", "ns")
+
+
+def wider_types(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
+    """The types that could hold both, best first. The caller checks that its values survive in one."""
+    if a == b or b == pl.Null:
+        return [a]
+    if a == pl.Null:
+        return [b]
+    if a.is_numeric() and b.is_numeric():
+        return _wider_numbers(a, b)
+    if isinstance(a, _TEXT) and isinstance(b, _TEXT):
+        return [pl.String()]
+    if isinstance(a, pl.Date | pl.Datetime) and isinstance(b, pl.Date | pl.Datetime):
+        return _wider_moments(a, b)
+    if isinstance(a, pl.Duration) and isinstance(b, pl.Duration):
+        return sorted((a, b), key=lambda dtype: -_UNITS.index(dtype.time_unit))
+    if isinstance(a, pl.List | pl.Array) and isinstance(b, pl.List | pl.Array):
+        return [pl.List(inner) for inner in wider_types(_instance(a.inner), _instance(b.inner))]
+    if isinstance(a, pl.Struct) and isinstance(b, pl.Struct):
+        left, right = pl.Schema(a.to_schema()), pl.Schema(b.to_schema())
+        if left.keys() == right.keys():
+            fields = {name: wider_types(dtype, right[name]) for name, dtype in left.items()}
+            if all(fields.values()):
+                return [pl.Struct({name: options[0] for name, options in fields.items()})]
+    return []
+
+
+def _instance(dtype: object) -> pl.DataType:
+    return dtype if isinstance(dtype, pl.DataType) else dtype()  # type: ignore[operator]
+
+
+def _wider_numbers(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
+    scales = [dtype.scale for dtype in (a, b) if isinstance(dtype, pl.Decimal)]
+    floats: list[pl.DataType] = [pl.Float64()] if a.is_float() or b.is_float() else []
+    if scales:
+        return [pl.Decimal(38, max(scales)), *floats]
+    if floats:
+        return floats
+    start = max(_INTEGERS.index(type(dtype)) if type(dtype) in _INTEGERS else 6 for dtype in (a, b))
+    return [*(integer() for integer in _INTEGERS[start:]), pl.Int64(), pl.Decimal(38, 0)]
+
+
+def _wider_moments(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
+    stamps = [dtype for dtype in (a, b) if isinstance(dtype, pl.Datetime)]
+    zones = {getattr(dtype, "time_zone", None) for dtype in (a, b)}
+    if len(zones) > 1 and None in zones:
+        return []  # A time on the wall names no instant.
+    zone = zones.pop() if len(zones) == 1 else "UTC"
+    # Nanoseconds end in 2262, so 9999-12-31 may need a coarser unit.
+    finest = max(_UNITS.index(stamp.time_unit) for stamp in stamps)
+    return [pl.Datetime(unit, zone) for unit in (("ms",), ("us", "ms"), ("ns", "us", "ms"))[finest]]  # type: ignore[arg-type]
+
+
+def cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
+    """`values` as `dtype`, or None if one of them would change."""
+    if values.dtype == dtype:
+        return values
+    if values.null_count() == len(values):
+        return pl.Series(values.name, dtype=dtype).extend_constant(None, len(values))
+    if values.dtype.is_integer() and dtype.is_float() and values.cast(dtype).abs().gt(EXACT_IN_FLOAT).any():
+        return None
+    try:
+        cast = _cast(values, dtype)
+        return cast if _cast(cast, values.dtype).equals(values) else None
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    # Floats and decimals meet by their digits, with no binary arithmetic between.
+    if values.dtype.is_float() and dtype.is_decimal():
+        values = values.cast(pl.Float64).cast(pl.String)
+    elif values.dtype.is_decimal() and dtype.is_float():
+        values = values.cast(pl.String)
+    return values.cast(dtype)
+
+
+def combine(frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    """Stack frames by column name, whatever its case. The keys name the frames in errors."""
+    if not frames:
+        return pl.DataFrame()
+    schema = next(iter(frames.values())).schema
+    if all(frame.schema == schema for frame in frames.values()):
+        return pl.concat(frames.values())
+
+    columns: dict[str, dict[str, pl.Series]] = defaultdict(dict)
+    spellings = _spellings(frames)
+    for source, frame in frames.items():
+        for series in frame:
+            columns[spellings[series.name]][source] = series
+    stacked = {}
+    for name, parts in columns.items():
+        dtype, cast = _unify(name, parts)
+        nulls = pl.Series(dtype=dtype)
+        stacked[name] = pl.concat(
+            cast[source] if source in cast else nulls.extend_constant(None, frame.height)
+            for source, frame in frames.items()
+        )
+    return pl.DataFrame(stacked)
+
+
+def _spellings(frames: Mapping[str, pl.DataFrame]) -> dict[str, str]:
+    """Each name's first spelling. Names that one frame tells apart by case stay apart."""
+    twins = set()
+    for frame in frames.values():
+        lowered = [name.lower() for name in frame.columns]
+        if len(set(lowered)) < len(lowered):
+            twins |= {name for name in lowered if lowered.count(name) > 1}
+    first: dict[str, str] = {}
+    return {
+        name: name if name.lower() in twins else first.setdefault(name.lower(), name)
+        for frame in frames.values()
+        for name in frame.columns
+    }
+
+
+def _unify(name: str, parts: Mapping[str, pl.Series]) -> tuple[pl.DataType, dict[str, pl.Series]]:
+    """One type for a column, and the parts that hold values cast to it."""
+    filled = {source: part for source, part in parts.items() if part.null_count() < len(part)}
+    if not filled:
+        return next((part.dtype for part in parts.values() if part.dtype != pl.Null), pl.Null()), {}
+    dtype = next(iter(filled.values())).dtype
+    cast: dict[str, pl.Series] = {}
+    for source, part in filled.items():
+        for candidate in wider_types(dtype, part.dtype):
+            # Earlier parts are cast again only when the type moves, which keeps many files linear.
+            pending = [source] if candidate == dtype else [*cast, source]
+            attempt = {key: cast_exactly(filled[key], candidate) for key in pending}
+            if all(series is not None for series in attempt.values()):
+                cast.update({key: series for key, series in attempt.items() if series is not None})
+                dtype = candidate
+                break
+        else:
+            other = next((key for key in cast if not _can_meet(filled[key], part)), next(iter(cast)))
+            raise DataError(
+                f'Column "{name}" is {filled[other].dtype} in {other} but {part.dtype} in {source}, and no '
+                "type holds every value of both exactly. Give the column one type, for example by "
+                "declaring it in read(columns=...)."
+            )
+    return dtype, cast
+
+
+def _can_meet(a: pl.Series, b: pl.Series) -> bool:
+    return any(
+        cast_exactly(a, dtype) is not None and cast_exactly(b, dtype) is not None
+        for dtype in wider_types(a.dtype, b.dtype)
+    )
