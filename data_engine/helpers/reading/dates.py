@@ -1,0 +1,79 @@
+"""Dates and times as people write them."""
+
+import re
+
+import polars as pl
+
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:\s?[AaPp][Mm])?"
+_SHAPE = re.compile(r"\d{1,4}[-./ ]+(\d\d?|[A-Za-z]{3,9})[-./, ]+\d\d|[A-Za-z]{3,9}\.? \d\d?,? \d{4}")
+_ZONED = r"^[0-9]{4}-.*:[0-9.]+\s?(?:Z|[-+][0-9]{2}:?[0-9]{2})$"
+_CLEAR_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d %Y")
+_CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
+_DATETIME = pl.Datetime("us")
+
+
+def may_be_date(text: str) -> bool:
+    return bool(_SHAPE.match(text))
+
+
+def may_be_time(text: str) -> bool:
+    return bool(re.fullmatch(_CLOCK, text))
+
+
+def to_time(text: pl.Series) -> pl.Series:
+    clock = pl.lit(text).str.replace(r"\s", "")
+    return pl.select(pl.coalesce(clock.str.to_time(f, strict=False) for f in _CLOCK_FORMATS)).to_series()
+
+
+def readings(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Series]:
+    """The datetimes that `text` holds if days come first, and if months do. Null where it holds none."""
+    if date_format is None and text.str.contains(_ZONED).all():
+        zoned = text.str.replace("T", " ").str.to_datetime("%F %T%.f%#z", time_unit="us", strict=False)
+        return zoned, zoned
+    if date_format is None and text.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}$").all():
+        iso = text.str.to_date("%F", strict=False).cast(_DATETIME)
+        return iso, iso
+    distinct = text.unique()
+    parts = distinct.str.extract_groups(rf"^(?<day>.*?)(?:(?:T|,?\s+)(?<clock>{_CLOCK}))?$").struct.unnest()
+    clock = to_time(parts["clock"].fill_null("00:00"))
+    day = (
+        parts["day"]
+        # Two-digit years as Excel takes them: 1930 to 2029.
+        .str.replace(r"^([0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]+[- ]))([0-2][0-9])$", "${1}20${2}")
+        .str.replace(r"^([0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]+[- ]))([3-9][0-9])$", "${1}19${2}")
+        .str.replace(",", "", literal=True)
+        .str.replace(r"\bSept\b", "Sep")
+    )
+    day = day.set(~day.str.contains("^[0-9]{4}[^0-9]|[^0-9][0-9]{4}$").fill_null(False), None)
+
+    def read(days: pl.Series, formats: tuple[str, ...]) -> pl.Expr:
+        dates = pl.coalesce(pl.lit(days).str.to_date(f, strict=False) for f in formats)
+        # `%Y` also takes the 26 of 31/12/26.
+        return pl.when(dates.dt.year() >= 1000).then(dates).dt.combine(pl.lit(clock), "us")
+
+    clear = read(day, _CLEAR_FORMATS)
+    if date_format is None:
+        both = [pl.coalesce(clear, read(day, (f, f.replace("/", "-")))) for f in ("%d/%m/%Y", "%m/%d/%Y")]
+    else:
+        whole = distinct.str.to_datetime(date_format, time_unit="us", strict=False)
+        if whole.dtype != _DATETIME and whole.count():
+            return (zoned := text.replace_strict(distinct, whole, default=None)), zoned
+        given = pl.when(whole.dt.year() >= 1000).then(whole.cast(_DATETIME))
+        both = [pl.coalesce(given, read(parts["day"], (date_format,)), clear)] * 2
+    found = pl.select(day_first=both[0], month_first=both[1])
+    day_first, month_first = (text.replace_strict(distinct, one, default=None) for one in found)
+    return day_first, month_first
+
+
+def narrowed(values: pl.Series) -> pl.Series:
+    """Excel stores dates and times of day as datetimes."""
+    if values.dtype == pl.Duration:
+        micros = values.dt.total_microseconds()
+        in_a_day = micros.is_between(0, 86_400_000_000, closed="left").all()
+        return (micros * 1000).cast(pl.Time) if in_a_day else values.cast(pl.Duration("us"))
+    if getattr(values.dtype, "time_zone", None):
+        return values
+    days = values.cast(pl.Date)
+    if days.max() == days.min() and str(days.max()) == "1899-12-31":
+        return values.dt.time()
+    return days if (days.cast(values.dtype) == values).all() else values.cast(_DATETIME)

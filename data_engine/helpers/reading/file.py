@@ -1,0 +1,165 @@
+"""`read_file`: from a path to a typed frame."""
+
+import codecs
+import io
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+
+from data_engine.helpers.reading.columns import Cells, Typist
+from data_engine.helpers.reading.delimited import read_delimited
+from data_engine.helpers.reading.header import unique_names, with_declared_names
+from data_engine.helpers.reading.table import Column, Place, Table
+from data_engine.storage.scope import warn
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SUFFIXES = (*_WORKBOOKS, ".csv", ".tsv", ".parquet")
+_ERROR_CELL = r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)"
+
+
+def read_file(
+    path: str | PathLike[str],
+    *,
+    sheet: str | None = None,
+    columns: Mapping[str, pl.DataType | type] | None = None,
+    header_row: int | None = None,
+    date_format: str | None = None,
+    decimal_comma: bool | None = None,
+    encoding: str = "utf-8-sig",
+) -> pl.DataFrame:
+    """Read a workbook, CSV, TSV or Parquet file, keeping every value or raising `DataError` to say why not.
+
+    `columns` names the columns that must be there, with their types. `header_row` counts from 1, as Excel
+    does. `date_format` and `decimal_comma` are needed only where the file could mean two things.
+    """
+    _check_options(sheet, header_row, date_format, decimal_comma, encoding)
+    declared = _declared_types(columns)
+    path = Path(path).expanduser()
+    place, suffix = Place(path.name), path.suffix.lower()
+    data = _read_bytes(path, place)
+    if suffix == ".parquet":
+        table = _read_parquet(data, place)
+    elif suffix in _WORKBOOKS:
+        from data_engine.helpers.reading.workbook import read_workbook
+
+        table = read_workbook(data, place, sheet=sheet, header_row=header_row, expected=declared)
+    else:
+        table = read_delimited(data, place, header_row=header_row, expected=declared, encoding=encoding)
+
+    has_types = suffix == ".parquet"
+    cells = _cells(table, declared, tidy=not has_types)
+    typist = Typist(cells, table.separator, date_format, decimal_comma)
+    result = {}
+    for column in cells:
+        if column.name in declared:
+            result[column.name] = typist.declared(column, declared[column.name])
+        else:
+            result[column.name] = column.values if has_types else typist.inferred(column)
+    return pl.DataFrame(result)
+
+
+def _check_options(
+    sheet: object, header_row: int | None, date_format: str | None, decimal_comma: object, encoding: str
+) -> None:
+    for name, value, kind in (
+        ("sheet", sheet, str),
+        ("header_row", header_row, int),
+        ("date_format", date_format, str),
+        ("decimal_comma", decimal_comma, bool),
+    ):
+        if value is not None and (not isinstance(value, kind) or (kind is int and isinstance(value, bool))):
+            raise TypeError(f"{name} must be {kind.__name__} or None, not {value!r}.")
+    if header_row is not None and header_row < 1:
+        raise ValueError(f"header_row counts from 1, as Excel does, so it cannot be {header_row}.")
+    if date_format is not None:
+        try:
+            valid = "%" in date_format and pl.Series([""]).str.to_datetime(date_format, strict=False).len()
+        except pl.exceptions.PolarsError:
+            valid = False
+        if not valid:
+            raise ValueError(f'date_format must be a pattern such as "%d/%m/%Y", not {date_format!r}.')
+    try:
+        codecs.lookup(encoding)
+    except LookupError as error:
+        raise ValueError(f"There is no encoding called {encoding!r}.") from error
+
+
+def _declared_types(columns: Mapping[str, pl.DataType | type] | None) -> dict[str, pl.DataType]:
+    if columns is None:
+        return {}
+    if not isinstance(columns, Mapping) or not all(isinstance(name, str) for name in columns):
+        raise TypeError(f'columns must map names to types, as in {{"amount": pl.Float64}}, not {columns!r}.')
+    return dict(pl.DataFrame(schema=dict(columns)).schema)
+
+
+def _read_bytes(path: Path, place: Place) -> bytes:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise place.error("this kind of file cannot be read", f"Save it as one of {', '.join(_SUFFIXES)}")
+    if not path.is_file():
+        raise place.error(f"there is no such file in {path.parent}", "Check the path")
+    if not (data := path.read_bytes()):
+        raise place.error("the file is empty", "Save or copy it again")
+    return data
+
+
+def _read_parquet(data: bytes, place: Place) -> Table:
+    try:
+        frame = pl.read_parquet(io.BytesIO(data))
+        named = [(column.name, column) for column in frame]
+    except pl.exceptions.DuplicateError:
+        from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
+
+        arrow = ParquetFile(io.BytesIO(data)).read()
+        named = list(zip(arrow.column_names, map(pl.Series, arrow.columns), strict=True))
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise place.error("the file is truncated, damaged or not Parquet", "Export it again") from error
+    return Table(place, 1, [Column(name, position, values) for position, (name, values) in enumerate(named)])
+
+
+def _cells(table: Table, declared: Mapping[str, pl.DataType], *, tidy: bool) -> list[Cells]:
+    """The named columns. Tidying drops empty rows and unnamed empty columns, and makes error cells null."""
+    columns = table.columns
+    height = len(columns[0].values) if columns else 0
+    rows = pl.int_range(table.first_row, table.first_row + height, eager=True)
+    suspect = {c.position for c in columns if tidy and _has(c.values, rf"^\s*(?:{_ERROR_CELL})?\s*$")}
+    if tidy:
+        columns = [_nulled(c, r"^\s*$") if c.position in suspect else c for c in columns]
+        columns = [c for c in columns if (c.header or "").strip() or c.values.count()]
+        if all(c.values.has_nulls() for c in columns):
+            filled = pl.select(pl.any_horizontal(c.values.is_not_null() for c in columns)).to_series()
+            rows, columns = rows.filter(filled), [_filtered(c, filled) for c in columns]
+    names = unique_names([(c.position, c.header) for c in columns])
+    cells = []
+    for name, column in zip(with_declared_names(names, declared, table.place), columns, strict=True):
+        if column.position in suspect:
+            column = _without_error_cells(column, name, rows, table.place)
+        cells.append(Cells(name, column.values, column.numbers, rows, table.place))
+    return cells
+
+
+def _without_error_cells(column: Column, name: str, rows: pl.Series, place: Place) -> Column:
+    pattern = rf"^\s*{_ERROR_CELL}\s*$"
+    found = column.values.str.contains(pattern).arg_true()
+    if found.is_empty():
+        return column
+    more = f", as were {len(found) - 1:,} more error cells below it" if len(found) > 1 else ""
+    warn(f"{place.at(rows[found[0]], name)}: {column.values[found[0]]} was read as null{more}.")
+    return _nulled(column, pattern)
+
+
+def _has(values: pl.Series, pattern: str) -> bool:
+    return values.dtype == pl.String and values.str.contains(pattern).any()
+
+
+def _nulled(column: Column, pattern: str) -> Column:
+    return replace(
+        column, values=column.values.set(column.values.str.contains(pattern).fill_null(False), None)
+    )
+
+
+def _filtered(column: Column, keep: pl.Series) -> Column:
+    numbers = None if column.numbers is None else column.numbers.filter(keep)
+    return replace(column, values=column.values.filter(keep), numbers=numbers)

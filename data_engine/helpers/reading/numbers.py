@@ -1,0 +1,55 @@
+"""Numbers as people write them."""
+
+import re
+
+import polars as pl
+
+PLAIN = r"^-?(?:0|[1-9][0-9]{0,14})$"
+# Codes, not amounts: a number would drop the zeros, the plus, or digits beyond a float's fifteen.
+CODE = r"^-?0[0-9]|^\+[0-9]{7,}$|^[-+]?[0-9]{16}|^[0-9]+[eE][0-9]+$"
+
+_SHAPE = re.compile(r"[-+\u2212($€£¥\s]*[.,]?\d[-+\d.,'\u2019\seE%)$€£¥]*")
+_CURRENCY = "[$€£¥]"
+
+
+def may_be_number(text: str) -> bool:
+    return bool(_SHAPE.fullmatch(text))
+
+
+def has_one_unit(text: pl.Series) -> bool:
+    """Amounts in several currencies, or percentages among plain numbers, do not add up."""
+    units = text.drop_nulls().str.extract(f"({_CURRENCY}|%)")
+    return units.drop_nulls().n_unique() <= 1 and not ((units == "%").any() and units.has_nulls())
+
+
+def to_plain(text: pl.Series, *, decimal_comma: bool) -> pl.Series:
+    """Each value as `-1234.5`, or null where it is not a number under that convention."""
+    mark, group = (",", r"\.") if decimal_comma else (r"\.", ",")
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{3}})+|(?:[\s'\u2019][0-9]{{3}})+)"
+    lakhs = "" if decimal_comma else "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+    number = (
+        rf"^[-+]?(?:(?:[0-9]+|{grouped}{lakhs})(?:{mark}[0-9]+)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?$"
+    )
+    if text.str.contains(r"[^-0-9.,]|-$").any():
+        text = (
+            text.str.replace("\u2212", "-")
+            .str.replace(rf"^([-+(]?)\s*{_CURRENCY}\s*|\s*{_CURRENCY}(\)?)$", "${1}${2}")
+            .str.replace(r"^\((.+)\)$|^(.*[.,][0-9]+)-$", "-${1}${2}")
+            .str.replace(r"\s*%$", "e-2")
+        )
+    plain = text.str.replace_all(rf"{group}|[\s'\u2019]", "")
+    if decimal_comma:
+        plain = plain.str.replace(",", ".", literal=True)
+    return plain.set(~text.str.contains(number).fill_null(False), None)
+
+
+def to_text(numbers: pl.Series) -> pl.Series:
+    """Floats with every digit they hold, and no `.0`."""
+    return numbers.cast(pl.String).str.strip_suffix(".0")
+
+
+def narrowed(numbers: pl.Series) -> pl.Series:
+    """Excel stores every number as a float, whole or not."""
+    whole = numbers.cast(pl.Int64, strict=False)
+    fits = whole.null_count() == numbers.null_count() and (whole == numbers).all()
+    return whole if fits else numbers
