@@ -59,7 +59,7 @@ class Database:
                     for place, (name, interval) in enumerate(zip(names, intervals, strict=True), 1)
                 )
             )
-        frame = relation.pl()
+        frame: pl.DataFrame = relation.pl()
         return frame.with_columns(
             series.cast(pl.Duration("us")) if interval else series.dt.convert_time_zone("UTC")
             for series, interval in zip(frame, intervals, strict=True)
@@ -79,10 +79,18 @@ class Database:
     def polars_type(self, sql_type: str) -> pl.DataType:
         return self.frame(f"SELECT CAST(NULL AS {sql_type})").dtypes[0]
 
-    def checkpoint(self) -> None:
-        """Commit, and hand the freed blocks back. The transaction starts afresh."""
-        for statement in ("COMMIT", "VACUUM", "CHECKPOINT", "BEGIN"):
-            self.run(statement)
+    def checkpoint(self) -> bool:
+        """Commit, free unused blocks unless another connection is writing, and start a new transaction."""
+        import duckdb
+
+        self.run("COMMIT")
+        try:
+            self.run("VACUUM; CHECKPOINT")
+        except duckdb.TransactionException:
+            return False
+        finally:
+            self.run("BEGIN")
+        return True
 
 
 _STAND_INS: dict[type[pl.DataType], pl.DataType] = {

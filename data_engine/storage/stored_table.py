@@ -1,8 +1,7 @@
 """The one table writer: a table in an open database, which changes shape rather than change a value."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +15,13 @@ Where = Mapping[str, Sequence[str]]
 
 BOOKKEEPING = "_data_engine"
 _FLOATS = ("FLOAT", "DOUBLE")
+_WORD = re.compile(r"""\w+\(?|"(?:[^"]|"")*"|'[^']*'""")  # A word or call, a quoted name, a string.
 
 
 @dataclass(frozen=True, slots=True)
 class Index:
     name: str
+    columns: list[str]
     sql: str
 
 
@@ -193,8 +194,8 @@ class StoredTable:
         import duckdb
 
         try:
-            with self.without_indexes() as indexes:
-                self.database.run(f"ALTER TABLE {self.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
+            indexes = self.remove_indexes()
+            self.database.run(f"ALTER TABLE {self.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
             for index in indexes:
                 self.database.run(index.sql)
         except (duckdb.BinderException, duckdb.CatalogException, duckdb.DependencyException) as error:
@@ -204,18 +205,21 @@ class StoredTable:
             ) from error
         self.columns[name] = kind
 
+    def constrained_columns(self) -> set[str]:
+        rows = self._catalog("duckdb_constraints", "constraint_column_names")
+        return {name for (names,) in rows for name in names}
+
     def indexes(self) -> list[Index]:
-        rows = self._catalog("duckdb_indexes", "index_name, sql")
-        return [Index(name, self._qualified(sql)) for name, sql in sorted(rows)]
+        indexes = []
+        for name, sql in sorted(self._catalog("duckdb_indexes", "index_name, sql")):
+            head, body = _split_definition(sql)
+            words = (
+                word[1:-1].replace('""', '"') if word[0] == '"' else word for word in _WORD.findall(body)
+            )
+            indexes.append(Index(name, list(filter(None, map(self.find, words))), head + self.sql + body))
+        return indexes
 
-    def _qualified(self, ddl: str) -> str:
-        """DuckDB's own CREATE statement, with the table's name made unambiguous."""
-        name = r'(?:"(?:[^"]|"")*"|[^\s".(]+)'
-        head = rf"^(CREATE TABLE |CREATE (?:UNIQUE )?INDEX {name} ON ){name}(?:\.{name})*"
-        return re.sub(head, lambda match: match[1] + self.sql, ddl)
-
-    @contextmanager
-    def without_indexes(self) -> Iterator[list[Index]]:
+    def remove_indexes(self) -> list[Index]:
         """Take the indexes off for an ALTER, and give them to the caller to put back.
 
         DuckDB honours a dropped index until the commit, so the table is remade from its own definition.
@@ -230,13 +234,20 @@ class StoredTable:
             }
             run(f"CREATE TEMP TABLE _data_engine_copy AS FROM {self.sql}")
             run(f"DROP TABLE {self.sql}")
-            run(self._qualified(definition))
+            run(self.sql.join(_split_definition(definition)))
             run(f"INSERT INTO {self.sql} FROM _data_engine_copy")
             run("DROP TABLE _data_engine_copy")
             for subject, text in remarks.items():
                 if text:  # COMMENT takes no parameters.
                     run(f"COMMENT ON {subject} IS '" + text.replace("'", "''") + "'")
-        yield indexes
+        return indexes
+
+
+def _split_definition(sql: str) -> tuple[str, str]:
+    """DuckDB's own CREATE statement, before and after the table's name, which it leaves ambiguous."""
+    name = r'(?:"(?:[^"]|"")*"|[^\s".(]+)'
+    _, head, body = re.split(rf"^(CREATE TABLE |CREATE (?:UNIQUE )?INDEX {name} ON ){name}(?:\.{name})*", sql)
+    return head, body
 
 
 def list_tables(database: Database) -> list[tuple[str, str]]:
@@ -260,7 +271,9 @@ def _cast(column: str, current: str, kind: str) -> str:
 
 
 def _survives(column: str, current: str, kind: str) -> str:
+    if current == "FLOAT":  # Coming back to a FLOAT would hide a rounding.
+        column, current = f"CAST({column} AS DOUBLE)", "DOUBLE"
     test = f"{_cast(_cast(column, current, kind), kind, current)} IS NOT DISTINCT FROM {column}"
-    if current.endswith("INT") and kind in _FLOATS:
+    if any(one.endswith("INT") and other in _FLOATS for one, other in ((current, kind), (kind, current))):
         test += f" AND coalesce(abs(CAST({column} AS DOUBLE)), 0) <= {EXACT_IN_FLOAT}"
     return f"({test})"

@@ -28,7 +28,7 @@ def wider_types(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
     if isinstance(a, pl.Date | pl.Datetime) and isinstance(b, pl.Date | pl.Datetime):
         return _wider_moments(a, b)
     if isinstance(a, pl.Duration) and isinstance(b, pl.Duration):
-        return sorted((a, b), key=lambda dtype: -_UNITS.index(dtype.time_unit))
+        return [a, b] if _UNITS.index(a.time_unit) > _UNITS.index(b.time_unit) else [b, a]
     if isinstance(a, pl.List | pl.Array) and isinstance(b, pl.List | pl.Array):
         return [pl.List(inner) for inner in wider_types(_instance(a.inner), _instance(b.inner))]
     if isinstance(a, pl.Struct) and isinstance(b, pl.Struct):
@@ -74,6 +74,8 @@ def cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
         return pl.Series(values.name, dtype=dtype).extend_constant(None, len(values))
     if values.dtype.is_integer() and dtype.is_float() and values.cast(dtype).abs().gt(EXACT_IN_FLOAT).any():
         return None
+    if values.dtype.is_float():
+        values = values.cast(pl.Float64)  # Coming back to a Float32 would hide a rounding.
     try:
         cast = _cast(values, dtype)
         return cast if _cast(cast, values.dtype).equals(values) else None
@@ -83,9 +85,7 @@ def cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
 
 def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     # Floats and decimals meet by their digits, with no binary arithmetic between.
-    if values.dtype.is_float() and dtype.is_decimal():
-        values = values.cast(pl.Float64).cast(pl.String)
-    elif values.dtype.is_decimal() and dtype.is_float():
+    if (values.dtype.is_float() and dtype.is_decimal()) or (values.dtype.is_decimal() and dtype.is_float()):
         values = values.cast(pl.String)
     return values.cast(dtype)
 
