@@ -1,0 +1,6 @@
+"""Workbooks made of frames."""
+
+from data_engine.helpers.excel.sheets import ExcelSheet
+from data_engine.helpers.excel.workbook import compose_excel
+
+__all__ = ["ExcelSheet", "compose_excel"]

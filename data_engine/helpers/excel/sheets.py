@@ -1,0 +1,132 @@
+"""What a sheet is to hold, checked against what Excel can."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from data_engine.errors import DataError
+from data_engine.helpers._arguments import AnyFrame, eager, text
+
+MAX_ROWS, MAX_COLUMNS, MAX_TEXT = 1_048_576, 16_384, 32_767
+
+
+@dataclass(frozen=True)
+class ExcelSheet:
+    """A frame as a table on a sheet. `write_options` are further options of `DataFrame.write_excel`."""
+
+    name: str
+    df: AnyFrame
+    table_name: str | None = None
+    position: str | tuple[int, int] = "A1"
+    table_style: str | dict[str, Any] | None = None
+    autofit: bool = True
+    autofilter: bool = True
+    freeze_panes: str | tuple[int, int] | None = None
+    write_options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckedSheet:
+    """A sheet that Excel can hold. `options` are keywords of `DataFrame.write_excel`."""
+
+    name: str
+    frame: pl.DataFrame
+    options: dict[str, Any]
+
+
+def check_sheet(name: str, df: AnyFrame, options: Mapping[str, Any]) -> CheckedSheet:
+    text(name, "A sheet's name")
+    if _length(name) > 31 or re.search(r"[\[\]:*?/\\\x00-\x1f]|^'|'$", name) or name.lower() == "history":
+        raise ValueError(
+            f"{name!r} cannot name a sheet. Excel allows up to 31 characters, none of []:*?/\\, "
+            'no apostrophe at either end, and not "History".'
+        )
+    if options.get("table_name") is not None:
+        _check_table_name(options["table_name"])
+    frame = eager(df)
+    check_size(name, cell_index(options.get("position", "A1")), max(frame.height, 1) + 1, frame.width)
+    seen: dict[str, str] = {}
+    for header in frame.columns:
+        if not 0 < _length(header) <= 255:
+            raise DataError(f'Sheet "{name}": the header {header!r} needs 1 to 255 characters. Rename it.')
+        if (twin := seen.setdefault(header.lower(), header)) != header:
+            raise DataError(
+                f'Sheet "{name}": Excel takes "{twin}" and "{header}" for one header. Rename one.'
+            )
+    for column in frame:
+        _check_values(name, column)
+    return CheckedSheet(name, frame, dict(options))
+
+
+def check_size(sheet: str, corner: tuple[int, int], rows: int, columns: int) -> None:
+    rows, columns = rows + corner[0], columns + corner[1]
+    if rows > MAX_ROWS or columns > MAX_COLUMNS:
+        raise DataError(
+            f'Sheet "{sheet}" would need {rows:,} rows and {columns:,} columns; Excel has {MAX_ROWS:,} and '
+            f"{MAX_COLUMNS:,}. Split the frame, or write Parquet."
+        )
+
+
+def cell_index(position: str | tuple[int, int]) -> tuple[int, int]:
+    """The zero-based row and column of `"B3"` or `(2, 1)`."""
+    from xlsxwriter.utility import xl_cell_to_rowcol  # type: ignore[import-untyped]
+
+    match position:
+        case str() if re.fullmatch(r"\$?[A-Z]{1,3}\$?[1-9][0-9]*", position):
+            row, column = xl_cell_to_rowcol(position)
+            return row, column
+        case (int(row), int(column)) if row >= 0 and column >= 0:
+            return row, column
+    raise ValueError(f'{position!r} is not a cell. Write "B3", or a zero-based (row, column).')
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Lists, structs and objects as Polars writes them to a cell; other columns as they are."""
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        return pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
+    return column
+
+
+def _check_table_name(name: str) -> None:
+    text(name, "table_name")
+    like_a_cell = re.fullmatch(r"[a-z]{1,3}\d+|r\d*|c\d*|r\d*c\d*", name, re.IGNORECASE)
+    if like_a_cell or _length(name) > 255 or not re.fullmatch(r"(?:[^\W\d]|\\)[\w.]*", name):
+        raise ValueError(
+            f"{name!r} cannot name a table. Excel wants a letter or _ first, then letters, digits, _ and . "
+            "up to 255 characters, and nothing that looks like a cell, such as Q1 or R1C1."
+        )
+
+
+def _length(value: str) -> int:
+    return len(value.encode("utf-16-le")) // 2
+
+
+def _check_values(sheet: str, column: pl.Series) -> None:
+    column = as_text(column)
+    dtype = column.dtype
+    if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
+        texts = column.cast(pl.String).str
+        bad = texts.len_chars() + texts.count_matches("[\U00010000-\U0010ffff]") > MAX_TEXT
+        problem = f"text of more than {MAX_TEXT:,} characters. Shorten or split it"
+    elif dtype.is_integer() or dtype.is_decimal():
+        digits = column.cast(pl.String).str.replace_all(r"\D", "")
+        bad = (digits.str.strip_chars("0") if dtype.is_decimal() else digits).str.len_bytes() > 15
+        problem = "a number of more than 15 digits. Cast the column to pl.String, or round it"
+    elif getattr(dtype, "time_zone", None):
+        bad = column.is_not_null()
+        problem = "a time zone. Remove it with dt.replace_time_zone(None)"
+    elif isinstance(dtype, pl.Date | pl.Datetime):
+        bad = ~column.dt.date().is_between(date(1900, 1, 1), date.max)
+        problem = "a date outside 1900 to 9999. Cast the column to pl.String"
+    elif dtype == pl.Binary:
+        bad = column.is_not_null()
+        problem = "bytes. Encode them with bin.encode()"
+    else:
+        return
+    if bad.any():
+        row = bad.arg_true()[0] + 1
+        raise DataError(f'Sheet "{sheet}", column "{column.name}", row {row}: Excel cannot hold {problem}.')

@@ -1,0 +1,84 @@
+"""Writing a workbook: a new one with XlsxWriter, or a copy of a template."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from data_engine.errors import DataError
+from data_engine.helpers._arguments import StrPath, refuse_repeats
+from data_engine.helpers.excel.sheets import CheckedSheet, ExcelSheet, check_sheet
+from data_engine.storage import atomic, scope
+
+SHEET_OPTIONS = ("table_name", "position", "table_style", "autofit", "autofilter", "freeze_panes")
+
+
+def compose_excel(path: StrPath, sheets: Iterable[ExcelSheet], *, template: StrPath | None = None) -> Path:
+    """Replace `path` in one step with a workbook of `sheets`, laid into a copy of `template` if given."""
+    checked = [_check(sheet) for sheet in sheets]
+    if not checked:
+        raise ValueError("A workbook needs at least one ExcelSheet.")
+    refuse_repeats((sheet.name.lower() for sheet in checked), "Whatever the case, the list of sheets")
+    refuse_repeats(_table_names(checked), "Whatever the case, the list of tables")
+    target = scope.output_path(path)
+    with atomic.replacing(target) as draft:
+        if template is None:
+            write_workbook(draft, checked)
+        else:
+            from data_engine.helpers.excel.template import fill_template
+
+            macros = target.suffix.lower() == ".xlsm"
+            fill_template(Path(template).expanduser(), draft, checked, macros=macros)
+    return target
+
+
+def _check(sheet: ExcelSheet) -> CheckedSheet:
+    if not isinstance(sheet, ExcelSheet):
+        raise TypeError(f"sheets must hold ExcelSheet objects, not {type(sheet).__name__}.")
+    options = {option: getattr(sheet, option) for option in SHEET_OPTIONS}
+    return check_sheet(sheet.name, sheet.df, options | dict(sheet.write_options or {}))
+
+
+def _table_names(sheets: Sequence[CheckedSheet]) -> list[str]:
+    return [name.lower() for sheet in sheets if (name := sheet.options.get("table_name"))]
+
+
+def write_workbook(file: Path, sheets: Sequence[CheckedSheet]) -> None:
+    import xlsxwriter  # type: ignore[import-untyped]
+
+    settings = {
+        "default_date_format": "yyyy-mm-dd",
+        "nan_inf_to_errors": True,
+        "use_zip64": any(sheet.options.get("use_zip64") for sheet in sheets),
+    }
+    workbook = xlsxwriter.Workbook(file, settings)
+    taken = _table_names(sheets)
+    spare_names = (f"Frame{number}" for number in count() if f"frame{number}" not in taken)
+    for sheet in sheets:
+        worksheet = workbook.add_worksheet(sheet.name)
+        worksheet.add_write_handler(str, _write_text)
+        worksheet.add_write_handler(datetime, _write_first_day)
+        if not sheet.frame.width:
+            continue
+        options = sheet.options.copy()
+        options["table_name"] = options.get("table_name") or next(spare_names)
+        sheet.frame.write_excel(workbook, worksheet, **options)
+        if sheet.frame.height and not worksheet.tables:  # XlsxWriter only warns, and leaves the sheet empty.
+            raise DataError(
+                f'Sheet "{sheet.name}" cannot be a table. Check the headers that its options add.'
+            )
+    workbook.close()
+
+
+def _write_text(worksheet: Any, row: int, column: int, text: str, *style: Any) -> Any:
+    """Text as text, where XlsxWriter would see a formula, a link or its own rich-text markup."""
+    if text.startswith("<r>") and text.endswith("</r>"):
+        return worksheet.write_rich_string(row, column, text[0], text[1], text[2:], *filter(None, style))
+    return worksheet.write_string(row, column, text, *style) if text else None
+
+
+def _write_first_day(worksheet: Any, row: int, column: int, moment: datetime, *style: Any) -> Any:
+    """1 January 1900, a common stand-in for "no date", which XlsxWriter would write as a bare time."""
+    days = (moment - datetime(1899, 12, 31)) / timedelta(days=1)
+    return worksheet.write_number(row, column, days, *style) if days < 2 else None
