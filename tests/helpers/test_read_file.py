@@ -14,6 +14,7 @@ import xlsxwriter
 import xlwt
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msoffcrypto.format.ooxml import OOXMLFile
 from odf import opendocument, table, text
 from polars.testing import assert_frame_equal
 
@@ -100,6 +101,7 @@ def test_numbers_among_text_keep_all_their_digits(xlsx):
         ["2310009E13"],
         ["NA", "None", "null"],
         ["NA", "7"],
+        [" padded ", "x"],
         ["nan", "inf"],
         ["$5", "€5"],
         ["1.2.10", "1.3.11"],
@@ -159,6 +161,28 @@ def test_empty_rows_margins_and_padded_names_change_nothing(saved):
 def test_no_row_of_data_is_taken_for_a_title_or_header(saved, rows, names):
     frame = read_file(saved(rows))
     assert (frame.columns, frame.height) == (names, 2)
+
+
+def test_a_total_row_is_left_out_and_reported(saved, caplog):
+    assert_frame_equal(read_file(saved([*CLEAN, [], ["Total", 1241.5]])), EXPECTED)
+    assert "row 5: left out" in caplog.text
+
+
+@pytest.mark.parametrize("last", [["Total", 9], ["Total", 1241.5, date(2026, 1, 3)], ["c", 1241.5]], ids=str)
+def test_a_row_that_only_resembles_a_total_is_kept(saved, last):
+    assert read_file(saved([*CLEAN, last])).height == 3
+
+
+def test_a_cover_sheet_is_not_taken_for_an_empty_table(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        book.add_worksheet("Cover").write(0, 0, "Exported on Monday")
+        book.add_worksheet("Docs").write_column(0, 0, ["a", 1])
+    with pytest.raises(DataError, match=r'holds no table\. The sheets are "Cover", "Docs"'):
+        read_file(path)
+
+
+def test_whole_numbers_saved_with_a_point_are_integers(raw):
+    assert read_file(raw("id,price\n1001.0,10.00\n")).dtypes == [pl.Int64, pl.Float64]
 
 
 def test_a_file_with_no_header_is_refused(saved):
@@ -334,8 +358,9 @@ def test_duplicate_headers_follow_one_rule_in_every_format(saved, tmp_path):
         assert read_file(path).to_dicts() == [{"a": 1, "a_3": 2, "a_2": 3, "A_4": 4}]
 
 
-def test_a_header_alone_gives_no_rows(saved):
-    frame = read_file(saved([["a", "b"]]), columns={"b": pl.Date})
+@pytest.mark.parametrize("above", [[], [["Title"], []]], ids=["tidy", "titled"])
+def test_a_header_alone_gives_no_rows(saved, above):
+    frame = read_file(saved([*above, ["a", "b"]]), columns={"b": pl.Date})
     assert (frame.schema, frame.height) == ({"a": pl.Null, "b": pl.Date}, 0)
 
 
@@ -440,8 +465,6 @@ def test_a_zip_that_is_no_workbook_says_so(tmp_path):
 
 
 def test_a_password_protected_workbook_says_so(xlsx, tmp_path):
-    from msoffcrypto.format.ooxml import OOXMLFile
-
     with xlsx(CLEAN).open("rb") as plain, (path := tmp_path / "secret.xlsx").open("wb") as secret:
         OOXMLFile(plain).encrypt("hunter2", secret)
     with pytest.raises(DataError, match="password-protected"):

@@ -1,7 +1,8 @@
 """Give each column its type: the declared one, or else one that every cell fits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import polars as pl
 
@@ -70,6 +71,10 @@ class Cells:
     def _plain(self, *, decimal_comma: bool) -> pl.Series:
         plain = numbers.to_plain(self.typed, decimal_comma=decimal_comma)
         return plain if self.real_numbers is None else numbers.to_text(self.real_numbers).fill_null(plain)
+
+    def without_last_row(self) -> Self:
+        real = None if self.real_numbers is None else self.real_numbers[:-1]
+        return replace(self, values=self.values[:-1], real_numbers=real, rows=self.rows[:-1])
 
     def all_read(self, result: pl.Series) -> bool:
         return result.null_count() == self.values.null_count()
@@ -152,7 +157,7 @@ class Typist:
             or plain.set(cells.typed.is_null(), None).str.contains("^-?[0-9]{16}").any()
         ):
             return None
-        if cells.all_read(whole := plain.cast(pl.Int64, strict=False)):
+        if cells.all_read(whole := plain.str.strip_suffix(".0").cast(pl.Int64, strict=False)):
             return whole
         floats = plain.cast(pl.Float64)
         return floats if floats.is_finite().all() else None

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import groupby, islice
 
 import polars as pl
@@ -60,26 +61,26 @@ def _separator(lines: list[str]) -> str:
 
     The sniffers of DuckDB and the standard library take decimal commas for separators, or give up at a title.
     """
+    return max(_ONE_COLUMN + _SEPARATORS, key=lambda separator: _evenness(lines, separator))
 
-    def score(separator: str) -> int:
-        rows = []
-        try:
-            for row in csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True):
-                if row:
-                    rows.append(row)
-        except csv.Error:
-            pass  # The rows so far still count, and the real read reports what is wrong.
-        # A one-column file splits too: at its decimal commas, or where a value holds the separator.
-        split = [index for index, row in enumerate(rows) if len(row) > 1]
-        if not any(is_label(cell) for index in split for cell in rows[index]) and split[:1] != [0]:
-            return 0
-        if split and split[0] and (len(split) < 2 or 2 * len(split) < len(rows) - split[0]):
-            return 0
-        blocks = [len(list(block)) for width, block in groupby(map(len, rows)) if width > 1]
-        runs = [len(list(run)) for is_split, run in groupby(len(row) > 1 for row in rows) if is_split]
-        return max(blocks, default=0) + max(runs, default=0)
 
-    return max(_ONE_COLUMN + _SEPARATORS, key=score)
+def _evenness(lines: list[str], separator: str) -> int:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):  # The rows so far still count, and the real read reports what is wrong.
+        rows.extend(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True))
+    start = next((index for index, row in enumerate(rows) if len(row) > 1), None)
+    if start is None:
+        return 0
+    split = [row for row in rows if len(row) > 1]
+    widths = [len(row) for row in rows[start:] if row]
+    # A one-column file splits too: at its decimal commas, or where a few values hold the separator.
+    if start and rows[start - 1]:
+        labelled = any(is_label(cell) for row in split for cell in row)
+        if not labelled or len(split) < max(2, len(widths) / 2):
+            return 0
+    even = max(len(list(block)) for width, block in groupby(widths) if width > 1)
+    unbroken = max(len(list(block)) for is_split, block in groupby(w > 1 for w in widths) if is_split)
+    return even + unbroken
 
 
 def _rows(lines: io.StringIO, separator: str, place: Place, *, padded: bool = True) -> Iterator[list[str]]:

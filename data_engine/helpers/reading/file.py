@@ -13,6 +13,7 @@ from data_engine.helpers.reading.columns import Cells, Typist
 from data_engine.helpers.reading.delimited import read_delimited
 from data_engine.helpers.reading.header import unique_names, with_declared_names
 from data_engine.helpers.reading.table import Column, Place, Table
+from data_engine.helpers.reading.totals import ends_in_total
 from data_engine.storage.scope import warn
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -45,15 +46,18 @@ def read_file(
     elif suffix in _WORKBOOKS:
         from data_engine.helpers.reading.workbook import read_workbook
 
-        table = read_workbook(data, place, sheet=sheet, header_row=header_row, expected=declared)
+        table = read_workbook(path, data, sheet=sheet, header_row=header_row, expected=declared)
     else:
         table = read_delimited(data, place, header_row=header_row, expected=declared, encoding=encoding)
 
     has_types = suffix == ".parquet"
     cells = _cells(table, declared, tidy=not has_types)
     typist = Typist(cells, table.separator, date_format, decimal_comma)
+    if not has_types and ends_in_total(cells, typist.inferred):
+        warn(f"{table.place.at(cells[0].rows[-1])}: left out, as it is the total of the rows above.")
+        typist = replace(typist, columns=[column.without_last_row() for column in cells])
     result = {}
-    for column in cells:
+    for column in typist.columns:
         if column.name in declared:
             result[column.name] = typist.declared(column, declared[column.name])
         else:
@@ -124,7 +128,7 @@ def _cells(table: Table, declared: Mapping[str, pl.DataType], *, tidy: bool) -> 
     columns = table.columns
     height = len(columns[0].values) if columns else 0
     rows = pl.int_range(table.first_row, table.first_row + height, eager=True)
-    suspect = {c.position for c in columns if tidy and _has(c.values, rf"^\s*(?:{_ERROR_CELL})?\s*$")}
+    suspect = _with_blanks_or_errors(columns) if tidy else set()
     if tidy:
         columns = [_nulled(c, r"^\s*$") if c.position in suspect else c for c in columns]
         columns = [c for c in columns if (c.header or "").strip() or c.values.count()]
@@ -150,8 +154,11 @@ def _without_error_cells(column: Column, name: str, rows: pl.Series, place: Plac
     return _nulled(column, pattern)
 
 
-def _has(values: pl.Series, pattern: str) -> bool:
-    return values.dtype == pl.String and values.str.contains(pattern).any()
+def _with_blanks_or_errors(columns: list[Column]) -> set[int]:
+    """One query for all columns: on a small file, each query costs more than its work."""
+    texts = pl.DataFrame({str(c.position): c.values for c in columns if c.values.dtype == pl.String})
+    found = texts.select(pl.all().str.contains(rf"^\s*(?:{_ERROR_CELL})?\s*$").any())
+    return {int(answer.name) for answer in found if answer.item()}
 
 
 def _nulled(column: Column, pattern: str) -> Column:

@@ -10,7 +10,7 @@ from data_engine.helpers.reading.table import Place, listed
 SEARCHED_ROWS = 50
 
 _TITLE_ROWS = 12
-_VALUE = re.compile(r"[-+($€£]*\d[-+\d\s.,:/'%)TZ]*")
+_VALUE = re.compile(r"[-+($€£]*\d[-+\d\s.,:/'%)TZ]*|#N/A|#[A-Z/0]+[!?]")
 _YEAR = re.compile(r"(19|20)\d\d")
 
 

@@ -1,10 +1,13 @@
-"""A script that loads a workbook from standard input under a memory cap, and prints one sheet's size."""
+"""A script that loads a workbook under a memory cap, and prints one sheet's size."""
 
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+TOO_LARGE, DAMAGED, PROTECTED = 70, 71, 72
 
 
-def main(memory: int, wanted: str) -> None:
+def main(path: str, wanted: str, memory: int) -> int:
     import fastexcel
 
     if sys.platform != "win32":
@@ -13,16 +16,23 @@ def main(memory: int, wanted: str) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(ValueError, OSError):  # A lower cap is already in force.
             resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
-    # The parent meets the same error, safely, and explains it.
-    with suppress(fastexcel.FastExcelError):
-        reader = fastexcel.read_excel(sys.stdin.buffer.read())
+    try:
+        try:
+            reader = fastexcel.read_excel(Path(path).read_bytes())
+        except fastexcel.FastExcelError:
+            # Bytes are read whatever the file is called, but only a path gets an error that says why.
+            reader = fastexcel.read_excel(path)
         for name in reader.sheet_names:
             if not wanted or name.strip().casefold() == wanted.strip().casefold():
                 sheet = reader.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
                 if wanted or sheet.visible == "visible":
                     sys.stdout.buffer.write(f"{sheet.total_height} {sheet.width} {name}".encode())
-                    return
+                    break
+    except BaseException as error:  # A Rust panic is no Exception.
+        cause = str(error).partition("\n")[0].lower()
+        return TOO_LARGE if "limit exceeded" in cause else PROTECTED if "password" in cause else DAMAGED
+    return 0
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    sys.exit(main(sys.argv[1], sys.argv[2], int(sys.argv[3])))
