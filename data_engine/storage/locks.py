@@ -66,7 +66,7 @@ class HeldDatabase:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = _database_lock(path)
+        self._lock = database_lock(path)
         self._lock.acquire()
         self.turn = threading.RLock()
         _held[path] = self
@@ -89,10 +89,10 @@ def database_turn(path: Path, *, write: bool) -> Iterator[Path]:
     if not write and not os.access(path.parent, os.W_OK):
         yield path
         return
-    with _database_lock(path):
+    with database_lock(path):
         yield path
 
 
-def _database_lock(path: Path) -> Lock:
+def database_lock(path: Path) -> Lock:
     # Beside the database, so that scripts and other workspaces find the same lock.
     return Lock(path.with_name(f".{path.name}.lock"), f"The database {path}")

@@ -1,0 +1,324 @@
+"""The flow builder."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from data_engine.authoring import arguments, display
+from data_engine.authoring import steps as kinds
+from data_engine.authoring.arguments import require
+from data_engine.authoring.context import FlowContext
+from data_engine.authoring.inputs import DateRangeInput
+from data_engine.authoring.origin import Origin, calling_origin
+from data_engine.authoring.places import Places, places_of
+from data_engine.authoring.steps import Step
+from data_engine.authoring.watch import Mode, OnCodeChange, OnDelete, RunAs, Watch, clock_times
+
+StepFunction = Callable[[FlowContext], object]
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Flow:
+    """A chain of steps and what triggers it. Every method returns a new flow."""
+
+    group: str
+    name: str | None = None
+    label: str | None = None
+    trigger: Watch = field(default_factory=Watch, kw_only=True)
+    mirror_root: str | None = field(default=None, kw_only=True)
+    steps: tuple[Step, ...] = field(default=(), kw_only=True)
+    manual_inputs: tuple[DateRangeInput, ...] = field(default=(), kw_only=True)
+    origin: Origin = field(default_factory=calling_origin, kw_only=True)
+
+    def __post_init__(self) -> None:
+        arguments.text(self.group, "group")
+        arguments.optional_text(self.name, "name")
+        arguments.optional_text(self.label, "label")
+        require(self.trigger.mode == "manual" or not self.manual_inputs, "Only manual flows can take inputs.")
+        object.__setattr__(self, "name", self.origin.name or self.name)
+
+    def watch(
+        self,
+        *,
+        mode: Mode,
+        run_as: RunAs = "individual",
+        max_parallel: int = 1,
+        source: PathLike | None = None,
+        interval: str | None = None,
+        time: str | Collection[str] | None = None,
+        extensions: str | Collection[str] | None = None,
+        settle: float | None = None,
+        on_delete: OnDelete = "keep",
+        on_code_change: OnCodeChange | None = None,
+        skip_unchanged: bool = False,
+        timezone: str | None = None,
+    ) -> Self:
+        """Say when the flow runs and on which files. A file must be still for `settle` seconds (1)."""
+        trigger = Watch(
+            mode=mode,
+            run_as=run_as,
+            max_parallel=max_parallel,
+            source=None if source is None else arguments.path_text(source, "source"),
+            interval=interval,
+            times=() if time is None else clock_times(time),
+            extensions=None if extensions is None else arguments.extensions(extensions),
+            settle=(0 if mode == "manual" else 1) if settle is None else settle,
+            on_delete=on_delete,
+            on_code_change=on_code_change,
+            skip_unchanged=skip_unchanged,
+            timezone=timezone,
+        )
+        return self._with(trigger=trigger)
+
+    def mirror(self, *, root: PathLike) -> Self:
+        """Name the output folder, whose layout follows the source's."""
+        return self._with(mirror_root=arguments.path_text(root, "root"))
+
+    def date_range_input(self, name: str, label: str, required: bool = True, inclusive: bool = True) -> Self:
+        """Ask for two dates at launch, as `context.inputs[name]`."""
+        new = DateRangeInput(
+            arguments.text(name, "name"),
+            arguments.text(label, "label"),
+            arguments.flag(required, "required"),
+            arguments.flag(inclusive, "inclusive"),
+        )
+        require(all(old.name != new.name for old in self.manual_inputs), f"Two inputs are named {name!r}.")
+        return self._with(manual_inputs=(*self.manual_inputs, new))
+
+    def step(
+        self,
+        fn: StepFunction,
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+        *,
+        asset: bool = False,
+    ) -> Self:
+        """Call `fn(context)`. With `asset=True` the result is stored, and the step can be run alone."""
+        arguments.arity(fn, "step", 1, form="fn(context)")
+        common = self._common(use, save_as, label, fn)
+        if not arguments.flag(asset, "asset"):
+            return self._then(kinds.Call(fn=fn, **common))
+        name = common["save_as"] or re.sub(r"\W+", "_", common["label"].lower())
+        return self._then(kinds.StoredCall(fn=fn, name=name, **common))
+
+    def sink(
+        self, fn: StepFunction, use: str | None = None, save_as: str | None = None, label: str | None = None
+    ) -> Self:
+        """Call `fn(context)` for its side effects, except in a preview. The current value passes on."""
+        arguments.arity(fn, "sink", 1, form="fn(context)")
+        return self._then(kinds.Sink(fn=fn, **self._common(use, save_as, label, fn)))
+
+    def collect(
+        self,
+        extensions: str | Collection[str],
+        root: PathLike | None = None,
+        recursive: bool = False,
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Gather the files of `root`, or of the source folder, into a `Batch`."""
+        step = kinds.Collect(
+            extensions=arguments.extensions(extensions),
+            root=None if root is None else arguments.path_text(root, "root"),
+            recursive=arguments.flag(recursive, "recursive"),
+            **self._common(use, save_as, label, "Collect Files"),
+        )
+        return self._then(step)
+
+    def map(
+        self,
+        fn: Callable[..., object],
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+        *,
+        max_parallel: int = 1,
+        cache: bool = False,
+    ) -> Self:
+        """Call `fn(item)` or `fn(context, item)` on each item. `cache=True` skips unchanged files."""
+        takes_context = arguments.arity(fn, "map", 1, 2, form="fn(item) or fn(context, item)") == 2
+        require(not (cache and takes_context), "cache=True needs fn(item): a context can hide other inputs.")
+        step = kinds.Map(
+            fn=fn,
+            takes_context=takes_context,
+            max_parallel=arguments.count(max_parallel, "max_parallel"),
+            cache=arguments.flag(cache, "cache"),
+            **self._common(use, save_as, label, fn),
+        )
+        return self._then(step)
+
+    step_each = map
+
+    def incremental(
+        self,
+        fn: Callable[..., object],
+        key: str | Collection[str],
+        chunk_size: int = 1000,
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Call `fn(frame)` on only the rows that are new or changed by `key`, and give the whole result."""
+        arguments.arity(fn, "incremental", 1, form="fn(frame)")
+        columns = arguments.texts(key, "key")
+        require(columns and len(set(columns)) == len(columns), "key must name one or more distinct columns.")
+        size = arguments.count(chunk_size, "chunk_size")
+        common = self._common(use, save_as, label, fn)
+        return self._then(kinds.Incremental(fn=fn, key=columns, chunk_size=size, **common))
+
+    def read(self, *, save_as: str | None = None, label: str | None = None, **options: Any) -> Self:
+        """Read the source file with `helpers.read_file`, which takes the options."""
+        from data_engine.helpers import read_file
+
+        known = list(inspect.signature(read_file).parameters)[1:]
+        for option in options:
+            arguments.choice(option, "An option of read()", known)
+        if options.get("columns") is not None:
+            require(isinstance(options["columns"], Mapping), "columns must map names to Polars types.")
+            options["columns"] = arguments.columns(options["columns"])
+        return self._then(kinds.Read(options=options, **self._common(None, save_as, label, "Read")))
+
+    def load(self, name: str, save_as: str | None = None, label: str | None = None) -> Self:
+        """Another flow's output, as a `LazyFrame`: `"flow"` or `"flow/output"`, after `"workspace/"` if need be."""
+        target = arguments.relative_path(name, "name")
+        return self._then(kinds.Load(target=target, **self._common(None, save_as, label, f"Load {target}")))
+
+    def expect(
+        self,
+        columns: Mapping[str, Any] | Collection[str] | None = None,
+        not_null: str | Collection[str] = (),
+        unique: str | Collection[str | Collection[str]] = (),
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Stop unless the frame keeps this contract. A tuple in `unique` is a key of several columns."""
+        keys = unique if isinstance(unique, Collection) and not isinstance(unique, str) else [unique]
+        step = kinds.Expect(
+            columns={} if columns is None else arguments.columns(columns),
+            not_null=arguments.texts(not_null, "not_null"),
+            unique=tuple(arguments.texts(key, "unique") for key in keys),
+            **self._common(use, save_as, label, "Expect"),
+        )
+        require(step.columns or step.not_null or step.unique, "expect() needs columns, not_null or unique.")
+        return self._then(step)
+
+    def check(
+        self, fn: StepFunction, use: str | None = None, save_as: str | None = None, label: str | None = None
+    ) -> Self:
+        """Stop if `fn(context)` raises or returns `False`."""
+        arguments.arity(fn, "check", 1, form="fn(context)")
+        return self._then(kinds.Check(fn=fn, **self._common(use, save_as, label, fn)))
+
+    def write_parquet(
+        self,
+        name: str | None = None,
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Write the frame into the mirror. A name makes it an asset of its own."""
+        output = kinds.MAIN if name is None else arguments.relative_path(name, "name")
+        common = self._common(use, save_as, label, f"Write {output or 'Parquet'}")
+        return self._then(kinds.WriteParquet(name=output, **common))
+
+    def write_table(
+        self,
+        database: PathLike,
+        table: str,
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Replace this file's rows (in a batch, all rows) in a table of a database under `databases/`."""
+        name = arguments.text(table, "table")
+        file = arguments.relative_path(database, "database")
+        common = self._common(use, save_as, label, f"Write {name}")
+        return self._then(kinds.WriteTable(name=name, database=file, **common))
+
+    def run_once(self, inputs: Mapping[str, object] | None = None) -> list[FlowContext]:
+        """Run every file now, with no Dagster and no history."""
+        from data_engine.execution.standalone import run_once
+
+        return run_once(self, inputs)
+
+    def preview(
+        self,
+        use: str | None = None,
+        file: PathLike | None = None,
+        inputs: Mapping[str, object] | None = None,
+        synthetic: bool = False,
+    ) -> Any:
+        """The last value, or the one saved as `use`, for one file. Nothing real is changed."""
+        from data_engine.execution.standalone import preview
+
+        return preview(self, use=use, file=file, inputs=inputs, synthetic=synthetic)
+
+    @property
+    def id(self) -> str:
+        """`workspace/flow`, or just the name outside a workspace."""
+        workspace = self.origin.workspace
+        return f"{workspace.name}/{self.short_name}" if workspace else self.short_name
+
+    @property
+    def short_name(self) -> str:
+        return self.name or "flow"
+
+    @property
+    def outputs(self) -> dict[str, kinds.Output]:
+        return {step.name: step for step in self.steps if isinstance(step, kinds.Output)}
+
+    def columns_of(self, output: str) -> kinds.Columns:
+        """What is declared of an output's columns."""
+        step = self.outputs.get(output)
+        return kinds.declared_columns(self.steps[: self.steps.index(step) + 1] if step else self.steps)
+
+    def require_saved(self, use: str | None) -> None:
+        saved = [step.save_as for step in self.steps if step.save_as]
+        if use not in (None, "current", *saved):
+            require(
+                any(arguments.may_store_objects(fn) for fn in kinds.context_functions(self.steps)),
+                f"use={use!r} names nothing saved by an earlier step. Saved: {', '.join(saved) or 'nothing'}.",
+            )
+
+    @cached_property
+    def places(self) -> Places:
+        workspace = self.origin.workspace
+        return places_of(self.trigger, self.mirror_root, workspace.base if workspace else Path.cwd())
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
+
+    def _with(self, **changes: Any) -> Self:
+        return replace(self, origin=replace(self.origin, version=None), **changes)
+
+    def _then(self, step: Step) -> Self:
+        if isinstance(step, kinds.Output):
+            require(
+                step.name not in self.outputs,
+                f"Two outputs are named {step.name or self.short_name!r}. Give one another name.",
+            )
+        return self._with(steps=(*self.steps, step))
+
+    def _common(self, use: object, save_as: object, label: object, default: object) -> dict[str, Any]:
+        use, save_as = arguments.optional_text(use, "use"), arguments.optional_text(save_as, "save_as")
+        require(save_as != "current", '"current" is always the last value. Choose another name for save_as.')
+        self.require_saved(use)
+        if label is None:
+            label = default if isinstance(default, str) else arguments.title_of(default)
+        return {
+            "use": None if use == "current" else use,
+            "save_as": save_as,
+            "label": arguments.text(label, "label"),
+        }

@@ -1,0 +1,36 @@
+"""Where a flow was written."""
+
+import inspect
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_engine.workspace import MODULES, Workspace
+
+
+@dataclass(frozen=True)
+class Origin:
+    workspace: Workspace | None = None
+    name: str | None = None
+    description: str | None = None
+    version: str | None = None
+    """A digest of the code that built the flow. Unknown for scripts and cells, which may differ from disk."""
+
+
+def calling_origin() -> Origin:
+    """The workspace of the flow module that is being run as a script or in cells."""
+    frame = inspect.currentframe()
+    callers = []
+    while frame:
+        if not frame.f_globals.get("__name__", "").startswith("data_engine."):
+            callers.append(frame.f_globals.get("__file__"))
+        frame = frame.f_back
+    for file in (Path(caller).absolute() for caller in callers if caller):
+        if file.parent.name == MODULES:
+            return Origin(Workspace.open(file.parent.parent), file.stem)
+    if callers and callers[0] is None:  # a cell, which has no file: go by where its kernel runs
+        named = os.environ.get("DATA_ENGINE_WORKSPACE_ROOT")
+        for folder in (Path.cwd(), *Path.cwd().parents, *([Path(named)] if named else [])):
+            if (folder / MODULES).is_dir():
+                return Origin(Workspace.open(folder))
+    return Origin()

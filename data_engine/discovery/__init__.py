@@ -1,0 +1,1 @@
+"""From a workspace's files to flows: their code, its version, and the links between them."""

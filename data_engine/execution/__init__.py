@@ -1,0 +1,1 @@
+"""Running flows. `run_once()`, `preview()` and Dagster runs all come through here."""

@@ -1,0 +1,90 @@
+"""The databases that one unit holds, and the rows it writes in them."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from data_engine.execution.session import Session
+from data_engine.storage import tables
+from data_engine.storage.locks import HeldDatabase
+from data_engine.storage.presence import has_table
+from data_engine.storage.scope import Rows
+from data_engine.storage.state import located, portable
+from data_engine.tracking.outputs import SOURCE_FILE, SOURCE_FLOW
+from data_engine.tracking.records import StoredRows
+from data_engine.tracking.scan import signature_of
+
+
+class Databases:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._held: dict[Path, HeldDatabase] = {}
+        self._taking = threading.Lock()
+        self._handed_out: dict[Path, object] = {}
+        self._used_by_helpers: set[Path] = set()
+        self._changed_by_steps = False
+        self.rows: dict[StoredRows, None] = {}
+
+    def take(self, path: Path) -> Path:
+        """Hand a database to a step, which may open it however it likes."""
+        real = path.resolve()
+        opened = self._hold(real)
+        self._handed_out.setdefault(real, _fingerprint(real))
+        return path if opened == real else opened
+
+    @contextmanager
+    def turn(self, path: Path) -> Iterator[Path]:
+        """One transaction of ours."""
+        opened = self._hold(path)
+        with self._held[opened].turn:
+            self._used_by_helpers.add(path)
+            self._look_for_changes(path)
+            try:
+                yield opened
+            finally:
+                if path in self._handed_out:
+                    self._handed_out[path] = _fingerprint(path)
+
+    def note(self, rows: Rows) -> None:
+        session = self._session
+        if (rows.database, rows.table) not in session.seen_tables:
+            if not has_table(rows.database, rows.table):
+                session.owners.note_birth(rows.database, rows.table)
+            session.seen_tables.add((rows.database, rows.table))
+        self.rows[StoredRows(portable(rows.database, session.home), rows.table, rows.column, rows.value)] = (
+            None
+        )
+
+    def ran_own_sql(self) -> bool:
+        """Whether a step may have written in a way that running it again would double."""
+        for path in self._handed_out:
+            self._look_for_changes(path)
+        return self._changed_by_steps or not self._handed_out.keys() <= self._used_by_helpers
+
+    def release(self) -> None:
+        while self._held:
+            self._held.popitem()[1].release()
+
+    def _hold(self, path: Path) -> Path:
+        with self._taking:
+            if path not in self._held:
+                self._held[path] = HeldDatabase(path)
+        return path
+
+    def _look_for_changes(self, path: Path) -> None:
+        if path in self._handed_out and self._handed_out[path] != _fingerprint(path):
+            self._changed_by_steps = True
+
+
+def remove_rows(session: Session, flow_id: str, stored: Iterable[StoredRows]) -> None:
+    for database, table, column, value in stored:
+        path = located(database, session.home)
+        if column == SOURCE_FILE:
+            tables.delete_rows(path, table, {SOURCE_FILE: [value], SOURCE_FLOW: [flow_id]})
+        elif column:
+            tables.release_rows(Rows(path, table, column, value), flow_id)
+
+
+def _fingerprint(database: Path) -> object:
+    return signature_of(database), signature_of(database.with_name(f"{database.name}.wal"))

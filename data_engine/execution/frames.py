@@ -1,0 +1,25 @@
+"""The frame that a step works on."""
+
+import polars as pl
+
+from data_engine.authoring.context import FlowContext
+from data_engine.errors import FlowValidationError
+
+
+def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
+    """A lazy frame is computed once here, and passes on still lazy."""
+    value = context.current
+    if isinstance(value, pl.LazyFrame):
+        value = value.collect()
+        context.current = value.lazy()
+    if not isinstance(value, pl.DataFrame):
+        raise FlowValidationError(
+            f"{call}() needs a Polars frame, and was given {type(value).__name__}. "
+            "Return a frame from the step before it, or name one with use=."
+        )
+    return value
+
+
+def row_hashes(frame: pl.DataFrame) -> pl.Series:
+    """Comparable only between frames of one schema, under one version of Polars."""
+    return frame.hash_rows() if frame.width else pl.Series(dtype=pl.UInt64)

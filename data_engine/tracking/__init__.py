@@ -1,0 +1,1 @@
+"""What is in the folder, what was done before, and so what is due."""

@@ -1,0 +1,195 @@
+"""Listing a source. Nothing here opens a file, except `digest_of`."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.places import WHOLE
+from data_engine.storage.state import short_hash
+from data_engine.workspace import MODULES, resolve_path
+
+Signature = tuple[int, int, int]
+"""Size, modification time and change time. While it holds, a file is taken to be the same."""
+
+TEMPORARY = "temporary or hidden"
+_TEMPORARY_ENDINGS = ("~", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", ".swp")
+
+
+class KnownOutputs(Protocol):
+    def is_output(self, path: Path, flow: Flow) -> bool: ...
+
+
+@dataclass
+class Listing:
+    """Paths are relative to the source root, with forward slashes."""
+
+    files: dict[str, Signature] = field(default_factory=dict)
+    ignored: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    folders: dict[str, int] = field(default_factory=dict)
+    """When each folder last gained or lost an entry. The root is `""`; the others end in a slash."""
+    problem: str | None = None
+    """Why the absence of a file proves nothing just now."""
+
+    @property
+    def reachable(self) -> bool:
+        return "" in self.folders
+
+    def doubt(self, name: str) -> str | None:
+        """Why `name` may exist although it is not listed."""
+        hidden = (why for place, why in self.unreadable.items() if f"{name}/".startswith(f"{place}/"))
+        return self.problem or next(hidden, None)
+
+    def last_change_near(self, name: str) -> int:
+        """A file that is not listed has been gone at least since this time."""
+        while name:
+            name = name.rpartition("/")[0]
+            if changed := self.folders.get(f"{name}/" if name else ""):
+                return changed
+        return 0
+
+
+def scan(flow: Flow, outputs: KnownOutputs) -> Listing:
+    source, mirror = flow.places.source, flow.places.mirror
+    if source is None:
+        return Listing(folders={"": 0})
+    if flow.places.one_file:
+        listing = walk(source.parent, None, recursive=False, only=source.name)
+    else:
+        listing = walk(source, flow.trigger.extensions, recursive=True, skip=mirror)
+        if source == mirror:
+            for name in [name for name in listing.files if outputs.is_output(source / name, flow)]:
+                del listing.files[name]
+    if not listing.reachable or (flow.places.one_file and not listing.files):
+        listing.problem = (listing.problem or "") + _hint(flow) or None
+    return listing
+
+
+def walk(
+    root: Path,
+    extensions: tuple[str, ...] | None,
+    *,
+    recursive: bool,
+    skip: Path | None = None,
+    only: str = "",
+) -> Listing:
+    """The one rule for which files count, shared by `watch` and `collect`."""
+    listing = Listing()
+    skipped = str(skip) if skip and skip != root else None
+    waiting: list[tuple[str, str, tuple[object, ...]]] = [(str(root), "", ())]
+    while waiting:
+        folder, prefix, above = waiting.pop()
+        try:
+            about = os.stat(folder)  # noqa: PTH116
+            identity = (about.st_dev, about.st_ino) if about.st_ino else folder
+            if identity in above or (
+                prefix and getattr(about, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
+            ):
+                continue
+            with os.scandir(folder) as found:
+                entries = list(found)
+        except OSError as error:
+            if not prefix:
+                listing.problem = (
+                    f"The folder {root} cannot be reached ({error.strerror}), so nothing is removed."
+                )
+            else:
+                listing.unreadable[prefix[:-1]] = _unreadable(prefix, error)
+            continue
+        listing.folders[prefix] = about.st_ctime_ns
+        for entry in entries:
+            name = entry.name
+            try:
+                if entry.is_dir():
+                    if recursive and name[0] != "." and entry.path != skipped:
+                        waiting.append((entry.path, f"{prefix}{name}/", (*above, identity)))
+                elif not is_watched(name, None):
+                    listing.ignored[prefix + name] = TEMPORARY
+                elif entry.is_symlink() and "." not in name and not Path(entry).exists():
+                    entry.stat()  # raises: a link to a folder that is down, rather than a stray file
+                elif only and os.path.normcase(name) != os.path.normcase(only):
+                    listing.ignored[name] = "not the watched file"
+                elif extensions and not name.lower().endswith(extensions):
+                    listing.ignored[prefix + name] = f"not {' or '.join(extensions)}"
+                elif entry.is_file():
+                    about = entry.stat()
+                    listing.files[only or prefix + name] = (
+                        about.st_size,
+                        about.st_mtime_ns,
+                        about.st_ctime_ns,
+                    )
+                else:
+                    listing.ignored[prefix + name] = "not a regular file"
+            except OSError as error:
+                if entry.is_symlink() or not isinstance(error, FileNotFoundError):
+                    listing.unreadable[prefix + name] = _unreadable(prefix + name, error)
+    if not (listing.problem or listing.files or any(why != TEMPORARY for why in listing.ignored.values())):
+        listing.problem = f"The folder {root} is empty, as a dropped share would be, so nothing is removed."
+    if only:
+        listing.ignored.clear()
+    return listing
+
+
+def is_watched(name: str, extensions: tuple[str, ...] | None) -> bool:
+    lower = name.lower()
+    temporary = lower.startswith((".", "~$")) or lower.endswith(_TEMPORARY_ENDINGS)
+    return not temporary and (not extensions or lower.endswith(extensions))
+
+
+def units_of(flow: Flow, listing: Listing) -> Mapping[str, Signature]:
+    """The units of work that the listing holds, by key."""
+    places = flow.places
+    if places.per_file:
+        return listing.files
+    if places.source is None:
+        return {WHOLE: (0, 0, 0)}
+    if not listing.files:
+        return {}
+    if places.one_file:
+        return {WHOLE: listing.files[places.source.name]}
+    return {WHOLE: combined(listing.files)}
+
+
+def combined(files: Mapping[str, Signature]) -> Signature:
+    """One signature for a set of files."""
+    fingerprint = int(short_hash(repr(sorted(files.items())))[:12], 16)
+    return len(files), fingerprint, max((signature[2] for signature in files.values()), default=0)
+
+
+def signature_of(path: Path) -> Signature | None:
+    try:
+        about = path.stat()
+    except OSError:
+        return None
+    return about.st_size, about.st_mtime_ns, about.st_ctime_ns
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: name.split("/"))
+
+
+def _unreadable(name: str, error: OSError) -> str:
+    return f"{name} cannot be read ({error.strerror}), so nothing in it is removed."
+
+
+def _hint(flow: Flow) -> str:
+    workspace, source = flow.origin.workspace, flow.trigger.source
+    if workspace and source:
+        for setting, base in (("workspace", workspace.root), (MODULES, workspace.root / MODULES)):
+            if (
+                base != workspace.base
+                and (found := resolve_path(source, base)) != flow.places.source
+                and os.path.exists(found)
+            ):
+                return f' {found} does exist: if that is the source, put paths_relative_to = "{setting}" in workspace.toml.'
+    return ""

@@ -1,0 +1,112 @@
+"""A flow's assets and checks, as one op."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.steps import MAIN, Expect, StoredCall, WriteTable
+from data_engine.discovery.catalog import Broken
+from data_engine.storage.state import short_hash
+from data_engine.tracking.launches import MOST_PER_RUN
+from data_engine_dagster import naming
+from data_engine_dagster.events import UPSTREAM_CHECK, assets_in_order, check_names, loads_anything
+from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
+from data_engine_dagster.io_managers.flow_outputs import address
+from data_engine_dagster.materializing import materialize
+from data_engine_dagster.partitions import partitions_def
+from data_engine_dagster.project import Project
+from data_engine_dagster.run_config import config_schema
+from data_engine_dagster.translator import DataEngineAssetData
+
+
+def flow_assets(project: Project, flow: Flow) -> dg.AssetsDefinition:
+    @dg.multi_asset(
+        name=naming.op_name(flow.id),
+        specs=list(_specs(project, flow)),
+        check_specs=_check_specs(project, flow),
+        can_subset=True,
+        config_schema=config_schema(flow),
+        required_resource_keys={MIRROR_KEY, DATABASE_KEY},
+        backfill_policy=dg.BackfillPolicy.multi_run(MOST_PER_RUN) if flow.places.per_file else None,
+    )
+    def run_flow(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        yield from materialize(context, project, flow)
+
+    return run_flow
+
+
+def broken_asset(project: Project, broken: Broken, taken: set[dg.AssetKey]) -> dg.AssetsDefinition:
+    """Stands where the flow would be, and fails with the reason."""
+    module, error = broken.workspace.module(broken.name), str(broken.error)
+    data = DataEngineAssetData("broken", broken.workspace.name, broken.name, path=module, error=error)
+    spec, mark = project.translator.get_asset_spec(data), short_hash(broken.id)[:6]
+    if spec.key in taken:
+        spec = spec.replace_attributes(key=[*spec.key.path[:-1], f"{spec.key.path[-1]}_{mark}"])
+    taken.add(spec.key)
+
+    @dg.multi_asset(name=f"load_{naming.job_name(broken.id)}_{mark}", specs=[spec])
+    def does_not_load() -> None:
+        raise dg.Failure(
+            f"{broken.id} does not load. {error}", allow_retries=False
+        ) from broken.error.__cause__
+
+    return does_not_load
+
+
+def _specs(project: Project, flow: Flow) -> Iterator[dg.AssetSpec]:
+    partitions = partitions_def(flow)
+    upstream = [(link.flow, link.output) for link in project.catalog.links(flow).values()]
+    upstream += [(feeder, MAIN) for feeder in project.feeders[flow.id]]
+    deps = [
+        dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping() if per_file and partitions else None)
+        for key, per_file in {
+            project.spec(other, output).key: other.places.per_file for other, output in upstream
+        }.items()
+    ]
+    if source := project.source_spec(flow):
+        deps.append(dg.AssetDep(source.key))
+    for output in assets_in_order(flow):
+        spec, step = project.spec(flow, output), flow.outputs.get(output)
+        given = {dep.asset_key for dep in spec.deps}
+        yield (
+            spec.replace_attributes(partitions_def=partitions, skippable=True)
+            .merge_attributes(
+                deps=[dep for dep in deps if dep.asset_key not in given],
+                metadata=address(flow, output, project.spec(flow).key),
+            )
+            .with_io_manager_key(DATABASE_KEY if isinstance(step, WriteTable) else MIRROR_KEY)
+        )
+        if output == MAIN or isinstance(step, StoredCall):
+            deps = [dg.AssetDep(spec.key)]
+
+
+def _check_specs(project: Project, flow: Flow) -> list[dg.AssetCheckSpec]:
+    described = {name: _describe(flow, number) for number, name in check_names(flow).items()}
+    if loads_anything(flow):
+        described[UPSTREAM_CHECK] = "Every file of the flows that this one loads has succeeded."
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.PreviewWarning)  # partitioned checks
+        return [
+            dg.AssetCheckSpec(
+                name,
+                asset=project.spec(flow).key,
+                description=naming.markdown_text(text),
+                partitions_def=partitions_def(flow),
+            )
+            for name, text in described.items()
+        ]
+
+
+def _describe(flow: Flow, number: int) -> str:
+    step = flow.steps[number]
+    if not isinstance(step, Expect):
+        return step.label
+    rules = {
+        "Has": list(step.columns),
+        "Never empty": step.not_null,
+        "Unique": [" + ".join(key) for key in step.unique],
+    }
+    return " ".join(f"{rule}: {', '.join(names)}." for rule, names in rules.items() if names)

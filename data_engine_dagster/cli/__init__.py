@@ -1,0 +1,7 @@
+"""The `data-engine` command."""
+
+from data_engine_dagster.cli.commands import app
+
+
+def main() -> None:
+    app()

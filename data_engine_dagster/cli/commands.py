@@ -1,0 +1,243 @@
+"""The commands, and what they print."""
+
+import json
+import os
+import runpy
+import sys
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import dotenv
+import polars as pl
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.inputs import parse_inputs
+from data_engine.discovery.catalog import Broken
+from data_engine.errors import DataEngineError, FlowValidationError
+from data_engine.tracking.plan import Status
+from data_engine.tracking.survey import Survey
+from data_engine_dagster.cli.home import UsageError, dagster_home, open_instance, open_project, select
+from data_engine_dagster.cli.one_pass import Pass
+from data_engine_dagster.watching import observe
+
+app = typer.Typer(
+    help="Run and inspect the flows of the project in this folder.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Flows = Annotated[list[str] | None, typer.Argument(metavar="[FLOW]...", help="name, or workspace/name.")]
+OneFlow = Annotated[str, typer.Argument(metavar="FLOW", help="name, or workspace/name.")]
+Inputs = Annotated[
+    list[str] | None, typer.Option("--input", metavar="NAME=START..END", help="A manual flow's date range.")
+]
+
+
+@app.callback()
+def _start() -> None:
+    dotenv.load_dotenv(".env", override=True)  # as Dagster's own commands do
+
+
+@app.command()
+def run(
+    flows: Flows = None,
+    once: Annotated[bool, typer.Option("--once", help="Make one pass, then stop.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="With --once: also run what is up to date.")] = False,
+    inputs: Inputs = None,
+    port: Annotated[int, typer.Option(help="Without --once: the UI's port.")] = 3000,
+) -> None:
+    """Start Dagster's daemon and UI; or, with --once, do what is due and stop."""
+    with _errors_as_exits():
+        if once:
+            raise typer.Exit(_run_once(flows, force, _parse(inputs)))
+        if flows or force or inputs:
+            raise UsageError("FLOW, --force and --input need --once.")
+        open_project()
+        os.environ["DAGSTER_HOME"] = str(dagster_home())
+    pyproject = Path("pyproject.toml")
+    tools = tomllib.loads(pyproject.read_text("utf-8")).get("tool", {}) if pyproject.is_file() else {}
+    module = [] if "dagster" in tools or "dg" in tools else ["-m", "data_engine_dagster.definitions"]
+    sys.argv = ["dagster", "dev", "--host", "127.0.0.1", "--port", str(port), *module]
+    runpy.run_module("dagster", run_name="__main__")
+
+
+@app.command()
+def status(
+    flows: Flows = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One entry for each file.")] = False,
+) -> None:
+    """Count each flow's files by state. With FLOW, say what became of each file."""
+    with _errors_as_exits():
+        project = open_project()
+        chosen, broken = select(project, flows)
+        with open_instance() as instance:
+            looks = [observe(project, instance, flow).survey for flow in chosen]
+    if as_json:
+        rows = [_row(look.flow.id, *entry) for look in looks for entry in _entries(look)]
+        rows += [_row(item.id, None, "failed", f"does not load: {item.error}") for item in broken]
+        typer.echo(json.dumps(rows, indent=2))
+        return
+    for look in looks:
+        ignored = f", {len(look.listing.ignored)} ignored" if look.listing.ignored else ""
+        typer.echo(f"{look.flow.id}: {_counts(look.statuses)}{ignored}")
+        lines = [f"{state:9} {file or '(all files)'}: {reason}" for file, state, reason in _entries(look)]
+        lines += [f"{'ignored':9} {file}: {why}" for file, why in sorted(look.listing.ignored.items())]
+        for line in [*look.problems, *(lines if flows else ())]:
+            typer.echo(f"  {line}")
+    _report_broken(broken)
+
+
+@app.command("list")
+def list_flows() -> None:
+    """List the flows, and any module that does not load."""
+    with _errors_as_exits():
+        flows, broken = select(open_project(), None)
+    width, group_width = (
+        max((len(text) for text in column), default=0)
+        for column in ([f.id for f in flows], [f.group for f in flows])
+    )
+    for flow in flows:
+        typer.echo(
+            f"{flow.id:{width}}  {flow.group:{group_width}}  {flow.trigger.mode:8}  {flow.origin.description or flow.label or ''}".rstrip()
+        )
+    _report_broken(broken)
+
+
+@app.command()
+def show(flow: OneFlow) -> None:
+    """Show a flow's trigger, paths and steps."""
+    with _errors_as_exits():
+        found = _one(flow)
+    typer.echo("\n".join(filter(None, [repr(found), found.origin.description])))
+
+
+@app.command()
+def preview(
+    flow: OneFlow,
+    use: Annotated[str | None, typer.Option(metavar="NAME", help="Stop at the value saved as NAME.")] = None,
+    file: Annotated[Path | None, typer.Option(help="The source file. The default is the first.")] = None,
+    inputs: Inputs = None,
+    synthetic: Annotated[
+        bool, typer.Option("--synthetic", help="Make rows up from the declared columns.")
+    ] = False,
+) -> None:
+    """Run a flow on one file and print the result, changing nothing."""
+    with _errors_as_exits():
+        found = _one(flow)
+        try:
+            value = found.preview(use=use, file=file, inputs=_parse(inputs), synthetic=synthetic)
+        except FlowValidationError as error:
+            raise UsageError(str(error)) from error
+    if isinstance(value, Path) and value.suffix == ".parquet":
+        value = pl.read_parquet(value.read_bytes())
+    typer.echo(value.collect() if isinstance(value, pl.LazyFrame) else value)
+
+
+def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any]) -> int:
+    project = open_project()
+    with open_instance() as instance:
+        flows, broken = select(project, names)
+        if not names:
+            flows = [
+                flow
+                for flow in flows
+                if all(item.name in inputs or not item.required for item in flow.manual_inputs)
+            ]
+        _check_inputs(flows, inputs)
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        try:
+            with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+                results = Pass(project, instance, progress, force, inputs).run(flows)
+        except KeyboardInterrupt:
+            typer.echo("Stopped. What had finished is kept, and the next run resumes.", err=True)
+            os._exit(130)  # which ends the workers too, without waiting for their steps
+    for flow in flows:
+        result = results[flow.id]
+        typer.echo(
+            f"{flow.id}: "
+            + ("not run" if result.held_back else f"ran {result.ran}; {_counts(result.statuses)}")
+        )
+        for line in (*result.notes, *result.errors):
+            typer.echo(f"  {line}")
+    _report_broken(broken)
+    return int(
+        bool(broken) or any(result.errors or (names and result.held_back) for result in results.values())
+    )
+
+
+def _check_inputs(flows: list[Flow], inputs: dict[str, Any]) -> None:
+    if unknown := inputs.keys() - {item.name for flow in flows for item in flow.manual_inputs}:
+        raise UsageError(f"None of these flows takes the input {min(unknown)!r}.")
+    for flow in flows:
+        for item in flow.manual_inputs:
+            if item.required and item.name not in inputs:
+                raise UsageError(f"{flow.id} needs --input {item.name}=START..END ({item.label}).")
+            try:
+                parse_inputs([item], {item.name: inputs.get(item.name)})
+            except FlowValidationError as error:
+                raise UsageError(str(error)) from error
+
+
+def _parse(inputs: list[str] | None) -> dict[str, Any]:
+    parsed = {}
+    for given in inputs or ():
+        name, _, dates = given.partition("=")
+        start, dots, end = dates.partition("..")
+        if not dots:
+            raise UsageError(
+                f"--input takes NAME=START..END, as in period=2026-01-01..2026-01-31, not {given!r}."
+            )
+        parsed[name] = {"start": start, "end": end}
+    return parsed
+
+
+def _one(name: str) -> Flow:
+    flows, broken = select(open_project(), [name])
+    if broken:
+        raise broken[0].error
+    return flows[0]
+
+
+def _entries(look: Survey) -> Iterator[tuple[str | None, str, str]]:
+    for item in sorted(look.statuses):
+        yield look.flow.places.file_name(item.key), item.state, item.reason
+    reasons = {item.reason for item in look.statuses}
+    for problem in (look.listing.problem, *look.listing.unreadable.values()):
+        if (
+            problem
+            and problem not in reasons
+            and (not look.listing.reachable or problem != look.listing.problem)
+        ):
+            yield None, "pending", problem
+
+
+def _row(flow_id: str, file: str | None, state: str, reason: str) -> dict[str, str | None]:
+    workspace, _, flow = flow_id.partition("/")
+    return {"workspace": workspace, "flow": flow, "file": file, "state": state, "reason": reason}
+
+
+def _counts(statuses: list[Status]) -> str:
+    counted = sorted(Counter(item.state for item in statuses).items())
+    return ", ".join(f"{count} {state}" for state, count in counted) or "no files"
+
+
+def _report_broken(broken: list[Broken]) -> None:
+    for item in broken:
+        typer.echo(f"{item.id}: does not load\n  {item.error}")
+
+
+@contextmanager
+def _errors_as_exits() -> Iterator[None]:
+    try:
+        yield
+    except DataEngineError as error:
+        typer.echo(error, err=True)
+        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error

@@ -1,0 +1,61 @@
+"""The project in the current folder, and its history."""
+
+import os
+import shutil
+from pathlib import Path
+
+import dagster as dg
+
+from data_engine.authoring.flow import Flow
+from data_engine.discovery.catalog import Broken
+from data_engine.errors import DataEngineError
+from data_engine_dagster.project import Project
+
+STARTER = Path(__file__).parents[1] / "starter"
+
+
+class UsageError(DataEngineError):
+    """The command was called wrongly."""
+
+
+def open_project() -> Project:
+    if not Path("workspaces").is_dir():
+        raise UsageError(
+            f"{Path.cwd()} has no workspaces folder. Run this in a project, or make one with: data-engine init DIR"
+        )
+    return Project("workspaces")
+
+
+def dagster_home() -> Path:
+    if named := os.environ.get("DAGSTER_HOME"):
+        if not (home := Path(named).expanduser()).is_dir():
+            raise UsageError(
+                f"DAGSTER_HOME is {named}, which is not a folder. Make it, or unset the variable."
+            )
+        return home
+    if Path("dagster.yaml").is_file():
+        return Path.cwd()
+    home = Path.cwd() / ".dagster"
+    if not (home / "dagster.yaml").exists():
+        home.mkdir(exist_ok=True)
+        shutil.copyfile(STARTER / "dagster.yaml", home / "dagster.yaml")
+    return home
+
+
+def open_instance() -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_config(str(dagster_home()))
+
+
+def select(project: Project, names: list[str] | None) -> tuple[list[Flow], list[Broken]]:
+    """The flows called `name` or `workspace/name`; with no names, all."""
+    known = [*project.flows, *(broken.id for broken in project.broken)]
+    chosen = set() if names else set(known)
+    for name in names or ():
+        matches = [flow_id for flow_id in known if name in (flow_id, flow_id.partition("/")[2])]
+        if not matches:
+            raise UsageError(f"There is no flow {name!r}. The flows are: {', '.join(known) or 'none'}.")
+        if len(matches) > 1:
+            raise UsageError(f"{name!r} is in several workspaces. Say which: {', '.join(matches)}.")
+        chosen.add(matches[0])
+    flows = [flow for flow in project.flows.values() if flow.id in chosen]
+    return flows, [broken for broken in project.broken if broken.id in chosen]

@@ -1,0 +1,85 @@
+"""DuckDB tables."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import polars as pl
+from dagster_duckdb import DuckDBResource
+from duckdb import DuckDBPyConnection
+from pydantic import Field
+
+from data_engine.execution.report import Written
+from data_engine.storage import tables
+from data_engine_dagster.io_managers.flow_outputs import as_annotated, eager, load_flow_output
+from data_engine_dagster.metadata import frame_metadata
+
+PARTITION = "partition_key"
+Where = Mapping[str, Sequence[str]]
+
+
+class DatabaseIOManager(dg.ConfigurableIOManager):
+    """Stores a frame as a DuckDB table, in one transaction, adding and widening columns as needed.
+
+    A flow's tables go where `write_table` says. Another asset's table is named after its key, or by its
+    `table` metadata; if it is partitioned, a `partition_key` column says which rows each partition replaces.
+    """
+
+    database: str | None = Field(
+        default=None,
+        description="The DuckDB file for assets that are not flows. The default is in the instance's storage.",
+    )
+
+    def write_rows(
+        self, database: Path, table: str, frame: pl.DataFrame, *, replacing: Where | None = None
+    ) -> None:
+        tables.write_rows(database, table, frame, replacing=replacing, connect=self.connect)
+
+    def read_rows(self, database: Path, table: str, where: Where | None = None) -> pl.DataFrame:
+        return tables.read_rows(database, table, where, connect=self.connect)
+
+    def connect(self, database: Path) -> AbstractContextManager[DuckDBPyConnection]:
+        connection: AbstractContextManager[DuckDBPyConnection] = DuckDBResource(
+            database=str(database)
+        ).get_connection()
+        return connection
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        if obj is None:
+            return
+        frame, database, table = eager(context, obj), self._database(context), _table(context)
+        stored, replacing = frame, None
+        if context.has_asset_partitions:
+            keys = list(context.asset_partition_keys)
+            replacing = {PARTITION: keys}
+            if PARTITION not in frame.schema and len(keys) == 1:
+                stored = frame.with_columns(pl.repeat(keys[0], frame.height, eager=True).alias(PARTITION))
+            elif PARTITION not in frame.schema or not set(frame[PARTITION]) <= set(keys):
+                raise dg.Failure(
+                    f'Each row needs a column "{PARTITION}" that holds one of this run\'s partitions.'
+                )
+        self.write_rows(database, table, stored, replacing=replacing)
+        metadata = frame_metadata(Written(frame.height, frame.schema, database))
+        context.add_output_metadata({**metadata, "dagster/table_name": table})
+
+    def load_input(self, context: dg.InputContext) -> pl.DataFrame | pl.LazyFrame:
+        frame = load_flow_output(context, read_rows=self.read_rows)
+        if frame is None:
+            assert context.upstream_output
+            where = {PARTITION: list(context.asset_partition_keys)} if context.has_asset_partitions else None
+            frame = self.read_rows(self._database(context), _table(context.upstream_output), where)
+            frame = frame.drop(PARTITION, strict=False) if where else frame
+        return as_annotated(context, frame)
+
+    def _database(self, context: dg.InputContext | dg.OutputContext) -> Path:
+        return Path(
+            self.database or Path(context.step_context.instance.storage_directory(), "data_engine.duckdb")
+        )
+
+
+def _table(context: dg.OutputContext) -> str:
+    # The whole key, so that `sales/orders` and `returns/orders` are not one table.
+    *schema, name = (part.replace(".", "_") for part in context.asset_key.path)
+    return str(context.definition_metadata.get("table") or ".".join(filter(None, ["__".join(schema), name])))

@@ -1,0 +1,58 @@
+"""A flow's output as the input of an ordinary asset."""
+
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from data_engine.authoring.flow import Flow
+from data_engine.discovery.catalog import Catalog, Link
+from data_engine.tracking.outputs import Loadable, workspace_of
+from data_engine.workspace import Workspace
+from data_engine_dagster import naming
+from data_engine_dagster.history import History
+
+ADDRESS = "data_engine/address"
+
+
+def address(flow: Flow, output: str, history: dg.AssetKey) -> dict[str, dg.JsonMetadataValue]:
+    """Definition metadata from which any process can find the output."""
+    place = {"workspace": str(workspace_of(flow).root), "flow": flow.short_name, "output": output}
+    return {ADDRESS: dg.JsonMetadataValue({**place, "history": list(history.path)})}
+
+
+def load_flow_output(context: dg.InputContext, **readers: Any) -> pl.DataFrame | None:
+    """`None` if the upstream asset is not a flow's."""
+    entry = context.upstream_output.definition_metadata.get(ADDRESS) if context.upstream_output else None
+    if entry is None:
+        return None
+    place = entry.data
+    flow = Catalog().flow(Workspace.open(place["workspace"]), place["flow"])
+    records = History(dg.AssetKey(place["history"])).records(context.instance, flow.id, flow.places.per_file)
+    output = Loadable.of(Link(flow, place["output"]), records)
+    if not flow.places.per_file:
+        return output.read(**readers)
+    wanted = (
+        {naming.file_of(key) for key in context.asset_partition_keys}
+        if context.has_asset_partitions
+        else output.keys()
+    )
+    if missing := sorted(wanted - output.keys()):
+        message = f"{context.asset_key.to_user_string()} has no output for: {', '.join(missing[:100])}."
+        if len(missing) == len(wanted):
+            raise dg.Failure(f"{message} Materialize that first, or see why it failed.", allow_retries=False)
+        context.log.warning(f"{message} The other files are loaded.")
+        context.add_input_metadata({"missing_files": missing})
+    return output.read(wanted, **readers)
+
+
+def as_annotated(context: dg.InputContext, frame: pl.DataFrame) -> pl.DataFrame | pl.LazyFrame:
+    """The columns that the input's metadata asks for, lazy if its annotation is."""
+    frame = frame.select(context.definition_metadata.get("columns") or pl.all())
+    return frame.lazy() if context.dagster_type.typing_type is pl.LazyFrame else frame
+
+
+def eager(context: dg.OutputContext, value: object) -> pl.DataFrame:
+    if not isinstance(value, pl.DataFrame | pl.LazyFrame):
+        raise dg.Failure(f"{context.name} is {type(value).__name__}. This IO manager stores Polars frames.")
+    return value.lazy().collect()

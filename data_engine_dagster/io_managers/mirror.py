@@ -1,0 +1,75 @@
+"""Parquet files."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+import dagster as dg
+import polars as pl
+from dagster_polars import BasePolarsUPathIOManager
+from upath import UPath
+
+from data_engine.execution.report import Written
+from data_engine.execution.session import write_parquet
+from data_engine.storage.widening import combine
+from data_engine.tracking.outputs import read_parquet
+from data_engine_dagster.io_managers.flow_outputs import as_annotated, load_flow_output
+from data_engine_dagster.metadata import frame_metadata
+
+
+class MirrorIOManager(BasePolarsUPathIOManager):
+    """Stores a frame as Parquet, replacing the file atomically. Several partitions load as one frame.
+
+    A flow's outputs go to its mirror. Other assets go under `base_dir`, a local or mounted folder that
+    defaults to the instance's storage.
+    """
+
+    extension: ClassVar[str] = ".parquet"  # type: ignore[misc]
+
+    def write_file(self, frame: pl.DataFrame, path: Path) -> None:
+        write_parquet(frame, path)
+
+    def read_file(self, path: Path) -> pl.DataFrame:
+        return read_parquet(path)
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        frame = load_flow_output(context, read_file=self.read_file)
+        if frame is not None:
+            return as_annotated(context, frame)
+        if (
+            not (context.has_asset_key and context.has_asset_partitions)
+            or len(context.asset_partition_keys) == 1
+        ):
+            return super().load_input(context)
+        paths = {key: Path(str(path)) for key, path in self._get_paths_for_partitions(context).items()}
+        if missing := [key for key, path in paths.items() if not path.exists()]:
+            context.log.warning(
+                f"These partitions have no output, and are left out: {', '.join(missing[:100])}."
+            )
+        return as_annotated(
+            context, combine({key: self.read_file(paths[key]) for key in paths if paths[key].exists()})
+        )
+
+    def write_df_to_path(
+        self, context: dg.OutputContext, df: pl.DataFrame | pl.LazyFrame, path: UPath
+    ) -> None:
+        if path.protocol not in ("", "file", "local"):
+            raise dg.Failure(f"MirrorIOManager needs a local or mounted folder, not {path}.")
+        frame = df.lazy().collect()
+        self.write_file(frame, Path(path.path))
+        context.add_output_metadata(frame_metadata(Written(frame.height, frame.schema)))
+
+    def sink_df_to_path(self, context: dg.OutputContext, df: pl.LazyFrame, path: UPath) -> None:
+        self.write_df_to_path(context, df, path)
+
+    def scan_df_from_path(self, path: UPath, context: dg.InputContext) -> pl.LazyFrame:
+        return self.read_file(Path(path.path)).lazy()
+
+    def make_safe_partition_path(self, base_path: UPath, partition: str) -> UPath:
+        parts = (
+            part if part.strip(".") else part.replace(".", "%2E") or "%2F" for part in partition.split("/")
+        )
+        return base_path.joinpath(*parts)
+
+    def get_metadata(self, context: dg.OutputContext, obj: Any) -> dict[str, Any]:
+        # The base class would put sample rows and statistics in the event log.
+        return {}

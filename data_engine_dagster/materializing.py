@@ -1,0 +1,175 @@
+"""The body of a flow's op: one `Run`, with its outcomes told to Dagster."""
+
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import dagster as dg
+
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.places import WHOLE
+from data_engine.authoring.steps import MAIN, StoredCall
+from data_engine.execution.report import Outcome
+from data_engine.execution.run import Run
+from data_engine.execution.session import Writers
+from data_engine_dagster import events, partitions
+from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
+from data_engine_dagster.ledger import EventLogLedger
+from data_engine_dagster.metadata import Metadata, asset_metadata, report_metadata
+from data_engine_dagster.project import Project
+from data_engine_dagster.run_config import launch_from
+from data_engine_dagster.watching import current
+
+FAILURES_SHOWN = 20
+
+
+def materialize(context: dg.AssetExecutionContext, project: Project, loaded: Flow) -> Iterator[Any]:
+    flow = current(project, loaded)
+    keyed = context.has_partition_key or context.has_partition_key_range
+    keys = list(context.partition_keys) if keyed and flow.places.per_file else None
+    launch = launch_from(context.op_execution_context.op_config, keys)
+    if not flow.places.per_file and launch.keys is None:
+        launch = replace(launch, keys=[WHOLE])
+    selected = [
+        name
+        for name in events.assets_in_order(loaded)
+        if project.spec(loaded, name).key in context.selected_asset_keys
+    ]
+    steps = _steps_alone(flow, selected)
+    writers = Writers(
+        parquet=getattr(context.resources, MIRROR_KEY).write_file,
+        table=getattr(context.resources, DATABASE_KEY).write_rows,
+    )
+    ledger = EventLogLedger(project, context.instance, context.run.run_id)
+    teller = _Teller(
+        context, project, flow, selected, steps, as_results=bool(keys) or not flow.places.per_file
+    )
+    with Run(
+        flow, project.catalog, ledger, launch, run_id=context.run.run_id, writers=writers, steps=steps
+    ) as run:
+        if launch.keys is None:
+            partitions.register(context.instance, flow, run.keys)
+        for outcome in run.outcomes():
+            yield from teller.tell(outcome)
+        yield from teller.conclude(len(run.keys))
+    partitions.unregister(context.instance, flow, teller.removed)
+    teller.raise_failures(len(run.keys))
+
+
+def _steps_alone(flow: Flow, selected: list[str]) -> range | None:
+    """The steps to run when only `asset=True` steps are selected. Anything else runs the whole flow."""
+    chosen = [flow.outputs.get(name) for name in selected]
+    if not chosen or not all(isinstance(step, StoredCall) for step in chosen):
+        return None
+    numbers = [number for number, step in enumerate(flow.steps) if step in chosen]
+    return range(numbers[0], numbers[-1] + 1)
+
+
+class _Teller:
+    """Dagster takes one result for all of a run's partitions, and only a result starts downstream steps.
+
+    So keyed, range and unpartitioned runs hold their successes back until all are in. A run of many
+    files with no key, or one in which something failed, reports each file as an event of its own.
+    """
+
+    def __init__(
+        self,
+        context: dg.AssetExecutionContext,
+        project: Project,
+        flow: Flow,
+        selected: list[str],
+        steps: range | None,
+        *,
+        as_results: bool,
+    ) -> None:
+        self._context, self._project, self._flow = context, project, flow
+        self._selected, self._alone, self._as_results = selected, steps is not None, as_results
+        self._held: list[Outcome] = []
+        self._failures: list[str] = []
+        self._first_cause: BaseException | None = None
+        self.removed: list[str] = []
+
+    def tell(self, outcome: Outcome) -> Iterator[Any]:
+        record, log = outcome.record, self._context.log
+        for warning in outcome.report.warnings if outcome.report else ():
+            log.warning(f"{record.key or self._flow.short_name}: {warning}")
+        for displaced in outcome.displaced:
+            yield from self.tell(Outcome(displaced))
+        if record.outcome == "removed":
+            self.removed.append(record.key)
+        if outcome.error:
+            self._failures.append(str(outcome.error))
+            self._first_cause = self._first_cause or outcome.error.__cause__
+            if len(self._failures) <= FAILURES_SHOWN and not self._as_results:
+                log.error(
+                    "".join(
+                        [
+                            f"{outcome.error}\n\n",
+                            *traceback.format_exception(outcome.error.__cause__ or outcome.error),
+                        ]
+                    )
+                )
+        elif self._as_results and record.outcome in ("failed", "interrupted"):
+            # Also for a failed file that was only touched: a keyed run that succeeded would clear its red.
+            self._failures.append(record.reason)
+        if (
+            self._as_results
+            and record.outcome == "done"
+            and not outcome.error
+            and (outcome.report or not outcome.is_news)
+        ):
+            self._held.append(outcome)
+        else:
+            yield from self._as_events(outcome)
+
+    def conclude(self, asked: int) -> Iterator[Any]:
+        made = [outcome for outcome in self._held if outcome.report]
+        if self._failures or len(self._held) < asked or not made:
+            for outcome in made:
+                yield from self._as_events(outcome)
+            return
+        for output in self._selected if self._alone else events.assets_in_order(self._flow):
+            if output in self._selected:
+                yield self._result(output)
+            else:
+                yield from (
+                    events.materialization(self._project, self._flow, output, outcome) for outcome in made
+                )
+        for outcome in made:
+            yield from events.check_events(self._project, self._flow, outcome)
+
+    def raise_failures(self, asked: int) -> None:
+        if self._failures:
+            heading = [f"{len(self._failures)} of {asked} files failed:"] if asked > 1 else []
+            more = ["..."] if len(self._failures) > FAILURES_SHOWN else []
+            description = "\n".join([*heading, *self._failures[:FAILURES_SHOWN], *more])
+            raise dg.Failure(description, allow_retries=False) from self._first_cause
+
+    def _as_events(self, outcome: Outcome) -> Iterator[Any]:
+        if not self._alone:
+            yield from events.events_for(self._project, self._flow, outcome)
+        elif events.was_made(outcome):
+            yield from (
+                events.materialization(self._project, self._flow, name, outcome) for name in self._selected
+            )
+        yield from events.check_events(self._project, self._flow, outcome)
+
+    def _result(self, output: str) -> dg.MaterializeResult[None]:
+        key = self._project.spec(self._flow, output).key
+        for outcome in self._held:
+            partition = events.partition_of(self._flow, outcome.record.key)
+            self._context.add_asset_metadata(self._metadata(output, outcome), key, partition)
+        frames = [outcome.record.frames.get(output) for outcome in self._held]
+        content = frames[0].digest if len(frames) == 1 and frames[0] else None
+        return dg.MaterializeResult(
+            asset_key=key, data_version=dg.DataVersion(content or self._context.run.run_id)
+        )
+
+    def _metadata(self, output: str, outcome: Outcome) -> Metadata:
+        own = asset_metadata(self._flow, output, outcome.record, outcome.report)
+        return (
+            report_metadata(outcome.report) | own
+            if self._alone and outcome.report and output != MAIN
+            else own
+        )

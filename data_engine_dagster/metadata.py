@@ -1,0 +1,129 @@
+"""What a materialization shows. Users' rows appear only where they asked, through `context.debug`."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from data_engine.authoring.debug import Artifact
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.steps import MAIN
+from data_engine.execution.report import Report, Written
+from data_engine.tracking.records import Record
+from data_engine_dagster.history import RECORD
+
+Metadata = dict[str, "dg.MetadataValue[Any]"]
+_LONGEST_CELL = 200
+_MOST_COLUMNS = 50
+
+
+def frame_metadata(written: Written) -> Metadata:
+    columns = [dg.TableColumn(name, str(dtype)) for name, dtype in written.schema.items()]
+    found: dict[str, object] = {
+        "dagster/row_count": written.rows,
+        "dagster/column_schema": dg.TableSchema(columns),
+    }
+    return _entries({"path": written.path, **found} if written.path else found)
+
+
+def asset_metadata(flow: Flow, output: str, record: Record, report: Report | None) -> Metadata:
+    source = flow.places.source_file(record.key) or flow.places.source
+    metadata = _entries({"source": source} if source else {})
+    if report and output in report.written:
+        metadata |= frame_metadata(report.written[output])
+    if output != MAIN:
+        return metadata
+    if (mirror := flow.places.mirror) and (names := [*record.outputs, *record.shared]):
+        metadata |= _entries({"outputs": [mirror / name for name in names]})
+    if record.reason:
+        metadata |= _entries({"reason": record.reason})
+    if report:
+        metadata |= {name: value for name, value in report_metadata(report).items() if name not in metadata}
+    return metadata | {RECORD: dg.JsonMetadataValue(record.to_json())}
+
+
+def report_metadata(report: Report) -> Metadata:
+    seconds = {f"{number}. {label}": round(took, 4) for number, (label, took) in enumerate(report.seconds, 1)}
+    ours = {"step_seconds": seconds, "warnings": report.warnings}
+    return _entries(
+        {
+            **{
+                str(name): value
+                for name, value in report.metadata.items()
+                if name != "run_id" and name != RECORD
+            },
+            **{name: value for name, value in ours.items() if value},
+            **report.counts,
+            **dict(_debug_entries(report.artifacts)),
+        }
+    )
+
+
+def _debug_entries(artifacts: list[Artifact]) -> Iterator[tuple[str, object]]:
+    names: set[str] = set()
+    for number, artifact in enumerate(artifacts, 1):
+        name = f"debug: {artifact.name}" + (f" ({number})" if artifact.name in names else "")
+        names.add(artifact.name)
+        if artifact.head is not None:
+            yield name, _table(artifact.head[:, :_MOST_COLUMNS])
+        yield f"{name}, file", artifact.path
+        yield f"{name}, info", {"step": artifact.step, **artifact.info}
+
+
+def _table(head: pl.DataFrame) -> dg.TableMetadataValue:
+    def cell(value: object) -> str | int | float | bool | None:
+        exact = isinstance(value, int | float) and math.isfinite(value) and abs(value) < 2**53
+        return (
+            value
+            if value is None or (exact and isinstance(value, int | float))
+            else str(value)[:_LONGEST_CELL]
+        )
+
+    return dg.MetadataValue.table(
+        [
+            dg.TableRecord({name: cell(value) for name, value in row.items()})
+            for row in head.iter_rows(named=True)
+        ],
+        dg.TableSchema([dg.TableColumn(name, str(dtype)) for name, dtype in head.schema.items()]),
+    )
+
+
+def _entries(values: Mapping[str, object]) -> Metadata:
+    return {name: _entry(value) for name, value in values.items()}
+
+
+def _entry(value: object) -> "dg.MetadataValue[Any]":
+    if isinstance(value, dg.MetadataValue):
+        return value
+    if isinstance(value, dg.TableSchema):
+        return dg.MetadataValue.table_schema(value)
+    if isinstance(value, Path):
+        return dg.MetadataValue.path(value)
+    plain = _plain(value)
+    if plain is None:
+        return dg.MetadataValue.null()
+    if isinstance(plain, bool):
+        return dg.MetadataValue.bool(plain)
+    if isinstance(plain, int):
+        return dg.MetadataValue.int(plain)
+    if isinstance(plain, float):
+        return dg.MetadataValue.float(plain)
+    return (
+        dg.MetadataValue.json(plain) if isinstance(plain, list | dict) else dg.MetadataValue.text(str(plain))
+    )
+
+
+def _plain(value: object, depth: int = 0) -> object:
+    """Anything as JSON can hold it. A frame is named, not shown."""
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, Mapping) and depth < 10:
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset) and depth < 10:
+        return [_plain(item, depth + 1) for item in value]
+    if hasattr(value, "collect_schema") or getattr(value, "ndim", 0) or hasattr(value, "_repr_html_"):
+        return f"<{type(value).__name__}>"
+    return str(value)

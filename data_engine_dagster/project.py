@@ -1,0 +1,130 @@
+"""The flows behind one set of definitions, and how they are related."""
+
+import graphlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import dagster as dg
+
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.steps import MAIN
+from data_engine.discovery.catalog import Broken, Catalog
+from data_engine.errors import FlowValidationError
+from data_engine.storage.state import portable, short_hash
+from data_engine.tracking.outputs import workspace_of
+from data_engine.workspace import workspace_folders
+from data_engine_dagster import naming
+from data_engine_dagster.history import History
+from data_engine_dagster.translator import DataEngineAssetData, DataEngineTranslator
+
+
+class Project:
+    def __init__(self, path: str | os.PathLike[str], translator: DataEngineTranslator | None = None) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.translator = translator or DataEngineTranslator()
+        self.catalog = Catalog()
+        self._specs: dict[tuple[str, str], dg.AssetSpec] = {}
+        self._histories: dict[dg.AssetKey, History] = {}
+        found, self.broken = self.catalog.discover(workspace_folders(self.path))
+        self.flows = {flow.id: flow for flow in self._without_collisions(found)}
+
+    def spec(self, flow: Flow, output: str = MAIN) -> dg.AssetSpec:
+        if (flow.id, output) not in self._specs:
+            data = DataEngineAssetData(
+                "output" if output else "flow", workspace_of(flow).name, flow.short_name, flow, output
+            )
+            self._specs[flow.id, output] = self.translator.get_asset_spec(data)
+        return self._specs[flow.id, output]
+
+    def history(self, flow: Flow) -> History:
+        key = self.spec(flow).key
+        return self._histories.setdefault(key, History(key))
+
+    def source_spec(self, flow: Flow) -> dg.AssetSpec | None:
+        """The external asset that the flow watches, unless that is another flow's mirror."""
+        source = flow.places.source
+        return self._source_specs[source] if source and not self.feeders[flow.id] else None
+
+    def upstream_ids(self, flow: Flow) -> set[str]:
+        return self._loads[flow.id] | {feeder.id for feeder in self.feeders[flow.id]}
+
+    @cached_property
+    def feeders(self) -> dict[str, list[Flow]]:
+        """For each flow, the flows whose mirror is the nearest one around its source."""
+        by_mirror = defaultdict(list)
+        for flow in self.flows.values():
+            by_mirror[flow.places.mirror].append(flow)
+        feeders: dict[str, list[Flow]] = {flow_id: [] for flow_id in self.flows}
+        for flow in self.flows.values():
+            if source := flow.places.source:
+                around = next((by_mirror[up] for up in (source, *source.parents) if up in by_mirror), [])
+                feeders[flow.id] = [other for other in around if not _watches(other, source)]
+        # Folders only suggest a link, so one that would close a loop is dropped.
+        while cycle := _cycle(
+            {id_: self._loads[id_] | {up.id for up in ups} for id_, ups in feeders.items()}
+        ):
+            for member in cycle:
+                feeders[member] = [feeder for feeder in feeders[member] if feeder.id not in cycle]
+        return feeders
+
+    @cached_property
+    def _loads(self) -> dict[str, set[str]]:
+        links = {flow_id: self.catalog.links(flow) for flow_id, flow in self.flows.items()}
+        return {flow_id: {link.flow.id for link in found.values()} for flow_id, found in links.items()}
+
+    @cached_property
+    def _source_specs(self) -> dict[Path, dg.AssetSpec]:
+        specs: dict[Path, dg.AssetSpec] = {}
+        taken: set[dg.AssetKey] = set()
+        for flow in self.flows.values():
+            if (source := flow.places.source) and source not in specs:
+                workspace = workspace_of(flow)
+                data = DataEngineAssetData("source", workspace.name, source.name or "root", flow, path=source)
+                for name in (
+                    data.name,
+                    f"{source.parent.name}_{data.name}",
+                    f"{data.name}_{short_hash(portable(source, workspace.root))[:6]}",
+                ):
+                    if (spec := self.translator.get_asset_spec(replace(data, name=name))).key not in taken:
+                        break
+                specs[source] = spec
+                taken.add(spec.key)
+        return specs
+
+    def _without_collisions(self, flows: list[Flow]) -> Iterator[Flow]:
+        """Two names can become one in Dagster. The first keeps it; the other is reported."""
+        taken: dict[str, str] = {}
+        for flow in flows:
+            keys = (self.spec(flow, output).key for output in {MAIN, *flow.outputs})
+            names = [naming.job_name(flow.id), *(key.to_python_identifier() + " " for key in keys)]
+            twice = [name for name in names if name in taken or names.count(name) > 1]
+            if not twice:
+                taken.update(dict.fromkeys(names, flow.id))
+                yield flow
+                continue
+            rival = taken.get(twice[0], "another of its outputs")
+            message = f"{flow.id} and {rival} would both be called {twice[0].strip()} in Dagster. Rename one."
+            self.broken.append(Broken(workspace_of(flow), flow.short_name, FlowValidationError(message)))
+
+
+def _watches(flow: Flow, path: Path) -> bool:
+    """Whether `path` is input to the flow, although it lies inside the flow's mirror."""
+    source, mirror = flow.places.source, flow.places.mirror
+    return (
+        source is not None
+        and mirror is not None
+        and path.is_relative_to(source)
+        and source.is_relative_to(mirror)
+    )
+
+
+def _cycle(graph: dict[str, set[str]]) -> list[str]:
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return list(error.args[1])
+    return []

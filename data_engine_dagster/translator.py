@@ -1,0 +1,122 @@
+"""How flows look as assets. Subclass `DataEngineTranslator` to change it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import dagster as dg
+
+from data_engine.authoring import display
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.steps import MAIN, StoredCall, WriteParquet, WriteTable
+from data_engine_dagster.naming import identifier, key_part, markdown_text
+
+
+@dataclass(frozen=True)
+class DataEngineAssetData:
+    """One asset to be described."""
+
+    kind: Literal["flow", "output", "source", "broken"]
+    workspace: str
+    name: str
+    """The flow's name, or the source's."""
+    flow: Flow | None = None
+    """For a source, the first flow that watches it. A module that does not load has none."""
+    output: str = MAIN
+    path: Path | None = None
+    """The source, or the module that does not load."""
+    error: str | None = None
+
+
+class DataEngineTranslator:
+    """Keys, groups, descriptions, owners, tags and metadata are yours to change.
+
+    Dependencies and partitions are added afterwards, so renamed assets stay wired. A flow's history is kept
+    under its key: a new key starts a new history.
+    """
+
+    def get_asset_spec(self, data: DataEngineAssetData) -> dg.AssetSpec:
+        if data.flow is None:
+            return dg.AssetSpec(
+                key=_key(data.workspace, data.name),
+                group_name="does_not_load",
+                description=f"**This flow does not load.** {markdown_text(data.error or '')}",
+                metadata={"error": dg.MetadataValue.text(data.error or ""), **_code(data.path)},
+                kinds={"python"},
+            )
+        return _source_spec(data, data.flow) if data.kind == "source" else _flow_spec(data, data.flow)
+
+
+def _source_spec(data: DataEngineAssetData, flow: Flow) -> dg.AssetSpec:
+    endings = flow.trigger.extensions or (data.path.suffix.lower() if data.path else "",)
+    kinds = {
+        kind
+        for kind, start in (("excel", ".xls"), ("csv", ".csv"))
+        if any(e.startswith(start) for e in endings)
+    }
+    return dg.AssetSpec(
+        key=_key(data.workspace, "source", data.name),
+        group_name=identifier(flow.group),
+        description=f"The watched {'file' if flow.places.one_file else 'folder'} {markdown_text(flow.trigger.source or '')}",
+        metadata={"path": dg.MetadataValue.path(str(data.path))},
+        kinds=kinds or {"file"},
+    )
+
+
+def _flow_spec(data: DataEngineAssetData, flow: Flow) -> dg.AssetSpec:
+    step, workspace = flow.outputs.get(data.output), flow.origin.workspace
+    metadata: dict[str, object] = _code(workspace.module(flow.short_name) if workspace else None)
+    if columns := flow.columns_of(data.output):
+        metadata["dagster/column_schema"] = dg.TableSchema(
+            [dg.TableColumn(name, "any" if dtype is None else str(dtype)) for name, dtype in columns.items()]
+        )
+    if isinstance(step, WriteTable):
+        kinds, description = {"duckdb"}, f"The table {step.name} in {step.database}, written by {data.name}."
+        metadata["dagster/table_name"] = step.name
+    elif isinstance(step, StoredCall):
+        kinds, description = (
+            {"polars"},
+            f'The result of the step "{step.label}" of {data.name}. It can be run alone.',
+        )
+    else:
+        kinds = {"polars", "parquet"} if isinstance(step, WriteParquet) else {"polars"}
+        description = f"The Parquet output {data.output} of {data.name}."
+    if data.output == MAIN and flow.label:
+        metadata["label"] = dg.MetadataValue.text(flow.label)
+    return dg.AssetSpec(
+        key=_key(data.workspace, data.name, *filter(None, [data.output])),
+        group_name=identifier(flow.group),
+        description=markdown_text(description) if data.output else describe(flow),
+        metadata=metadata,
+        kinds=kinds,
+        code_version=flow.origin.version,
+    )
+
+
+def describe(flow: Flow) -> str:
+    """Markdown whose first line, the one shown in the lineage graph, says what the flow is for."""
+    facts = [
+        f"- **{name}:** {markdown_text(text)}"
+        for name, text in display.facts(flow).items()
+        if name != "Group"
+    ]
+    steps = [
+        f"{number}. {markdown_text(display.step_line(step))}" for number, step in enumerate(flow.steps, 1)
+    ]
+    opening = [markdown_text(text) for text in (flow.origin.description, flow.label) if text]
+    return "\n\n".join(
+        [*(opening or [f"Runs {flow.trigger.describe()}."]), "\n".join(facts), "\n".join(steps)]
+    )
+
+
+def _key(*parts: str) -> dg.AssetKey:
+    return dg.AssetKey([key_part(part) for part in parts])
+
+
+def _code(module: Path | None) -> dict[str, object]:
+    references = [dg.LocalFileCodeReference(file_path=str(module), line_number=1, label="flow module")]
+    return (
+        {"dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[*references])}
+        if module
+        else {}
+    )
