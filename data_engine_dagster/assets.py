@@ -87,8 +87,7 @@ def _check_specs(project: Project, flow: Flow) -> list[dg.AssetCheckSpec]:
     described = {name: _describe(flow, number) for number, name in check_names(flow).items()}
     if loads_anything(flow):
         described[UPSTREAM_CHECK] = "Every file of the flows that this one loads has succeeded."
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", dg.PreviewWarning)  # partitioned checks
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):  # partitioned checks
         return [
             dg.AssetCheckSpec(
                 name,

@@ -1,5 +1,6 @@
 """How flows look as assets. Subclass `DataEngineTranslator` to change it."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -114,9 +115,8 @@ def _key(*parts: str) -> dg.AssetKey:
 
 
 def _code(module: Path | None) -> dict[str, object]:
-    references = [dg.LocalFileCodeReference(file_path=str(module), line_number=1, label="flow module")]
-    return (
-        {"dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[*references])}
-        if module
-        else {}
-    )
+    if module is None:
+        return {}
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        reference = dg.LocalFileCodeReference(file_path=str(module), line_number=1, label="flow module")
+        return {"dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[reference])}

@@ -1,0 +1,43 @@
+import os
+import shutil
+
+import dagster as dg
+import pytest
+
+from tests.support.site import Site
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("DAGSTER_HOME", None)
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """A project with no Dagster instance."""
+    monkeypatch.chdir(tmp_path)
+    return Site(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def empty_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        instance.get_runs()
+        instance.all_asset_keys()
+    return home
+
+
+@pytest.fixture
+def site(files, empty_home, monkeypatch):
+    """A project with a real SQLite instance."""
+    shutil.copytree(empty_home, files.home)
+    monkeypatch.setenv("DAGSTER_HOME", str(files.home))
+    with dg.DagsterInstance.from_config(str(files.home)) as files.instance:
+        yield files
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    from data_engine.tracking import plan
+
+    monkeypatch.setattr(plan, "BACKOFF", (0,) * len(plan.BACKOFF))
