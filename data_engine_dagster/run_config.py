@@ -9,6 +9,7 @@ from data_engine.authoring.flow import Flow
 from data_engine.tracking.launches import Launch
 from data_engine_dagster import naming
 
+PARTITION_TAG = "dagster/partition"
 VERSION_TAG = "data_engine/version"
 RETRY_TAG = "data_engine/retry"
 
@@ -37,22 +38,23 @@ def config_schema(flow: Flow) -> dict[str, dg.Field]:
 def run_request(flow: Flow, launch: Launch, *, retry: bool = False) -> dg.RunRequest:
     """A run of one file is keyed, so that its partition shows as running, and turns red if it fails."""
     keys = [naming.partition_key(key) for key in launch.keys or ()]
-    settings = {
-        "files": keys,
-        "gone": [naming.partition_key(key) for key in launch.gone or ()],
-        "force": launch.force,
+    config: dict[str, object] = {
+        "launch": {
+            "files": keys,
+            "gone": [naming.partition_key(key) for key in launch.gone or ()],
+            "force": launch.force,
+            "workers": launch.workers or flow.trigger.max_parallel,
+        }
     }
-    config = {"launch": settings | {"workers": launch.workers or flow.trigger.max_parallel}}
+    if launch.inputs:
+        config["inputs"] = dict(launch.inputs)
+    partition = keys[0] if len(keys) == 1 and flow.places.per_file else None
+    # With its tag already set, Dagster does not look the partition up again.
+    tags = {VERSION_TAG: flow.origin.version, PARTITION_TAG: partition, RETRY_TAG: "true" if retry else None}
     return dg.RunRequest(
-        run_config={
-            "ops": {
-                naming.op_name(flow.id): {
-                    "config": config | ({"inputs": dict(launch.inputs)} if launch.inputs else {})
-                }
-            }
-        },
-        partition_key=keys[0] if len(keys) == 1 and flow.places.per_file else None,
-        tags={VERSION_TAG: flow.origin.version or "", **({RETRY_TAG: "true"} if retry else {})},
+        run_config={"ops": {naming.op_name(flow.id): {"config": config}}},
+        partition_key=partition,
+        tags={name: value for name, value in tags.items() if value},
     )
 
 
@@ -70,7 +72,7 @@ def launch_from(config: Mapping[str, Any], partitions: list[str] | None) -> Laun
 
 def launch_of(flow: Flow, run: dg.DagsterRun) -> Launch:
     op: Any = run.run_config.get("ops", {})
-    partition = run.tags.get("dagster/partition")
+    partition = run.tags.get(PARTITION_TAG)
     return launch_from(
         op.get(naming.op_name(flow.id), {}).get("config", {}), [partition] if partition else None
     )
