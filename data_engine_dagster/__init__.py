@@ -1,5 +1,6 @@
 """Data Engine workspaces as Dagster definitions."""
 
+from data_engine_dagster.component import DataEngineComponent
 from data_engine_dagster.factory import build_definitions
 from data_engine_dagster.io_managers.database import DatabaseIOManager
 from data_engine_dagster.io_managers.mirror import MirrorIOManager
@@ -7,6 +8,7 @@ from data_engine_dagster.translator import DataEngineAssetData, DataEngineTransl
 
 __all__ = [
     "DataEngineAssetData",
+    "DataEngineComponent",
     "DataEngineTranslator",
     "DatabaseIOManager",
     "MirrorIOManager",

@@ -11,10 +11,11 @@ from data_engine.authoring.steps import MAIN, Expect, StoredCall, WriteTable
 from data_engine.discovery.catalog import Broken
 from data_engine.storage.state import short_hash
 from data_engine.tracking.launches import MOST_PER_RUN
+from data_engine.tracking.outputs import workspace_of
 from data_engine_dagster import naming
 from data_engine_dagster.events import UPSTREAM_CHECK, assets_in_order, check_names, loads_anything
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
-from data_engine_dagster.io_managers.flow_outputs import address
+from data_engine_dagster.io_managers.flow_outputs import Place, address
 from data_engine_dagster.materializing import materialize
 from data_engine_dagster.partitions import partitions_def
 from data_engine_dagster.project import Project
@@ -46,6 +47,7 @@ def broken_asset(project: Project, broken: Broken, taken: set[dg.AssetKey]) -> d
     if spec.key in taken:
         spec = spec.replace_attributes(key=[*spec.key.path[:-1], f"{spec.key.path[-1]}_{mark}"])
     taken.add(spec.key)
+    spec = spec.merge_attributes(metadata=address(Place(broken.workspace.root, broken.name, MAIN), spec.key))
 
     @dg.multi_asset(name=f"load_{naming.job_name(broken.id)}_{mark}", specs=[spec])
     def does_not_load() -> None:
@@ -57,7 +59,7 @@ def broken_asset(project: Project, broken: Broken, taken: set[dg.AssetKey]) -> d
 
 
 def _specs(project: Project, flow: Flow) -> Iterator[dg.AssetSpec]:
-    partitions = partitions_def(flow)
+    partitions, root = partitions_def(flow), workspace_of(flow).root
     upstream = [(link.flow, link.output) for link in project.catalog.links(flow).values()]
     upstream += [(feeder, MAIN) for feeder in project.feeders[flow.id]]
     deps = [
@@ -75,7 +77,7 @@ def _specs(project: Project, flow: Flow) -> Iterator[dg.AssetSpec]:
             spec.replace_attributes(partitions_def=partitions, skippable=True)
             .merge_attributes(
                 deps=[dep for dep in deps if dep.asset_key not in given],
-                metadata=address(flow, output, project.spec(flow).key),
+                metadata=address(Place(root, flow.short_name, output), project.spec(flow).key),
             )
             .with_io_manager_key(DATABASE_KEY if isinstance(step, WriteTable) else MIRROR_KEY)
         )

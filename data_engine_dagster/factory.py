@@ -12,6 +12,7 @@ from data_engine_dagster.io_managers.database import DatabaseIOManager
 from data_engine_dagster.io_managers.mirror import MirrorIOManager
 from data_engine_dagster.project import Project
 from data_engine_dagster.schedules import clock
+from data_engine_dagster.selection import flow_selection
 from data_engine_dagster.sensors import file_sensor
 from data_engine_dagster.translator import DataEngineTranslator
 
@@ -23,7 +24,7 @@ def build_definitions(
     path: str | os.PathLike[str], *, translator: DataEngineTranslator | None = None
 ) -> dg.Definitions:
     """The assets, jobs, sensors and schedules of one workspace, or of a folder of workspaces."""
-    project = Project(path, translator)
+    project = Project([path], translator)
     for broken in project.broken:
         logging.getLogger("data_engine").error("%s does not load. %s", broken.id, broken.error)
     return definitions_of(project)
@@ -35,7 +36,7 @@ def definitions_of(project: Project) -> dg.Definitions:
         assets.append(flow_assets(project, flow))
         job = dg.define_asset_job(
             naming.job_name(flow.id),
-            selection=dg.AssetSelection.assets(*assets[-1].keys),
+            selection=flow_selection(project, flow, assets[-1].keys),
             description=project.spec(flow).description,
             # One process for the whole run: starting one for the op would double the wait for a single file.
             executor_def=dg.in_process_executor,

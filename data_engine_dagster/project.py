@@ -3,7 +3,7 @@
 import graphlib
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,13 +23,17 @@ from data_engine_dagster.translator import DataEngineAssetData, DataEngineTransl
 
 
 class Project:
-    def __init__(self, path: str | os.PathLike[str], translator: DataEngineTranslator | None = None) -> None:
-        self.path = Path(path).expanduser().resolve()
+    def __init__(
+        self, paths: Iterable[str | os.PathLike[str]], translator: DataEngineTranslator | None = None
+    ) -> None:
+        folders = [
+            folder for path in paths for folder in workspace_folders(Path(path).expanduser().resolve())
+        ]
         self.translator = translator or DataEngineTranslator()
         self.catalog = Catalog()
         self._specs: dict[tuple[str, str], dg.AssetSpec] = {}
         self._histories: dict[dg.AssetKey, History] = {}
-        found, self.broken = self.catalog.discover(workspace_folders(self.path))
+        found, self.broken = self.catalog.discover(folders)
         self.flows = {flow.id: flow for flow in self._without_collisions(found)}
 
     def spec(self, flow: Flow, output: str = MAIN) -> dg.AssetSpec:

@@ -55,10 +55,11 @@ def _source_spec(data: DataEngineAssetData, flow: Flow) -> dg.AssetSpec:
         for kind, start in (("excel", ".xls"), ("csv", ".csv"))
         if any(e.startswith(start) for e in endings)
     }
+    what = "file" if flow.places.one_file else "folder"
     return dg.AssetSpec(
         key=_key(data.workspace, "source", data.name),
         group_name=identifier(flow.group),
-        description=f"The watched {'file' if flow.places.one_file else 'folder'} {markdown_text(flow.trigger.source or '')}",
+        description=f"The watched {what} {markdown_text(flow.trigger.source or '')}",
         metadata={"path": dg.MetadataValue.path(str(data.path))},
         kinds=kinds or {"file"},
     )

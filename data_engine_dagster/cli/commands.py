@@ -4,7 +4,6 @@ import json
 import os
 import runpy
 import sys
-import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +23,8 @@ from data_engine.errors import DataEngineError, FlowValidationError
 from data_engine.tracking.plan import Status
 from data_engine.tracking.survey import Survey
 from data_engine_dagster.cli.home import UsageError, dagster_home, open_instance, open_project, select
+from data_engine_dagster.cli.init import make_project
+from data_engine_dagster.cli.location import DEFAULT_MODULE, named_modules
 from data_engine_dagster.cli.one_pass import Pass
 from data_engine_dagster.watching import observe
 
@@ -62,9 +63,9 @@ def run(
             raise UsageError("FLOW, --force and --input need --once.")
         open_project()
         os.environ["DAGSTER_HOME"] = str(dagster_home())
-    pyproject = Path("pyproject.toml")
-    tools = tomllib.loads(pyproject.read_text("utf-8")).get("tool", {}) if pyproject.is_file() else {}
-    module = [] if "dagster" in tools or "dg" in tools else ["-m", "data_engine_dagster.definitions"]
+    # Dagster reads pyproject.toml itself, code location name included, but not dg.toml.
+    modules = [] if named_modules() and not Path("dg.toml").is_file() else named_modules() or [DEFAULT_MODULE]
+    module = [f"--module-name={name}" for name in modules]
     sys.argv = ["dagster", "dev", "--host", "127.0.0.1", "--port", str(port), *module]
     runpy.run_module("dagster", run_name="__main__")
 
@@ -139,6 +140,16 @@ def preview(
     if isinstance(value, Path) and value.suffix == ".parquet":
         value = pl.read_parquet(value.read_bytes())
     typer.echo(value.collect() if isinstance(value, pl.LazyFrame) else value)
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")]) -> None:
+    """Make a project with one flow and one sample file, overwriting nothing."""
+    with _errors_as_exits():
+        files = make_project(folder)
+    for path, written in files.items():
+        typer.echo(f"wrote {path}" if written else f"kept  {path}, which was there already")
+    typer.echo(f"\nNext, in {folder}: data-engine run --once, or dagster dev for the UI.")
 
 
 def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any]) -> int:

@@ -9,9 +9,10 @@ import dagster as dg
 from data_engine.authoring.flow import Flow
 from data_engine.discovery.catalog import Broken
 from data_engine.errors import DataEngineError
+from data_engine_dagster.cli.location import DEFAULT_MODULE, load_repositories, named_modules, project_of
+from data_engine_dagster.factory import definitions_of
 from data_engine_dagster.project import Project
-
-STARTER = Path(__file__).parents[1] / "starter"
+from data_engine_dagster.scaffolder import STARTER
 
 
 class UsageError(DataEngineError):
@@ -19,11 +20,36 @@ class UsageError(DataEngineError):
 
 
 def open_project() -> Project:
+    if modules := _own_modules():
+        project = project_of(load_repositories(modules))
+        if not (project.flows or project.broken):
+            raise UsageError(
+                f"The project's definitions, {', '.join(modules)}, hold no flows. "
+                "Add a workspace with DataEngineComponent or build_definitions()."
+            )
+        return project
     if not Path("workspaces").is_dir():
         raise UsageError(
-            f"{Path.cwd()} has no workspaces folder. Run this in a project, or make one with: data-engine init DIR"
+            f"{Path.cwd()} has no workspaces folder. "
+            "Run this in a project, or make one with: data-engine init DIR"
         )
-    return Project("workspaces")
+    return Project(["workspaces"])
+
+
+def open_repositories() -> list[dg.RepositoryDefinition]:
+    """Where the jobs of `open_project()` are, with the project's own resources."""
+    modules = _own_modules()
+    return load_repositories(modules) if modules else [definitions_of(open_project()).get_repository_def()]
+
+
+def _own_modules() -> list[str]:
+    modules = named_modules()
+    if not modules and Path("workspace.yaml").is_file():
+        raise UsageError(
+            "This command does not read workspace.yaml, and could start a second history without it. "
+            'Name the definitions in pyproject.toml too: module_name = "..." under [tool.dagster].'
+        )
+    return [] if modules == [DEFAULT_MODULE] else modules
 
 
 def dagster_home() -> Path:

@@ -13,8 +13,7 @@ from typing import Any
 import dagster as dg
 
 from data_engine.discovery.loading import describe_error
-from data_engine_dagster.cli.home import open_instance, open_project
-from data_engine_dagster.factory import definitions_of
+from data_engine_dagster.cli.home import open_instance, open_repositories
 
 
 class Worker:
@@ -61,16 +60,17 @@ def _follow_parent() -> None:
 
 
 @cache
-def _loaded() -> tuple[dg.Definitions, dg.DagsterInstance]:
-    return definitions_of(open_project()), open_instance()
+def _loaded() -> tuple[list[dg.RepositoryDefinition], dg.DagsterInstance]:
+    return open_repositories(), open_instance()
 
 
 def _execute(
     job: str, run_config: dict[str, Any], tags: dict[str, str], partition: str | None, run_id: str
 ) -> str | None:
     try:
-        definitions, instance = _loaded()
-        result = definitions.resolve_job_def(job).execute_in_process(
+        repositories, instance = _loaded()
+        repository = next(repository for repository in repositories if repository.has_job(job))
+        result = repository.get_job(job).execute_in_process(
             run_config={**run_config, "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
             instance=instance,
             partition_key=partition,

@@ -1,13 +1,14 @@
 """A flow's output as the input of an ordinary asset."""
 
-from typing import Any
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import dagster as dg
 import polars as pl
 
-from data_engine.authoring.flow import Flow
 from data_engine.discovery.catalog import Catalog, Link
-from data_engine.tracking.outputs import Loadable, workspace_of
+from data_engine.tracking.outputs import Loadable
 from data_engine.workspace import Workspace
 from data_engine_dagster import naming
 from data_engine_dagster.history import History
@@ -15,10 +16,22 @@ from data_engine_dagster.history import History
 ADDRESS = "data_engine/address"
 
 
-def address(flow: Flow, output: str, history: dg.AssetKey) -> dict[str, dg.JsonMetadataValue]:
+class Place(NamedTuple):
+    workspace: Path
+    flow: str
+    output: str
+
+
+def address(place: Place, history: dg.AssetKey) -> dict[str, dg.JsonMetadataValue]:
     """Definition metadata from which any process can find the output."""
-    place = {"workspace": str(workspace_of(flow).root), "flow": flow.short_name, "output": output}
-    return {ADDRESS: dg.JsonMetadataValue({**place, "history": list(history.path)})}
+    fields = place._asdict() | {"workspace": str(place.workspace), "history": list(history.path)}
+    return {ADDRESS: dg.JsonMetadataValue(fields)}
+
+
+def keys_by_place(assets: Iterable[Any]) -> dict[Place, dg.AssetKey]:
+    """The keys of those assets that are flows or their outputs, whatever they were translated to."""
+    found = ((asset.metadata[ADDRESS].data, asset.key) for asset in assets if ADDRESS in asset.metadata)
+    return {Place(Path(at["workspace"]), at["flow"], at["output"]): key for at, key in found}
 
 
 def load_flow_output(context: dg.InputContext, **readers: Any) -> pl.DataFrame | None:

@@ -1,0 +1,78 @@
+"""The project's own definitions, so that the command uses the keys, and so the history, that the UI does."""
+
+import importlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from dagster.components.definitions import LazyDefinitions
+
+from data_engine.discovery.loading import describe_error
+from data_engine.errors import DataEngineError
+from data_engine.tracking.outputs import workspace_of
+from data_engine.workspace import read_toml
+from data_engine_dagster.io_managers.flow_outputs import Place, keys_by_place
+from data_engine_dagster.project import Project
+from data_engine_dagster.translator import DataEngineAssetData, DataEngineTranslator
+
+DEFAULT_MODULE = "data_engine_dagster.definitions"
+
+
+def named_modules() -> list[str]:
+    """The definitions modules of the project in this folder, by the rules of `dagster dev` and `dg`."""
+    tools = _read("pyproject.toml").get("tool", {})
+    plain = tools.get("dagster", {})
+    if "module_name" in plain:
+        return [plain["module_name"]]
+    if "modules" in plain:
+        return [module["name"] for module in plain["modules"]]
+    if project := (_read("dg.toml") or tools.get("dg", {})).get("project"):
+        return [project.get("code_location_target_module") or f"{project.get('root_module')}.definitions"]
+    return []
+
+
+def load_repositories(modules: list[str]) -> list[dg.RepositoryDefinition]:
+    folders = (str(folder) for folder in (Path.cwd(), Path.cwd() / "src") if folder.is_dir())
+    sys.path[:0] = [folder for folder in folders if folder not in sys.path]
+    repositories = []
+    for module in modules:
+        try:
+            repositories += _repositories_in(list(vars(importlib.import_module(module)).values()))
+        except Exception as error:
+            raise DataEngineError(
+                f"The project's definitions, {module}, do not load. {describe_error(error)}"
+            ) from error
+    return repositories
+
+
+def project_of(repositories: list[dg.RepositoryDefinition]) -> Project:
+    """All their workspaces as one project, however many components or calls they came from."""
+    keys = keys_by_place(node for repository in repositories for node in repository.asset_graph.asset_nodes)
+    return Project(sorted({place.workspace for place in keys}), _AsDefined(keys))
+
+
+@dataclass(frozen=True)
+class _AsDefined(DataEngineTranslator):
+    keys: dict[Place, dg.AssetKey]
+
+    def get_asset_spec(self, data: DataEngineAssetData) -> dg.AssetSpec:
+        spec = super().get_asset_spec(data)
+        if data.flow is None or data.kind == "source":
+            return spec
+        place = Place(workspace_of(data.flow).root, data.name, data.output)
+        return spec.replace_attributes(key=self.keys.get(place, spec.key))
+
+
+def _repositories_in(values: list[object]) -> list[dg.RepositoryDefinition]:
+    found = (
+        [value() for value in values if isinstance(value, LazyDefinitions)]
+        or [value for value in values if isinstance(value, dg.Definitions)]
+        or [value for value in values if isinstance(value, dg.RepositoryDefinition)]
+    )
+    return [item.get_repository_def() if isinstance(item, dg.Definitions) else item for item in found]
+
+
+def _read(name: str) -> dict[str, Any]:
+    return read_toml(Path(name)) if Path(name).is_file() else {}

@@ -1,0 +1,47 @@
+"""What a flow's job selects, checked against the definitions that it ends up among."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from data_engine.authoring.flow import Flow
+from data_engine.authoring.steps import MAIN
+from data_engine.errors import FlowValidationError
+from data_engine.tracking.outputs import workspace_of
+from data_engine_dagster.io_managers.flow_outputs import Place, keys_by_place
+from data_engine_dagster.project import Project
+
+
+def flow_selection(project: Project, flow: Flow, keys: Set[dg.AssetKey]) -> dg.AssetSelection:
+    loaded = [(link.flow, link.output) for link in project.catalog.links(flow).values()]
+    assumed = {
+        Place(workspace_of(other).root, other.short_name, output): project.spec(other, output).key
+        for other, output in (*loaded, *((other, MAIN) for other in project.catalog.upstream(flow)))
+        if other.id not in project.flows
+    }
+    return _Checked(flow.id, keys, assumed) if assumed else dg.AssetSelection.assets(*keys)
+
+
+@dataclass(frozen=True, eq=False)
+class _Checked(dg.AssetSelection):
+    """For a flow that loads from a workspace defined elsewhere, whose keys it could only assume.
+
+    Dagster resolves a selection after all merging: the first moment at which the real keys can be seen.
+    """
+
+    flow_id: str
+    own: Set[dg.AssetKey]
+    assumed: dict[Place, dg.AssetKey]
+
+    def resolve_inner(self, asset_graph: Any, allow_missing: bool) -> Set[dg.AssetKey]:
+        real = keys_by_place(asset_graph.asset_nodes)
+        for place, key in self.assumed.items():
+            if real.get(place, key) != key:
+                raise FlowValidationError(
+                    f"{self.flow_id} loads from {place.workspace.name}/{place.flow} and expects the asset "
+                    f"{key.to_user_string()}, but it was translated to {real[place].to_user_string()}. "
+                    "Give both workspaces one translation, which can tell them apart by data.workspace."
+                )
+        return self.own
