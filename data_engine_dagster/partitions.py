@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 import dagster as dg
 
 from data_engine.authoring.flow import Flow
+from data_engine.storage.locks import Lock
+from data_engine.tracking.outputs import workspace_of
 from data_engine.tracking.survey import Survey
 from data_engine_dagster import naming
 from data_engine_dagster.history import chunks
@@ -23,9 +25,11 @@ def registered_files(instance: dg.DagsterInstance, flow: Flow) -> set[str]:
 
 
 def register(instance: dg.DagsterInstance, flow: Flow, files: Iterable[str]) -> None:
-    if flow.places.per_file:
-        for chunk in chunks([naming.partition_key(file) for file in sorted(files)]):
-            instance.add_dynamic_partitions(naming.job_name(flow.id), chunk)
+    name = naming.job_name(flow.id)
+    for chunk in chunks([naming.partition_key(file) for file in sorted(files)] if flow.places.per_file else []):
+        # Dagster looks before it inserts, so a tick and a command that add the same key would collide.
+        with Lock(workspace_of(flow).state.runs / f"{name}.partitions", f"The partitions of {flow.id}"):
+            instance.add_dynamic_partitions(name, chunk)
 
 
 def unregister(instance: dg.DagsterInstance, flow: Flow, files: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from data_engine.authoring.flow import Flow
 from data_engine.authoring.steps import MAIN
 from data_engine.discovery.loading import describe_error
 from data_engine.errors import FlowExecutionError, LockTimeoutError
@@ -21,7 +22,7 @@ from data_engine.execution.writing import find_own_output
 from data_engine.storage.scope import active_unit
 from data_engine.tracking.records import Record
 
-DIED = "the process died while working on it (killed, or out of memory)"
+DIED = "the process died while working on it (a crash, a kill, or out of memory)"
 MOVED = "it changed while it was being read"
 STEP_ERRORS = (Exception, SystemExit, pl.exceptions.PanicException)
 LONGEST_REASON = 2000
@@ -30,7 +31,8 @@ LONGEST_REASON = 2000
 def attempt(
     session: Session, previous: Record | None, seen: Sighting, unit_type: type[Unit] = Unit
 ) -> Outcome:
-    unit = unit_type(session, previous, failure_record(session, previous, seen, DIED))
+    died = describe(session.flow, seen.key, DIED)
+    unit = unit_type(session, previous, failure_record(session, previous, seen, died))
     session.note(unit.if_it_dies)
     unit.memory.forget_debug()
     with ExitStack() as cleanup:
@@ -48,6 +50,10 @@ def attempt(
             return _interrupted(unit) if seen.has_moved() else _failed(unit, error)
         undo.pop_all()
         return outcome
+
+
+def describe(flow: Flow, key: str, what: str) -> str:
+    return ": ".join(filter(None, [flow.short_name, flow.places.file_name(key), what]))
 
 
 def failure_record(session: Session, previous: Record | None, seen: Sighting, reason: str) -> Record:
@@ -132,7 +138,13 @@ def _commit(unit: Unit, previous: Record | None) -> Outcome:
 def _interrupted(unit: Unit) -> Outcome:
     attempts = unit.if_it_dies.attempts - 1
     return Outcome(
-        replace(unit.if_it_dies, outcome="interrupted", reason=MOVED, digest="", attempts=attempts)
+        replace(
+            unit.if_it_dies,
+            outcome="interrupted",
+            reason=describe(unit.flow, unit.key, MOVED),
+            digest="",
+            attempts=attempts,
+        )
     )
 
 

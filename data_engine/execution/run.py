@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
@@ -10,7 +11,7 @@ from data_engine.authoring.inputs import parse_inputs
 from data_engine.authoring.places import WHOLE
 from data_engine.discovery.catalog import Catalog
 from data_engine.errors import FlowExecutionError
-from data_engine.execution.attempt import MOVED, attempt, failure_record, remove_unit
+from data_engine.execution.attempt import MOVED, attempt, describe, failure_record, remove_unit
 from data_engine.execution.memory import prune
 from data_engine.execution.pool import Pool
 from data_engine.execution.report import Outcome
@@ -18,10 +19,11 @@ from data_engine.execution.session import Session, Writers
 from data_engine.execution.sources import Sighting, sight
 from data_engine.tracking.launches import Launch, rivals
 from data_engine.tracking.outputs import workspace_of
-from data_engine.tracking.plan import Facts, is_removable, judge, repeats
+from data_engine.tracking.plan import Facts, judge
 from data_engine.tracking.records import Ledger, Record
+from data_engine.tracking.renames import Arrival, sort_out
 from data_engine.tracking.scan import scan, signature_of, units_of
-from data_engine.tracking.survey import Stillness, age, survey
+from data_engine.tracking.survey import Stillness, Survey, age, survey
 from data_engine.tracking.turns import Turn
 
 TRIES_WHILE_MOVING = 3
@@ -81,13 +83,13 @@ class Run:
     def outcomes(self) -> Iterator[Outcome]:
         session = self._session
         look = survey(session.flow, session.catalog, session.ledger, only={*self.keys, *self._gone})
-        session.listing, self._facts = look.listing, look.facts
-        self._looked_at = time.monotonic()
+        session.listing, self._facts, self._looked_at = look.listing, look.facts, time.monotonic()
         self._records = dict(look.facts.records)
-        held: dict[str, Outcome] = {}
-        yield from self._clear_away({status.key: status.renamed_from for status in look.statuses}, held)
-        yield from held.values()
-        keys = [key for key in self.keys if key not in held and key not in self._cleared]
+        dealt_with = set()
+        for record in self._clear_away(look):
+            dealt_with.add(record.key)
+            yield Outcome(self._final(record))
+        keys = [key for key in self.keys if key not in dealt_with]
         if len(keys) == 1:  # on this thread, where a cancellation reaches the step itself
             yield from filter(None, [self._work(keys[0])])
         else:
@@ -115,59 +117,32 @@ class Run:
             gone += [old for status in look.statuses if status.key in chosen for old in status.renamed_from]
         return list(keys), [] if session.steps else list(dict.fromkeys(gone or ()))
 
-    def _clear_away(
-        self, candidates: dict[str, tuple[str, ...]], held: dict[str, Outcome]
-    ) -> Iterator[Outcome]:
+    def _clear_away(self, look: Survey) -> Iterator[Record]:
         """Old names go first, so that no step sees a renamed file's rows twice."""
-        facts, session = self._facts, self._session
-        vanished = {key: self._records[key] for key in self._gone if key in self._records}
-        vanished = {
-            key: old for key, old in vanished.items() if key not in facts.units and key not in facts.doubts
-        }
-        leaving = {key for key, old in vanished.items() if is_removable(old, facts.watch)}
-        for key in self.keys:
-            earlier = [vanished[name] for name in candidates.get(key, ()) if name in vanished]
-            if not earlier:
-                continue
-            try:
-                seen = sight(session, key)
-            except OSError:
-                leaving -= {old.key for old in earlier}
-                continue
-            known = self._records.get(key)
-            for old in earlier:
-                if known and known.renamed_from == old.key:
-                    if self._launch.force or known.digest != seen.digest or repeats(known, facts.watch):
-                        leaving.add(old.key)
-                    else:
-                        leaving.discard(old.key)
-                elif old.digest == seen.digest and key not in held:
-                    if (
-                        self._launch.force
-                        or known
-                        or old.outcome not in ("done", "held")
-                        or repeats(old, facts.watch)
-                    ):
-                        leaving.add(old.key)
-                        continue
-                    held[key] = Outcome(self._final(self._held(old, seen)))
-                    del vanished[old.key]
-                    (leaving.add if old.outcome == "held" else leaving.discard)(old.key)
-        self._cleared = leaving
+        session, facts = self._session, look.facts
+        absent = (self._records.keys() - facts.units.keys() - facts.doubts.keys()) & set(self._gone)
+        arrivals, seen = [], {}
+        for key, *_, candidates in look.statuses:
+            if candidates:
+                with suppress(OSError):
+                    seen[key] = sight(session, key)
+                digest = seen[key].digest if key in seen else None
+                arrivals.append(Arrival(key, digest, self._records.get(key), candidates))
+        vanished = {key: self._records[key] for key in absent}
+        leaving, held = sort_out(vanished, arrivals, facts.watch, force=self._launch.force)
         for key in sorted(leaving):
-            yield Outcome(self._final(remove_unit(session, self._records.pop(key))))
-
-    def _held(self, old: Record, seen: Sighting) -> Record:
-        return Record(
-            key=seen.key,
-            outcome="held",
-            at=time.time(),
-            signature=seen.signature,
-            digest=seen.digest,
-            version=old.version,
-            own_sql=old.own_sql,
-            renamed_from=old.renamed_from or old.key,
-        )
+            yield remove_unit(session, self._records.pop(key))
+        for key, old in held.items():
+            yield Record(
+                key=key,
+                outcome="held",
+                at=time.time(),
+                signature=seen[key].signature,
+                digest=old.digest,
+                version=old.version,
+                own_sql=old.own_sql,
+                renamed_from=old.key,
+            )
 
     def _work(self, key: str) -> Outcome | None:
         outcome = self._outcome(key)
@@ -198,7 +173,7 @@ class Run:
         except OSError as error:
             return self._unreadable(key, previous, error)
         if not still:
-            record = failure_record(session, previous, seen, MOVED)
+            record = failure_record(session, previous, seen, describe(flow, key, MOVED))
             return Outcome(replace(record, outcome="interrupted", digest="", attempts=0))
         if previous and not force and previous.digest == seen.digest:
             same = replace(previous, signature=seen.signature)
@@ -273,4 +248,5 @@ class Run:
 
 
 def _now(facts: Facts) -> Facts:
-    return replace(facts, now=time.time())
+    """The facts for a file that this run has waited for."""
+    return replace(facts, now=time.time(), unsettled=frozenset())

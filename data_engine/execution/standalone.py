@@ -20,7 +20,7 @@ from data_engine.authoring.places import WHOLE
 from data_engine.discovery.catalog import Catalog
 from data_engine.discovery.loading import check_runnable
 from data_engine.errors import FlowExecutionError, FlowValidationError
-from data_engine.execution.attempt import MOVED, attempt
+from data_engine.execution.attempt import attempt
 from data_engine.execution.memory import prune
 from data_engine.execution.pool import Pool
 from data_engine.execution.report import Outcome
@@ -171,7 +171,7 @@ def _contexts(flow: Flow, outcomes: Iterable[Outcome]) -> list[FlowContext]:
         for warning in outcome.report.warnings if outcome.report else ():
             logging.getLogger("data_engine").warning("%s: %s", flow.short_name, warning)
         if outcome.error or not outcome.context:
-            moved = f"{flow.short_name}: {outcome.record.key or 'the source'}: {MOVED}. Run it again."
+            moved = f"{outcome.record.reason}. Run it again."
             errors.append(outcome.error or FlowExecutionError(moved, flow_name=flow.short_name))
         else:
             contexts.append(outcome.context)

@@ -54,7 +54,7 @@ def plan(facts: Facts) -> list[Status]:
             by_size_and_date[record.signature[:2]].append(key)
 
     statuses = []
-    successors = {}
+    successors = {old.renamed_from: key for key, old in gone.items() if old.renamed_from}
     for key, signature in facts.units.items():
         if key in gone:
             continue
@@ -75,12 +75,12 @@ def judge(key: str, signature: Signature, record: Record | None, facts: Facts) -
     """The status of a unit whose source is there."""
     if key in facts.running:
         return Status(key, "running", "a run has it")
-    if record is None or record.signature != signature:
-        if key in facts.unsettled:
-            return Status(key, "settling", f"waiting until it has been still for {facts.watch.settle:g} s")
-        return _due(key, "new" if record is None else "changed", facts)
-    if record.outcome == "interrupted":
+    if key in facts.unsettled:
+        return Status(key, "settling", f"waiting until it has been still for {facts.watch.settle:g} s")
+    if record and record.outcome == "interrupted":
         return _due(key, record.reason, facts, "resume")
+    if record is None or record.signature != signature:
+        return _due(key, "new" if record is None else "changed", facts)
 
     change = _change(record, facts)
     if record.outcome == "failed":

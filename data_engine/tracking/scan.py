@@ -99,7 +99,7 @@ def walk(
                     f"The folder {root} cannot be reached ({error.strerror}), so nothing is removed."
                 )
             else:
-                listing.unreadable[prefix[:-1]] = _unreadable(prefix, error)
+                listing.unreadable[prefix[:-1]] = _unreadable(prefix[:-1], error)
             continue
         listing.folders[prefix] = about.st_ctime_ns
         for entry in entries:

@@ -55,7 +55,6 @@ def load_flow_output(context: dg.InputContext, **readers: Any) -> pl.DataFrame |
         if len(missing) == len(wanted):
             raise dg.Failure(f"{message} Materialize that first, or see why it failed.", allow_retries=False)
         context.log.warning(f"{message} The other files are loaded.")
-        context.add_input_metadata({"missing_files": missing})
     return output.read(wanted, **readers)
 
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
+from urllib.parse import unquote
 
 import dagster as dg
 import duckdb
@@ -82,7 +84,7 @@ class Site:
     def flow(self, chain, code="", name="docs", workspace="ws"):
         """A flow module whose `build()` returns `chain`. It may use what `PRELUDE` defines."""
         module = f"{PRELUDE}{textwrap.dedent(code)}\n\ndef build():\n    return ({chain})\n"
-        return self.write(f"../{workspace}/flow_modules/{name}.py", module)
+        return self.write(f"../{workspace}/flow_modules/{name}.py", module).resolve()
 
     def drop(self, name, *values, **columns):
         """A workbook or CSV file in the inbox, by default with one column, `n`."""
@@ -165,6 +167,9 @@ class Site:
     def partitions(self, flow="docs"):
         return sorted(self.instance.get_dynamic_partitions(f"ws__{flow}"))
 
+    def partitions_as_files(self, flow="docs"):
+        return {unquote(key) for key in self.partitions(flow)}
+
     def colours(self, flow="docs"):
         """Each partition as the UI counts it."""
         asset = self.definitions.resolve_assets_def(["ws", flow])
@@ -182,7 +187,7 @@ class Site:
 
     @property
     def environment(self):
-        return os.environ | {"DAGSTER_HOME": str(self.home)}
+        return os.environ | ({"DAGSTER_HOME": str(self.home)} if self.home else {})
 
     def start(self, *arguments):
         return subprocess.Popen(
@@ -213,3 +218,17 @@ class Site:
 
     def states(self, flow="docs"):
         return {file: row["state"] for file, row in self.status(flow).items()}
+
+
+def snapshot(root):
+    """Every file and folder under `root`, byte for byte."""
+    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
+
+
+def copy_starter(root):
+    """The repository's own project, as a fresh clone has it."""
+    made_by_runs = shutil.ignore_patterns(".state", "databases", "Output", "__pycache__")
+    for folder in ("workspaces", "example_data"):
+        shutil.copytree(REPO / folder, root / folder, ignore=made_by_runs, dirs_exist_ok=True)
+    shutil.copy(REPO / "dagster.yaml", root)
+    return root
