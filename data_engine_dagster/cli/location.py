@@ -39,10 +39,12 @@ def load_repositories(modules: list[str]) -> list[dg.RepositoryDefinition]:
     repositories = []
     for module in modules:
         try:
-            repositories += _repositories_in(list(vars(importlib.import_module(module)).values()))
+            for repository in _repositories_in(list(vars(importlib.import_module(module)).values())):
+                repository.load_all_definitions()
+                repositories.append(repository)
         except Exception as error:
             raise DataEngineError(
-                f"The project's definitions, {module}, do not load. {describe_error(error)}"
+                f"The project's definitions, {module}, do not load. {_with_causes(error)}"
             ) from error
     return repositories
 
@@ -72,6 +74,12 @@ def _repositories_in(values: list[object]) -> list[dg.RepositoryDefinition]:
         or [value for value in values if isinstance(value, dg.RepositoryDefinition)]
     )
     return [item.get_repository_def() if isinstance(item, dg.Definitions) else item for item in found]
+
+
+def _with_causes(error: BaseException) -> str:
+    """Dagster wraps the error that says what to do in others that say where."""
+    text, cause = describe_error(error), error.__cause__
+    return text if cause is None or str(cause) in text else f"{text}\n{_with_causes(cause)}"
 
 
 def _read(name: str) -> dict[str, Any]:
