@@ -1,19 +1,16 @@
-"""Compare `read_file` with `pl.read_excel` on generated workbooks: `python benchmarks/read_file.py`."""
+"""Compare `read_file` with `pl.read_excel` on generated workbooks: `python -m benchmarks.read_file`."""
 
 import argparse
 import multiprocessing
 import resource
-import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from datetime import date, timedelta
 from pathlib import Path
 
 import polars as pl
-import xlsxwriter  # type: ignore[import-untyped]
 
+from benchmarks.kit import medians, timed, write_workbook
 from data_engine.helpers.reading import read_file
 
 Reader = Callable[[Path], pl.DataFrame]
@@ -21,30 +18,6 @@ Reader = Callable[[Path], pl.DataFrame]
 
 def read_excel(path: Path) -> pl.DataFrame:
     return pl.read_excel(path, infer_schema_length=None)
-
-
-def write_workbook(path: Path, rows: int, *, titled: bool = False) -> Path:
-    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
-        sheet = book.add_worksheet()
-        top = 2 if titled else 0
-        if titled:
-            sheet.write(0, 0, "Claims")
-        sheet.write_row(top, 0, ["id", "code", "region", "amount", "day", "paid"])
-        for i in range(rows):
-            day = date(2026, 1, 1) + timedelta(days=i % 365)
-            sheet.write_row(top + i + 1, 0, [i, f"C{i}", f"Region {i % 7}", i * 137 / 100, day, i % 2 == 0])
-    return path
-
-
-def medians(repeats: int, *jobs: Callable[[], object]) -> list[float]:
-    """The jobs take turns, so that a busy machine slows them alike."""
-    seconds: list[list[float]] = [[] for _ in jobs]
-    for _ in range(repeats):
-        for job, times in zip(jobs, seconds, strict=True):
-            start = time.perf_counter()
-            job()
-            times.append(time.perf_counter() - start)
-    return [statistics.median(times) for times in seconds]
 
 
 def compare(label: str, path: Path, repeats: int, *, threads: int = 1, clean: Path | None = None) -> None:
@@ -55,7 +28,9 @@ def compare(label: str, path: Path, repeats: int, *, threads: int = 1, clean: Pa
             return list(pool.map(reader, [path] * 20))
 
     assert read_file(path).rows() == read_excel(clean or path).rows()
-    ours, theirs = medians(repeats, lambda: read(read_file, path), lambda: read(read_excel, clean or path))
+    ours, theirs = medians(
+        repeats, timed(lambda: read(read_file, path)), timed(lambda: read(read_excel, clean or path))
+    )
     print(f"{label:<36}{ours * 1000:>10.1f} ms{ours / theirs:>7.2f}x pl.read_excel")
 
 

@@ -1,5 +1,4 @@
 import base64
-import importlib.util
 import io
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -213,12 +212,8 @@ def test_a_templates_picture_is_never_lost_silently(out, template):
     dot = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
     picture = {"image_data": io.BytesIO(base64.b64decode(dot))}
     path = template(lambda book, sheet: sheet.insert_image("H2", "logo.png", picture))
-    if importlib.util.find_spec("PIL"):
-        with ZipFile(compose_excel(out, [ExcelSheet("Claims", FRAME)], template=path)) as archive:
-            assert "xl/media/image1.png" in archive.namelist()
-    else:
-        with pytest.raises(DataError, match="installing Pillow"):
-            compose_excel(out, [ExcelSheet("Claims", FRAME)], template=path)
+    with ZipFile(compose_excel(out, [ExcelSheet("Claims", FRAME)], template=path)) as archive:
+        assert "xl/media/image1.png" in archive.namelist()
 
 
 @pytest.mark.parametrize(

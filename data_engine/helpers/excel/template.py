@@ -26,7 +26,7 @@ from data_engine.helpers.excel.workbook import SHEET_OPTIONS
 
 # What openpyxl may leave out when it saves, and how each shows in a workbook's XML.
 _FRAGILE = {
-    "pictures (installing Pillow keeps PNG, JPEG and GIF)": rb"<(?:\w+:)?pic[ >]",
+    "pictures other than PNG, JPEG and GIF": rb"<(?:\w+:)?pic[ >]",
     "shapes or text boxes": rb"<(?:xdr:)?(?:sp|cxnSp)[ >]",
     "charts": rb"<(?:\w+:)?chartSpace[ >]",
     "sparklines": rb"<\w+:sparklineGroup[ >]",

@@ -1,0 +1,1 @@
+"""Speed, as ratios against baselines from the same run: `python -m benchmarks`."""

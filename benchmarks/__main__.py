@@ -1,0 +1,36 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks import inside_a_run, only_what_changed, scale, under_the_daemon
+
+CASES = {
+    "burst": under_the_daemon.burst,
+    "latency": under_the_daemon.latency,
+    "workbooks": inside_a_run.workbooks,
+    "small-files": inside_a_run.small_files,
+    "memory": inside_a_run.memory,
+    "tick": scale.idle_tick,
+    "definitions": scale.definitions,
+    "cache": only_what_changed.cache,
+    "incremental": only_what_changed.incremental,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; the default is all")
+    names = parser.parse_args().cases or list(CASES)
+    if unknown := set(names) - CASES.keys():
+        parser.error(f"there is no case {min(unknown)}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in CASES[name](Path(folder).resolve()):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

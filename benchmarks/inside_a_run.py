@@ -1,0 +1,106 @@
+"""What a run costs beyond the work itself."""
+
+import multiprocessing
+import resource
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import dagster as dg
+import polars as pl
+
+from benchmarks.kit import READ_EXCEL, Row, fill, history, medians, timed
+from tests.support.site import QUIET, Site
+
+
+def workbooks(root: Path) -> Iterator[Row]:
+    site = Site(root)
+    files = fill(site.inbox, 200, 5_000)
+    site.flow(f"inbox(max_parallel=2).{READ_EXCEL}.write_parquet()")
+    site.flow("inbox(max_parallel=2).read().write_parquet()", name="careful")
+
+    def bare() -> float:
+        _start_afresh(site)
+        site.out.mkdir()
+        with ThreadPoolExecutor(2) as pool:
+            return timed(
+                lambda: list(
+                    pool.map(
+                        lambda file: pl.read_excel(file).write_parquet(site.out / f"{file.stem}.parquet"),
+                        files,
+                    )
+                )
+            )()
+
+    def standalone() -> float:
+        _start_afresh(site)
+        return timed(site.load().run_once)()
+
+    loop, run, careful, once = medians(
+        5, bare, partial(_run, site), partial(_run, site, "careful"), standalone
+    )
+    yield Row("200 x 5,000 rows inside a run", run, loop, at_most=1.7)
+    yield Row("  the same with .read() for pl.read_excel", careful, loop)
+    yield Row("200 x 5,000 rows through run_once()", once, loop, at_most=1.15)
+
+
+def small_files(root: Path) -> Iterator[Row]:
+    site = Site(root)
+    files = fill(site.inbox, 1_000, 100)
+    site.flow(f"inbox(max_parallel=2).{READ_EXCEL}.write_parquet()")
+
+    @dg.op(out={})
+    def only_record() -> Iterator[dg.AssetMaterialization]:
+        for file in files:
+            yield dg.AssetMaterialization("bare", partition=file.name)
+
+    job = dg.job(name="bare")(lambda: only_record())
+
+    def bare() -> float:
+        with history(site) as instance:
+            return _seconds(instance, job.execute_in_process(QUIET, instance=instance))
+
+    run, recording = medians(3, partial(_run, site), bare)
+    yield Row("1,000 x 100 rows inside a run", run, recording, at_most=1.3)
+
+
+def memory(root: Path) -> Iterator[Row]:
+    peaks = []
+    for count in (2_000, 200):
+        site = Site(root / str(count))
+        fill(site.inbox, count, 1_000)
+        site.flow("inbox(max_parallel=2).read().write_parquet()")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            peaks.append(fresh.submit(_peak_of_a_run, site.root).result())
+    yield Row("Peak memory, 2,000 files against 200", *peaks, at_most=1.3, unit="MB")
+
+
+def _peak_of_a_run(root: Path) -> float:
+    _run(Site(root))
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # On Linux getrusage starts from the peak of the parent.
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def _run(site: Site, flow: str = "docs") -> float:
+    _start_afresh(site)
+    with history(site) as instance:
+        seconds = _seconds(instance, site.launch(flow))
+    assert len(list((site.out / flow).iterdir())) == len(list(site.inbox.iterdir()))
+    return seconds
+
+
+def _seconds(instance: dg.DagsterInstance, result: dg.ExecuteInProcessResult) -> float:
+    """From the run's start to its end, as the UI gives it."""
+    assert result.success
+    stats = instance.get_run_stats(result.run_id)
+    return stats.end_time - stats.start_time
+
+
+def _start_afresh(site: Site) -> None:
+    for folder in (site.out, *site.root.rglob(".state")):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,65 @@
+"""From a drop to its outputs under a real `dagster dev`, beside textbook Dagster."""
+
+import shutil
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.kit import READ_EXCEL, Row, fill
+from tests.support.dev import Dev
+from tests.support.site import REPO, Site, eventually
+
+TICK = 5
+"""The daemon looks at sensors this often, whatever their interval."""
+
+
+def burst(root: Path) -> Iterator[Row]:
+    with _textbook(root / "textbook") as (site, dev):
+        [baseline] = _drops(site, dev, 20, [TICK / 2])
+    with _ours(root / "ours") as (site, dev):
+        ours = statistics.median(_drops(site, dev, 200, [TICK / 2] * 3))
+    yield Row("200 x 5,000 rows dropped, per file (textbook: 20 files)", ours / 200, baseline / 20, faster=60)
+
+
+def latency(root: Path) -> Iterator[Row]:
+    evenly = [(number + 0.5) * TICK / 7 for number in range(7)]
+    results = []
+    for project in (_ours(root / "ours"), _textbook(root / "textbook")):
+        with project as (site, dev):
+            results.append(statistics.median(_drops(site, dev, 1, evenly)))
+    yield Row("One dropped file to its output", *results, at_most=0.5)
+
+
+def _drops(site: Site, dev: Dev, count: int, delays: Sequence[float]) -> list[float]:
+    """Each drop comes a set time after a tick, so that luck plays no part."""
+    seconds = []
+    for number, delay in enumerate(delays):
+        files = fill(site.root / "staging", count, 5_000)
+        eventually(lambda: time.sleep(1) or dev.is_idle(), 600)
+        ticks = eventually(lambda: dev.ticks("ws__docs_sensor"))
+        time.sleep(TICK + (ticks[0]["timestamp"] + delay - time.time()) % TICK)
+        start = time.perf_counter()
+        for file in files:
+            file.rename(site.inbox / f"{number}_{file.name}")
+        eventually(lambda number=number: len(list(site.out.glob(f"docs/{number}_*.parquet"))) == count, 900)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+@contextmanager
+def _ours(root: Path) -> Iterator[tuple[Site, Dev]]:
+    site = Site(root)
+    site.flow(f"inbox(max_parallel=2).{READ_EXCEL}.write_parquet()")
+    shutil.copy(REPO / "dagster.yaml", root)
+    with Dev(root) as dev:
+        yield site, dev
+
+
+@contextmanager
+def _textbook(root: Path) -> Iterator[tuple[Site, Dev]]:
+    site = Site(root)
+    (root / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+    with Dev(root, ["-f", str(Path(__file__).with_name("textbook.py"))]) as dev:
+        yield site, dev
