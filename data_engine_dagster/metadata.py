@@ -50,6 +50,7 @@ def report_metadata(report: Report) -> Metadata:
     ours = {"step_seconds": seconds, "warnings": report.warnings}
     return _entries(
         {
+            **dict(_debug_entries(report.artifacts)),  # first, since the author asked to see them
             **{
                 str(name): value
                 for name, value in report.metadata.items()
@@ -57,7 +58,6 @@ def report_metadata(report: Report) -> Metadata:
             },
             **{name: value for name, value in ours.items() if value},
             **report.counts,
-            **dict(_debug_entries(report.artifacts)),
         }
     )
 

@@ -1,6 +1,7 @@
 """How flows look as assets. Subclass `DataEngineTranslator` to change it."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -56,10 +57,11 @@ def _source_spec(data: DataEngineAssetData, flow: Flow) -> dg.AssetSpec:
         if any(e.startswith(start) for e in endings)
     }
     what = "file" if flow.places.one_file else "folder"
+    lines = [f"The watched {what} {data.path.name if data.path else data.name}.", flow.trigger.source or ""]
     return dg.AssetSpec(
         key=_key(data.workspace, "source", data.name),
         group_name=identifier(flow.group),
-        description=f"The watched {what} {markdown_text(flow.trigger.source or '')}",
+        description="\n\n".join(map(markdown_text, lines)),
         metadata={"path": dg.MetadataValue.path(str(data.path))},
         kinds=kinds or {"file"},
     )
@@ -73,16 +75,13 @@ def _flow_spec(data: DataEngineAssetData, flow: Flow) -> dg.AssetSpec:
             [dg.TableColumn(name, "any" if dtype is None else str(dtype)) for name, dtype in columns.items()]
         )
     if isinstance(step, WriteTable):
-        kinds, description = {"duckdb"}, f"The table {step.name} in {step.database}, written by {data.name}."
+        kinds, description = {"duckdb"}, f"A table in {step.database}, written by {data.name}."
         metadata["dagster/table_name"] = step.name
     elif isinstance(step, StoredCall):
-        kinds, description = (
-            {"polars"},
-            f'The result of the step "{step.label}" of {data.name}. It can be run alone.',
-        )
+        kinds, description = {"polars"}, f"A step of {data.name}, kept so that it can be run alone."
     else:
         kinds = {"polars", "parquet"} if isinstance(step, WriteParquet) else {"polars"}
-        description = f"The Parquet output {data.output} of {data.name}."
+        description = f"A Parquet output of {data.name}."
     if data.output == MAIN and flow.label:
         metadata["label"] = dg.MetadataValue.text(flow.label)
     return dg.AssetSpec(
@@ -96,7 +95,7 @@ def _flow_spec(data: DataEngineAssetData, flow: Flow) -> dg.AssetSpec:
 
 
 def describe(flow: Flow) -> str:
-    """Markdown whose first line, the one shown in the lineage graph, says what the flow is for."""
+    """Markdown whose first line, the one shown in lists of assets, says what the flow is for."""
     facts = [
         f"- **{name}:** {markdown_text(text)}"
         for name, text in display.facts(flow).items()
@@ -106,9 +105,19 @@ def describe(flow: Flow) -> str:
         f"{number}. {markdown_text(display.step_line(step))}" for number, step in enumerate(flow.steps, 1)
     ]
     opening = [markdown_text(text) for text in (flow.origin.description, flow.label) if text]
-    return "\n\n".join(
-        [*(opening or [f"Runs {flow.trigger.describe()}."]), "\n".join(facts), "\n".join(steps)]
-    )
+    opening = opening or [f"Runs {flow.trigger.describe()}."]
+    return "\n\n".join([*opening, "\n".join(facts), "**Steps**", "\n".join(steps), *_directions(flow)])
+
+
+def _directions(flow: Flow) -> Iterator[str]:
+    """What Dagster's own pages leave unsaid."""
+    if flow.places.per_file:
+        yield "Each file is a partition. If one is red, the **Events** tab says why."
+    if flow.manual_inputs:
+        yield (
+            "To run it, choose **Materialize**, then **Scaffold missing config**, "
+            'and give each date in quotes: `"2026-01-31"`.'
+        )
 
 
 def _key(*parts: str) -> dg.AssetKey:

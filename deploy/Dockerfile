@@ -6,7 +6,7 @@ COPY data_engine /tmp/source/data_engine
 COPY data_engine_dagster /tmp/source/data_engine_dagster
 RUN pip install --no-cache-dir "/tmp/source[celery,postgres]" && rm -r /tmp/source
 
-COPY deploy/dagster.yaml deploy/workspace.yaml deploy/dagster_celery_config.py /opt/dagster/
+COPY deploy/dagster.yaml deploy/workspace.yaml deploy/dagster_celery_config.py deploy/celery_launcher.py /opt/dagster/
 ENV DAGSTER_HOME=/opt/dagster PYTHONPATH=/opt/dagster DAGSTER_DISABLE_TELEMETRY=1 HOME=/tmp
 
 USER 1000:1000

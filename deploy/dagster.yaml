@@ -5,8 +5,8 @@ storage:
       env: DAGSTER_POSTGRES_URL
 
 run_launcher:
-  module: dagster_celery.launcher
-  class: CeleryRunLauncher
+  module: celery_launcher
+  class: Launcher
   config:
     broker:
       env: DAGSTER_REDIS_URL

@@ -6,10 +6,12 @@ import subprocess
 import tomllib
 from contextlib import contextmanager
 
+import dagster as dg
 import polars as pl
 import pytest
 
 from tests.deployment import pages
+from tests.deployment.checkout import copy_of_repo
 from tests.support.dev import Api, free_port, kill_tree
 from tests.support.site import REPO, eventually
 
@@ -46,17 +48,6 @@ def serving(folder, *command):
     finally:
         kill_tree(process.pid)
         process.wait()
-
-
-def copy_of_repo(folder, *names):
-    folder.mkdir(exist_ok=True)
-    leftovers = shutil.ignore_patterns("__pycache__", ".state", "databases", "Output")
-    for name in names:
-        if (REPO / name).is_dir():
-            shutil.copytree(REPO / name, folder / name, ignore=leftovers)
-        else:
-            shutil.copy(REPO / name, folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -119,8 +110,8 @@ def test_a_git_url_makes_a_project_that_runs_under_uv_and_dg(tmp_path):
 
 
 def test_the_component_joins_a_fresh_dg_project(tmp_path, wheel):
-    create = ["uv", "tool", "run", "--from", "create-dagster>=1.13.27,<1.14", "create-dagster"]
-    run(tmp_path, *create, "project", "mine", "--no-uv-sync")
+    # The template pins Dagster to its own version, which all of Dagster's packages must have too.
+    run(tmp_path, "uv", "tool", "run", f"create-dagster@{dg.__version__}", "project", "mine", "--no-uv-sync")
     project, defs = tmp_path / "mine", tmp_path / "mine/src/mine/defs"
     # The template admits older Pythons than this package does.
     settings = (project / "pyproject.toml").read_text()

@@ -2,7 +2,7 @@ from flow_helpers.claims import CLAIM_COLUMNS
 
 from data_engine import Flow
 
-DESCRIPTION = "Each branch workbook, checked, as Parquet and as rows in DuckDB."
+DESCRIPTION = "Checks each branch's workbook, and stores it as Parquet and in DuckDB."
 
 
 def build():

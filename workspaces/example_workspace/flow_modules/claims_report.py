@@ -1,7 +1,7 @@
 from data_engine import Flow
 from data_engine.helpers import ExcelSheet, compose_excel
 
-DESCRIPTION = "The claims summary as an Excel workbook."
+DESCRIPTION = "The summary as an Excel workbook."
 
 
 def write_workbook(context):

@@ -2,7 +2,7 @@ import polars as pl
 
 from data_engine import Flow
 
-DESCRIPTION = "Count and amount of all claims, by workflow and status."
+DESCRIPTION = "Claims by workflow and status: how many, and for how much."
 
 
 def totals(context):
