@@ -136,12 +136,13 @@ def test_the_component_joins_a_fresh_dg_project(tmp_path, wheel):
         assert {"floatValue": 51.5} in made["metadataEntries"]
 
 
-def test_dg_checks_launches_and_serves_this_repository(tmp_path):
+def test_this_repository_works_under_dg_and_under_dagster_dev(tmp_path):
     project = copy_of_repo(tmp_path, *PACKAGED, "dagster.yaml", "workspaces", "example_data")
 
     assert "loaded successfully" in run(project, "uv", "run", "dg", "check", "defs")
     run(project, "uv", "run", "dg", "launch", "--assets", "example_workspace/word_lengths")
     assert "word_lengths: 1 done" in run(project, "uv", "run", "data-engine", "status", "word_lengths")
-    with serving(project, "uv", "run", "dg", "dev") as api:
-        assert api.repository()["repositoryLocationName"] == "workspaces"
-        assert "SUCCESS" in [run["status"] for run in api.runs() if run["jobName"] == "__ASSET_JOB"]
+    for program in ("dagster", "dg"):
+        with serving(project, "uv", "run", program, "dev") as api:
+            assert api.repository()["repositoryLocationName"] == "workspaces"
+            assert [one["status"] for one in api.runs() if one["jobName"] == "__ASSET_JOB"] == ["SUCCESS"]
