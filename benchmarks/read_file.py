@@ -59,7 +59,7 @@ def main() -> None:
         compare("100,000 rows", large, 9)
         if not quick:
             huge = fresh.submit(write_workbook, folder / "huge.xlsx", 1_000_000).result()
-            short, long = medians(3, lambda: read_file(large), lambda: read_file(huge))
+            short, long = medians(3, timed(lambda: read_file(large)), timed(lambda: read_file(huge)))
             less, more = (fresh.submit(peak_growth, path, small).result() for path in (large, huge))
             print(f"Ten times the rows: {long / short:.1f}x the time, {more / less:.1f}x the memory")
 
