@@ -36,7 +36,9 @@ class History:
         with self._turn:
             newest = [event for kind in _KINDS for event in self._fetch(instance, kind, None)]
             if not per_file:
-                return _latest([_record_of(event) for event in newest if event.partition_key is None])
+                return _latest(
+                    [self._record(instance, event) for event in newest if event.partition_key is None]
+                )
             # A new event, a wipe and a deleted run each change this.
             mark = (
                 _stamps(newest),
@@ -63,12 +65,25 @@ class History:
             ]
             for chunk in chunks([id_ for id_ in ids if id_ not in self._events]):
                 self._events |= {
-                    event.storage_id: _record_of(event) for event in self._fetch(instance, kind, chunk)
+                    event.storage_id: self._record(instance, event)
+                    for event in self._fetch(instance, kind, chunk)
                 }
             current += ids
         if keys is None:
             self._events = {id_: self._events[id_] for id_ in current if id_ in self._events}
         return _latest([self._events.get(id_) for id_ in sorted(current)])
+
+    def _record(self, instance: dg.DagsterInstance, event: dg.EventLogRecord) -> Record | None:
+        """An event that someone reported by hand has no record, and must not hide the one before it."""
+        if record := _record_of(event):
+            return record
+        key = event.partition_key
+        before = dg.AssetRecordsFilter(self._key, [key] if key else None, before_storage_id=event.storage_id)
+        fetch = (
+            instance.fetch_materializations if event.asset_materialization else instance.fetch_observations
+        )
+        earlier = (_record_of(old) for old in fetch(before, limit=50).records if old.partition_key == key)
+        return next(filter(None, earlier), None)
 
     def _drop_if_rewritten(self, instance: dg.DagsterInstance, newest: list[dg.EventLogRecord]) -> None:
         """An id can be given out again once the newest events are deleted."""

@@ -13,7 +13,7 @@ from data_engine.authoring.steps import MAIN, StoredCall
 from data_engine.execution.report import Outcome
 from data_engine.execution.run import Run
 from data_engine.execution.session import Writers
-from data_engine_dagster import events, partitions
+from data_engine_dagster import events, naming, partitions
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
 from data_engine_dagster.ledger import EventLogLedger
 from data_engine_dagster.metadata import Metadata, asset_metadata, report_metadata
@@ -42,9 +42,9 @@ def materialize(context: dg.AssetExecutionContext, project: Project, loaded: Flo
         table=getattr(context.resources, DATABASE_KEY).write_rows,
     )
     ledger = EventLogLedger(project, context.instance, context.run.run_id)
-    teller = _Teller(
-        context, project, flow, selected, steps, as_results=bool(keys) or not flow.places.per_file
-    )
+    files = [naming.file_of(key) for key in keys or ()]
+    as_results = not flow.places.per_file or (bool(files) and launch.keys == files)
+    teller = _Teller(context, project, flow, selected, steps, as_results=as_results)
     with Run(
         flow, project.catalog, ledger, launch, run_id=context.run.run_id, writers=writers, steps=steps
     ) as run:
@@ -54,7 +54,9 @@ def materialize(context: dg.AssetExecutionContext, project: Project, loaded: Flo
             yield from teller.tell(outcome)
         yield from teller.conclude(len(run.keys))
     partitions.unregister(context.instance, flow, teller.removed)
-    teller.raise_failures(len(run.keys))
+    # A run that only borrowed its key must not turn that partition red for another file's fault.
+    if as_results or not files or files[0] in teller.coloured:
+        teller.raise_failures(len(run.keys))
 
 
 def _steps_alone(flow: Flow, selected: list[str]) -> range | None:
@@ -89,6 +91,8 @@ class _Teller:
         self._failures: list[str] = []
         self._first_cause: BaseException | None = None
         self.removed: list[str] = []
+        self.coloured: set[str] = set()
+        """The files that this run made, or that are failed."""
 
     def tell(self, outcome: Outcome) -> Iterator[Any]:
         record, log = outcome.record, self._context.log
@@ -98,18 +102,14 @@ class _Teller:
             yield from self.tell(Outcome(displaced))
         if record.outcome == "removed":
             self.removed.append(record.key)
+        if outcome.report or record.outcome == "failed":
+            self.coloured.add(record.key)
         if outcome.error:
             self._failures.append(str(outcome.error))
             self._first_cause = self._first_cause or outcome.error.__cause__
             if len(self._failures) <= FAILURES_SHOWN and not self._as_results:
-                log.error(
-                    "".join(
-                        [
-                            f"{outcome.error}\n\n",
-                            *traceback.format_exception(outcome.error.__cause__ or outcome.error),
-                        ]
-                    )
-                )
+                trace = "".join(traceback.format_exception(outcome.error.__cause__ or outcome.error))
+                log.error(f"{outcome.error}\n\n{trace}")
         elif self._as_results and record.outcome in ("failed", "interrupted"):
             # Also for a failed file that was only touched: a keyed run that succeeded would clear its red.
             self._failures.append(record.reason)

@@ -47,19 +47,15 @@ def asset_metadata(flow: Flow, output: str, record: Record, report: Report | Non
 
 def report_metadata(report: Report) -> Metadata:
     seconds = {f"{number}. {label}": round(took, 4) for number, (label, took) in enumerate(report.seconds, 1)}
-    ours = {"step_seconds": seconds, "warnings": report.warnings}
-    return _entries(
-        {
-            **dict(_debug_entries(report.artifacts)),  # first, since the author asked to see them
-            **{
-                str(name): value
-                for name, value in report.metadata.items()
-                if name != "run_id" and name != RECORD
-            },
-            **{name: value for name, value in ours.items() if value},
-            **report.counts,
-        }
-    )
+    values = {**report.metadata, "step_seconds": seconds, "warnings": report.warnings, **report.counts}
+    dull = {
+        "run_id",
+        RECORD,
+        *(name for name in ("step_outputs", "step_seconds", "warnings") if not values.get(name)),
+    }
+    # Debug frames first, since the author asked to see them.
+    shown = dict(_debug_entries(report.artifacts))
+    return _entries(shown | {str(name): value for name, value in values.items() if name not in dull})
 
 
 def _debug_entries(artifacts: list[Artifact]) -> Iterator[tuple[str, object]]:
@@ -124,6 +120,6 @@ def _plain(value: object, depth: int = 0) -> object:
         return {str(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset) and depth < 10:
         return [_plain(item, depth + 1) for item in value]
-    if hasattr(value, "collect_schema") or getattr(value, "ndim", 0) or hasattr(value, "_repr_html_"):
+    if hasattr(value, "_repr_html_") or len(getattr(value, "shape", ())) > 0:
         return f"<{type(value).__name__}>"
     return str(value)

@@ -26,7 +26,9 @@ def registered_files(instance: dg.DagsterInstance, flow: Flow) -> set[str]:
 
 def register(instance: dg.DagsterInstance, flow: Flow, files: Iterable[str]) -> None:
     name = naming.job_name(flow.id)
-    for chunk in chunks([naming.partition_key(file) for file in sorted(files)] if flow.places.per_file else []):
+    for chunk in chunks(
+        [naming.partition_key(file) for file in sorted(files)] if flow.places.per_file else []
+    ):
         # Dagster looks before it inserts, so a tick and a command that add the same key would collide.
         with Lock(workspace_of(flow).state.runs / f"{name}.partitions", f"The partitions of {flow.id}"):
             instance.add_dynamic_partitions(name, chunk)

@@ -56,6 +56,10 @@ class Project:
     def upstream_ids(self, flow: Flow) -> set[str]:
         return self._loads[flow.id] | {feeder.id for feeder in self.feeders[flow.id]}
 
+    def has_partitioned_parent(self, flow: Flow) -> bool:
+        loaded = (link.flow for link in self.catalog.links(flow).values())
+        return any(parent.places.per_file for parent in (*loaded, *self.feeders[flow.id]))
+
     @cached_property
     def feeders(self) -> dict[str, list[Flow]]:
         """For each flow, the flows whose mirror is the nearest one around its source."""

@@ -8,6 +8,7 @@ import dagster as dg
 from data_engine.authoring.flow import Flow
 from data_engine.tracking.launches import Launch
 from data_engine_dagster import naming
+from data_engine_dagster.project import Project
 
 PARTITION_TAG = "dagster/partition"
 VERSION_TAG = "data_engine/version"
@@ -35,20 +36,23 @@ def config_schema(flow: Flow) -> dict[str, dg.Field]:
     return schema
 
 
-def run_request(flow: Flow, launch: Launch, *, retry: bool = False) -> dg.RunRequest:
+def run_request(project: Project, flow: Flow, launch: Launch, *, retry: bool = False) -> dg.RunRequest:
     """A run of one file is keyed, so that its partition shows as running, and turns red if it fails."""
     keys = [naming.partition_key(key) for key in launch.keys or ()]
+    gone = [naming.partition_key(key) for key in launch.gone or ()]
     config: dict[str, object] = {
         "launch": {
             "files": keys,
-            "gone": [naming.partition_key(key) for key in launch.gone or ()],
+            "gone": gone,
             "force": launch.force,
             "workers": launch.workers or flow.trigger.max_parallel,
         }
     }
     if launch.inputs:
         config["inputs"] = dict(launch.inputs)
-    partition = keys[0] if len(keys) == 1 and flow.places.per_file else None
+    # Dagster refuses an unkeyed run of an asset that has a partitioned parent, so there one file lends its key.
+    keyed = flow.places.per_file and (len(keys) == 1 or project.has_partitioned_parent(flow))
+    partition = [*keys, *gone][0] if keyed else None
     # With its tag already set, Dagster does not look the partition up again.
     tags = {VERSION_TAG: flow.origin.version, PARTITION_TAG: partition, RETRY_TAG: "true" if retry else None}
     return dg.RunRequest(
@@ -60,7 +64,9 @@ def run_request(flow: Flow, launch: Launch, *, retry: bool = False) -> dg.RunReq
 
 def launch_from(config: Mapping[str, Any], partitions: list[str] | None) -> Launch:
     settings = config.get("launch") or {}
-    keys, gone = partitions or settings.get("files"), settings.get("gone")
+    keys, gone = settings.get("files"), settings.get("gone")
+    if partitions and (keys is None or not set(partitions) <= {*keys, *(gone or ())}):
+        keys = partitions
     return Launch(
         keys=None if keys is None else [naming.file_of(key) for key in keys],
         gone=None if gone is None else [naming.file_of(key) for key in gone],

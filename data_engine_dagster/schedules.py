@@ -90,5 +90,5 @@ def _tick(
         work = [status for status in work if status.key in due]
     launches = divide(work, slots=flow.trigger.max_parallel, force=force, most=None)
     return [
-        run_request(flow, launch) for launch in launches
+        run_request(project, flow, launch) for launch in launches
     ], summary if launches else f"Nothing to do. {summary}"

@@ -2,8 +2,9 @@
 
 import math
 import time
-from typing import Any
+from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import dagster as dg
 
@@ -58,13 +59,13 @@ class _Follower:
 
     def __init__(self, project: Project, flow: Flow) -> None:
         self._project, self._flow = project, flow
-        self._stillness = Stillness()
+        self._stillness: dict[str, Stillness] = defaultdict(Stillness)
         self._waiting_since: float | None = None
 
     def tick(self, instance: dg.DagsterInstance) -> tuple[list[dg.RunRequest], str]:
-        look = tend(self._project, instance, self._flow, self._stillness)
+        look = tend(self._project, instance, self._flow, self._stillness[self._flow.id])
         summary = look.survey.summary()
-        if not (requests := _requests(instance, look)):
+        if not (requests := _requests(self._project, instance, look)):
             self._waiting_since = None
         elif hold := self._reason_to_hold(instance, look):
             return [], f"{summary} {hold}"
@@ -77,8 +78,8 @@ class _Follower:
             return f"The last runs failed before reaching any file; trying again in {pause:.0f} s."
         self._waiting_since = self._waiting_since or time.monotonic()
         if time.monotonic() - self._waiting_since < UPSTREAM_PATIENCE:
-            for upstream in self._project.catalog.upstream(flow):
-                if _is_busy(observe(self._project, instance, upstream)):
+            for upstream in (*self._project.catalog.upstream(flow), *self._project.feeders[flow.id]):
+                if _is_busy(observe(self._project, instance, upstream, self._stillness[upstream.id])):
                     return f"Waiting for {upstream.id} to finish."
         self._waiting_since = None
         return None
@@ -92,7 +93,7 @@ def _is_busy(look: Look) -> bool:
     return bool(look.active) or (look.survey.flow.trigger.starts_itself and any(coming))
 
 
-def _requests(instance: dg.DagsterInstance, look: Look) -> list[dg.RunRequest]:
+def _requests(project: Project, instance: dg.DagsterInstance, look: Look) -> list[dg.RunRequest]:
     flow, records = look.survey.flow, look.survey.facts.records
     actions = ("run", "resume", "remove") if flow.trigger.starts_itself else ("resume",)
     work = [status for status in look.survey.statuses if status.action in actions]
@@ -106,12 +107,14 @@ def _requests(instance: dg.DagsterInstance, look: Look) -> list[dg.RunRequest]:
     # New work and retries alternate, so that a flood of either does not starve the other.
     retry_slots = slots if not work else int(bool(retries) and not last_run_was_retry(instance, flow))
     requests = [
-        run_request(flow, Launch(keys=[record.key], force=False, workers=1, inputs=record.inputs), retry=True)
+        run_request(
+            project, flow, Launch(keys=[record.key], force=False, workers=1, inputs=record.inputs), retry=True
+        )
         for record in retries[:retry_slots]
     ]
     if work:
         inputs = records[work[0].key].inputs if flow.manual_inputs else {}
         work = [status for status in work if not flow.manual_inputs or records[status.key].inputs == inputs]
         launches = divide(work, slots=slots - len(requests), force=False)
-        requests += [run_request(flow, replace(launch, inputs=inputs)) for launch in launches]
+        requests += [run_request(project, flow, replace(launch, inputs=inputs)) for launch in launches]
     return requests

@@ -7,6 +7,7 @@ import dagster as dg
 
 from data_engine.authoring.flow import Flow
 from data_engine.errors import FlowValidationError
+from data_engine.storage import journal
 from data_engine.tracking import turns
 from data_engine.tracking.outputs import workspace_of
 from data_engine.tracking.survey import Stillness, Survey, survey
@@ -41,6 +42,7 @@ def tend(
     """Make dead runs good, look at the flow as it now is on disk, and bring its partitions up to date."""
     flow = current(project, loaded)
     workspace, ledger = workspace_of(flow), EventLogLedger(project, instance)
+    journal.recover_all(workspace.state)
     # The whole workspace's, since some flows have no sensor of their own.
     for name in turns.flows_with_logs(workspace.state):
         if other := project.flows.get(f"{workspace.name}/{name}"):

@@ -240,6 +240,9 @@ class Flow:
     ) -> Self:
         """Replace this file's rows (in a batch, all rows) in a table of a database under `databases/`."""
         name = arguments.text(table, "table")
+        require(
+            re.fullmatch(r"[^.]+(\.[^.]+)?", name), f'table must be "table" or "schema.table", not {name!r}.'
+        )
         file = arguments.relative_path(database, "database")
         common = self._common(use, save_as, label, f"Write {name}")
         return self._then(kinds.WriteTable(name=name, database=file, **common))

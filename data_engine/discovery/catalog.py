@@ -13,6 +13,7 @@ from data_engine.authoring.steps import MAIN, Load, WriteTable
 from data_engine.discovery.code import read_code
 from data_engine.discovery.loading import build_flow
 from data_engine.errors import FlowValidationError
+from data_engine.storage.stored_table import table_id
 from data_engine.workspace import Workspace, workspace_folders
 
 
@@ -141,7 +142,7 @@ def _table_clashes(flows: Sequence[Flow]) -> dict[str, Broken]:
     for flow in flows:
         for step in flow.steps:
             if isinstance(step, WriteTable):
-                table = step.name.lower().removeprefix("main.")
+                table = table_id(step.name).removeprefix("main.")
                 writers[flow.origin.workspace, os.path.normcase(step.database), table].append(flow)
     clashes = {}
     for (*_, name), sharing in writers.items():

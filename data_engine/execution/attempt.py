@@ -7,172 +7,127 @@ from dataclasses import replace
 import polars as pl
 
 from data_engine.authoring.flow import Flow
-from data_engine.authoring.steps import MAIN
 from data_engine.discovery.loading import describe_error
-from data_engine.errors import FlowExecutionError, LockTimeoutError
-from data_engine.execution.databases import remove_rows
-from data_engine.execution.memory import Memory
-from data_engine.execution.mirror import OutputTakenError, remove_empty_folders, remove_outputs
+from data_engine.errors import FlowExecutionError, FlowValidationError, LockTimeoutError
+from data_engine.execution.commit import commit
+from data_engine.execution.mirror import OutputTakenError
 from data_engine.execution.report import Outcome
 from data_engine.execution.session import Session
-from data_engine.execution.sources import Sighting
+from data_engine.execution.sources import Sighting, signature_now
 from data_engine.execution.steps import run_steps
 from data_engine.execution.unit import Unit
-from data_engine.execution.writing import find_own_output
 from data_engine.storage.scope import active_unit
 from data_engine.tracking.records import Record
 
-DIED = "the process died while working on it (a crash, a kill, or out of memory)"
+TRIES_WHILE_MOVING = 3
 MOVED = "it changed while it was being read"
-STEP_ERRORS = (Exception, SystemExit, pl.exceptions.PanicException)
-LONGEST_REASON = 2000
+_DIED = "the process died while working on it (a crash, a kill, or out of memory)"
+_STEP_ERRORS = (Exception, SystemExit, pl.exceptions.PanicException)
+_LONGEST_REASON = 2000
 
 
 def attempt(
     session: Session, previous: Record | None, seen: Sighting, unit_type: type[Unit] = Unit
 ) -> Outcome:
-    died = describe(session.flow, seen.key, DIED)
-    unit = unit_type(session, previous, failure_record(session, previous, seen, died))
+    unit = unit_type(session, previous, failure_record(session, previous, seen, _DIED))
     session.note(unit.if_it_dies)
     unit.memory.forget_debug()
     with ExitStack() as cleanup:
         cleanup.callback(active_unit.reset, active_unit.set(unit))
         cleanup.callback(unit.databases.release)
-        cleanup.callback(unit.memory.discard)
         undo = cleanup.enter_context(ExitStack())
-        undo.callback(unit.mirror.undo)
+        for part in (unit.memory, unit.mirror, unit.databases):
+            undo.callback(part.undo)
         try:
+            _refuse_own_offspring(session.flow, seen)
+            unit.mirror.protect_earlier()
             run_steps(unit)
             if seen.has_moved():
-                return _interrupted(unit)
-            outcome = _commit(unit, previous)
-        except STEP_ERRORS as error:
-            return _interrupted(unit) if seen.has_moved() else _failed(unit, error)
+                return _moved(unit)
+            record, displaced = commit(unit, previous)
+        except _STEP_ERRORS as error:
+            return _moved(unit) if seen.has_moved() else _failed(unit, error)
         undo.pop_all()
-        return outcome
+        return replace(_outcome(unit, record), displaced=displaced)
 
 
-def describe(flow: Flow, key: str, what: str) -> str:
-    return ": ".join(filter(None, [flow.short_name, flow.places.file_name(key), what]))
-
-
-def failure_record(session: Session, previous: Record | None, seen: Sighting, reason: str) -> Record:
+def failure_record(session: Session, previous: Record | None, seen: Sighting, what: str) -> Record:
     """Whatever the last success left is still there, and stays on record."""
-    version = session.flow.origin.version or ""
+    flow, version = session.flow, session.flow.origin.version or ""
     last = previous or Record(key=seen.key, outcome="failed", at=0)
-    again = last.outcome in ("failed", "interrupted") and (last.digest, last.version) == (
-        seen.digest,
-        version,
+    again = (
+        last.outcome in ("failed", "interrupted")
+        and (last.digest, last.version) == (seen.digest, version)
+        and all(session.uses.value(name) == value for name, value in last.uses.items())
     )
-    again = again and all(session.uses.value(name) == value for name, value in last.uses.items())
     return replace(
         last,
         outcome="failed",
         at=time.time(),
         signature=seen.signature,
         digest=seen.digest,
+        made_by=seen.made_by,
         version=version,
         uses={},
         inputs={
-            name: {"start": given.start, "end": given.end} for name, given in session.inputs.items() if given
+            name: {"start": days.start, "end": days.end} for name, days in session.inputs.items() if days
         },
-        reason=reason[:LONGEST_REASON],
+        reason=_sentence(flow, flow.places.file_name(seen.key), what),
         attempts=last.attempts + 1 if again else 1,
         transient=False,
-        renamed_from=None,
+        leaving=False,
     )
 
 
-def remove_unit(session: Session, record: Record) -> Record:
-    """Take away a vanished file's own outputs, rows and state."""
-    remove_rows(session, session.flow.id, record.rows)
-    remove_outputs(session, record.key, record.outputs)
-    if mirror := session.flow.places.mirror:
-        remove_empty_folders(mirror, record.outputs)
-    Memory(session, record.key).forget()
-    return Record(key=record.key, outcome="removed", at=time.time())
+def error_for(flow: Flow, key: str, what: str, cause: BaseException | None = None) -> FlowExecutionError:
+    """For a failure outside any step."""
+    message = _sentence(flow, flow.places.file_name(key), what)
+    error = FlowExecutionError(message, flow_name=flow.short_name, source_path=flow.places.source_file(key))
+    error.__cause__ = cause
+    return error
 
 
-def _commit(unit: Unit, previous: Record | None) -> Outcome:
-    session, watch = unit.session, unit.flow.trigger
-    outputs, shared = unit.mirror.written()
-    find_own_output(unit, (*outputs, *shared))
-    if unit.last_frame:
-        unit.report.written.setdefault(MAIN, unit.last_frame)
-    if new := [name for name in outputs if name not in unit.if_it_dies.outputs]:
-        unit.expect_death(outputs=(*unit.if_it_dies.outputs, *new))
-    record = replace(
-        unit.if_it_dies,
-        outcome="done",
-        at=time.time(),
-        written_at=time.time(),
-        unreadable=tuple(session.listing.unreadable) if not unit.file_name else (),
-        inputs={},
-        outputs=outputs,
-        shared=shared,
-        rows=tuple(unit.databases.rows),
-        frames=unit.frames,
-        own_sql=unit.databases.ran_own_sql(),
-        reason="",
-        attempts=0,
-    )
-    displaced = []
-    for (flow_id, key), owner in unit.mirror.displaced.items():
-        if flow_id == unit.flow_id:
-            leftovers = tuple(name for name in owner.record.outputs if not unit.mirror.holds(name))
-            displaced.append(remove_unit(session, replace(owner.record, key=key, outputs=leftovers)))
-        elif flow_id.partition("/")[0] == unit.flow_id.partition("/")[0]:
-            remove_rows(session, flow_id, owner.record.rows)
-    if previous and session.steps is None:
-        remove_rows(session, unit.flow_id, [rows for rows in previous.rows if not rows.is_among(record.rows)])
-        # A scheduled or manual flow may name its outputs by date, and mean to keep the earlier ones.
-        if watch.starts_itself or watch.on_delete == "remove":
-            remove_outputs(
-                session, unit.key, [name for name in previous.outputs if not unit.mirror.holds(name)]
-            )
-    unit.memory.commit()
-    unit.mirror.commit(record)
-    return replace(_outcome(unit, record), displaced=tuple(displaced))
-
-
-def _interrupted(unit: Unit) -> Outcome:
-    attempts = unit.if_it_dies.attempts - 1
-    return Outcome(
-        replace(
-            unit.if_it_dies,
-            outcome="interrupted",
-            reason=describe(unit.flow, unit.key, MOVED),
-            digest="",
-            attempts=attempts,
+def _refuse_own_offspring(flow: Flow, seen: Sighting) -> None:
+    if flow.id in seen.made_by:
+        raise FlowValidationError(
+            f"It was made from this flow's own output ({' -> '.join(seen.made_by)}), so running it would "
+            "never end. Move the mirrors out of the watched folder, or narrow extensions."
         )
-    )
+
+
+def _moved(unit: Unit) -> Outcome:
+    """To be made again; unless that keeps happening, as it does when a step saves its own source."""
+    flow, laps = unit.flow, unit.if_it_dies.laps + 1
+    record = replace(unit.if_it_dies, at=time.time(), digest="", laps=laps)
+    if laps < TRIES_WHILE_MOVING:
+        reason = _sentence(flow, unit.file_name, MOVED)
+        return Outcome(replace(record, outcome="interrupted", reason=reason, attempts=0))
+    error = error_for(flow, unit.key, f"{MOVED}, time after time. Does a step write to its own source?")
+    signature = signature_now(unit.session, unit.key) or record.signature
+    return Outcome(replace(record, signature=signature, reason=str(error), attempts=laps), error=error)
 
 
 def _failed(unit: Unit, cause: BaseException) -> Outcome:
-    flow = unit.flow
-    blamed = unit.blame.get(id(cause))
-    where = [
-        name
-        for name in (
-            blamed.name if blamed else unit.file_name,
-            unit.step_label and f'step "{unit.step_label}"',
-        )
-        if name
-    ]
+    flow, blamed = unit.flow, unit.blame.get(id(cause))
+    file, what = blamed.name if blamed else unit.file_name, describe_error(cause)
+    named_already = file and what.startswith(file)
+    where = [None if named_already else file, unit.step_label and f'step "{unit.step_label}"']
     error = FlowExecutionError(
-        ": ".join(filter(None, [flow.short_name, ", ".join(where), describe_error(cause)])),
+        _sentence(flow, ", ".join(filter(None, where)), what),
         flow_name=flow.short_name,
         step_label=unit.step_label,
         source_path=blamed or flow.places.source_file(unit.key),
     )
     error.__cause__ = cause
-    uses = unit.uses | ({f"owner:{cause.output}": cause.owner} if isinstance(cause, OutputTakenError) else {})
+    blocker = {f"owner:{cause.output}": cause.owner} if isinstance(cause, OutputTakenError) else {}
+    # Windows says "permission denied" of a workbook that someone has open.
+    in_use = isinstance(cause, LockTimeoutError | PermissionError)
     record = replace(
         unit.if_it_dies,
         at=time.time(),
-        uses=uses,
-        reason=str(error)[:LONGEST_REASON],
-        transient=isinstance(cause, LockTimeoutError),
+        uses=unit.uses | blocker,
+        reason=str(error)[:_LONGEST_REASON],
+        transient=in_use and not unit.databases.changed_by_steps(),
     )
     return replace(_outcome(unit, record), error=error)
 
@@ -183,3 +138,7 @@ def _outcome(unit: Unit, record: Record) -> Outcome:
     unit.report.artifacts = context.debug.artifacts if context.debug else []
     # A run with a history may be thousands of files long, so it lets go of their frames.
     return Outcome(record, unit.report, context=None if unit.session.keeps_history else context)
+
+
+def _sentence(flow: Flow, where: str | None, what: str) -> str:
+    return ": ".join(filter(None, [flow.short_name, where, what]))

@@ -12,8 +12,8 @@ from data_engine.authoring.batch import Batch
 from data_engine.authoring.steps import Map
 from data_engine.errors import FlowValidationError
 from data_engine.execution.unit import Unit
+from data_engine.storage.files import signature_of
 from data_engine.storage.state import short_hash
-from data_engine.tracking.scan import signature_of
 
 
 def cache_version(unit: Unit, number: int) -> str | None:

@@ -1,19 +1,17 @@
 """The databases that one unit holds, and the rows it writes in them."""
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from data_engine.execution.session import Session
-from data_engine.storage import tables
+from data_engine.storage.files import signature_of
 from data_engine.storage.locks import HeldDatabase
 from data_engine.storage.presence import has_table
 from data_engine.storage.scope import Rows
 from data_engine.storage.state import located, portable
-from data_engine.tracking.outputs import SOURCE_FILE, SOURCE_FLOW
 from data_engine.tracking.records import StoredRows
-from data_engine.tracking.scan import signature_of
 
 
 class Databases:
@@ -25,18 +23,19 @@ class Databases:
         self._used_by_helpers: set[Path] = set()
         self._changed_by_steps = False
         self.rows: dict[StoredRows, None] = {}
+        self.undoings: list[Callable[[], None]] = []
 
     def take(self, path: Path) -> Path:
         """Hand a database to a step, which may open it however it likes."""
         real = path.resolve()
-        opened = self._hold(real)
+        opened = self.hold(real)
         self._handed_out.setdefault(real, _fingerprint(real))
         return path if opened == real else opened
 
     @contextmanager
     def turn(self, path: Path) -> Iterator[Path]:
         """One transaction of ours."""
-        opened = self._hold(path)
+        opened = self.hold(path)
         with self._held[opened].turn:
             self._used_by_helpers.add(path)
             self._look_for_changes(path)
@@ -56,17 +55,34 @@ class Databases:
             None
         )
 
-    def ran_own_sql(self) -> bool:
-        """Whether a step may have written in a way that running it again would double."""
+    def changed_by_steps(self) -> bool:
         for path in self._handed_out:
             self._look_for_changes(path)
-        return self._changed_by_steps or not self._handed_out.keys() <= self._used_by_helpers
+        return self._changed_by_steps
+
+    def ran_own_sql(self) -> bool:
+        """Whether a step may have written in a way that running it again would double."""
+        return self.changed_by_steps() or not self._handed_out.keys() <= self._used_by_helpers
+
+    def rows_left(self) -> tuple[StoredRows, ...]:
+        """The rows that were written, less those of staging tables that a step then dropped."""
+        if not self.changed_by_steps():
+            return tuple(self.rows)
+        self._session.seen_tables.clear()
+        return tuple(
+            rows for rows in self.rows if has_table(located(rows.database, self._session.home), rows.table)
+        )
+
+    def undo(self) -> None:
+        while self.undoings:
+            with suppress(Exception):  # the failure that is being undone is the one to report
+                self.undoings.pop()()
 
     def release(self) -> None:
         while self._held:
             self._held.popitem()[1].release()
 
-    def _hold(self, path: Path) -> Path:
+    def hold(self, path: Path) -> Path:
         with self._taking:
             if path not in self._held:
                 self._held[path] = HeldDatabase(path)
@@ -75,15 +91,6 @@ class Databases:
     def _look_for_changes(self, path: Path) -> None:
         if path in self._handed_out and self._handed_out[path] != _fingerprint(path):
             self._changed_by_steps = True
-
-
-def remove_rows(session: Session, flow_id: str, stored: Iterable[StoredRows]) -> None:
-    for database, table, column, value in stored:
-        path = located(database, session.home)
-        if column == SOURCE_FILE:
-            tables.delete_rows(path, table, {SOURCE_FILE: [value], SOURCE_FLOW: [flow_id]})
-        elif column:
-            tables.release_rows(Rows(path, table, column, value), flow_id)
 
 
 def _fingerprint(database: Path) -> object:

@@ -52,7 +52,7 @@ class Memory:
             for file in set(self.folder.iterdir()) - self._kept:
                 file.unlink()
 
-    def discard(self) -> None:
+    def undo(self) -> None:
         for draft in self._drafts.values():
             draft.unlink(missing_ok=True)
 

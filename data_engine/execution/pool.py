@@ -26,7 +26,8 @@ class Pool:
         def hand_over(result: Outcome | BaseException | None) -> None:
             while not self._stopping.is_set():
                 try:
-                    return results.put(result, timeout=0.2)
+                    results.put(result, timeout=0.2)
+                    return
                 except queue.Full:
                     continue
 

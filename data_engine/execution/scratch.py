@@ -49,8 +49,8 @@ class _ScratchDatabases(Databases):
         super().__init__(session)
         self._copies = copies
 
-    def _hold(self, path: Path) -> Path:
-        return super()._hold(self._copies.of(path, database=True))
+    def hold(self, path: Path) -> Path:
+        return super().hold(self._copies.of(path, database=True))
 
 
 class _ScratchMirror(MirrorFiles):

@@ -12,17 +12,13 @@ from data_engine.authoring.flow import Flow
 from data_engine.authoring.inputs import DateRange
 from data_engine.discovery.catalog import Catalog
 from data_engine.storage import tables
-from data_engine.storage.atomic import replacing
+from data_engine.storage.files import Signature, digest_of
+from data_engine.storage.parquet import write_parquet
 from data_engine.storage.state import State
 from data_engine.tracking.owners import Owners
 from data_engine.tracking.records import Ledger, Record
-from data_engine.tracking.scan import Listing, Signature, digest_of
+from data_engine.tracking.scan import Listing
 from data_engine.tracking.uses import Uses
-
-
-def write_parquet(frame: pl.DataFrame, path: Path) -> None:
-    with replacing(path) as draft:
-        frame.write_parquet(draft)
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,7 @@ class Session:
     run_id: str
     inputs: Mapping[str, DateRange | None]
     listing: Listing = field(default_factory=Listing)
+    records: dict[str, Record] = field(default_factory=dict)
     writers: Writers = field(default_factory=Writers)
     note: Callable[[Record], None] = lambda record: None
     """Told what to record if the process should die now."""

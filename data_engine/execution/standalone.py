@@ -20,13 +20,13 @@ from data_engine.authoring.places import WHOLE
 from data_engine.discovery.catalog import Catalog
 from data_engine.discovery.loading import check_runnable
 from data_engine.errors import FlowExecutionError, FlowValidationError
-from data_engine.execution.attempt import attempt
+from data_engine.execution.attempt import TRIES_WHILE_MOVING, attempt
 from data_engine.execution.memory import prune
 from data_engine.execution.pool import Pool
 from data_engine.execution.report import Outcome
 from data_engine.execution.scratch import ScratchUnit
 from data_engine.execution.session import Session
-from data_engine.execution.sources import Sighting, sight
+from data_engine.execution.sources import Sighting, sight, signature_now
 from data_engine.storage.state import State
 from data_engine.tracking.launches import rivals
 from data_engine.tracking.outputs import workspace_of
@@ -43,7 +43,8 @@ class _OwnersLedger:
 
     def records(self, flow: Flow, keys: Collection[str] | None = None) -> Mapping[str, Record]:
         found = (owner.record for owner in Owners(workspace_of(flow).state).all() if owner.flow_id == flow.id)
-        return {record.key: record for record in sorted(found, key=lambda record: record.at)}
+        current = (record for record in found if bool(record.key) == flow.places.per_file)
+        return {record.key: record for record in sorted(current, key=lambda record: record.at)}
 
     def adopt(self, flow: Flow, run: DeadRun) -> bool:
         return run.run_id.startswith(_RUN_PREFIX)
@@ -65,7 +66,7 @@ def run_once(flow: Flow, inputs: Mapping[str, object] | None) -> list[FlowContex
         workers = turn.wait(session.ledger, keys, min(flow.trigger.max_parallel, len(keys) or 1), [], {})
 
         def work(key: str) -> Outcome:
-            for _ in range(3):
+            for _ in range(TRIES_WHILE_MOVING):
                 if (outcome := _attempt(session, key)).record.outcome != "interrupted":
                     break
             turn.note(outcome.record, final=True)
@@ -97,7 +98,7 @@ def preview(
         session.scratch, session.synthetic, session.until = scratch, synthetic, until
         [context] = _contexts(
             flow,
-            [attempt(session, None, Sighting(_previewed(session, file), (0, 0, 0), "", {}), ScratchUnit)],
+            [attempt(session, None, Sighting(_previewed(session, file)), ScratchUnit)],
         )
         require(
             until in (None, "current", *context.objects),
@@ -154,13 +155,12 @@ def _previewed(session: Session, file: str | os.PathLike[str] | None) -> str:
 
 
 def _attempt(session: Session, key: str) -> Outcome:
-    flow = session.flow
-    if flow.places.source_file(key) is None:
-        session.listing = scan(flow, session.owners)
+    if session.flow.places.source_file(key) is None:
+        signature_now(session, key)
     try:
         seen = sight(session, key)
     except OSError:  # gone since the scan: the step that reads it will say so
-        seen = Sighting(key, (0, 0, 0), "", {})
+        seen = Sighting(key)
     return attempt(session, None, seen)
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import polars as pl
 
@@ -123,42 +123,29 @@ def _noting_path(result: object, step: Step, unit: Unit) -> object:
 
 
 def _collect(step: kinds.Collect, unit: Unit) -> Batch[FileRef]:
-    flow, session = unit.flow, unit.session
-    places = flow.places
+    flow, session, places = unit.flow, unit.session, unit.flow.places
+    is_batch = places.source_file(unit.key) is None
     root, listing = collected(flow, step)
-    names = in_order(listing.files)
-    if root == places.mirror:
-        names = [
-            name
-            for name in names
-            if root != places.source_root or not session.owners.is_output(root / name, flow)
-        ]
-    elif step.root and root != places.source and not places.per_file and not _overlap(root, places.mirror):
+    names = set(listing.files)
+    if root == places.source_root == places.mirror:
+        names = {name for name in names if not session.owners.is_output(root / name, flow)}
+    if is_batch and root == places.source:
+        # The files that the run is on record for. One that came since may be half copied, and is the next run's.
+        seen = {
+            name for name in session.listing.files if is_watched(PurePosixPath(name).name, step.extensions)
+        }
+        below = set() if step.recursive else {name for name in seen if "/" in name}
+        names = {name for name in names if not is_watched(name, flow.trigger.extensions)} | (seen - below)
+        if below:
+            listed = ", ".join([*in_order(below)[:50], *(["..."] if len(below) > 50 else [])])
+            unit.warn(
+                f"{step.label} left out these files in subfolders, which recursive=True takes: {listed}"
+            )
+    elif is_batch and step.root and not (places.mirror and root.is_relative_to(places.mirror)):
         unit.note_use("folder", step.root)
     for problem in listing.unreadable.values():
         unit.warn(problem)
-    if root == places.source and not places.per_file:
-        # Files that arrived since the run looked may be half copied. They are the next run's.
-        names = [
-            name
-            for name in names
-            if name in session.listing.files or not is_watched(name, flow.trigger.extensions)
-        ]
-        below = [
-            name
-            for name in in_order(session.listing.files)
-            if "/" in name and is_watched(name, step.extensions)
-        ]
-        if below and not step.recursive:
-            unit.warn(
-                f"{step.label} left out these files in subfolders; recursive=True takes them: {', '.join(below[:50])}"
-                + (", ..." if len(below) > 50 else "")
-            )
-    return Batch(tuple(FileRef(root / name) for name in names))
-
-
-def _overlap(one: Path, other: Path | None) -> bool:
-    return other is not None and one.is_relative_to(other)
+    return Batch(tuple(FileRef(root / name) for name in in_order(names)))
 
 
 def _read(step: kinds.Read, number: int, unit: Unit) -> pl.DataFrame:
@@ -180,10 +167,7 @@ def _load(step: kinds.Load, number: int, unit: Unit) -> pl.DataFrame:
         )
     unit.note_use("load", step.target)
     loadable = session.uses.loadable(step.target)
-    for name, record in loadable.failed.items():
-        unit.report.left_out[f"{loadable.flow.id}: {name}"] = (
-            "failed; its earlier output is used" if record.written_at else "failed, and is missing"
-        )
+    unit.report.left_out |= {f"{loadable.flow.id}: {name}": how for name, how in loadable.left_out.items()}
     return session.load(step.target)
 
 

@@ -1,8 +1,7 @@
 """One unit of work while it runs: its context, and everything that its steps take."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha1
@@ -66,10 +65,8 @@ class Unit:
         self.templates.add(f"template:{name}")
         return self._workspace_file("templates", name)
 
-    @contextmanager
-    def database_turn(self, path: Path, *, write: bool) -> Iterator[Path]:
-        with self.databases.turn(path) as opened:
-            yield opened
+    def database_turn(self, path: Path) -> AbstractContextManager[Path]:
+        return self.databases.turn(path)
 
     def output_path(self, path: Path) -> Path:
         path = Path(os.path.normpath(path))

@@ -1,5 +1,7 @@
 """Declared outputs, and finding a flow's own output when it declares none."""
 
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -11,11 +13,12 @@ from data_engine.execution.report import Written
 from data_engine.execution.stored_steps import save_value
 from data_engine.execution.unit import Unit
 from data_engine.storage import tables
+from data_engine.storage.database import MissingError
+from data_engine.storage.files import digest_of
 from data_engine.storage.scope import Rows
 from data_engine.storage.state import short_hash
 from data_engine.tracking.outputs import SOURCE_FILE, SOURCE_FLOW, step_result_path
 from data_engine.tracking.records import StoredFrame
-from data_engine.tracking.scan import digest_of
 
 
 def write_parquet(step: WriteParquet, unit: Unit) -> None:
@@ -32,34 +35,57 @@ def write_parquet(step: WriteParquet, unit: Unit) -> None:
 
 
 def write_table(step: WriteTable, unit: Unit) -> None:
-    session = unit.session
+    session, owners = unit.session, unit.session.owners
     frame = current_frame(unit.context, "write_table")
     database = (session.home / "databases" / step.database).resolve()
+    file = unit.file_name if unit.flow.places.rows_by_file else None
     replacing = None
-    if unit.flow.places.rows_by_file and unit.file_name:
-        if taken := [name for name in frame.columns if name.lower() in (SOURCE_FILE, SOURCE_FLOW)]:
-            raise DataError(
-                f'write_table() adds a column "{taken[0]}" of its own. Rename the one in the frame.'
-            )
-        frame = frame.with_columns(
-            pl.repeat(text, frame.height, dtype=pl.String, eager=True).alias(name)
-            for name, text in ((SOURCE_FILE, unit.file_name), (SOURCE_FLOW, unit.flow_id))
-        )
-        if (database, step.name) not in session.retired:
-            # Rows written before the flow was renamed are replaced too, rather than doubled.
-            writers = tables.distinct_values(database, step.name, SOURCE_FLOW)
-            session.retired[database, step.name] = [old for old in writers if unit.is_retired(old, database)]
+    if file:
+        frame = _with_source(frame, file, unit.flow_id)
         replacing = {
-            SOURCE_FILE: [unit.file_name],
-            SOURCE_FLOW: [unit.flow_id, *session.retired[database, step.name]],
+            SOURCE_FILE: [file],
+            SOURCE_FLOW: [unit.flow_id, *_earlier_names(unit, database, step.name)],
         }
-    unit.note_rows(
-        Rows(database, step.name, *((SOURCE_FILE, unit.file_name or "") if replacing else ("", "")))
-    )
-    session.writers.table(database, step.name, frame, replacing=replacing)
+    unit.note_rows(Rows(database, step.name, SOURCE_FILE if file else "", file or ""))
+    unit.databases.hold(database)
+    if owners.whole_table_writer(database, step.name) == unit.flow_id:
+        replacing = None  # a flow that was a batch until now has left rows that belong to no file
+    if step is not unit.flow.steps[-1]:
+        earlier = frame.clear()
+        with suppress(MissingError):
+            earlier = tables.read_rows(database, step.name, replacing)
+        unit.databases.undoings.append(
+            partial(tables.write_rows, database, step.name, earlier, replacing=replacing)
+        )
+    try:
+        session.writers.table(database, step.name, frame, replacing=replacing)
+    except DataError as error:
+        raise DataError(
+            f"{error} To change a type for every file, drop the table and force a run."
+        ) from error
+    if replacing is None:
+        owners.note_birth(database, step.name, whole_by=None if file else unit.flow_id)
     unit.report.written[step.name] = Written(frame.height, frame.schema, database)
     content = short_hash(repr(frame.schema), str(frame.height), str(row_hashes(frame).sum()))
     unit.frames[step.name] = StoredFrame("", content)
+
+
+def _with_source(frame: pl.DataFrame, file: str, flow_id: str) -> pl.DataFrame:
+    if taken := [name for name in frame.columns if name.lower() in (SOURCE_FILE, SOURCE_FLOW)]:
+        raise DataError(f'write_table() adds a column "{taken[0]}" of its own. Rename the one in the frame.')
+    return frame.with_columns(
+        pl.repeat(text, frame.height, dtype=pl.String, eager=True).alias(name)
+        for name, text in ((SOURCE_FILE, file), (SOURCE_FLOW, flow_id))
+    )
+
+
+def _earlier_names(unit: Unit, database: Path, table: str) -> list[str]:
+    """Rows written before the flow was renamed are replaced too, rather than doubled."""
+    retired = unit.session.retired
+    if (database, table) not in retired:
+        writers = tables.distinct_values(database, table, SOURCE_FLOW)
+        retired[database, table] = [old for old in writers if unit.is_retired(old, database)]
+    return retired[database, table]
 
 
 def store_result(step: StoredCall, unit: Unit) -> None:

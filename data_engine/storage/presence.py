@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from data_engine.storage.database import MissingError, transaction
+from data_engine.storage.files import signature_of
 from data_engine.storage.locks import database_lock
-from data_engine.storage.stored_table import StoredTable, split_name
+from data_engine.storage.stored_table import StoredTable, split_name, table_id
 
-_known: dict[Path, tuple[object, set[tuple[str, str]]]] = {}
+_known: dict[Path, tuple[object, set[str]]] = {}
 
 
 def has_table(database: Path, table: str) -> bool:
@@ -19,20 +20,16 @@ def has_table(database: Path, table: str) -> bool:
 
 def seems_to_have_table(database: Path, table: str) -> bool:
     """For ticks: opens the database only if it has changed, and trusts a busy one rather than wait."""
-    try:
-        about = database.stat()
-    except OSError:
+    if (signature := signature_of(database)) is None:
         return False
-    signature = (about.st_size, about.st_mtime_ns, about.st_ctime_ns)
     if database not in _known or _known[database][0] != signature:
         if (tables := _tables(database)) is None:
             return True
         _known[database] = signature, tables
-    schema, name = split_name(table)
-    return (schema.lower(), name.lower()) in _known[database][1]
+    return table_id(table) in _known[database][1]
 
 
-def _tables(database: Path) -> set[tuple[str, str]] | None:
+def _tables(database: Path) -> set[str] | None:
     import duckdb
 
     lock = database_lock(database)
@@ -41,8 +38,8 @@ def _tables(database: Path) -> set[tuple[str, str]] | None:
             return None
         try:
             with duckdb.connect(database, read_only=True) as connection:
-                query = "SELECT lower(schema_name), lower(table_name) FROM duckdb_tables()"
-                return set(connection.execute(query).fetchall())
+                query = "SELECT schema_name || '.' || table_name FROM duckdb_tables()"
+                return {name.lower() for (name,) in connection.execute(query).fetchall()}
         finally:
             lock.release()
     except (duckdb.Error, OSError):

@@ -29,7 +29,7 @@ class UnitScope(Protocol):
     def flow_id(self) -> str:
         """`workspace/flow`."""
 
-    def database_turn(self, path: Path, *, write: bool) -> AbstractContextManager[Path]:
+    def database_turn(self, path: Path) -> AbstractContextManager[Path]:
         """Keep the database locked until the unit ends, and give the path to open."""
 
     def output_path(self, path: Path) -> Path:
@@ -53,8 +53,7 @@ def locked_database(path: str | PathLike[str], *, write: bool) -> Iterator[Path]
     """Wait for a turn on a database, and give the path to open: a scratch copy in a preview."""
     resolved = Path(path).expanduser().resolve()
     unit = active_unit.get()
-    turn = unit.database_turn if unit else database_turn
-    with turn(resolved, write=write) as opened:
+    with unit.database_turn(resolved) if unit else database_turn(resolved, write=write) as opened:
         yield opened
 
 

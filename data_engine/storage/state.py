@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha1
 from pathlib import Path
 
@@ -34,6 +35,10 @@ class State:
     @property
     def runs(self) -> Path:
         return self.own / "runs"
+
+    @cached_property
+    def journal(self) -> Path:
+        return self.shared / "journal"
 
     def flow(self, name: str) -> Path:
         return self.own / "flows" / name

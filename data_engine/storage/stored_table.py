@@ -35,6 +35,11 @@ def split_name(table: str) -> tuple[str, str]:
     return parts[0] if len(parts) == 2 else "main", parts[-1]
 
 
+def table_id(table: str) -> str:
+    """One spelling for all the ways to name a table."""
+    return ".".join(split_name(table)).lower()
+
+
 class StoredTable:
     """A table that may not exist yet. `columns` maps its names to SQL types, and is empty until it does."""
 

@@ -8,7 +8,7 @@ import polars as pl
 from data_engine.errors import DataError
 from data_engine.storage import scope
 from data_engine.storage.database import Connect, Database, MissingError, quote, transaction
-from data_engine.storage.stored_table import BOOKKEEPING, StoredTable, Where, split_name
+from data_engine.storage.stored_table import BOOKKEEPING, StoredTable, Where, split_name, table_id
 
 __all__ = [
     "Connect",
@@ -27,12 +27,20 @@ def write_rows(
     frame: pl.DataFrame,
     *,
     replacing: Where | None = None,
+    keep_columns: bool = False,
     connect: Connect | None = None,
 ) -> None:
-    """Put `frame` in place of all rows, or of those where every `replacing` column holds one of its texts."""
+    """Put `frame` in place of all rows, or of those where every `replacing` column holds one of its texts.
+
+    In place of all rows it also replaces the columns, unless `keep_columns`.
+    """
     name = split_name(table)
     with transaction(database, write=True, create=True, connect=connect) as db:
         stored = StoredTable(db, *name)
+        dropped = stored.columns.keys() - set(map(stored.find, frame.columns))
+        if dropped and frame.width and replacing is None and not keep_columns:
+            db.run(f"DROP TABLE {stored.sql}")
+            stored = StoredTable(db, *name)
         stored.delete(replacing)
         stored.append(frame)
 
@@ -108,7 +116,7 @@ class _Claim:
     def __init__(self, database: Database, rows: scope.Rows) -> None:
         self._owners = StoredTable(database, BOOKKEEPING, "file_owners")
         self._key = {
-            "table_name": [".".join(split_name(rows.table)).lower()],
+            "table_name": [table_id(rows.table)],
             "column_name": [rows.column.lower()],
             "file_hash": [rows.value],
         }

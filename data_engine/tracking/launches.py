@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import PurePosixPath
 from typing import Any
 
 from data_engine.authoring.places import WHOLE
-from data_engine.tracking.plan import Status
+from data_engine.tracking.plan import Status, stem
 from data_engine.tracking.survey import Survey
 
 SPREAD = 200
@@ -45,7 +44,7 @@ def divide(
         keys = [key for group in groups[number * size : (number + 1) * size] for key in group]
         gone = [
             *(removals if number == 0 else ()),
-            *(old for key in keys for old in by_key[key].renamed_from),
+            *(old for key in keys for old in by_key[key].candidates),
         ]
         share = slots // runs + (number < slots % runs)
         launches.append(
@@ -73,9 +72,6 @@ def everything(look: Survey) -> list[Status]:
 
 def rivals(keys: Iterable[str]) -> list[list[str]]:
     """Sorted keys, grouped where they differ only in extension: those want the same outputs, so go in turn."""
-
-    def stem(key: str) -> list[str]:
-        return key.removesuffix(PurePosixPath(key).suffix).split("/")
 
     groups = [list(group) for _, group in groupby(sorted(keys, key=lambda key: (stem(key), key)), key=stem)]
     return sorted(groups, key=lambda group: group[0].split("/"))

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from data_engine.authoring.watch import Watch
+from data_engine.storage.files import Signature
 from data_engine.tracking.records import Record
-from data_engine.tracking.scan import Signature
 
 State = Literal["done", "pending", "settling", "running", "failed", "outdated", "orphaned"]
 Action = Literal["run", "resume", "retry", "remove"]
@@ -21,8 +23,8 @@ class Status(NamedTuple):
     state: State
     reason: str
     action: Action | None = None
-    renamed_from: tuple[str, ...] = ()
-    """Vanished files that this one may be. The run compares their content."""
+    candidates: tuple[str, ...] = ()
+    """Vanished files that this one may be, under a new name. The run compares their content."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,35 +40,59 @@ class Facts:
     """For each key, a recorded output that is gone."""
     doubts: Mapping[str, str] = field(default_factory=dict)
     """For each key, why the listing cannot be trusted about it."""
+    withdrawn: Set[str] = frozenset()
+    """Vanished files that were another flow's outputs, and that it removed on purpose."""
     unsettled: Set[str] = frozenset()
     running: Set[str] = frozenset()
     blocked: str | None = None
     """Why something that the flow loads is not ready."""
 
+    def is_removable(self, record: Record) -> bool:
+        """Whether a vanished file takes its outputs and its record with it."""
+        gave_nothing = not (record.written_at or record.outputs)
+        asked = self.watch.on_delete == "remove" or record.key in self.withdrawn or record.leaving
+        # Where there is a path to take over, the heir does that as it commits.
+        resaved = record.rows and not record.outputs and stem(record.key) in self._stems_done
+        return bool(gave_nothing or asked or resaved or record.key in self._old_names)
+
+    @cached_property
+    def _done(self) -> list[Record]:
+        return [old for key, old in self.records.items() if key in self.units and old.outcome == "done"]
+
+    @cached_property
+    def _stems_done(self) -> set[str]:
+        return {stem(record.key) for record in self._done}
+
+    @cached_property
+    def _old_names(self) -> set[str]:
+        renamed = ((new, self.records.get(new.renamed_from)) for new in self._done if new.renamed_from)
+        return {old.key for new, old in renamed if old and old.at < new.written_at}
+
 
 def plan(facts: Facts) -> list[Status]:
-    gone = {
-        key: record for key, record in facts.records.items() if key not in facts.units or key in facts.doubts
-    }
-    by_size_and_date = defaultdict(list)
-    for key, record in gone.items():
+    gone = {key: old for key, old in facts.records.items() if key not in facts.units or key in facts.doubts}
+    lookalikes: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    for key, old in gone.items():
         if key not in facts.doubts:
-            by_size_and_date[record.signature[:2]].append(key)
+            # When a flow's source is renamed its output is written anew, so that has a new date.
+            lookalikes[old.signature[: 1 if key in facts.withdrawn else 2]].append(key)
 
     statuses = []
-    successors = {old.renamed_from: key for key, old in gone.items() if old.renamed_from}
+    successors = {old.renamed_from: key for key, old in gone.items() if old.outcome == "held"}
     for key, signature in facts.units.items():
         if key in gone:
             continue
         known = facts.records.get(key)
         status = judge(key, signature, known, facts)
         if gone:
-            earlier = [known.renamed_from] if known and known.renamed_from in gone else []
+            earlier = []
+            if known and known.outcome != "done" and known.renamed_from in gone:
+                earlier.append(known.renamed_from)
             if known is None or known.signature != signature:
-                earlier += by_size_and_date.get(signature[:2], ())
+                earlier += [*lookalikes.get(signature[:2], ()), *lookalikes.get(signature[:1], ())]
             if earlier:
-                status = _as_successor(status, tuple(dict.fromkeys(name for name in earlier if name)), facts)
-                successors.update(dict.fromkeys(status.renamed_from, key))
+                status = _as_successor(status, tuple(dict.fromkeys(filter(None, earlier))), facts)
+                successors.update(dict.fromkeys(status.candidates, key))
         statuses.append(status)
     return statuses + [_judge_gone(record, successors.get(key), facts) for key, record in gone.items()]
 
@@ -82,16 +108,18 @@ def judge(key: str, signature: Signature, record: Record | None, facts: Facts) -
     if record is None or record.signature != signature:
         return _due(key, "new" if record is None else "changed", facts)
 
-    change = _change(record, facts)
+    change, new_input = _change(record, facts)
     if record.outcome == "failed":
         return _due(key, change, facts) if change else _judge_failed(record, facts)
     if record.outcome == "held":
         change = f"renamed from {record.renamed_from}"
-    elif key in facts.lost:
-        return _due(key, f"its output {facts.lost[key]} is missing", facts)
+    if lost := facts.lost.get(key):
+        change, new_input = f"its output {lost} is missing", True
     if not change:
         return Status(key, "done", "up to date")
-    if repeats(record, facts.watch) or (_follows_data(record, facts) and _data_change(record, facts)):
+    # New data and lost outputs are not code changes, but they must not make every file append again either.
+    appends = key and record.own_sql and facts.watch.on_code_change is None
+    if repeats(record, facts.watch) or (new_input and not appends):
         return _due(key, change, facts)
     why = "its own SQL may append" if facts.watch.on_code_change is None else 'on_code_change is "keep"'
     return Status(key, "outdated", f"{change}; not repeated because {why}. Force a run to repeat it")
@@ -102,9 +130,8 @@ def repeats(record: Record, watch: Watch) -> bool:
     return not record.own_sql if watch.on_code_change is None else watch.on_code_change == "rerun"
 
 
-def is_removable(record: Record, watch: Watch) -> bool:
-    """Whether a deleted file takes its record with it. One that never gave anything always does."""
-    return watch.on_delete == "remove" or not (record.written_at or record.outputs)
+def stem(key: str) -> str:
+    return key.removesuffix(PurePosixPath(key).suffix)
 
 
 def _due(key: str, reason: str, facts: Facts, action: Action = "run") -> Status:
@@ -116,43 +143,39 @@ def _due(key: str, reason: str, facts: Facts, action: Action = "run") -> Status:
 
 
 def _judge_failed(record: Record, facts: Facts) -> Status:
-    if record.attempts > len(BACKOFF) and not record.transient:
-        return Status(record.key, "failed", record.reason)
-    ready = facts.now >= record.at + BACKOFF[min(record.attempts, len(BACKOFF)) - 1] and not facts.blocked
+    has_tries = record.attempts <= len(BACKOFF) or record.transient
+    ready = has_tries and _has_backed_off(record, facts) and not facts.blocked
     return Status(record.key, "failed", record.reason, "retry" if ready else None)
 
 
-def _change(record: Record, facts: Facts) -> str | None:
-    if record.version != facts.version:
-        return "the flow's code changed"
+def _has_backed_off(record: Record, facts: Facts) -> bool:
+    return facts.now >= record.at + BACKOFF[min(record.attempts, len(BACKOFF)) - 1]
+
+
+_CHANGES = {
+    "config": "the config {} changed",
+    "template": "the template {} changed",
+    "load": "{}, which it loads, changed",
+    "folder": "{}, which it collects from, changed",
+    "owner": "{} is free",
+}
+
+
+def _change(record: Record, facts: Facts) -> tuple[str | None, bool]:
+    """What has changed besides the source, and whether any of that is data rather than code or config."""
+    reason, is_data = None if record.version == facts.version else "the flow's code changed", False
     for name, value in record.uses.items():
         if facts.uses[name] != value:
             kind, _, subject = name.partition(":")
-            return {
-                "config": f"the config {subject} changed",
-                "template": f"the template {subject} changed",
-                "load": f"{subject}, which it loads, changed",
-                "folder": "a folder that it collects from changed",
-                "owner": f"{subject} is free",
-            }.get(kind, "the config folder changed")
-    return None
-
-
-def _data_change(record: Record, facts: Facts) -> bool:
-    return any(
-        name.startswith(("load:", "folder:")) and facts.uses[name] != old for name, old in record.uses.items()
-    )
-
-
-def _follows_data(record: Record, facts: Facts) -> bool:
-    # New upstream data is new input, as an edit is; but one lookup must not make every file append again.
-    return not (record.key and record.own_sql and facts.watch.on_code_change is None)
+            reason = reason or _CHANGES.get(kind, "the config folder changed").format(subject)
+            is_data = is_data or kind in ("load", "folder")
+    return reason, is_data
 
 
 def _as_successor(status: Status, earlier: tuple[str, ...], facts: Facts) -> Status:
     if status.action and any(key in facts.unsettled or key in facts.running for key in earlier):
         return Status(status.key, "settling", f"may be {earlier[0]} under a new name", None, earlier)
-    return status._replace(renamed_from=earlier)
+    return status._replace(candidates=earlier)
 
 
 def _judge_gone(record: Record, successor: str | None, facts: Facts) -> Status:
@@ -160,15 +183,16 @@ def _judge_gone(record: Record, successor: str | None, facts: Facts) -> Status:
     if key in facts.running:
         return Status(key, "running", "a run has it")
     if key in facts.doubts:
+        as_it_was = record.outcome == "done" and key not in facts.units
         return Status(
-            key,
-            "done" if record.outcome == "done" else "failed" if record.attempts else "pending",
-            facts.doubts[key],
+            key, "done" if as_it_was else "failed" if record.attempts else "pending", facts.doubts[key]
         )
     if key in facts.unsettled:
         return Status(key, "settling", "missing; waiting to see whether it comes back")
+    if record.leaving:
+        return Status(key, "failed", record.reason, "remove" if _has_backed_off(record, facts) else None)
     if successor:
         return Status(key, "orphaned", f"seems to have been renamed to {successor}")
-    if is_removable(record, facts.watch):
-        return Status(key, "pending", "deleted; its outputs are to be removed", "remove")
-    return Status(key, "orphaned", "deleted; its outputs are kept")
+    if facts.is_removable(record):
+        return Status(key, "pending", "gone; its outputs are to be removed", "remove")
+    return Status(key, "orphaned", "gone; its outputs are kept")

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from data_engine.authoring.flow import Flow
 from data_engine.errors import DataEngineError
-from data_engine.tracking.scan import Signature
+from data_engine.storage.files import Signature
+from data_engine.storage.stored_table import table_id
 
 FORMAT = 1
 
@@ -22,8 +23,7 @@ class StoredRows(NamedTuple):
     def is_among(self, others: "tuple[StoredRows, ...]") -> bool:
         """DuckDB's names ignore case, and a write of the whole table covers any rows of it."""
         return any(
-            (other.database, other.table.lower().removeprefix("main."))
-            == (self.database, self.table.lower().removeprefix("main."))
+            (other.database, table_id(other.table)) == (self.database, table_id(self.table))
             and (not other.column or (other.column.lower(), other.value) == (self.column.lower(), self.value))
             for other in others
         )
@@ -48,20 +48,30 @@ class Record:
     digest: str = ""
     version: str = ""
     uses: Mapping[str, str] = field(default_factory=dict)
-    unreadable: tuple[str, ...] = ()
+    made_by: tuple[str, ...] = ()
+    """The flows that the source came through, if it is an output."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
 
     # What exists because of this unit. A failure keeps what the last success left.
     written_at: float = 0
     outputs: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
+    by_hand: tuple[str, ...] = ()
+    """Those of `shared` whose paths a step made up for itself."""
     rows: tuple[StoredRows, ...] = ()
     frames: Mapping[str, StoredFrame] = field(default_factory=dict)
     own_sql: bool = False
+    folders: tuple[str, ...] = ()
+    """For a batch: where its files were."""
 
     reason: str = ""
     attempts: int = 0
     transient: bool = False
+    """The failure is worth retrying for as long as it takes."""
+    laps: int = 0
+    """How many attempts in a row found that an input had changed under them."""
+    leaving: bool = False
+    """The source has gone, and what failed was removing its outputs."""
     renamed_from: str | None = None
 
     def to_json(self) -> dict[str, Any]:

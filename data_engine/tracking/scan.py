@@ -1,8 +1,8 @@
-"""Listing a source. Nothing here opens a file, except `digest_of`."""
+"""Listing a source. Nothing here opens a file."""
 
-import hashlib
 import os
 import stat
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +10,9 @@ from typing import Protocol
 
 from data_engine.authoring.flow import Flow
 from data_engine.authoring.places import WHOLE
+from data_engine.storage.files import Signature, signature_from, signature_of
 from data_engine.storage.state import short_hash
 from data_engine.workspace import MODULES, resolve_path
-
-Signature = tuple[int, int, int]
-"""Size, modification time and change time. While it holds, a file is taken to be the same."""
 
 TEMPORARY = "temporary or hidden"
 _TEMPORARY_ENDINGS = ("~", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", ".swp")
@@ -117,12 +115,7 @@ def walk(
                 elif extensions and not name.lower().endswith(extensions):
                     listing.ignored[prefix + name] = f"not {' or '.join(extensions)}"
                 elif entry.is_file():
-                    about = entry.stat()
-                    listing.files[only or prefix + name] = (
-                        about.st_size,
-                        about.st_mtime_ns,
-                        about.st_ctime_ns,
-                    )
+                    listing.files[only or prefix + name] = signature_from(entry.stat())
                 else:
                     listing.ignored[prefix + name] = "not a regular file"
             except OSError as error:
@@ -161,17 +154,9 @@ def combined(files: Mapping[str, Signature]) -> Signature:
     return len(files), fingerprint, max((signature[2] for signature in files.values()), default=0)
 
 
-def signature_of(path: Path) -> Signature | None:
-    try:
-        about = path.stat()
-    except OSError:
-        return None
-    return about.st_size, about.st_mtime_ns, about.st_ctime_ns
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+def age(changed_at: int) -> float:
+    """Seconds since a change time. Windows has none, so there nothing is known to be old."""
+    return 0 if os.name == "nt" else time.time() - changed_at / 1e9
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -184,12 +169,14 @@ def _unreadable(name: str, error: OSError) -> str:
 
 def _hint(flow: Flow) -> str:
     workspace, source = flow.origin.workspace, flow.trigger.source
-    if workspace and source:
-        for setting, base in (("workspace", workspace.root), (MODULES, workspace.root / MODULES)):
-            if (
-                base != workspace.base
-                and (found := resolve_path(source, base)) != flow.places.source
-                and os.path.exists(found)
-            ):
-                return f' {found} does exist: if that is the source, put paths_relative_to = "{setting}" in workspace.toml.'
-    return ""
+    if not (workspace and source):
+        return ""
+    setting, other = (
+        (MODULES, workspace.root / MODULES)
+        if workspace.base == workspace.root
+        else ("workspace", workspace.root)
+    )
+    if (found := resolve_path(source, other)) != flow.places.source and signature_of(found):
+        return f' {found} does exist. To use it, put paths_relative_to = "{setting}" in workspace.toml.'
+    is_file_now = not flow.places.one_file and os.path.isfile(flow.places.source or "")  # noqa: PTH113
+    return " It is a file: reload the definitions to watch it as one." if is_file_now else ""

@@ -8,16 +8,18 @@ from data_engine.authoring.flow import Flow
 from data_engine.authoring.steps import Collect
 from data_engine.discovery.catalog import Catalog
 from data_engine.errors import FlowValidationError
+from data_engine.storage.files import digest_of
 from data_engine.storage.state import short_hash
-from data_engine.tracking.outputs import Loadable, workspace_of
+from data_engine.tracking.loadable import Loadable
+from data_engine.tracking.outputs import workspace_of
 from data_engine.tracking.owners import Owners, living_claim
 from data_engine.tracking.records import Ledger
-from data_engine.tracking.scan import Listing, combined, digest_of, walk
+from data_engine.tracking.scan import Listing, combined, walk
 from data_engine.workspace import read_toml, resolve_path
 
 
 class Uses:
-    """One tick's or one run's view. What a flow loads is fixed at the first look; files are read each time."""
+    """One tick's or run's view. What a flow loads is fixed at the first look; files are read each time."""
 
     def __init__(self, flow: Flow, catalog: Catalog, ledger: Ledger) -> None:
         self._flow, self._catalog, self._ledger = flow, catalog, ledger

@@ -111,36 +111,38 @@ class _FlowPass:
         }
         self._tried_alone: set[str] = set()
         self._last_error: str | None = None
+        self._finished = 0
 
     def run(self) -> Result:
         first = look = self._calm_look()
         if look.facts.blocked:
             return Result(statuses=look.statuses, notes=look.problems, held_back=True)
-        work = (
-            everything(look) if self._force else [s for s in look.statuses if s.action not in (None, "retry")]
-        )
-        owed = {status.key: status for status in work}
-        self._task = self._pass.progress.add_task(self._flow.id, total=len(owed), visible=bool(owed))
-        self._finished = fruitless = 0
-        while owed and fruitless < ROUNDS_WITHOUT_PROGRESS:
-            [launch] = divide(list(owed.values()), slots=1, force=self._force)
-            self._execute(replace(launch, workers=None))
-            before, look = look, self._calm_look()
-            left = {
-                key: status for key, status in owed.items() if _still_owed(status, before, look, self._force)
-            }
-            fruitless = fruitless + 1 if len(left) == len(owed) else 0
-            owed = left
+        work = everything(look) if self._force else _due(look)
+        self._task = self._pass.progress.add_task(self._flow.id, total=len(work), visible=bool(work))
+        look, finished = self._see_through(work, look)
         # Alone and keyed, a file that fails turns its own partition red and can take no other down.
-        if again := [
-            s.key
-            for s in look.statuses
-            if s.state == "failed" and s.key in look.facts.units and s.key not in self._tried_alone
-        ]:
+        failed = [status.key for status in look.statuses if status.state == "failed"]
+        if again := [key for key in failed if key in look.facts.units and key not in self._tried_alone]:
             for key in again:
                 self._execute(Launch(keys=[key], gone=[]))
             look = self._calm_look()
-        return self._result(first, look, unfinished=bool(owed))
+        # Some old names can go only once their heirs have succeeded.
+        look, cleared = self._see_through(
+            [status for status in look.statuses if status.action == "remove"], look
+        )
+        return self._result(first, look, unfinished=not (finished and cleared))
+
+    def _see_through(self, work: list[Status], look: Survey) -> tuple[Survey, bool]:
+        """Launch runs until each file has had its attempt, however many of them die."""
+        fruitless = 0
+        while work and fruitless < ROUNDS_WITHOUT_PROGRESS:
+            [launch] = divide(work, slots=1, force=self._force)
+            self._execute(replace(launch, workers=None))
+            before, look = look, self._calm_look()
+            due = {status.key for status in look.statuses if status.action in ("run", "remove")}
+            left = [status for status in work if _still_owed(status, before, look, due, force=self._force)]
+            fruitless, work = fruitless + 1 if len(left) == len(work) else 0, left
+        return look, not work
 
     def _result(self, first: Survey, last: Survey, *, unfinished: bool) -> Result:
         earlier = {key: record.written_at for key, record in first.facts.records.items()}
@@ -154,7 +156,7 @@ class _FlowPass:
             errors.append(self._last_error or "Some files kept changing while they were read. Run it again.")
         missing = not last.listing.reachable or (self._flow.places.one_file and not last.statuses)
         if missing:
-            errors.append(last.listing.problem or f"The source {self._flow.places.source} is missing.")
+            errors.append(last.problems[0])
         return Result(ran, last.statuses, errors, [] if missing else last.problems)
 
     def _execute(self, launch: Launch) -> None:
@@ -165,7 +167,7 @@ class _FlowPass:
         def show(finished: int) -> None:
             self._pass.progress.update(self._task, completed=self._finished + finished)
 
-        request = run_request(flow, replace(launch, inputs=self._inputs))
+        request = run_request(self._pass.project, flow, replace(launch, inputs=self._inputs))
         state = workspace_of(flow).state
         self._last_error = self._worker.execute(
             naming.job_name(flow.id), request, run_id, lambda: show(turns.units_finished(state, flow, run_id))
@@ -191,11 +193,21 @@ class _FlowPass:
             time.sleep(0.2)
 
 
-def _still_owed(status: Status, before: Survey, after: Survey, force: bool) -> bool:
+def _due(look: Survey) -> list[Status]:
+    work = [status for status in look.statuses if status.action not in (None, "retry")]
+    if os.name == "nt":  # with no change time to go by, let the run compare the content of all the rest
+        done = (
+            status for status in look.statuses if status.state == "done" and status.key in look.facts.units
+        )
+        work += [status._replace(action="run") for status in done]
+    return work
+
+
+def _still_owed(status: Status, before: Survey, after: Survey, due: set[str], *, force: bool) -> bool:
     key = status.key
     old, new = before.facts.records.get(key), after.facts.records.get(key)
     if new is not None and new.outcome == "interrupted":
         return key in after.facts.units
     if force and status.action == "run":
         return new == old and (key in after.facts.units or key not in before.facts.units)
-    return any(now.key == key and now.action in ("run", "remove") for now in after.statuses) and new == old
+    return new == old and key in due

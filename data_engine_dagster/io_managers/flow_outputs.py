@@ -8,7 +8,7 @@ import dagster as dg
 import polars as pl
 
 from data_engine.discovery.catalog import Catalog, Link
-from data_engine.tracking.outputs import Loadable
+from data_engine.tracking.loadable import Loadable
 from data_engine.workspace import Workspace
 from data_engine_dagster import naming
 from data_engine_dagster.history import History
@@ -48,9 +48,9 @@ def load_flow_output(context: dg.InputContext, **readers: Any) -> pl.DataFrame |
     wanted = (
         {naming.file_of(key) for key in context.asset_partition_keys}
         if context.has_asset_partitions
-        else output.keys()
+        else set(output.frames)
     )
-    if missing := sorted(wanted - output.keys()):
+    if missing := sorted(wanted - set(output.frames)):
         message = f"{context.asset_key.to_user_string()} has no output for: {', '.join(missing[:100])}."
         if len(missing) == len(wanted):
             raise dg.Failure(f"{message} Materialize that first, or see why it failed.", allow_retries=False)

@@ -9,9 +9,8 @@ from dagster_polars import BasePolarsUPathIOManager
 from upath import UPath
 
 from data_engine.execution.report import Written
-from data_engine.execution.session import write_parquet
+from data_engine.storage.parquet import read_parquet, write_parquet
 from data_engine.storage.widening import combine
-from data_engine.tracking.outputs import read_parquet
 from data_engine_dagster.io_managers.flow_outputs import as_annotated, load_flow_output
 from data_engine_dagster.metadata import frame_metadata
 

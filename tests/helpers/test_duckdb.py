@@ -37,8 +37,8 @@ class Unit:
     scratch: Path | None = None
     noted: list = field(default_factory=list)
 
-    def database_turn(self, path, *, write):
-        return locks.database_turn(self.scratch or path, write=write)
+    def database_turn(self, path):
+        return locks.database_turn(self.scratch or path, write=True)
 
     def note_rows(self, rows):
         self.noted.append(rows)

@@ -136,7 +136,7 @@ def test_manual_inputs_are_typed_run_config_and_survive_a_retry(site, no_backoff
         """,
     )
     site.drop("a.csv")
-    with pytest.raises(dg.DagsterInvalidConfigError, match="inputs|ops"):
+    with pytest.raises(dg.DagsterInvalidConfigError, match=r"inputs|ops"):
         site.launch()
     site.launch(config={"inputs": {"period": {"start": "2026-01-01", "end": "2026-01-31"}}})
     site.sync()

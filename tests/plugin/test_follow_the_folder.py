@@ -360,14 +360,26 @@ def test_lost_rows_are_made_again_even_after_another_file_has_remade_the_table(s
     assert site.calls() == ["a.csv", "sub/b.csv"]
 
 
-@pytest.mark.parametrize(("mode", "left"), [("poll", ["a/5.txt"]), ("manual", ["a/1.txt", "a/5.txt"])])
-def test_an_output_that_a_file_no_longer_gives_goes_only_in_flows_that_follow_it(site, mode, left):
+@pytest.mark.parametrize(
+    ("options", "values", "left"),
+    [
+        ("", [1], ["a/1.txt"]),
+        ("", [5], ["a/1.txt", "a/2.txt", "a/5.txt"]),
+        ("mode='manual'", [1], ["a/1.txt", "a/2.txt"]),
+        ("on_delete='remove'", [5], ["a/5.txt"]),
+    ],
+)
+def test_an_output_no_longer_given_goes_unless_it_may_be_an_earlier_dates(site, options, values, left):
     site.flow(
-        f"inbox(mode={mode!r}).step(read).step(split)",
-        "def split(context):\n    context.mirror.namespaced_file(f'{context.current.item()}.txt').touch()",
+        f"inbox({options}).step(read).step(split)",
+        """
+        def split(context):
+            for value in context.current["n"]:
+                context.mirror.namespaced_file(f"{value}.txt").touch()
+        """,
     )
-    for value in (1, 5):
-        site.drop("a.csv", value)
+    for content in ([1, 2], values):
+        site.drop("a.csv", *content)
         site.launch()
     assert sorted(site.outputs()) == left
 

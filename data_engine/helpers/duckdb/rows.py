@@ -19,7 +19,7 @@ def replace_table(
     frame = eager(df)
     if not frame.width:
         raise ValueError("df has no columns. To empty the table, give a frame with columns and no rows.")
-    tables.write_rows(Path(db_path), table, frame)
+    tables.write_rows(Path(db_path), table, frame, keep_columns=True)
     return frame if return_df else None
 
 
