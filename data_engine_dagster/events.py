@@ -63,7 +63,7 @@ def events_for(
 ) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
     record = outcome.record
     if was_made(outcome):
-        # The main asset's event holds the record, so it goes last: a crash before it loses none of the others.
+        # The main asset's event holds the record, so it goes last: a crash before it repeats them all.
         for output in sorted(assets_in_order(flow), key=lambda name: name == MAIN):
             yield materialization(project, flow, output, outcome)
     elif outcome.is_news:

@@ -50,7 +50,7 @@ def run_request(project: Project, flow: Flow, launch: Launch, *, retry: bool = F
     }
     if launch.inputs:
         config["inputs"] = dict(launch.inputs)
-    # Dagster refuses an unkeyed run of an asset that has a partitioned parent, so there one file lends its key.
+    # Dagster refuses an unkeyed run of an asset with a partitioned parent, so there one file lends its key.
     keyed = flow.places.per_file and (len(keys) == 1 or project.has_partitioned_parent(flow))
     partition = [*keys, *gone][0] if keyed else None
     # With its tag already set, Dagster does not look the partition up again.

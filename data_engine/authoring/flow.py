@@ -187,7 +187,7 @@ class Flow:
         return self._then(kinds.Read(options=options, **self._common(None, save_as, label, "Read")))
 
     def load(self, name: str, save_as: str | None = None, label: str | None = None) -> Self:
-        """Another flow's output, as a `LazyFrame`: `"flow"` or `"flow/output"`, after `"workspace/"` if need be."""
+        """Another flow's output, as a `LazyFrame`. The name is `[workspace/]flow[/output]`."""
         target = arguments.relative_path(name, "name")
         return self._then(kinds.Load(target=target, **self._common(None, save_as, label, f"Load {target}")))
 
@@ -289,7 +289,7 @@ class Flow:
         if use not in (None, "current", *saved):
             require(
                 any(arguments.may_store_objects(fn) for fn in kinds.context_functions(self.steps)),
-                f"use={use!r} names nothing saved by an earlier step. Saved: {', '.join(saved) or 'nothing'}.",
+                f"use={use!r} names nothing saved before it. Saved: {', '.join(saved) or 'nothing'}.",
             )
 
     @cached_property

@@ -99,7 +99,7 @@ class Catalog:
     def upstream(
         self, flow: Flow, known: dict[str, Flow] | None = None, _trail: Sequence[str] = ()
     ) -> list[Flow]:
-        """Everything that `flow` loads, directly or not, earliest first. Flows in `known` are not revisited."""
+        """All that `flow` loads, directly or not, earliest first. Flows in `known` are not revisited."""
         known = {} if known is None else known
         trail = [*_trail, flow.id]
         for link in self.links(flow).values():

@@ -1,4 +1,4 @@
-"""`expect`: what is wrong with a frame. Messages give row numbers, never values, as they go into the history."""
+"""`expect`: what is wrong with a frame. Messages go into the history, so they quote no values."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def breaches(frame: pl.DataFrame, step: Expect) -> Iterator[str]:
     for name, dtype in step.columns.items():
         column = frame[name]
         if dtype is not None and column.dtype != dtype and column.null_count() < len(column):
-            yield f'Column "{name}" is {column.dtype}, not {dtype}. Declare it in read(columns=...), or cast it.'
+            yield f'Column "{name}" is {column.dtype}, not {dtype}. Declare it in read(), or cast it.'
     for name in step.not_null:
         if frame[name].has_nulls():
             yield f'Column "{name}" is empty in {rows_where(frame[name].is_null())}.'

@@ -54,9 +54,7 @@ def _run_step(step: Step, number: int, unit: Unit) -> None:
     if step.use:
         if step.use not in context.objects:
             saved = ", ".join(context.objects) or "nothing"
-            raise FlowValidationError(
-                f"use={step.use!r} names nothing saved by an earlier step. Saved: {saved}."
-            )
+            raise FlowValidationError(f"use={step.use!r} names nothing saved before it. Saved: {saved}.")
         context.current = context.objects[step.use]
     context.current = _value(step, number, unit)
     if isinstance(step, kinds.StoredCall):
@@ -130,7 +128,7 @@ def _collect(step: kinds.Collect, unit: Unit) -> Batch[FileRef]:
     if root == places.source_root == places.mirror:
         names = {name for name in names if not session.owners.is_output(root / name, flow)}
     if is_batch and root == places.source:
-        # The files that the run is on record for. One that came since may be half copied, and is the next run's.
+        # The files that the run is on record for. One that came since may be half copied.
         seen = {
             name for name in session.listing.files if is_watched(PurePosixPath(name).name, step.extensions)
         }

@@ -15,7 +15,7 @@ def synthetic_frame(columns: Columns, label: str) -> pl.DataFrame:
     """Seeded by column name, so that frames join; no nulls or repeats, so that contracts hold."""
     if not columns:
         raise FlowValidationError(
-            f"synthetic=True needs the columns of {label}. Declare them in read(columns=...) or expect(columns=...)."
+            f"synthetic=True needs the columns of {label}. Declare them as columns= in read() or expect()."
         )
     return pl.DataFrame([_column(name, dtype or pl.String) for name, dtype in columns.items()])
 

@@ -79,7 +79,7 @@ class Unit:
             self.expect_death(rows=tuple(dict.fromkeys([*self.if_it_dies.rows, *self.databases.rows])))
 
     def is_retired(self, flow_id: str, database: Path) -> bool:
-        # A database outside the workspace may also serve other projects, whose flows cannot be seen from here.
+        # A database outside the workspace may also serve other projects, whose flows are out of sight.
         near = flow_id.partition("/")[0] == self.flow_id.partition("/")[0] or database.is_relative_to(
             self.session.home
         )

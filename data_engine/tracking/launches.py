@@ -11,7 +11,7 @@ from data_engine.tracking.plan import Status, stem
 from data_engine.tracking.survey import Survey
 
 SPREAD = 200
-"""A backlog above this is shared between runs, and so between workers. Below, a second start-up costs more."""
+"""A backlog above this is shared between runs, and so workers. Below it, a second start-up costs more."""
 MOST_PER_RUN = 1000
 
 
@@ -31,7 +31,7 @@ class Launch:
 def divide(
     work: Sequence[Status], *, slots: int, force: bool, most: int | None = MOST_PER_RUN
 ) -> list[Launch]:
-    """At most `slots` runs, with `slots` threads between them. Files beyond `most` a run are left for later."""
+    """At most `slots` runs, with `slots` threads between them. Files beyond `most` a run must wait."""
     by_key = {status.key: status for status in work}
     removals = [status.key for status in work if status.action == "remove"][:most]
     groups = rivals(status.key for status in work if status.action != "remove")
@@ -71,7 +71,7 @@ def everything(look: Survey) -> list[Status]:
 
 
 def rivals(keys: Iterable[str]) -> list[list[str]]:
-    """Sorted keys, grouped where they differ only in extension: those want the same outputs, so go in turn."""
+    """Sorted keys, grouped where they differ only in extension: those want the same outputs."""
 
     groups = [list(group) for _, group in groupby(sorted(keys, key=lambda key: (stem(key), key)), key=stem)]
     return sorted(groups, key=lambda group: group[0].split("/"))

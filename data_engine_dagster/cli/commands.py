@@ -101,14 +101,13 @@ def list_flows() -> None:
     """List the flows, and any module that does not load."""
     with _errors_as_exits():
         flows, broken = select(open_project(), None)
-    width, group_width = (
-        max((len(text) for text in column), default=0)
-        for column in ([f.id for f in flows], [f.group for f in flows])
-    )
-    for flow in flows:
-        typer.echo(
-            f"{flow.id:{width}}  {flow.group:{group_width}}  {flow.trigger.mode:8}  {flow.origin.description or flow.label or ''}".rstrip()
-        )
+    rows = [
+        (flow.id, flow.group, flow.trigger.mode, flow.origin.description or flow.label or "")
+        for flow in flows
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
     _report_broken(broken)
 
 

@@ -29,7 +29,7 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
 
     database: str | None = Field(
         default=None,
-        description="The DuckDB file for assets that are not flows. The default is in the instance's storage.",
+        description="The DuckDB file for assets that are not flows; by default in the instance's storage.",
     )
 
     def write_rows(

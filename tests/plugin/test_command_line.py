@@ -13,7 +13,7 @@ def test_list_show_and_preview(files):
     files.drop("a.csv", 1)
     files.drop("b.csv", 7)
     listed = files.command("list").stdout
-    assert "ws/docs  Docs  poll      Scales [it]." in listed
+    assert "ws/docs  Docs  poll  Scales [it]." in listed
     assert "broken.py, line 1" in listed
     assert "1. Read (saved as raw)" in files.command("show", "ws/docs").stdout
     assert "777" in files.command("preview", "docs", "--file", "b.csv").stdout
