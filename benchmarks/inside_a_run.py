@@ -3,7 +3,7 @@
 import multiprocessing
 import resource
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,28 +21,30 @@ def workbooks(root: Path) -> Iterator[Row]:
     site.flow(f"inbox(max_parallel=2).{READ_EXCEL}.write_parquet()")
     site.flow("inbox(max_parallel=2).read().write_parquet()", name="careful")
 
-    def bare() -> float:
-        _start_afresh(site)
+    def convert(file: Path) -> Path:
+        pl.read_excel(file).write_parquet(site.out / f"{file.stem}.parquet")
+        return file
+
+    def bare_loop() -> Iterator[Path]:
         site.out.mkdir()
         with ThreadPoolExecutor(2) as pool:
-            return timed(
-                lambda: list(
-                    pool.map(
-                        lambda file: pl.read_excel(file).write_parquet(site.out / f"{file.stem}.parquet"),
-                        files,
-                    )
-                )
-            )()
+            yield from pool.map(convert, files)
 
-    def standalone() -> float:
+    def afresh(job: Callable[[], object]) -> float:
         _start_afresh(site)
-        return timed(site.load().run_once)()
+        return timed(job)()
 
-    loop, run, careful, once = medians(
-        5, bare, partial(_run, site), partial(_run, site, "careful"), standalone
+    loop, once, run, careful, floor = medians(
+        7,
+        partial(afresh, lambda: list(bare_loop())),
+        partial(afresh, site.load().run_once),
+        partial(_run, site),
+        partial(_run, site, "careful"),
+        partial(_bare_run, site, bare_loop),
     )
     yield Row("200 x 5,000 rows inside a run", run, loop, at_most=1.7)
-    yield Row("  the same with .read() for pl.read_excel", careful, loop)
+    yield Row("  the bare loop, recording one empty event a file", floor, loop)
+    yield Row("  ours with .read() for pl.read_excel", careful, loop)
     yield Row("200 x 5,000 rows through run_once()", once, loop, at_most=1.15)
 
 
@@ -50,19 +52,7 @@ def small_files(root: Path) -> Iterator[Row]:
     site = Site(root)
     files = fill(site.inbox, 1_000, 100)
     site.flow(f"inbox(max_parallel=2).{READ_EXCEL}.write_parquet()")
-
-    @dg.op(out={})
-    def only_record() -> Iterator[dg.AssetMaterialization]:
-        for file in files:
-            yield dg.AssetMaterialization("bare", partition=file.name)
-
-    job = dg.job(name="bare")(lambda: only_record())
-
-    def bare() -> float:
-        with history(site) as instance:
-            return _seconds(instance, job.execute_in_process(QUIET, instance=instance))
-
-    run, recording = medians(3, partial(_run, site), bare)
+    run, recording = medians(3, partial(_run, site), partial(_bare_run, site, lambda: files))
     yield Row("1,000 x 100 rows inside a run", run, recording, at_most=1.3)
 
 
@@ -92,6 +82,19 @@ def _run(site: Site, flow: str = "docs") -> float:
         seconds = _seconds(instance, site.launch(flow))
     assert len(list((site.out / flow).iterdir())) == len(list(site.inbox.iterdir()))
     return seconds
+
+
+def _bare_run(site: Site, files: Callable[[], Iterable[Path]]) -> float:
+    @dg.op(out={})
+    def record() -> Iterator[dg.AssetMaterialization]:
+        for file in files():
+            yield dg.AssetMaterialization("bare", partition=file.name)
+
+    _start_afresh(site)
+    with history(site) as instance:
+        return _seconds(
+            instance, dg.job(name="bare")(lambda: record()).execute_in_process(QUIET, instance=instance)
+        )
 
 
 def _seconds(instance: dg.DagsterInstance, result: dg.ExecuteInProcessResult) -> float:

@@ -19,6 +19,7 @@ from data_engine_dagster.ledger import EventLogLedger
 from data_engine_dagster.metadata import Metadata, asset_metadata, report_metadata
 from data_engine_dagster.project import Project
 from data_engine_dagster.run_config import launch_from
+from data_engine_dagster.sqlite_log import kept_open
 from data_engine_dagster.watching import current
 
 FAILURES_SHOWN = 20
@@ -45,9 +46,8 @@ def materialize(context: dg.AssetExecutionContext, project: Project, loaded: Flo
     files = [naming.file_of(key) for key in keys or ()]
     as_results = not flow.places.per_file or (bool(files) and launch.keys == files)
     teller = _Teller(context, project, flow, selected, steps, as_results=as_results)
-    with Run(
-        flow, project.catalog, ledger, launch, run_id=context.run.run_id, writers=writers, steps=steps
-    ) as run:
+    run = Run(flow, project.catalog, ledger, launch, run_id=context.run.run_id, writers=writers, steps=steps)
+    with run, kept_open(context.instance):
         if launch.keys is None:
             partitions.register(context.instance, flow, run.keys)
         for outcome in run.outcomes():

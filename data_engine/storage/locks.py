@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,31 +25,46 @@ class Lock:
     def __init__(self, file: Path, subject: object) -> None:
         self._file = file
         self._subject = subject
-        self._lock = filelock.FileLock(file, thread_local=False, poll_interval=0.005)
 
     def acquire(self) -> None:
+        if self.try_acquire():
+            return
         # Uneven waits: of two units that each hold what the other wants, one gives up and one goes on.
         seconds = lock_timeout() * random.uniform(0.8, 1.0)
-        try:
-            self._lock.acquire(timeout=seconds)
-        except filelock.Timeout:
-            raise LockTimeoutError(
-                f"{self._subject} was still in use after {seconds:.0f} s. Try again when its other user "
-                "has finished, or raise DATA_ENGINE_LOCK_TIMEOUT."
-            ) from None
+        deadline = time.monotonic() + seconds
+        while not self.try_acquire():
+            if time.monotonic() > deadline:
+                raise LockTimeoutError(
+                    f"{self._subject} was still in use after {seconds:.0f} s. Try again when its other user "
+                    "has finished, or raise DATA_ENGINE_LOCK_TIMEOUT."
+                )
+            time.sleep(0.005)
 
     def try_acquire(self) -> bool:
-        try:
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            return False
-        return True
+        while True:
+            try:
+                self._handle = self._file.open("ab", buffering=0)
+            except FileNotFoundError:
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                continue
+            locked = filelock.lock_descriptor(self._handle.fileno(), blocking=False)
+            # A lock on a file that its last holder has just deleted is no lock.
+            with suppress(FileNotFoundError):
+                if locked and os.path.samestat(os.fstat(self._handle.fileno()), self._file.stat()):
+                    return True
+            self._handle.close()
+            if not locked:
+                return False
 
     def release(self) -> None:
-        # Safe while held: filelock starts again when the file it locked has been unlinked.
-        with suppress(OSError):
-            self._file.unlink()
-        self._lock.release()
+        # POSIX must delete the file before letting go of it, and Windows can only after.
+        if os.name != "nt":
+            self._file.unlink(missing_ok=True)
+        filelock.unlock_descriptor(self._handle.fileno())
+        self._handle.close()
+        if os.name == "nt":
+            with suppress(OSError):
+                self._file.unlink()
 
     def __enter__(self) -> Self:
         self.acquire()

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha1
 from pathlib import Path
 
@@ -48,6 +48,7 @@ class State:
         return short_hash(os.path.normcase(portable(path, self.shared)), *more)
 
 
+@lru_cache(maxsize=256)
 def portable(path: Path, base: Path) -> str:
     """`path` as stored: relative to `base` where there is a way, with forward slashes."""
     try:

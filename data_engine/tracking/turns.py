@@ -8,6 +8,7 @@ import json
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Turn:
         self._log = _log_path(state, flow, run_id)
         self._alive = _lock_of(self._log)
         self._writing = threading.Lock()
+        self._closing = ExitStack()
         self._alive.acquire()
 
     def wait(
@@ -62,7 +64,8 @@ class Turn:
                 free = flow.trigger.max_parallel - sum(share.workers for share in others)
                 if free > 0 and all(set(keys).isdisjoint(share.keys) for share in others):
                     share = Share(flow.short_name, self._run_id, keys, min(workers, free), resume, inputs)
-                    self._log.write_text(json.dumps(asdict(share)) + "\n")
+                    self._open_log = self._closing.enter_context(self._log.open("wb", buffering=0))
+                    self._open_log.write(json.dumps(asdict(share)).encode() + b"\n")
                     return share.workers
             if (sizes := [_size(_log_path(state, flow, share.run_id)) for share in others]) != progress:
                 progress, deadline = sizes, time.monotonic() + 5 * lock_timeout()
@@ -75,11 +78,12 @@ class Turn:
 
     def note(self, record: Record, *, final: bool) -> None:
         line = json.dumps({"final": final, "record": record.to_json()}) + "\n"
-        with self._writing, self._log.open("a") as log:
-            log.write(line)
+        with self._writing:
+            self._open_log.write(line.encode())
 
     def end(self, *, recorded: bool) -> None:
         """Unless all its records are safely in the ledger, the run leaves its log to be recovered."""
+        self._closing.close()
         if recorded:
             self._log.unlink(missing_ok=True)
         self._alive.release()
