@@ -13,8 +13,10 @@ from data_engine_dagster import naming
 RECORD = "data_engine/record"
 """The metadata entry, on the events of a flow's main asset, that holds its record."""
 
+TRUST_SECONDS = 60
+"""How long what was read from Dagster is reused while nothing seems to have changed."""
+
 _CHUNK = 1000
-_TRUST_SECONDS = 60
 _KINDS = (dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION)
 
 T = TypeVar("T")
@@ -49,7 +51,7 @@ class History:
             self._drop_if_rewritten(instance, newest)
             found = self._read(instance, keys)
             if keys is None:
-                self._confirmed = mark, time.monotonic() + _TRUST_SECONDS, found
+                self._confirmed = mark, time.monotonic() + TRUST_SECONDS, found
             return found
 
     def _read(self, instance: dg.DagsterInstance, keys: Collection[str] | None) -> dict[str, Record]:

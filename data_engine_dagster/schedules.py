@@ -10,15 +10,14 @@ import tzlocal
 from data_engine.authoring.flow import Flow
 from data_engine.authoring.watch import Watch, seconds
 from data_engine.tracking.launches import divide, everything
-from data_engine.tracking.survey import Stillness
 from data_engine_dagster import naming
 from data_engine_dagster.project import Project
 from data_engine_dagster.run_config import run_request
-from data_engine_dagster.watching import tend
+from data_engine_dagster.watching import Look, Watcher
 
 
 def clock(project: Project, flow: Flow, job: Any) -> dg.ScheduleDefinition | dg.SensorDefinition:
-    watch, stillness = flow.trigger, Stillness()
+    watch, watcher = flow.trigger, Watcher(project, flow)
     name, description = f"{naming.job_name(flow.id)}_schedule", f"Runs the flow {watch.describe()}."
 
     if cron := cron_lines(watch):
@@ -32,7 +31,7 @@ def clock(project: Project, flow: Flow, job: Any) -> dg.ScheduleDefinition | dg.
             description=description,
         )
         def on_schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-            requests, summary = _tick(project, context.instance, flow, stillness)
+            requests, summary = _requests(project, watcher.tend(context.instance))
             if requests:
                 context.log.info(summary)
             return requests or dg.SkipReason(summary)
@@ -53,7 +52,7 @@ def clock(project: Project, flow: Flow, job: Any) -> dg.ScheduleDefinition | dg.
         slot = f"{time.time() // period * period:.3f}"
         if context.cursor == slot:
             return dg.SensorResult(skip_reason=f"The next run is in {period - time.time() % period:.0f} s.")
-        requests, summary = _tick(project, context.instance, flow, stillness)
+        requests, summary = _requests(project, watcher.tend(context.instance))
         if requests:
             context.log.info(summary)
         return dg.SensorResult(run_requests=requests, skip_reason=None if requests else summary, cursor=slot)
@@ -73,10 +72,7 @@ def cron_lines(watch: Watch) -> list[str]:
     return {1440.0: ["0 0 * * *"], 10080.0: ["0 0 * * 1"]}.get(minutes, [])
 
 
-def _tick(
-    project: Project, instance: dg.DagsterInstance, loaded: Flow, stillness: Stillness
-) -> tuple[list[dg.RunRequest], str]:
-    look = tend(project, instance, loaded, stillness)
+def _requests(project: Project, look: Look) -> tuple[list[dg.RunRequest], str]:
     survey, summary = look.survey, look.survey.summary()
     flow, force = survey.flow, not survey.flow.trigger.skip_unchanged
     if earlier := next((run for run in look.active if not run.is_retry), None):

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +10,11 @@ import dagster as dg
 from data_engine.authoring.flow import Flow
 from data_engine.authoring.watch import seconds
 from data_engine.tracking.launches import Launch, divide
-from data_engine.tracking.survey import Stillness
 from data_engine_dagster import naming
 from data_engine_dagster.project import Project
 from data_engine_dagster.run_config import run_request
 from data_engine_dagster.runs import last_run_was_retry, pause_after_failures
-from data_engine_dagster.watching import Look, observe, tend
+from data_engine_dagster.watching import Look, Watcher
 
 UPSTREAM_PATIENCE = 60
 """Seconds for which a flow holds back while what it loads is still changing."""
@@ -55,21 +53,22 @@ def file_sensor(project: Project, flow: Flow, job: Any) -> dg.SensorDefinition |
 
 
 class _Follower:
-    """Holds only clocks. Losing them to a restart means a longer wait, never a wrong result."""
-
     def __init__(self, project: Project, flow: Flow) -> None:
         self._project, self._flow = project, flow
-        self._stillness: dict[str, Stillness] = defaultdict(Stillness)
+        self._watchers: dict[str, Watcher] = {}
         self._waiting_since: float | None = None
 
     def tick(self, instance: dg.DagsterInstance) -> tuple[list[dg.RunRequest], str]:
-        look = tend(self._project, instance, self._flow, self._stillness[self._flow.id])
+        look = self._watcher(self._flow).tend(instance)
         summary = look.survey.summary()
         if not (requests := _requests(self._project, instance, look)):
             self._waiting_since = None
         elif hold := self._reason_to_hold(instance, look):
             return [], f"{summary} {hold}"
         return requests, summary
+
+    def _watcher(self, flow: Flow) -> Watcher:
+        return self._watchers.setdefault(flow.id, Watcher(self._project, flow))
 
     def _reason_to_hold(self, instance: dg.DagsterInstance, look: Look) -> str | None:
         flow = look.survey.flow
@@ -79,7 +78,7 @@ class _Follower:
         self._waiting_since = self._waiting_since or time.monotonic()
         if time.monotonic() - self._waiting_since < UPSTREAM_PATIENCE:
             for upstream in (*self._project.catalog.upstream(flow), *self._project.feeders[flow.id]):
-                if _is_busy(observe(self._project, instance, upstream, self._stillness[upstream.id])):
+                if _is_busy(self._watcher(upstream).observe(instance)):
                     return f"Waiting for {upstream.id} to finish."
         self._waiting_since = None
         return None
@@ -95,6 +94,8 @@ def _is_busy(look: Look) -> bool:
 
 def _requests(project: Project, instance: dg.DagsterInstance, look: Look) -> list[dg.RunRequest]:
     flow, records = look.survey.flow, look.survey.facts.records
+    if look.survey.counts.keys().isdisjoint({"pending", "failed"}):
+        return []
     actions = ("run", "resume", "remove") if flow.trigger.starts_itself else ("resume",)
     work = [status for status in look.survey.statuses if status.action in actions]
     retries = sorted(

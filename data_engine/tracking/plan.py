@@ -108,7 +108,8 @@ def judge(key: str, signature: Signature, record: Record | None, facts: Facts) -
     if record is None or record.signature != signature:
         return _due(key, "new" if record is None else "changed", facts)
 
-    change, new_input = _change(record, facts)
+    same_code = record.version == facts.version
+    change, new_input = (None, False) if same_code and not record.uses else _change(record, facts)
     if record.outcome == "failed":
         return _due(key, change, facts) if change else _judge_failed(record, facts)
     if record.outcome == "held":

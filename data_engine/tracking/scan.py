@@ -15,6 +15,7 @@ from data_engine.storage.state import short_hash
 from data_engine.workspace import MODULES, resolve_path
 
 TEMPORARY = "temporary or hidden"
+_TEMPORARY_STARTS = (".", "~$")
 _TEMPORARY_ENDINGS = ("~", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", ".swp")
 
 
@@ -57,7 +58,9 @@ def scan(flow: Flow, outputs: KnownOutputs) -> Listing:
     if source is None:
         return Listing(folders={"": 0})
     if flow.places.one_file:
-        listing = walk(source.parent, None, recursive=False, only=source.name)
+        listing = walk(source.parent, (source.name.lower(),), recursive=False)
+        signature = signature_of(source)
+        listing.files, listing.ignored = {source.name: signature} if signature else {}, {}
     else:
         listing = walk(source, flow.trigger.extensions, recursive=True, skip=mirror)
         if source == mirror:
@@ -69,68 +72,66 @@ def scan(flow: Flow, outputs: KnownOutputs) -> Listing:
 
 
 def walk(
-    root: Path,
-    extensions: tuple[str, ...] | None,
-    *,
-    recursive: bool,
-    skip: Path | None = None,
-    only: str = "",
+    root: Path, extensions: tuple[str, ...] | None, *, recursive: bool, skip: Path | None = None
 ) -> Listing:
     """The one rule for which files count, shared by `watch` and `collect`."""
     listing = Listing()
-    skipped = str(skip) if skip and skip != root else None
-    waiting: list[tuple[str, str, tuple[object, ...]]] = [(str(root), "", ())]
+    waiting: list[tuple[Path, str, tuple[object, ...]]] = [(root, "", ())]
     while waiting:
         folder, prefix, above = waiting.pop()
         try:
-            about = os.stat(folder)  # noqa: PTH116
+            about = folder.stat()
             identity = (about.st_dev, about.st_ino) if about.st_ino else folder
-            if identity in above or (
-                prefix and getattr(about, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
-            ):
+            hidden = getattr(about, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
+            if prefix and (hidden or folder == skip or identity in above):
                 continue
-            with os.scandir(folder) as found:
-                entries = list(found)
+            below = _read_folder(folder, prefix, extensions, listing)
         except OSError as error:
-            if not prefix:
+            if prefix:
+                listing.unreadable[prefix[:-1]] = _unreadable(prefix[:-1], error)
+            else:
                 listing.problem = (
                     f"The folder {root} cannot be reached ({error.strerror}), so nothing is removed."
                 )
-            else:
-                listing.unreadable[prefix[:-1]] = _unreadable(prefix[:-1], error)
             continue
         listing.folders[prefix] = about.st_ctime_ns
-        for entry in entries:
-            name = entry.name
-            try:
-                if entry.is_dir():
-                    if recursive and name[0] != "." and entry.path != skipped:
-                        waiting.append((entry.path, f"{prefix}{name}/", (*above, identity)))
-                elif not is_watched(name, None):
-                    listing.ignored[prefix + name] = TEMPORARY
-                elif entry.is_symlink() and "." not in name and not Path(entry).exists():
-                    entry.stat()  # raises: a link to a folder that is down, rather than a stray file
-                elif only and os.path.normcase(name) != os.path.normcase(only):
-                    listing.ignored[name] = "not the watched file"
-                elif extensions and not name.lower().endswith(extensions):
-                    listing.ignored[prefix + name] = f"not {' or '.join(extensions)}"
-                elif entry.is_file():
-                    listing.files[only or prefix + name] = signature_from(entry.stat())
-                else:
-                    listing.ignored[prefix + name] = "not a regular file"
-            except OSError as error:
-                if entry.is_symlink() or not isinstance(error, FileNotFoundError):
-                    listing.unreadable[prefix + name] = _unreadable(prefix + name, error)
+        if recursive:
+            waiting += [
+                (folder / name, f"{prefix}{name}/", (*above, identity)) for name in below if name[0] != "."
+            ]
     if not (listing.problem or listing.files or any(why != TEMPORARY for why in listing.ignored.values())):
         listing.problem = f"The folder {root} is empty, as a dropped share would be, so nothing is removed."
-    if only:
-        listing.ignored.clear()
     return listing
+
+
+def _read_folder(
+    folder: Path, prefix: str, extensions: tuple[str, ...] | None, listing: Listing
+) -> list[str]:
+    """Add a folder's files to the listing, and give the names of its subfolders."""
+    below = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = prefix + entry.name
+            try:
+                if entry.is_file() and is_watched(entry.name, extensions):
+                    listing.files[name] = signature_from(entry.stat())
+                elif entry.is_dir() or (entry.is_symlink() and "." not in entry.name and not entry.is_file()):
+                    below.append(entry.name)  # a link to a folder that is down turns out unreadable
+                elif not is_watched(entry.name, None):
+                    listing.ignored[name] = TEMPORARY
+                else:
+                    wanted = " or ".join(extensions) if extensions and entry.is_file() else "a regular file"
+                    listing.ignored[name] = f"not {wanted}"
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                listing.unreadable[name] = _unreadable(name, error)
+    return below
 
 
 def is_watched(name: str, extensions: tuple[str, ...] | None) -> bool:
     lower = name.lower()
-    temporary = lower.startswith((".", "~$")) or lower.endswith(_TEMPORARY_ENDINGS)
+    temporary = lower.startswith(_TEMPORARY_STARTS) or lower.endswith(_TEMPORARY_ENDINGS)
     return not temporary and (not extensions or lower.endswith(extensions))
 
 

@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Collection, Set
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from data_engine.authoring.flow import Flow
@@ -37,8 +39,12 @@ class Survey:
             found.append(f"The source {self.flow.places.source} is missing.")
         return [problem for problem in found if problem]
 
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(map(attrgetter("state"), self.statuses))
+
     def summary(self) -> str:
-        states = Counter(status.state for status in self.statuses)
+        states = self.counts
         counts = [
             f"{len(self.listing.files)} seen",
             f"{states['pending']} due",
@@ -118,7 +124,10 @@ def survey(
         now=time.time(),
         units=units,
         records=records,
-        uses={name: uses.value(name) for name in {name for old in records.values() for name in old.uses}},
+        uses={
+            name: uses.value(name)
+            for name in {name for old in records.values() if old.uses for name in old.uses}
+        },
         lost=lost,
         doubts=doubts,
         withdrawn=withdrawn,

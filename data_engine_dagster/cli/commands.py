@@ -26,7 +26,7 @@ from data_engine_dagster.cli.home import UsageError, dagster_home, open_instance
 from data_engine_dagster.cli.init import make_project
 from data_engine_dagster.cli.location import DEFAULT_MODULE, named_modules
 from data_engine_dagster.cli.one_pass import Pass
-from data_engine_dagster.watching import observe
+from data_engine_dagster.watching import Watcher
 
 app = typer.Typer(
     help="Run and inspect the flows of the project in this folder.",
@@ -80,7 +80,7 @@ def status(
         project = open_project()
         chosen, broken = select(project, flows)
         with open_instance() as instance:
-            looks = [observe(project, instance, flow).survey for flow in chosen]
+            looks = [Watcher(project, flow).observe(instance).survey for flow in chosen]
     if as_json:
         rows = [_row(look.flow.id, *entry) for look in looks for entry in _entries(look)]
         rows += [_row(item.id, None, "failed", f"does not load: {item.error}") for item in broken]

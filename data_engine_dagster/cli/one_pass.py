@@ -21,12 +21,12 @@ from data_engine.tracking import turns
 from data_engine.tracking.launches import Launch, divide, everything
 from data_engine.tracking.outputs import workspace_of
 from data_engine.tracking.plan import Status
-from data_engine.tracking.survey import Stillness, Survey
+from data_engine.tracking.survey import Survey
 from data_engine_dagster import naming
 from data_engine_dagster.cli.worker import Worker
 from data_engine_dagster.project import Project
 from data_engine_dagster.run_config import run_request
-from data_engine_dagster.watching import tend
+from data_engine_dagster.watching import Watcher
 
 SIDE_BY_SIDE = max(2, min(4, os.cpu_count() or 1))
 ROUNDS_WITHOUT_PROGRESS = 3
@@ -104,7 +104,7 @@ class Pass:
 class _FlowPass:
     def __init__(self, whole: Pass, flow: Flow, worker: Worker) -> None:
         self._pass, self._flow, self._worker = whole, flow, worker
-        self._stillness = Stillness()
+        self._watcher = Watcher(whole.project, flow)
         self._force = whole.force or not flow.trigger.only_when_due
         self._inputs = {
             item.name: whole.inputs[item.name] for item in flow.manual_inputs if item.name in whole.inputs
@@ -179,9 +179,7 @@ class _FlowPass:
         """Wait out `settle`, and any other run that has this flow's files."""
         started = time.monotonic()
         while True:
-            look = tend(
-                self._pass.project, self._pass.instance, self._flow, self._stillness, count_queued=False
-            )
+            look = self._watcher.tend(self._pass.instance, count_queued=False)
             waited = time.monotonic() - started
             settling = any(status.state == "settling" for status in look.survey.statuses)
             if look.active and waited > 30 * lock_timeout():

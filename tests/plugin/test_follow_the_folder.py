@@ -251,7 +251,7 @@ def test_an_unreadable_subfolder_removes_nothing(site, loaded, monkeypatch, run_
     scandir = os.scandir
 
     def denied(path):  # permissions mean nothing to root, which CI runs as
-        if path == str(site.inbox / "sub"):
+        if path == site.inbox / "sub":
             raise PermissionError(errno.EACCES, "Permission denied")
         return scandir(path)
 
