@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -8,6 +9,10 @@ from tests.support.site import Site
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("DAGSTER_HOME", None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection walks all of Dagster's modules
 
 
 @pytest.fixture

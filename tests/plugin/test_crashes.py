@@ -74,6 +74,7 @@ def test_a_tick_restores_what_a_killed_run_half_wrote_and_resumes_it(site, hangi
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_run_once_resumes_after_the_command_was_ended(site, hanging, how):
     command, worker = hanging()
     command.send_signal(how)
@@ -84,6 +85,7 @@ def test_run_once_resumes_after_the_command_was_ended(site, hanging, how):
     assert not list(site.root.glob("workspaces/.state/journal/*"))
 
 
+@pytest.mark.slow
 def test_run_once_carries_on_when_its_worker_is_killed(site, hanging):
     command, worker = hanging()
     worker.kill()
@@ -91,6 +93,7 @@ def test_run_once_carries_on_when_its_worker_is_killed(site, hanging):
     assert (site.calls(), site.outputs()) == (["b.csv", "c.csv"], AFTER)
 
 
+@pytest.mark.slow
 def test_load_gives_the_last_good_output_while_a_step_rewrites_it(site, hanging):
     hanging()
     site.flow("Flow(group='Docs').load('docs')", name="rollup")
@@ -135,6 +138,7 @@ def test_a_started_run_with_no_lock_is_failed_once_it_has_gone_quiet(site, monke
     assert site.instance.get_run_by_id(run.run_id).is_failure
 
 
+@pytest.mark.slow
 def test_flows_threads_and_processes_take_turns_on_a_file_and_a_database(site):
     count = """
         def count(context):

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import dagster as dg
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -112,11 +113,12 @@ class Folder(RuleBasedStateMachine):
             self.site.instance.dispose()
 
 
-def test_outputs_follow_any_sequence_of_changes(empty_home, tmp_path, no_backoff):
+@pytest.mark.parametrize("examples", [4, pytest.param(40, marks=pytest.mark.slow)])
+def test_outputs_follow_any_sequence_of_changes(empty_home, tmp_path, no_backoff, examples):
     run_state_machine_as_test(
         lambda: Folder(empty_home, tmp_path),
         settings=settings(
-            max_examples=int(os.environ.get("MODEL_EXAMPLES", "10")),
+            max_examples=examples,
             stateful_step_count=25,
             derandomize=True,
             deadline=None,
