@@ -20,5 +20,5 @@ def build():
         .read(columns=CLAIM_COLUMNS)
         .expect(not_null=["claim_id", "amount"], unique=["claim_id"], label="Claims Are Complete")
         .write_parquet()
-        .write_table("warehouse.duckdb", "claims")
+        .write_table("warehouse.duckdb", "all_claims")
     )

@@ -15,7 +15,7 @@ def build():
         Flow(group="Claims")
         .watch(mode="upstream")
         .mirror(root="../../example_data/Output/claims_summary")
-        .load("claims_clean/claims")
+        .load("claims_clean/all_claims")
         .step(totals, asset=True)
         .expect(
             columns={"workflow": pl.String, "status": pl.String, "claims": pl.UInt32, "amount": pl.Float64},
