@@ -9,7 +9,7 @@ import dagster as dg
 
 from data_engine.authoring.flow import Flow
 from data_engine.authoring.watch import seconds
-from data_engine.tracking.launches import Launch, divide
+from data_engine.tracking.launches import divide
 from data_engine_dagster import naming
 from data_engine_dagster.project import Project
 from data_engine_dagster.run_config import run_request
@@ -98,21 +98,19 @@ def _requests(project: Project, instance: dg.DagsterInstance, look: Look) -> lis
         return []
     actions = ("run", "resume", "remove") if flow.trigger.starts_itself else ("resume",)
     work = [status for status in look.survey.statuses if status.action in actions]
-    retries = sorted(
-        (records[s.key] for s in look.survey.statuses if s.action == "retry"),
-        key=lambda r: (r.attempts, r.at),
-    )
+    retries = [status for status in look.survey.statuses if status.action == "retry"]
+    retries.sort(key=lambda status: (records[status.key].attempts, records[status.key].at))
     slots = flow.trigger.max_parallel - sum(run.workers for run in look.active)
     if slots < 1 or not (work or retries):
         return []
     # New work and retries alternate, so that a flood of either does not starve the other.
     retry_slots = slots if not work else int(bool(retries) and not last_run_was_retry(instance, flow))
-    requests = [
-        run_request(
-            project, flow, Launch(keys=[record.key], force=False, workers=1, inputs=record.inputs), retry=True
+    requests = []
+    for status in retries[:retry_slots]:
+        [launch] = divide([status], slots=1, force=False)
+        requests.append(
+            run_request(project, flow, replace(launch, inputs=records[status.key].inputs), retry=True)
         )
-        for record in retries[:retry_slots]
-    ]
     if work:
         inputs = records[work[0].key].inputs if flow.manual_inputs else {}
         work = [status for status in work if not flow.manual_inputs or records[status.key].inputs == inputs]

@@ -9,7 +9,7 @@ import polars as pl
 from data_engine.authoring.flow import Flow
 from data_engine.discovery.loading import describe_error
 from data_engine.errors import FlowExecutionError, FlowValidationError, LockTimeoutError
-from data_engine.execution.commit import commit
+from data_engine.execution.commit import commit, set_aside
 from data_engine.execution.mirror import OutputTakenError
 from data_engine.execution.report import Outcome
 from data_engine.execution.session import Session
@@ -41,9 +41,13 @@ def attempt(
         try:
             _refuse_own_offspring(session.flow, seen)
             unit.mirror.protect_earlier()
+            if old := session.old_names.get(seen.key):
+                set_aside(unit, old)
             run_steps(unit)
             if seen.has_moved():
                 return _moved(unit)
+            if unit.if_it_dies.laps >= TRIES_WHILE_MOVING - 1 and (setting := unit.changed_setting()):
+                return _never_still(unit, f"{setting} changed while it was being used")
             record, displaced = commit(unit, previous)
         except _STEP_ERRORS as error:
             return _moved(unit) if seen.has_moved() else _failed(unit, error)
@@ -67,6 +71,7 @@ def failure_record(session: Session, previous: Record | None, seen: Sighting, wh
         signature=seen.signature,
         digest=seen.digest,
         made_by=seen.made_by,
+        origin=seen.origin,
         version=version,
         uses={},
         inputs={
@@ -76,6 +81,7 @@ def failure_record(session: Session, previous: Record | None, seen: Sighting, wh
         attempts=last.attempts + 1 if again else 1,
         transient=False,
         leaving=False,
+        renamed_from=old.key if (old := session.old_names.get(seen.key)) else last.renamed_from,
     )
 
 
@@ -96,15 +102,23 @@ def _refuse_own_offspring(flow: Flow, seen: Sighting) -> None:
 
 
 def _moved(unit: Unit) -> Outcome:
-    """To be made again; unless that keeps happening, as it does when a step saves its own source."""
-    flow, laps = unit.flow, unit.if_it_dies.laps + 1
-    record = replace(unit.if_it_dies, at=time.time(), digest="", laps=laps)
-    if laps < TRIES_WHILE_MOVING:
-        reason = _sentence(flow, unit.file_name, MOVED)
-        return Outcome(replace(record, outcome="interrupted", reason=reason, attempts=0))
-    error = error_for(flow, unit.key, f"{MOVED}, time after time. Does a step write to its own source?")
-    signature = signature_now(unit.session, unit.key) or record.signature
-    return Outcome(replace(record, signature=signature, reason=str(error), attempts=laps), error=error)
+    laps = unit.if_it_dies.laps + 1
+    if laps >= TRIES_WHILE_MOVING:
+        return _never_still(unit, MOVED)
+    reason = _sentence(unit.flow, unit.file_name, MOVED)
+    record = replace(unit.if_it_dies, outcome="interrupted", at=time.time(), digest="", reason=reason)
+    return Outcome(replace(record, attempts=0, laps=laps))
+
+
+def _never_still(unit: Unit, what: str) -> Outcome:
+    """A step that writes to its own input would run for ever. It fails, and its own writes do not wake it."""
+    error = error_for(unit.flow, unit.key, f"{what}, time after time. Does a step write to it?")
+    laps = unit.if_it_dies.laps + 1
+    signature = signature_now(unit.session, unit.key) or unit.if_it_dies.signature
+    record = replace(
+        unit.if_it_dies, at=time.time(), signature=signature, digest="", uses={}, reason=str(error)
+    )
+    return Outcome(replace(record, attempts=laps, laps=laps), error=error)
 
 
 def _failed(unit: Unit, cause: BaseException) -> Outcome:

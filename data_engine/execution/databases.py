@@ -1,11 +1,14 @@
 """The databases that one unit holds, and the rows it writes in them."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from data_engine.execution.session import Session
+from data_engine.storage import tables
+from data_engine.storage.database import MissingError
 from data_engine.storage.files import signature_of
 from data_engine.storage.locks import HeldDatabase
 from data_engine.storage.presence import has_table
@@ -72,6 +75,15 @@ class Databases:
         return tuple(
             rows for rows in self.rows if has_table(located(rows.database, self._session.home), rows.table)
         )
+
+    def keep_for_undo(self, database: Path, table: str, where: Mapping[str, Sequence[str]] | None) -> None:
+        """Remember these rows, so that `undo` can put them back in place of whatever matches then."""
+        try:
+            earlier = tables.read_rows(database, table, where)
+        except MissingError:
+            self.undoings.append(partial(tables.delete_rows, database, table, where or {}))
+        else:
+            self.undoings.append(partial(tables.write_rows, database, table, earlier, replacing=where))
 
     def undo(self) -> None:
         while self.undoings:

@@ -1,7 +1,7 @@
 """The mirror files that one unit has taken, until it commits or undoes them."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from data_engine.errors import FlowValidationError
@@ -34,6 +34,7 @@ class MirrorFiles:
         self._own: dict[Path, bool] = {}
         self._folders: dict[Path, dict[Path, Signature | None]] = {}
         """Own paths that are or may become folders, with what was in them."""
+        self._deleted: list[Path] = []
         self._turn = threading.RLock()
         self.was_used = False
         self.by_hand: list[str] = []
@@ -93,6 +94,15 @@ class MirrorFiles:
                 if not self._own[path] and path.suffix.lower() not in DATABASE_SUFFIXES:
                     self.by_hand.append(self.relative(path))
 
+    def set_aside(self, key: str, outputs: Iterable[str]) -> None:
+        """Delete those of a unit's outputs that are still its own, so that `undo` brings them back."""
+        for path in (self.root / output for output in outputs) if self.root else ():
+            self._claim(path, own=False)
+            owner = self._session.owners.get(path)
+            if owner is None or owner.unit == (self._session.flow.id, key):
+                path.unlink(missing_ok=True)
+                self._deleted.append(path)
+
     def holds(self, output: str) -> bool:
         return self.root is not None and self.root / output in self._own
 
@@ -101,10 +111,9 @@ class MirrorFiles:
 
     def written(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The unit's own outputs and the shared ones, as they exist now."""
-        earlier = set(self._previous.outputs) if self._previous else set()
         for folder, before in self._folders.items():
             for file in files_in(folder):
-                if before.get(file) != signature_of(file) or self.relative(file) in earlier:
+                if before.get(file) != signature_of(file):
                     self._own.setdefault(file, True)
         found = [(self.relative(path), own) for path, own in self._own.items() if path.is_file()]
         return tuple(name for name, own in found if own), tuple(name for name, own in found if not own)
@@ -115,6 +124,8 @@ class MirrorFiles:
 
     def commit(self, record: Record) -> None:
         owners = self._session.owners
+        for path in self._deleted:
+            owners.forget(path)
         for output in (*record.outputs, *record.shared):
             assert self.root
             path = self.root / output

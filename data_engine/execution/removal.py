@@ -21,7 +21,7 @@ def remove_unit(session: Session, record: Record) -> Record:
     if not session.flow.places.file_name(record.key):  # a batch has no file, so its frames count as its own
         outputs += [frame.path for frame in record.frames.values() if frame.path]
     remove_rows(session, session.flow.id, record.rows)
-    remove_outputs(session, record.key, outputs)
+    _remove_outputs(session, record.key, outputs)
     if mirror := session.flow.places.mirror:
         for output in outputs:
             with suppress(OSError):
@@ -31,7 +31,7 @@ def remove_unit(session: Session, record: Record) -> Record:
     return Record(key=record.key, outcome="removed", at=time.time())
 
 
-def remove_outputs(session: Session, key: str, outputs: Iterable[str]) -> None:
+def _remove_outputs(session: Session, key: str, outputs: Iterable[str]) -> None:
     """Except any that have passed to another owner."""
     if (root := session.flow.places.mirror) is None:
         return
@@ -48,11 +48,14 @@ def remove_outputs(session: Session, key: str, outputs: Iterable[str]) -> None:
 
 
 def remove_rows(session: Session, flow_id: str, stored: Iterable[StoredRows]) -> None:
-    for database, table, column, value in stored:
-        path = located(database, session.home)
-        if column == SOURCE_FILE:
-            tables.delete_rows(path, table, {SOURCE_FILE: [value], SOURCE_FLOW: [flow_id]})
-        elif column:
-            tables.release_rows(Rows(path, table, column, value), flow_id)
-        elif session.owners.whole_table_writer(path, table) == flow_id:
-            tables.delete_rows(path, table, {})
+    for rows in stored:
+        database = located(rows.database, session.home)
+        if rows.column not in ("", SOURCE_FILE):
+            tables.release_rows(Rows(database, rows.table, rows.column, rows.value), flow_id)
+        elif rows.column or session.owners.whole_table_writer(database, rows.table) == flow_id:
+            tables.delete_rows(database, rows.table, where(rows, flow_id))
+
+
+def where(rows: StoredRows, flow_id: str) -> dict[str, list[str]]:
+    whose = {SOURCE_FLOW: [flow_id]} if rows.column == SOURCE_FILE else {}
+    return {rows.column: [rows.value], **whose} if rows.column else {}

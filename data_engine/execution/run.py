@@ -117,7 +117,7 @@ class Run:
         return list(keys), [] if session.steps else list(dict.fromkeys(gone or ()))
 
     def _clear_away(self, look: Survey) -> Iterator[Outcome]:
-        """Old names go first, so that no step sees a renamed file's rows twice."""
+        """Deal with the vanished files, before any step can see their rows."""
         session, facts, mine = self._session, look.facts, set(self.keys)
         renamed, seen = [status for status in look.statuses if status.candidates and status.key in mine], {}
         for status in renamed:
@@ -136,9 +136,7 @@ class Run:
                 key=key, outcome="held", at=time.time(), signature=seen[key].signature, digest=old.digest
             )
             yield Outcome(replace(held, version=old.version, own_sql=old.own_sql, renamed_from=old.key))
-        for key, old_key in verdict.on_trial.items():
-            known = session.records.get(key) or Record(key=key, outcome="interrupted", at=0)
-            session.records[key] = replace(known, renamed_from=old_key)
+        session.old_names = verdict.succeeding
 
     def _remove(self, record: Record) -> Outcome:
         try:

@@ -39,6 +39,8 @@ class Session:
     inputs: Mapping[str, DateRange | None]
     listing: Listing = field(default_factory=Listing)
     records: dict[str, Record] = field(default_factory=dict)
+    old_names: Mapping[str, Record] = field(default_factory=dict)
+    """For each renamed file, the record of the name that it had."""
     writers: Writers = field(default_factory=Writers)
     note: Callable[[Record], None] = lambda record: None
     """Told what to record if the process should die now."""

@@ -20,6 +20,7 @@ class Sighting:
     digest: str = ""
     files: dict[Path, tuple[Signature, str]] = field(default_factory=dict)
     made_by: tuple[str, ...] = ()
+    origin: str = ""
 
     def has_moved(self) -> bool:
         """A source that has gone does not count: a step may have archived it."""
@@ -39,8 +40,8 @@ def sight(session: Session, key: str) -> Sighting:
     places, hashing = session.flow.places, session.keeps_history
     if file := places.source_file(key):
         signature = signature_from(file.stat())
-        digest, made_by = (digest_of(file), session.owners.makers(file)) if hashing else ("", ())
-        return Sighting(key, signature, digest, {file: (signature, digest)}, made_by)
+        digest, ancestry = (digest_of(file), session.owners.ancestry(file)) if hashing else ("", ((), ""))
+        return Sighting(key, signature, digest, {file: (signature, digest)}, *ancestry)
     if places.source is None:
         return Sighting(key)
     listed = sorted(session.listing.files.items())

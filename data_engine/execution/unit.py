@@ -53,6 +53,13 @@ class Unit:
             self.uses[name] = self.session.uses.value(name)
             self.expect_death(uses=dict(self.uses))
 
+    def changed_setting(self) -> str | None:
+        """A config or template that has changed since the steps used it, and so would start them again."""
+        for name, value in self.uses.items() if self.flow.trigger.starts_itself else ():
+            if name.startswith(("config", "template")) and self.session.uses.value(name) != value:
+                return name.replace(":", " ").strip()
+        return None
+
     def expect_death(self, **changes: object) -> None:
         self.if_it_dies = replace(self.if_it_dies, **changes)  # type: ignore[arg-type]
         self.session.note(self.if_it_dies)
@@ -114,7 +121,9 @@ class Unit:
         }
         if self.file_hash:
             metadata["file_hash"] = self.file_hash
-        root = self.mirror.root
+        if (root := self.mirror.root) and not root.is_dir():
+            with suppress(OSError):  # the step that writes there will say why not
+                root.mkdir(parents=True)
         return FlowContext(
             flow_name=flow.short_name,
             group=flow.group,

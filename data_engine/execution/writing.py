@@ -1,6 +1,5 @@
 """Declared outputs, and finding a flow's own output when it declares none."""
 
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from data_engine.execution.report import Written
 from data_engine.execution.stored_steps import save_value
 from data_engine.execution.unit import Unit
 from data_engine.storage import tables
-from data_engine.storage.database import MissingError
 from data_engine.storage.files import digest_of
 from data_engine.storage.scope import Rows
 from data_engine.storage.state import short_hash
@@ -39,6 +37,7 @@ def write_table(step: WriteTable, unit: Unit) -> None:
     frame = current_frame(unit.context, "write_table")
     database = (session.home / "databases" / step.database).resolve()
     file = unit.file_name if unit.flow.places.rows_by_file else None
+    content = short_hash(repr(frame.schema), str(frame.height), str(row_hashes(frame).sum()))
     replacing = None
     if file:
         frame = _with_source(frame, file, unit.flow_id)
@@ -50,13 +49,9 @@ def write_table(step: WriteTable, unit: Unit) -> None:
     unit.databases.hold(database)
     if owners.whole_table_writer(database, step.name) == unit.flow_id:
         replacing = None  # a flow that was a batch until now has left rows that belong to no file
+        unit.databases.undoings.append(partial(owners.note_birth, database, step.name, whole_by=unit.flow_id))
     if step is not unit.flow.steps[-1]:
-        earlier = frame.clear()
-        with suppress(MissingError):
-            earlier = tables.read_rows(database, step.name, replacing)
-        unit.databases.undoings.append(
-            partial(tables.write_rows, database, step.name, earlier, replacing=replacing)
-        )
+        unit.databases.keep_for_undo(database, step.name, replacing)
     try:
         session.writers.table(database, step.name, frame, replacing=replacing)
     except DataError as error:
@@ -66,7 +61,6 @@ def write_table(step: WriteTable, unit: Unit) -> None:
     if replacing is None:
         owners.note_birth(database, step.name, whole_by=None if file else unit.flow_id)
     unit.report.written[step.name] = Written(frame.height, frame.schema, database)
-    content = short_hash(repr(frame.schema), str(frame.height), str(row_hashes(frame).sum()))
     unit.frames[step.name] = StoredFrame("", content)
 
 

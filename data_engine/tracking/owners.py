@@ -61,9 +61,11 @@ class Owners:
         owner = self.get(path)
         return (owner is not None and owner.flow_id == flow.id) or Claim(self._state, path).is_open()
 
-    def makers(self, path: Path) -> tuple[str, ...]:
-        """The flows that a file came through, if it is an output."""
-        return (*owner.record.made_by, owner.flow_id) if (owner := self.get(path)) else ()
+    def ancestry(self, path: Path) -> tuple[tuple[str, ...], str]:
+        """If a file is an output: the flows that it came through, and the digest of the first source."""
+        if (owner := self.get(path)) is None:
+            return (), ""
+        return (*owner.record.made_by, owner.flow_id), owner.record.origin or owner.record.digest
 
     def note_birth(self, path: Path, table: str = "", *, whole_by: str | None = None) -> None:
         """A shared file or table is being made anew, so it lacks what earlier units put in it."""

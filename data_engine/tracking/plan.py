@@ -1,10 +1,10 @@
 """The decision: a state, a reason and perhaps an action for every file. No clock, no disk."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from data_engine.authoring.watch import Watch
@@ -40,8 +40,8 @@ class Facts:
     """For each key, a recorded output that is gone."""
     doubts: Mapping[str, str] = field(default_factory=dict)
     """For each key, why the listing cannot be trusted about it."""
-    withdrawn: Set[str] = frozenset()
-    """Vanished files that were another flow's outputs, and that it removed on purpose."""
+    origins: Mapping[str, str] = field(default_factory=dict)
+    """For changed or withdrawn sources that are other flows' outputs: what they were first made from."""
     unsettled: Set[str] = frozenset()
     running: Set[str] = frozenset()
     blocked: str | None = None
@@ -49,33 +49,41 @@ class Facts:
 
     def is_removable(self, record: Record) -> bool:
         """Whether a vanished file takes its outputs and its record with it."""
-        gave_nothing = not (record.written_at or record.outputs)
-        asked = self.watch.on_delete == "remove" or record.key in self.withdrawn or record.leaving
-        # Where there is a path to take over, the heir does that as it commits.
-        resaved = record.rows and not record.outputs and stem(record.key) in self._stems_done
-        return bool(gave_nothing or asked or resaved or record.key in self._old_names)
+        if self.watch.on_delete == "remove" or record.leaving or not (record.written_at or record.outputs):
+            return True
+        # Saved in another format, and only then deleted: the same rows are in its table twice.
+        twins = self._by_stem[stem(record.key)] if record.frames and not record.outputs else ()
+        return any(twin.key in self.units and twin.frames == record.frames for twin in twins)
+
+    def other_forms(self, key: str) -> list[str]:
+        """The vanished files that a new one stands in for, although their bytes differ."""
+        if key in self.records:
+            return []
+        # With an output path, it is taking that path over that shows a file was saved in another format.
+        resaved = (old.key for old in self._by_stem[stem(key)] if old.rows and not old.outputs)
+        same_origin = self._by_origin[self.origins[key]] if key in self.origins else ()
+        return [old for old in (*resaved, *same_origin) if old not in self.units and old not in self.doubts]
 
     @cached_property
-    def _done(self) -> list[Record]:
-        return [old for key, old in self.records.items() if key in self.units and old.outcome == "done"]
+    def _by_stem(self) -> dict[str, list[Record]]:
+        found = defaultdict(list)
+        for key, record in self.records.items():
+            found[stem(key)].append(record)
+        return found
 
     @cached_property
-    def _stems_done(self) -> set[str]:
-        return {stem(record.key) for record in self._done}
-
-    @cached_property
-    def _old_names(self) -> set[str]:
-        renamed = ((new, self.records.get(new.renamed_from)) for new in self._done if new.renamed_from)
-        return {old.key for new, old in renamed if old and old.at < new.written_at}
+    def _by_origin(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for key, origin in self.origins.items():
+            found[origin].append(key)
+        return found
 
 
 def plan(facts: Facts) -> list[Status]:
     gone = {key: old for key, old in facts.records.items() if key not in facts.units or key in facts.doubts}
-    lookalikes: dict[tuple[int, ...], list[str]] = defaultdict(list)
-    for key, old in gone.items():
-        if key not in facts.doubts:
-            # When a flow's source is renamed its output is written anew, so that has a new date.
-            lookalikes[old.signature[: 1 if key in facts.withdrawn else 2]].append(key)
+    by_size_and_date = defaultdict(list)
+    for key in sorted(gone.keys() - facts.doubts.keys()):
+        by_size_and_date[gone[key].signature[:2]].append(key)
 
     statuses = []
     successors = {old.renamed_from: key for key, old in gone.items() if old.outcome == "held"}
@@ -85,11 +93,9 @@ def plan(facts: Facts) -> list[Status]:
         known = facts.records.get(key)
         status = judge(key, signature, known, facts)
         if gone:
-            earlier = []
-            if known and known.outcome != "done" and known.renamed_from in gone:
-                earlier.append(known.renamed_from)
+            earlier = [known.renamed_from] if known and known.renamed_from in gone else []
             if known is None or known.signature != signature:
-                earlier += [*lookalikes.get(signature[:2], ()), *lookalikes.get(signature[:1], ())]
+                earlier += [*by_size_and_date.get(signature[:2], ()), *facts.other_forms(key)]
             if earlier:
                 status = _as_successor(status, tuple(dict.fromkeys(filter(None, earlier))), facts)
                 successors.update(dict.fromkeys(status.candidates, key))
@@ -105,7 +111,7 @@ def judge(key: str, signature: Signature, record: Record | None, facts: Facts) -
         return Status(key, "settling", f"waiting until it has been still for {facts.watch.settle:g} s")
     if record and record.outcome == "interrupted":
         return _due(key, record.reason, facts, "resume")
-    if record is None or record.signature != signature:
+    if record is None or record.signature != signature or record.leaving:
         return _due(key, "new" if record is None else "changed", facts)
 
     same_code = record.version == facts.version
@@ -132,7 +138,7 @@ def repeats(record: Record, watch: Watch) -> bool:
 
 
 def stem(key: str) -> str:
-    return key.removesuffix(PurePosixPath(key).suffix)
+    return posixpath.splitext(key)[0]
 
 
 def _due(key: str, reason: str, facts: Facts, action: Action = "run") -> Status:

@@ -49,7 +49,8 @@ class Record:
     version: str = ""
     uses: Mapping[str, str] = field(default_factory=dict)
     made_by: tuple[str, ...] = ()
-    """The flows that the source came through, if it is an output."""
+    origin: str = ""
+    """If the source is an output: the flows that it came through, and the digest of the first source."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
 
     # What exists because of this unit. A failure keeps what the last success left.

@@ -10,11 +10,11 @@ from data_engine.tracking.records import Record
 @dataclass
 class Verdict:
     leaving: set[str] = field(default_factory=set)
-    """The vanished files to remove."""
+    """The vanished files to remove at once."""
+    succeeding: dict[str, Record] = field(default_factory=dict)
+    """New names, each with the record of its old one, which goes only if the new one succeeds."""
     held: dict[str, Record] = field(default_factory=dict)
-    """New names that are not to be run, each with the record of its old one."""
-    on_trial: dict[str, str] = field(default_factory=dict)
-    """New names of files that were failing. The old name keeps its last good output until they succeed."""
+    """The same, for new names that are not to be run."""
 
 
 def sort_out(
@@ -30,19 +30,28 @@ def sort_out(
         if digest is None:
             unclaimed = {key: old for key, old in unclaimed.items() if key not in new.candidates}
             continue
-        same = [old for old in earlier if old.key == known or old.digest == digest]
+        remade = facts.other_forms(new.key)
+        same = [old for old in earlier if old.key in (known, *remade) or old.digest == digest]
         # A name that was itself only held has no outputs. Those are with the name before it.
         verdict.leaving.update(unclaimed.pop(old.key).key for old in same if old.outcome == "held")
         originals = [old for old in same if old.outcome != "held"]
         if not originals:
             continue
-        old = unclaimed.pop(min(originals, key=lambda old: old.key != known).key)
-        untouched = record is None or (record.outcome, record.digest) == ("held", digest)
-        if untouched and old.outcome == "done" and not force and not repeats(old, facts.watch):
+        old = unclaimed.pop(min(originals, key=lambda old: (old.key != known, not old.written_at)).key)
+        as_before = record is not None and record.digest == digest
+        untouched = record is None or (as_before and record.outcome == "held")
+        resaved = old.digest != digest and not old.made_by
+        if (
+            untouched
+            and not resaved
+            and old.outcome == "done"
+            and not force
+            and not repeats(old, facts.watch)
+        ):
             verdict.held[new.key] = old
-        elif old.outcome == "failed" and not facts.is_removable(old):
-            verdict.on_trial[new.key] = old.key
-        else:
+        elif facts.is_removable(old) or (record and as_before and record.outcome == "done"):
             verdict.leaving.add(old.key)
+        else:
+            verdict.succeeding[new.key] = old
     verdict.leaving.update(key for key, old in unclaimed.items() if facts.is_removable(old))
     return verdict

@@ -99,14 +99,17 @@ def survey(
         for key, signature in units.items()
         if (old := records.get(key)) is None or old.signature != signature
     }
-    doubts, withdrawn = {}, set()
+    doubts, origins = {}, {}
     for key in records.keys() - units.keys():
         name = places.file_name(key) or ""
         changes[key] = None, listing.last_change_near(name)
         if doubt := listing.doubt(name):
             doubts[key] = doubt
         elif records[key].made_by and (source := places.source_file(key)) and not owners.get(source):
-            withdrawn.add(key)
+            origins[key] = records[key].origin  # the flow that made it has removed it
+    for key in changes.keys() & units.keys() if origins else ():
+        if (source := places.source_file(key)) and (origin := owners.ancestry(source)[1]):
+            origins[key] = origin
     if places.source and places.source_file(WHOLE) is None:
         _weigh_batch(listing, records.get(WHOLE), changes, doubts)
     unsettled = (stillness or Stillness()).unsettled(changes, flow.trigger.settle)
@@ -130,7 +133,7 @@ def survey(
         },
         lost=lost,
         doubts=doubts,
-        withdrawn=withdrawn,
+        origins=origins,
         unsettled=unsettled,
         running=running,
         blocked=next(filter(None, (loadable.obstacle() for loadable in loads)), None),

@@ -121,12 +121,14 @@ class _FlowPass:
         self._task = self._pass.progress.add_task(self._flow.id, total=len(work), visible=bool(work))
         look, finished = self._see_through(work, look)
         # Alone and keyed, a file that fails turns its own partition red and can take no other down.
-        failed = [status.key for status in look.statuses if status.state == "failed"]
-        if again := [key for key in failed if key in look.facts.units and key not in self._tried_alone]:
-            for key in again:
-                self._execute(Launch(keys=[key], gone=[]))
+        failed = [
+            status for status in look.statuses if status.state == "failed" and status.key in look.facts.units
+        ]
+        if again := [status for status in failed if status.key not in self._tried_alone]:
+            for status in again:
+                self._execute(Launch(keys=[status.key], gone=status.candidates))
             look = self._calm_look()
-        # Some old names can go only once their heirs have succeeded.
+        # A file that was saved again in another format can go only once the new one has succeeded.
         look, cleared = self._see_through(
             [status for status in look.statuses if status.action == "remove"], look
         )

@@ -364,8 +364,8 @@ def test_lost_rows_are_made_again_even_after_another_file_has_remade_the_table(s
     ("options", "values", "left"),
     [
         ("", [1], ["a/1.txt"]),
-        ("", [5], ["a/1.txt", "a/2.txt", "a/5.txt"]),
-        ("mode='manual'", [1], ["a/1.txt", "a/2.txt"]),
+        ("", [5], ["a/2026.txt", "a/5.txt"]),
+        ("mode='manual'", [1], ["a/1.txt", "a/2026.txt"]),
         ("on_delete='remove'", [5], ["a/5.txt"]),
     ],
 )
@@ -378,7 +378,7 @@ def test_an_output_no_longer_given_goes_unless_it_may_be_an_earlier_dates(site, 
                 context.mirror.namespaced_file(f"{value}.txt").touch()
         """,
     )
-    for content in ([1, 2], values):
+    for content in ([1, 2026], values):
         site.drop("a.csv", *content)
         site.launch()
     assert sorted(site.outputs()) == left

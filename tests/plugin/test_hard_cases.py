@@ -22,13 +22,18 @@ def two(site):
 
 
 def test_a_flow_that_watches_anothers_mirror_follows_its_renames(two):
-    two.flow("inbox().read()")
+    two.flow(
+        "inbox(on_delete='remove').read().step(lambda c: c.current.with_columns(file=pl.lit(c.source.path.name)))"
+    )
     two.flow(TABLE.format("source='../../out/docs'"), name="after")
     assert all(run.success for run in two.sync("docs", "after"))
     (two.inbox / "a.csv").rename(two.inbox / "c.csv")
     assert all(run.success for run in two.sync("after", "docs"))
     assert two.sql(ROWS) == [("b.parquet", 2), ("c.parquet", 1)]
     assert two.colours("after") == {"b.parquet": "MATERIALIZED", "c.parquet": "MATERIALIZED"}
+    (two.inbox / "b.csv").unlink()
+    two.sync("docs", "after")
+    assert two.states("after")["b.parquet"] == "orphaned"
 
 
 def test_a_run_that_borrows_a_key_does_not_colour_it_for_another_file(two, no_backoff):
@@ -223,7 +228,7 @@ def save(context):
             "done",
         ),
         ("context.source.path.write_text(f'n\\n{time.time_ns()}\\n')", "failed"),
-        ("(context.config.config_dir / 'mark.toml').write_text(f'at = {time.time_ns()}')", "done"),
+        ("(context.config.config_dir / 'mark.toml').write_text(f'at = {time.time_ns()}')", "failed"),
     ],
     ids=["drops its staging table", "saves its own source", "writes its own config"],
 )
@@ -266,7 +271,7 @@ def test_an_output_that_is_open_elsewhere_is_retried_until_it_is_closed(two, mon
 
 
 def test_a_removal_that_fails_stops_no_other_file_and_is_tried_again(two, monkeypatch):
-    two.flow("inbox().read()")
+    two.flow("inbox(on_delete='remove').read()")
     two.sync()
     (two.out / "docs/a.parquet").unlink()
     (two.out / "docs/a.parquet").mkdir()
@@ -312,3 +317,77 @@ def test_a_file_that_is_no_longer_watched_gives_up_its_output(two, no_backoff):
 def test_a_missing_one_file_source_is_named(two):
     two.flow("inbox(source='../../inbox/typo.csv').read()")
     assert "typo.csv is missing" in two.tick().skip_message
+
+
+def test_a_file_with_other_rows_is_not_taken_for_one_saved_again(two):
+    two.flow("inbox().read().write_table('db.duckdb', 'docs')")
+    two.drop("a.xlsx", 7)
+    two.sync()
+    (two.inbox / "a.csv").unlink()
+    two.sync()
+    assert two.sql(ROWS) == [("a.csv", 1), ("a.xlsx", 7), ("b.csv", 2)]
+
+
+def test_a_rename_that_fails_leaves_the_old_outputs_and_no_step_sees_both(two, no_backoff):
+    count = """
+        def count(context):
+            note(helpers.read_table(context.database("db.duckdb"), "docs").height)
+            assert "final" not in context.source.path.name
+    """
+    two.flow(TABLE.format("") + ".sink(count)", count)
+    two.sync()
+    two.calls()
+    (two.inbox / "a.csv").rename(two.inbox / "final.csv")
+    two.sync()
+    assert (two.outputs(), two.sql(ROWS)) == (
+        {"a.parquet": [1], "b.parquet": [2]},
+        [("a.csv", 1), ("b.csv", 2)],
+    )
+    (two.inbox / "final.csv").rename(two.inbox / "c.csv")
+    two.sync()
+    assert (two.outputs(), two.sql(ROWS)) == (
+        {"b.parquet": [2], "c.parquet": [1]},
+        [("b.csv", 2), ("c.csv", 1)],
+    )
+    assert two.partitions() == ["b.csv", "c.csv"]
+    assert set(two.calls()) == {"2", "c.csv", "final.csv"}
+
+
+def test_a_config_saved_during_several_attempts_is_still_followed(site, no_backoff):
+    site.write("config/rates.toml", "n = 1")
+    site.flow(
+        "inbox().step(rate)",
+        """
+        def rate(context):
+            n = context.config.require("rates")["n"]
+            if n < 4:  # as a person might, while this step runs
+                (PROJECT / "workspaces/ws/config/rates.toml").write_text(f"n = {n + 1}")
+            return pl.DataFrame({"n": [n]})
+        """,
+    )
+    site.drop("a.csv")
+    site.sync()
+    assert site.outputs() == {"a.parquet": [4]}
+    site.write("config/rates.toml", "n = 77")
+    site.sync()
+    assert site.outputs() == {"a.parquet": [77]}
+
+
+def test_a_part_of_a_dataset_that_the_file_no_longer_has_is_removed(site):
+    site.flow("inbox().read().sink(lambda c: c.current.write_parquet(c.mirror.dir, partition_by='n'))")
+    for values in ([1, 2], [1, 3]):
+        site.drop("a.csv", *values)
+        site.sync()
+    assert sorted(name.rpartition("/")[0] for name in site.outputs()) == ["a/n=1", "a/n=3"]
+
+
+def test_a_rejected_first_file_does_not_leave_a_former_batchs_rows(two, no_backoff):
+    two.drop("a.csv", -1)
+    for chain in (
+        f"{BATCH.format('')}.write_table('db.duckdb', 'docs')",
+        TABLE.format("") + ".step(validate)",
+    ):
+        two.flow(chain, FAIL_ON_NEGATIVE)
+        two.reload()
+        two.sync()
+    assert two.sql(ROWS) == [("b.csv", 2)]
