@@ -224,3 +224,14 @@ def test_a_batch_replaces_its_table_and_may_not_share_it(files):
     files.flow("inbox().read().write_table('db.duckdb', 'T')", name="more")
     with pytest.raises(FlowValidationError, match="ws/more also writes"):
         files.load()
+
+
+def test_debug_files_are_kept_for_only_so_many_units(files, monkeypatch):
+    monkeypatch.setattr("data_engine.execution.memory.DEBUG_UNITS_KEPT", 2)
+    files.flow("inbox().step(lambda c: c.debug.save_json(1))")
+    for number in range(4):
+        file = files.drop(f"{number}.csv")
+        [context] = files.load().run_once()
+        file.unlink()
+    assert context.current.exists()
+    assert len(list(files.workspace.glob(".state/flows/docs/debug/*/*"))) == 2
