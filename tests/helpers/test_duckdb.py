@@ -185,6 +185,13 @@ def test_a_dimension_keeps_one_natural_key(db):
         helpers.attach_dimension(db, "d", df=pl.DataFrame({"a": ["007"], "b": [1]}), on=["a", "b"])
 
 
+def test_a_dimension_outlives_compacting(db):
+    helpers.build_dimension(db, "d", df=pl.DataFrame({"a": ["p"], "b": [None]}))
+    assert helpers.compact_database(db)["dropped_columns"].to_list() == [["b"]]
+    mapping = helpers.build_dimension(db, "d", df=pl.DataFrame({"a": ["p", "p"], "b": ["x", None]}))
+    assert mapping.rows() == helpers.read_table(db, "d").rows() == [(1, "p", None), (2, "p", "x")]
+
+
 def test_attach_dimension_is_a_left_join_in_the_frames_order(db):
     helpers.build_dimension(db, "d", df=pl.DataFrame({"a": [5, None]}), key_column="id")
     frame = pl.DataFrame({"a": pl.Series([None, 9, 5], dtype=pl.Int8), "x": [1, 2, 3]})

@@ -106,6 +106,10 @@ def test_numbers_among_text_keep_all_their_digits(xlsx):
         ["$5", "€5"],
         ["1.2.10", "1.3.11"],
         ["192.168.100.200"],
+        ["192.168.100.200", None, "10.100.200.250"],
+        ["100.200.300", "100.200.301"],
+        ["555 123 456", None],
+        ["4000.10", "4000.1"],
         ["31/12/2026", "12/31/2026"],
         ["2026-02-30"],
         ['5" pipe', "two\nlines", "a,b"],
@@ -130,7 +134,10 @@ def test_a_cell_that_is_no_number_is_not_lost_among_real_numbers(xlsx, other):
         [["Claims"], ["Printed:", date(2026, 4, 1)], []],
         [["Claims", None, date(2026, 4, 1)], []],
         [["Claims"], ["Region", "North"], ["Owner", "Ann"], []],
-        [["What", "How much"]],
+        [["Claims"], [date(2026, 4, 1)], []],
+        [["Claims"], [], ["North"], ["Region:", "North"]],
+        [["From", date(2026, 3, 1)], ["To", date(2026, 3, 31)], []],
+        [[None, "Claims"]],
     ],
     ids=str,
 )
@@ -147,7 +154,12 @@ def test_empty_rows_margins_and_padded_names_change_nothing(saved):
     ("rows", "names"),
     [
         ([[None, "x"], [0, 1.5], [1, 2.5]], ["column_1", "x"]),
-        ([["a", "b", None], ["p", "q", "r"], ["s", "t", "u"]], ["a", "b", "column_3"]),
+        ([["a", "b", None], ["p", "q", "r"], ["s", "t", None]], ["a", "b", "column_3"]),
+        ([[None, "a", "b"], ["p", "q", "r"], ["s", "t", "u"]], ["column_1", "a", "b"]),
+        ([["Staff"], [], ["a", "b"], ["p", None], ["s", None]], ["a", "b"]),
+        ([["Staff"], ["a", "b"], ["p", "q"], ["s", "t"]], ["a", "b"]),
+        ([["Region:", "North"], ["a", "b"], ["p", 1], ["s", 2]], ["a", "b"]),
+        ([["a", "b", "c"], [], ["p", "q", None], ["s", "t", 5]], ["a", "b", "c"]),
         (
             [["a", "b", None, None], ["p", 1, None, None], ["s", "t", "u", "v"]],
             ["a", "b", "column_3", "column_4"],
@@ -168,9 +180,150 @@ def test_a_total_row_is_left_out_and_reported(saved, caplog):
     assert "row 5: left out" in caplog.text
 
 
-@pytest.mark.parametrize("last", [["Total", 9], ["Total", 1241.5, date(2026, 1, 3)], ["c", 1241.5]], ids=str)
-def test_a_row_that_only_resembles_a_total_is_kept(saved, last):
-    assert read_file(saved([*CLEAN, last])).height == 3
+def grid(text):
+    """Rows from `a,b / 1,2`, as wide as a spreadsheet saves them."""
+    rows = [line.strip().split(",") for line in text.split("/")]
+    rows = [row + [""] * (max(map(len, rows)) - len(row)) for row in rows]
+    return [[float(c) if "." in c else int(c) if c.isdigit() else c or None for c in row] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("layout", "header_row", "first", "height"),
+    [
+        ("id,amount / 1,5 / 2,6 / 3,7 / / Summary,count,sum / all,3,18", 6, "Summary", 1),
+        ("name,team / Ann,A / Bob,B / / Summary,count,sum / all,3,18", 1, "name", 4),
+        (",owner,status / North,Ann,open / South,Bob,3", 1, "column_1", 2),
+        (",name,amount / a,Ann,2000 / b,Bob,15", 1, "column_1", 2),
+        ("name,team / Ann,A,x / Bob,B,5", 1, "name", 2),
+        ("name,team / Ann,A,x / Bob,B,y", 1, "name", 2),
+        ("amount / 1,late / 2,late", 1, "amount", 2),
+        ("Name:,State / Ann,open / Bob,shut", 1, "Name:", 2),
+        ("Report,March / / id,amount / 1,5", 3, "id", 1),
+        ("Report,March,North / / id,name,amount / 1,a,5", 3, "id", 1),
+        ("Claims report,,Printed by Ann / / id,name,state / a,x,open / b,y,shut", 3, "id", 2),
+    ],
+)
+def test_a_header_in_doubt_needs_header_row(saved, layout, header_row, first, height):
+    path = saved(grid(layout))
+    with pytest.raises(DataError, match=rf"(?s)the header could be.*header_row={header_row}\b"):
+        read_file(path)
+    frame = read_file(path, header_row=header_row)
+    assert (frame.columns[0], frame.height) == (first, height)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "name,team / Ann,A / Bob,B / Cy,C,moved,check / Di,D",
+        "name,team / Ann,A / Bob,B / Cy,C,moved,check",
+        "claim / A1,dup / A2 / A3",
+        "claim / A1 / A2 / A3,dup",
+    ],
+)
+def test_a_stray_wider_row_is_data(saved, layout):
+    (name, *_), *rows = cells = grid(layout)
+    assert read_file(saved(cells))[name].to_list() == [row[0] for row in rows]
+
+
+@pytest.mark.parametrize("columns", [None, {"amount": pl.Int64}])
+def test_a_repeated_header_loses_no_row(saved, columns):
+    frame = read_file(saved(grid("id,amount / a,5 / b,6 / / id,amount,why / c,7,late")), columns=columns)
+    assert frame.rows() == [("a", 5, None), ("b", 6, None), ("c", 7, "late")]
+
+
+def test_a_list_of_phrases_is_not_split_at_its_commas(raw):
+    path = raw("name\nSmith, John\nDoe, Jane\n")
+    with pytest.raises(DataError, match="header_row=1"):
+        read_file(path)
+    for options in ({"header_row": 1}, {"columns": {"name": str}}):
+        assert read_file(path, **options)["name"].to_list() == ["Smith, John", "Doe, Jane"]
+    assert read_file(path, header_row=2).to_dicts() == [{"Smith": "Doe", "John": "Jane"}]
+
+
+@pytest.mark.parametrize("last", ["Total claims,,30.75", "Gesamtsumme,,30.75", "Claims total:,,30.75"])
+def test_a_plain_total_is_left_out_unless_it_is_wanted(saved, last):
+    path = saved(grid(f"id,unit,amount / a,EUR,10.5 / b,EUR,20.25 / {last}"))
+    assert read_file(path)["amount"].to_list() == [10.5, 20.25]
+    assert read_file(path, drop_total=False)["amount"].to_list() == [10.5, 20.25, 30.75]
+
+
+def test_a_total_may_count_its_rows(saved):
+    path = saved(grid("id,unit,state,amount / a,EUR,open,1 / b,EUR,shut,4 / Total,,2 claims,5"))
+    assert read_file(path)["amount"].to_list() == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("layout", "kept", "dropped"),
+    [
+        ("id,amount / a,10.5 / b,20.25 / Total,31", 3, 2),
+        ("id,amount / a,10.5 / b,20.25 / Total claims,31", 3, 2),
+        ("id,unit,amount / a,EUR,1 / b,EUR,2 / Total,EUR,3", 3, 2),
+        ("id,amount / a,10.5 / b,20.25 / ,30.75", 3, 2),
+        ("id,unit,amount / a,x,4 / b,x,5 / c,x,6 / Celkem,,15", 4, 3),
+        ("id,amount / a,1 / b,2 / Total,3 / / Printed by Ann", 4, 2),
+        ("id,amount / a,1 / b,2 / Total,3 / / Printed by,Ann", 4, 2),
+        ("name,count,amount / Shell,1,50.5 / BP,1,20 / Total,2,999.99", 3, 2),
+        ("name,year,amount / Shell,2026,50.5 / Total,2026,999.99", 2, 1),
+    ],
+)
+def test_a_total_in_doubt_needs_drop_total(saved, layout, kept, dropped):
+    path = saved(grid(layout))
+    with pytest.raises(DataError, match=r"drop_total=False to keep it, or drop_total=True"):
+        read_file(path)
+    assert [read_file(path, drop_total=drop).height for drop in (False, True)] == [kept, dropped]
+
+
+@pytest.mark.parametrize("drop_total", [None, True])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "n / 1 / 2 / 3",
+        "id,n / a,1 / b,2 / c,3",
+        "n,note / 1,a / 2,b / 3,",
+        "name,n / Shell,1 / Total,9 / BP,3",
+        "name,n / Shell,1 / BP,3 / Total Energies,9",
+        "name,land / Shell,UK / BP,UK / Total,FR",
+    ],
+)
+def test_ordinary_rows_are_no_total(saved, layout, drop_total):
+    assert read_file(saved(grid(layout)), drop_total=drop_total).height == 3
+
+
+def test_a_quoted_pair_in_a_comma_file_needs_decimal_comma(raw):
+    path = raw('id,x\na,"1,2"\nb,5\n')
+    with pytest.raises(DataError, match=r'(?s)"1,2" could be a number or a list.*decimal_comma'):
+        read_file(path)
+    assert read_file(path, decimal_comma=True)["x"].to_list() == [1.2, 5]
+    assert read_file(path, decimal_comma=False)["x"].to_list() == ["1,2", "5"]
+
+
+def test_section_numbers_do_not_settle_the_decimal_mark(raw):
+    with pytest.raises(DataError, match=r'(?s)column "betrag".*decimal_comma'):
+        read_file(raw("betrag;pos\n1.234;1.1\n2.500;1.2\n"))
+
+
+def test_millions_in_a_semicolon_file_are_not_codes(raw):
+    assert read_file(raw("sum;part\n1.234.567;100.200.300\n")).row(0) == (1234567, "100.200.300")
+
+
+@pytest.mark.parametrize("values", [["$5", "€7"], ["5%", "7"], ["7", "5%"]], ids=str)
+def test_declared_numbers_share_a_unit(saved, values):
+    with pytest.raises(DataError, match=r"row 3, .* is not in the same unit"):
+        read_file(saved(one_column(values)), columns={"x": pl.Float64})
+
+
+def test_a_month_first_format_applies_to_dotted_dates(saved):
+    path = saved([["a", "b"], ["03.04.2026", "03.04.2026"], ["2026-05-06", "31.12.2026"]])
+    assert read_file(path, date_format="%m/%d/%Y").rows() == [
+        (date(2026, 3, 4), date(2026, 4, 3)),
+        (date(2026, 5, 6), date(2026, 12, 31)),
+    ]
+
+
+def test_a_serial_number_gets_advice_that_helps(saved):
+    with pytest.raises(DataError, match="format the column as dates") as raised:
+        read_file(saved(one_column([46024])), columns={"x": pl.Date})
+    assert "date_format" not in str(raised.value)
 
 
 def test_a_cover_sheet_is_not_taken_for_an_empty_table(tmp_path):
@@ -242,6 +395,7 @@ def test_long_files_read_like_short_ones(tmp_path, last):
         (["31/12/65"], [date(1965, 12, 31)]),
         ([date(2026, 3, 4), "31.12.2026"], [date(2026, 3, 4), date(2026, 12, 31)]),
         ([2, "1,234.50"], [2, 1234.5]),
+        (["0", "0.00", "1.50"], [0, 0, 1.5]),
     ],
     ids=str,
 )
@@ -488,6 +642,7 @@ def test_another_encoding_can_be_named(raw):
         ({"encoding": "klingon"}, ValueError),
         ({"sheet": 0}, TypeError),
         ({"decimal_comma": "yes"}, TypeError),
+        ({"drop_total": "yes"}, TypeError),
         ({"columns": ["a"]}, TypeError),
         ({"columns": {"a": "number"}}, TypeError),
     ],

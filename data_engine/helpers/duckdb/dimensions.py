@@ -96,12 +96,15 @@ def _build(db_path: StrPath, table: str, frame: pl.DataFrame, key_column: str) -
         keys, highest = pl.repeat(None, natural.height, dtype=pl.Int64, eager=True), 0
         if stored.columns:
             columns = [key_column, *natural.columns]
-            if set(map(stored.find, columns)) != set(stored.columns):
+            if not stored.find(key_column) or not set(map(stored.find, columns)) >= set(stored.columns):
                 raise DataError(
                     f"The columns of {stored} are {', '.join(stored.columns)}, not {', '.join(columns)}. "
                     "A dimension keeps one natural key: select those columns, or use another table."
                 )
-            dimension = db.frame(f"SELECT {selection(stored, columns)} FROM {stored.sql}")
+            # Compacting drops a column that holds only nulls.
+            present = [column for column in columns if stored.find(column)]
+            dimension = db.frame(f"SELECT {selection(stored, present)} FROM {stored.sql}")
+            dimension = dimension.with_columns(pl.lit(None).alias(c) for c in columns if c not in present)
             keys = _look_up(natural, dimension, table).to_series().cast(pl.Int64)
             highest = db.run(f"SELECT max({quote(stored.column(key_column))}) FROM {stored.sql}")[0][0] or 0
         is_new = keys.is_null()

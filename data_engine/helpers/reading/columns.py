@@ -72,9 +72,9 @@ class Cells:
         plain = numbers.to_plain(self.typed, decimal_comma=decimal_comma)
         return plain if self.real_numbers is None else numbers.to_text(self.real_numbers).fill_null(plain)
 
-    def without_last_row(self) -> Self:
-        real = None if self.real_numbers is None else self.real_numbers[:-1]
-        return replace(self, values=self.values[:-1], real_numbers=real, rows=self.rows[:-1])
+    def head(self, height: int) -> Self:
+        real = None if self.real_numbers is None else self.real_numbers[:height]
+        return replace(self, values=self.values[:height], real_numbers=real, rows=self.rows[:height])
 
     def all_read(self, result: pl.Series) -> bool:
         return result.null_count() == self.values.null_count()
@@ -133,23 +133,24 @@ class Typist:
         else:
             result, kind = cells.text.cast(dtype, strict=False), f"a value of {dtype}"
         if not cells.all_read(result):
-            option = "pass date_format, " if kind == "a date" else ""
-            raise cells.error(
-                result.is_null() & values.is_not_null(),
-                f"is not {kind}",
-                f"Correct the cell, {option}or declare the column as pl.String",
-            )
+            unread = result.is_null() & values.is_not_null()
+            advice = "Correct the cell, or declare the column as pl.String"
+            if kind == "a date" and dates.may_be_serial(cells.stripped.filter(unread)[0]):
+                advice = (
+                    "If it is Excel's number for a date, format the column as dates and save the file again"
+                )
+            elif kind == "a date":
+                advice = "Correct the cell, pass date_format, or declare the column as pl.String"
+            raise cells.error(unread, f"is not {kind}", advice)
         return result
 
     def _inferred_numbers(self, cells: Cells) -> pl.Series | None:
         if cells.stripped.str.contains(numbers.PLAIN).all() and cells.real_numbers is None:
             return cells.stripped.cast(pl.Int64)
-        if cells.typed.str.contains(numbers.CODE).any() or not numbers.has_one_unit(cells.typed):
+        if cells.typed.str.contains(numbers.CODE).any() or numbers.other_units(cells.typed).any():
             return None
-        # With nothing else to go by, 10.100.200.250 is an address.
-        if self.separator != ";" and cells.typed.str.contains(r"^[0-9]+(\.[0-9]{3}){3}$").all(
-            ignore_nulls=False
-        ):
+        continental = self.separator == ";" or bool(self.decimal_comma)
+        if numbers.are_grouped_codes(cells.stripped, continental=continental):
             return None
         plain = self._plain_numbers(cells)
         if (
@@ -157,10 +158,19 @@ class Typist:
             or plain.set(cells.typed.is_null(), None).str.contains("^-?[0-9]{16}").any()
         ):
             return None
-        if cells.all_read(whole := plain.str.strip_suffix(".0").cast(pl.Int64, strict=False)):
-            return whole
+        if self.separator == "," and self.decimal_comma is None and cells.conventions == {True}:
+            pairs = cells.typed.str.contains("^[0-9]+,[0-9]+$")
+            if pairs.any() and not cells.typed.str.contains("[^-0-9,]").any():
+                raise cells.error(
+                    pairs,
+                    "could be a number or a list",
+                    "Pass decimal_comma=True for a number, or decimal_comma=False to keep the text",
+                )
         floats = plain.cast(pl.Float64)
-        return floats if floats.is_finite().all() else None
+        if not floats.is_finite().all() or numbers.would_merge(plain.filter(cells.typed.is_not_null())):
+            return None
+        whole = plain.str.strip_suffix(".0").cast(pl.Int64, strict=False)
+        return whole if cells.all_read(whole) else floats
 
     def _plain_numbers(self, cells: Cells) -> pl.Series:
         if self.decimal_comma is not None:
@@ -171,7 +181,8 @@ class Typist:
         if not (differ := point != comma).any():
             return point
         shown = {next(iter(other.conventions)) for other in self.columns if len(other.conventions) == 1}
-        if len(shown) == 1 and self.separator != ",":
+        # Where semicolons suggest decimal commas, another column's 1.2 may be a section number.
+        if len(shown) == 1 and self.separator != "," and (self.separator != ";" or True in shown):
             return comma if shown.pop() else point
         has_comma = cells.typed.str.contains(",", literal=True).any()
         if (self.separator == "," and True not in shown) or not (
@@ -192,6 +203,8 @@ class Typist:
         floats = source.cast(pl.Float64, strict=False)
         if not cells.all_read(floats):
             return floats, "a number"
+        if cells.values.dtype == pl.String and (other := numbers.other_units(cells.typed)).any():
+            return _without(floats, other), "in the same unit as the values above it"
         if dtype.is_integer() and source.dtype == pl.String:
             exact = source.str.replace(r"\.0+$", "").cast(dtype, strict=False)
             source = exact.fill_null(floats.set(floats.abs() > 2**53, None).cast(dtype, strict=False))

@@ -9,11 +9,17 @@ _SHAPE = re.compile(r"\d{1,4}[-./ ]+(\d\d?|[A-Za-z]{3,9})[-./, ]+\d\d|[A-Za-z]{3
 _ZONED = r"^[0-9]{4}-.*:[0-9.]+\s?(?:Z|[-+][0-9]{2}:?[0-9]{2})$"
 _CLEAR_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d %Y")
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
+_MONTH_FIRST = re.compile(r"%-?m.?%-?[de]|%D")
 _DATETIME = pl.Datetime("us")
 
 
 def may_be_date(text: str) -> bool:
     return bool(_SHAPE.match(text))
+
+
+def may_be_serial(text: str) -> bool:
+    """Whether it could be the count of days that Excel stores for a date from 1927 on."""
+    return bool(re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", text))
 
 
 def may_be_time(text: str) -> bool:
@@ -58,8 +64,15 @@ def readings(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Se
         whole = distinct.str.to_datetime(date_format, time_unit="us", strict=False)
         if whole.dtype != _DATETIME and whole.count():
             return (zoned := text.replace_strict(distinct, whole, default=None)), zoned
-        given = pl.when(whole.dt.year() >= 1000).then(whole.cast(_DATETIME))
-        both = [pl.coalesce(given, read(parts["day"], (date_format,)), clear)] * 2
+        exact = pl.when(whole.dt.year() >= 1000).then(whole.cast(_DATETIME))
+        given = pl.coalesce(exact, read(parts["day"], (date_format,)))
+        if _MONTH_FIRST.match(date_format):
+            # The order holds whatever the mark, unless the column cannot be read that way.
+            others = tuple(f for f in _CLEAR_FORMATS if f != "%d.%m.%Y")
+            ordered = read(day, (*others, "%m.%d.%Y"))
+            fits = pl.coalesce(given, ordered).count() >= pl.coalesce(given, clear).count()
+            clear = pl.when(fits).then(ordered).otherwise(clear)
+        both = [pl.coalesce(given, clear)] * 2
     found = pl.select(day_first=both[0], month_first=both[1])
     day_first, month_first = (text.replace_strict(distinct, one, default=None) for one in found)
     return day_first, month_first

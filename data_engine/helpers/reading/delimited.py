@@ -8,7 +8,7 @@ from itertools import groupby, islice
 
 import polars as pl
 
-from data_engine.helpers.reading.header import SEARCHED_ROWS, find_header, is_label
+from data_engine.helpers.reading.header import SEARCHED_ROWS, find_header, holds_names, is_label
 from data_engine.helpers.reading.table import Column, Place, Table
 
 # The comma is last so that it loses ties: it also turns up inside numbers and sentences.
@@ -22,7 +22,16 @@ def read_delimited(
     text = _decode(data, encoding, place)
     lines = io.StringIO(text, newline="")
     skipped = header_row - 1 if header_row else 0
-    separator = _separator(list(islice(lines, skipped, skipped + 2 * SEARCHED_ROWS)))
+    top = list(islice(lines, skipped, skipped + 2 * SEARCHED_ROWS))
+    separator = _separator(top)
+    if _may_be_phrases(top, separator):
+        if header_row is None and not expected:
+            raise place.at(1).error(
+                f'this could be a title, or the header of one column whose values hold "{separator} "',
+                "Pass header_row=2 for the first, or header_row=1 for the second",
+            )
+        if header_row or holds_names(top[0].strip('"\r\n').split(separator), expected):
+            separator = _ONE_COLUMN
     lines.seek(0)
     if header_row is None:
         header_row = find_header(list(islice(_rows(lines, separator, place), SEARCHED_ROWS)), expected, place)
@@ -62,6 +71,15 @@ def _separator(lines: list[str]) -> str:
     The sniffers of DuckDB and the standard library take decimal commas for separators, or give up at a title.
     """
     return max(_ONE_COLUMN + _SEPARATORS, key=lambda separator: _evenness(lines, separator))
+
+
+def _may_be_phrases(lines: list[str], separator: str) -> bool:
+    """Like `name` above `Smith, John`: one cell, then only text with a space after each separator."""
+    if len(lines) < 2 or separator in lines[0] or not lines[0].strip() or not lines[1].strip():
+        return False
+    body = "".join(lines[1:])
+    cells = [cell.strip() for line in lines[1:] for cell in line.split(separator)]
+    return body.count(separator) == body.count(f"{separator} ") > 0 and all(map(is_label, cells))
 
 
 def _evenness(lines: list[str], separator: str) -> int:

@@ -13,7 +13,7 @@ from data_engine.helpers.reading.columns import Cells, Typist
 from data_engine.helpers.reading.delimited import read_delimited
 from data_engine.helpers.reading.header import unique_names, with_declared_names
 from data_engine.helpers.reading.table import Column, Place, Table
-from data_engine.helpers.reading.totals import ends_in_total
+from data_engine.helpers.reading.totals import find_total
 from data_engine.storage.scope import warn
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -30,13 +30,15 @@ def read_file(
     date_format: str | None = None,
     decimal_comma: bool | None = None,
     encoding: str = "utf-8-sig",
+    drop_total: bool | None = None,
 ) -> pl.DataFrame:
     """Read a workbook, CSV, TSV or Parquet file, keeping every value or raising `DataError` to say why not.
 
     `columns` names the columns that must be there, with their types. `header_row` counts from 1, as Excel
-    does. `date_format` and `decimal_comma` are needed only where the file could mean two things.
+    does. `date_format`, `decimal_comma` and `drop_total` are needed only where the file could mean two
+    things.
     """
-    _check_options(sheet, header_row, date_format, decimal_comma, encoding)
+    _check_options(sheet, header_row, date_format, decimal_comma, encoding, drop_total)
     declared = _declared_types(columns)
     path = Path(path).expanduser()
     place, suffix = Place(path.name), path.suffix.lower()
@@ -53,9 +55,8 @@ def read_file(
     has_types = suffix == ".parquet"
     cells = _cells(table, declared, tidy=not has_types)
     typist = Typist(cells, table.separator, date_format, decimal_comma)
-    if not has_types and ends_in_total(cells, typist.inferred):
-        warn(f"{table.place.at(cells[0].rows[-1])}: left out, as it is the total of the rows above.")
-        typist = replace(typist, columns=[column.without_last_row() for column in cells])
+    if not has_types and drop_total is not False:
+        typist = replace(typist, columns=_without_total(typist, table.place, drop=bool(drop_total)))
     result = {}
     for column in typist.columns:
         if column.name in declared:
@@ -65,14 +66,35 @@ def read_file(
     return pl.DataFrame(result)
 
 
+def _without_total(typist: Typist, place: Place, *, drop: bool) -> list[Cells]:
+    columns = typist.columns
+    if (total := find_total(columns, typist.inferred)) is None:
+        return columns
+    place = place.at(columns[0].rows[total.index])
+    rest = " and the rows below it" if total.index + 1 < len(columns[0].rows) else ""
+    if not (total.plain or drop):
+        raise place.error(
+            "this row could be data, or the total of the rows above",
+            f"Pass drop_total=False to keep it, or drop_total=True to leave out this row{rest}",
+        )
+    warn(f"{place}: left out this row{rest}, as it is the total of the rows above.")
+    return [cells.head(total.index) for cells in columns]
+
+
 def _check_options(
-    sheet: object, header_row: int | None, date_format: str | None, decimal_comma: object, encoding: str
+    sheet: object,
+    header_row: int | None,
+    date_format: str | None,
+    decimal_comma: object,
+    encoding: str,
+    drop_total: object,
 ) -> None:
     for name, value, kind in (
         ("sheet", sheet, str),
         ("header_row", header_row, int),
         ("date_format", date_format, str),
         ("decimal_comma", decimal_comma, bool),
+        ("drop_total", drop_total, bool),
     ):
         if value is not None and (not isinstance(value, kind) or (kind is int and isinstance(value, bool))):
             raise TypeError(f"{name} must be {kind.__name__} or None, not {value!r}.")
@@ -124,7 +146,7 @@ def _read_parquet(data: bytes, place: Place) -> Table:
 
 
 def _cells(table: Table, declared: Mapping[str, pl.DataType], *, tidy: bool) -> list[Cells]:
-    """The named columns. Tidying drops empty rows and unnamed empty columns, and makes error cells null."""
+    """The named columns. Tidying drops what is empty or repeats the header, and makes error cells null."""
     columns = table.columns
     height = len(columns[0].values) if columns else 0
     rows = pl.int_range(table.first_row, table.first_row + height, eager=True)
@@ -135,6 +157,8 @@ def _cells(table: Table, declared: Mapping[str, pl.DataType], *, tidy: bool) -> 
         if all(c.values.has_nulls() for c in columns):
             filled = pl.select(pl.any_horizontal(c.values.is_not_null() for c in columns)).to_series()
             rows, columns = rows.filter(filled), [_filtered(c, filled) for c in columns]
+        if (repeats := _header_repeats(columns)) is not None:
+            rows, columns = rows.filter(~repeats), [_filtered(c, ~repeats) for c in columns]
     names = unique_names([(c.position, c.header) for c in columns])
     cells = []
     for name, column in zip(with_declared_names(names, declared, table.place), columns, strict=True):
@@ -142,6 +166,17 @@ def _cells(table: Table, declared: Mapping[str, pl.DataType], *, tidy: bool) -> 
             column = _without_error_cells(column, name, rows, table.place)
         cells.append(Cells(name, column.values, column.numbers, rows, table.place))
     return cells
+
+
+def _header_repeats(columns: list[Column]) -> pl.Series | None:
+    """The rows that give every name again, if there are any. One name alone could be a value."""
+    named = [(c.values, name) for c in columns if (name := (c.header or "").strip())]
+    if len(named) < 2 or any(values.dtype != pl.String for values, _ in named):
+        return None
+    if not named[0][0].str.contains(named[0][1], literal=True).any():
+        return None
+    same = ((values.str.strip_chars() == name).fill_null(False) for values, name in named)
+    return pl.select(pl.all_horizontal(same)).to_series()
 
 
 def _without_error_cells(column: Column, name: str, rows: pl.Series, place: Place) -> Column:

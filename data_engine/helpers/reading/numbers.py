@@ -16,10 +16,30 @@ def may_be_number(text: str) -> bool:
     return bool(_SHAPE.fullmatch(text))
 
 
-def has_one_unit(text: pl.Series) -> bool:
-    """Amounts in several currencies, or percentages among plain numbers, do not add up."""
-    units = text.drop_nulls().str.extract(f"({_CURRENCY}|%)")
-    return units.drop_nulls().n_unique() <= 1 and not ((units == "%").any() and units.has_nulls())
+def other_units(text: pl.Series) -> pl.Series:
+    """Where the unit changes: several currencies, or percentages among plain numbers, do not add up."""
+    if not (marked := text.str.contains(f"{_CURRENCY}|%").fill_null(False)).any():
+        return marked
+    units = text.str.extract(f"({_CURRENCY}|%)")
+    if (units == "%").any():
+        units = units.fill_null("").set(text.is_null(), None)
+    return (units != units.first(ignore_nulls=True)).fill_null(False)
+
+
+def are_grouped_codes(text: pl.Series, *, continental: bool) -> bool:
+    """Whether all are like `10.100.200.250` or `555 123 456`. On the continent, `1.234.567` is an amount."""
+    lead = "{3}" if continental else "{1,3}"
+    code = rf"^(?:[0-9]{lead}(?:[. ][0-9]{{3}}){{2,}}|[0-9]+(?:\.[012][0-9]{{2}}){{3}})$"
+    return text.str.contains(code).all()
+
+
+def would_merge(plain: pl.Series) -> bool:
+    """Whether different texts, like the accounts `4000.1` and `4000.10`, are one number other than zero."""
+    if not plain.str.contains(r"\.[0-9]*0$").any():
+        return False
+    floats = plain.unique().cast(pl.Float64)
+    floats = floats.filter(floats != 0)
+    return floats.n_unique() < len(floats)
 
 
 def to_plain(text: pl.Series, *, decimal_comma: bool) -> pl.Series:

@@ -62,8 +62,9 @@ class Sheet:
         named = headers and all(header and is_label(header) for header in headers)
         if not named or load.unconverted or load.error_cells or load.values.keys() != load.headers.keys():
             return None
-        # A full row of labels is the header, unless it is so narrow that it may be a title.
-        if header_row is None and len(headers) <= 2:
+        # A full row of labels is the header, unless it is narrow or near a gap, as a title is.
+        first = next(iter(load.values.values()))
+        if header_row is None and (len(headers) <= 2 or None in first.head(3).to_list()):
             top = [values.head(SEARCHED_ROWS - 1).to_list() for values in load.values.values()]
             rows = [[None if cell is None else str(cell) for cell in r] for r in zip(*top, strict=True)]
             if find_header([headers, *rows], expected, self.place) != 1:
