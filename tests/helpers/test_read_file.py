@@ -109,7 +109,6 @@ def test_numbers_among_text_keep_all_their_digits(xlsx):
         ["192.168.100.200", None, "10.100.200.250"],
         ["100.200.300", "100.200.301"],
         ["555 123 456", None],
-        ["4000.10", "4000.1"],
         ["31/12/2026", "12/31/2026"],
         ["2026-02-30"],
         ['5" pipe', "two\nlines", "a,b"],
@@ -118,6 +117,12 @@ def test_numbers_among_text_keep_all_their_digits(xlsx):
 )
 def test_text_that_only_resembles_something_else_is_kept_exactly(saved, values):
     assert read_file(saved(one_column(values)))["x"].to_list() == values
+
+
+def test_two_spellings_of_a_number_are_codes_in_text_cells_and_one_amount_in_a_csv(xlsx, tmp_path):
+    assert read_file(xlsx(one_column(["4000.10", "4000.1"])))["x"].to_list() == ["4000.10", "4000.1"]
+    (tmp_path / "a.csv").write_text("x\n10.50\n10.5\n")
+    assert read_file(tmp_path / "a.csv")["x"].to_list() == [10.5, 10.5]
 
 
 @pytest.mark.parametrize("other", ["NA", "null", True], ids=str)

@@ -167,7 +167,9 @@ class Typist:
                     "Pass decimal_comma=True for a number, or decimal_comma=False to keep the text",
                 )
         floats = plain.cast(pl.Float64)
-        if not floats.is_finite().all() or numbers.would_merge(plain.filter(cells.typed.is_not_null())):
+        # In a workbook someone chose to make these text. In a CSV, 10.5 and 10.50 are just one amount.
+        merges = self.separator is None and numbers.would_merge(plain.filter(cells.typed.is_not_null()))
+        if merges or not floats.is_finite().all():
             return None
         whole = plain.str.strip_suffix(".0").cast(pl.Int64, strict=False)
         return whole if cells.all_read(whole) else floats
