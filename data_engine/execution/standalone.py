@@ -69,7 +69,7 @@ def run_once(flow: Flow, inputs: Mapping[str, object] | None) -> list[FlowContex
             for _ in range(TRIES_WHILE_MOVING):
                 if (outcome := _attempt(session, key)).record.outcome != "interrupted":
                     break
-            turn.note(outcome.record, final=True)
+            turn.show_progress()
             return outcome
 
         groups = rivals(keys)

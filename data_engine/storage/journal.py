@@ -41,7 +41,9 @@ class Claim:
             self._restore()
             if existed := self.path.is_file():
                 shutil.copy2(self.path, self._copy)
-            inside = [portable(file, self.path) for file in files_in(self.path)] if own else None
+            inside = (
+                [portable(file, self.path) for file in files_in(self.path)] if own and not existed else None
+            )
             entry = _Entry(portable(self.path, self._base), existed, inside)
             self._entry.write_bytes(json.dumps(entry._asdict()).encode())
         except BaseException:

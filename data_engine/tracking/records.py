@@ -1,5 +1,6 @@
 """What is remembered of each unit of work. The newest record of a key says all there is to know."""
 
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple, Protocol, Self
@@ -10,6 +11,7 @@ from data_engine.storage.files import Signature
 from data_engine.storage.stored_table import table_id
 
 FORMAT = 1
+_NOTHING: Mapping[str, str] = {}
 
 
 class StoredRows(NamedTuple):
@@ -98,6 +100,9 @@ class Record:
             )
         values["rows"] = tuple(StoredRows(*rows) for rows in data.get("rows", ()))
         values["frames"] = {name: StoredFrame(*frame) for name, frame in data.get("frames", {}).items()}
+        # A tick goes through every record, so what they have in common is held once.
+        values |= {name: sys.intern(values[name]) for name in ("outcome", "version") if name in values}
+        values.setdefault("uses", _NOTHING)
         return cls(**values)
 
 

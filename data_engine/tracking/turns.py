@@ -81,6 +81,10 @@ class Turn:
         with self._writing:
             self._open_log.write(line.encode())
 
+    def show_progress(self) -> None:
+        """For a run with no records to note: those waiting for it go by the growth of its log."""
+        self._open_log.write(b"{}\n")
+
     def end(self, *, recorded: bool) -> None:
         """Unless all its records are safely in the ledger, the run leaves its log to be recovered."""
         self._closing.close()
