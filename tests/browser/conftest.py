@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from data_engine.tracking.plan import BACKOFF
+from data_engine_dagster.run_config import RETRY_TAG
 from tests.deployment.checkout import copy_of_repo
 from tests.support.dev import Dev
 from tests.support.site import eventually
@@ -37,6 +39,8 @@ def ui(tmp_path_factory):
             lambda: (
                 dev.partitions("example_workspace", "claims_clean")["red"] == ["east.xlsx"]
                 and dev.partitions("example_workspace", "example_debug")["green"]
+                and sum({"key": RETRY_TAG, "value": "true"} in run["tags"] for run in dev.runs())
+                >= len(BACKOFF)
                 and report.exists()
                 and dev.is_idle()
             ),

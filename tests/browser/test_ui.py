@@ -29,8 +29,7 @@ def test_the_lineage_graph_leads_from_the_folder_to_the_report(ui, page, screens
     page.get_by_text("Hide navigation").click()
     page.reload()
 
-    # The folder and the table are both called claims; their kinds tell them apart.
-    labels = ("Excel", "claims_clean", "DuckDB", "totals", "claims_summary", "claims_report")
+    labels = ("Excel", "claims_clean", "all_claims", "totals", "claims_summary", "claims_report")
     cards = [page.get_by_text(label, exact=True).first for label in labels]
     for card in cards:
         expect(card).to_be_visible()
