@@ -39,6 +39,11 @@ class Places:
     def source_root(self) -> Path | None:
         return self.source.parent if self.source and self.one_file else self.source
 
+    @property
+    def unit_has_file(self) -> bool:
+        """False for a batch over a folder, and for a flow with no source."""
+        return self.per_file or self.one_file
+
     def source_file(self, key: str) -> Path | None:
         """The file that a unit reads. A batch over a folder has none."""
         if self.source and self.per_file:

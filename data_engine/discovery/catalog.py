@@ -96,12 +96,13 @@ class Catalog:
     def links(self, flow: Flow) -> dict[str, Link]:
         return {step.target: self.link(flow, step.target) for step in flow.steps if isinstance(step, Load)}
 
-    def upstream(
-        self, flow: Flow, known: dict[str, Flow] | None = None, _trail: Sequence[str] = ()
-    ) -> list[Flow]:
-        """All that `flow` loads, directly or not, earliest first. Flows in `known` are not revisited."""
-        known = {} if known is None else known
-        trail = [*_trail, flow.id]
+    def upstream(self, flow: Flow) -> list[Flow]:
+        """All that `flow` loads, directly or not, earliest first. A cycle is an error."""
+        found: dict[str, Flow] = {}
+        self._follow_links(flow, found, [flow.id])
+        return list(found.values())
+
+    def _follow_links(self, flow: Flow, known: dict[str, Flow], trail: list[str]) -> None:
         for link in self.links(flow).values():
             if link.flow.id in trail:
                 cycle = " -> ".join([*trail[trail.index(link.flow.id) :], link.flow.id])
@@ -109,9 +110,8 @@ class Catalog:
                     f"These flows load each other in a cycle: {cycle}. Remove one load()."
                 )
             if link.flow.id not in known:
-                self.upstream(link.flow, known, trail)
+                self._follow_links(link.flow, known, [*trail, link.flow.id])
                 known[link.flow.id] = link.flow
-        return list(known.values()) if not _trail else []
 
     def discover(self, folders: Iterable[Path]) -> tuple[list[Flow], list[Broken]]:
         """Every flow of these workspaces. One that does not load stops only those that load it."""
@@ -127,7 +127,7 @@ class Catalog:
             for name in workspace.flow_names():
                 try:
                     flow = self.flow(workspace, name)
-                    self.upstream(flow, sound)
+                    self._follow_links(flow, sound, [flow.id])
                     flows.append(flow)
                 except FlowValidationError as error:
                     broken.append(Broken(workspace, name, error))

@@ -45,7 +45,7 @@ def check_runnable(flow: Flow) -> None:
             require(places.mirror, "write_parquet() needs an output folder. Add .mirror(root=...).")
         elif isinstance(step, Read):
             require(
-                places.per_file or places.one_file,
+                places.unit_has_file,
                 "read() needs one source file. For a batch, use .collect(...).map(read_file).",
             )
         elif isinstance(step, Collect):

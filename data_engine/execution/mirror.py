@@ -47,7 +47,7 @@ class MirrorFiles:
                 self._claim(self.root / output, own=False)
 
     def take_file(self, path: Path, *, own: bool) -> Path:
-        own = own and self._session.flow.places.source_file(self._key) is not None
+        own = own and self._session.flow.places.unit_has_file
         with self._turn:
             self.was_used = True
             if path in self._own and (self._own[path] or not own):
@@ -98,8 +98,7 @@ class MirrorFiles:
         """Delete those of a unit's outputs that are still its own, so that `undo` brings them back."""
         for path in (self.root / output for output in outputs) if self.root else ():
             self._claim(path, own=False)
-            owner = self._session.owners.get(path)
-            if owner is None or owner.unit == (self._session.flow.id, key):
+            if self._session.owners.may_delete(path, self._session.flow.id, key):
                 path.unlink(missing_ok=True)
                 self._deleted.append(path)
 

@@ -39,8 +39,7 @@ def _remove_outputs(session: Session, key: str, outputs: Iterable[str]) -> None:
         claim = Claim(session.state, path := root / output)
         claim.take()
         try:
-            owner = session.owners.get(path)
-            if owner is None or owner.unit == (session.flow.id, key):
+            if session.owners.may_delete(path, session.flow.id, key):
                 path.unlink(missing_ok=True)
                 session.owners.forget(path)
         finally:

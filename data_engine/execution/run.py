@@ -165,7 +165,7 @@ class Run:
         if session.steps:
             return attempt(session, previous, Sighting(key))
         # A batch that has never run may start on an empty folder; one that has must not be emptied by it.
-        first_batch = flow.places.source_file(key) is None and not (previous and previous.written_at)
+        first_batch = not flow.places.unit_has_file and not (previous and previous.written_at)
         if (key not in facts.units or key in facts.doubts) and not (force and first_batch):
             return self._absent(key, previous)
         listed = facts.units.get(key)

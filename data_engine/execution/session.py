@@ -85,6 +85,5 @@ class Session:
     def load(self, target: str) -> pl.DataFrame:
         """Read once a run: a lookup serves every file."""
         if target not in self._loaded:
-            self.uses.value(f"load:{target}")  # fixed before the read, so that a change during it is seen
             self._loaded[target] = self.uses.loadable(target).read()
         return self._loaded[target]

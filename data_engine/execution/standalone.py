@@ -138,7 +138,7 @@ def _previewed(session: Session, file: str | os.PathLike[str] | None) -> str:
     places = session.flow.places
     if file is not None:
         root = places.source_root
-        require(root and places.source_file("any"), "file= needs a flow that runs once for each file.")
+        require(root and places.unit_has_file, "file= needs a flow that runs once for each file.")
         assert root
         for path in (root / file, Path(file).absolute(), Path(file).resolve()):
             if (
@@ -155,7 +155,7 @@ def _previewed(session: Session, file: str | os.PathLike[str] | None) -> str:
 
 
 def _attempt(session: Session, key: str) -> Outcome:
-    if session.flow.places.source_file(key) is None:
+    if not session.flow.places.unit_has_file:
         signature_now(session, key)
     try:
         seen = sight(session, key)

@@ -122,7 +122,7 @@ def _noting_path(result: object, step: Step, unit: Unit) -> object:
 
 def _collect(step: kinds.Collect, unit: Unit) -> Batch[FileRef]:
     flow, session, places = unit.flow, unit.session, unit.flow.places
-    is_batch = places.source_file(unit.key) is None
+    is_batch = not places.unit_has_file
     root, listing = collected(flow, step)
     names = set(listing.files)
     if root == places.source_root == places.mirror:

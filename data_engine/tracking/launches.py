@@ -65,7 +65,7 @@ def everything(look: Survey) -> list[Status]:
         if status.key in present or status.action == "remove"
     ]
     never_ran = not any(record.written_at for record in facts.records.values())
-    if not work and never_ran and look.listing.reachable and places.source_file(WHOLE) is None:
+    if not work and never_ran and look.listing.reachable and not places.unit_has_file:
         return [Status(WHOLE, "pending", "new", "run")]
     return work
 

@@ -56,6 +56,10 @@ class Owners:
     def all(self) -> Iterator[Owner]:
         return filter(None, map(_owner_in, self._folder.glob("*.json")))
 
+    def may_delete(self, path: Path, flow_id: str, key: str) -> bool:
+        """A unit's output is its to delete until it has passed to another."""
+        return (owner := self.get(path)) is None or owner.unit == (flow_id, key)
+
     def is_output(self, path: Path, flow: Flow) -> bool:
         """Whether `flow` wrote this path, or some unit is writing it now."""
         owner = self.get(path)

@@ -110,7 +110,7 @@ def survey(
     for key in changes.keys() & units.keys() if origins else ():
         if (source := places.source_file(key)) and (origin := owners.ancestry(source)[1]):
             origins[key] = origin
-    if places.source and places.source_file(WHOLE) is None:
+    if places.source and not places.unit_has_file:
         _weigh_batch(listing, records.get(WHOLE), changes, doubts)
     unsettled = (stillness or Stillness()).unsettled(changes, flow.trigger.settle)
     if changes and places.source:
