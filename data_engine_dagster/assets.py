@@ -9,7 +9,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, StoredCall, WriteTable
 from data_engine.planning.launches import MOST_PER_RUN
 from data_engine.storage.names import short_hash
-from data_engine.workspace.catalog import Broken
+from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
 from data_engine_dagster.events import assets_in_order
 from data_engine_dagster.file_checks import check_specs
@@ -81,7 +81,7 @@ def without_the_button(
     return [*assets.specs, needs_inputs]
 
 
-def broken_asset(project: Project, broken: Broken, taken: set[dg.AssetKey]) -> dg.AssetsDefinition:
+def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) -> dg.AssetsDefinition:
     """Stands where the flow would be, and fails with the reason."""
     module, error = broken.workspace.module(broken.name), str(broken.error)
     data = DataEngineAssetData("broken", broken.workspace.name, broken.name, path=module, error=error)

@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import tzlocal
 
 from data_engine.errors import FlowValidationError
-from data_engine.model.watch import Watch, seconds
+from data_engine.model.trigger import Trigger, seconds
 
 
-def cron_lines(watch: Watch) -> list[str]:
+def cron_lines(watch: Trigger) -> list[str]:
     """None, where cron would leave an uneven gap at the end of the hour or the day."""
     if watch.times:
         return [f"{minute} {hour} * * *" for hour, minute in watch.times]
@@ -21,7 +21,7 @@ def cron_lines(watch: Watch) -> list[str]:
     return {1440.0: ["0 0 * * *"], 10080.0: ["0 0 * * 1"]}.get(minutes, [])
 
 
-def time_zone(watch: Watch) -> str:
+def time_zone(watch: Trigger) -> str:
     """The flow's own zone, or else the machine's. A schedule that names no hour is the same in any."""
     lines = cron_lines(watch) if watch.mode == "schedule" else []
     if watch.timezone or all(line.split()[1] == "*" for line in lines):

@@ -10,7 +10,7 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from data_engine.context.debug import Artifact
+from data_engine.context.debug import DebugArtifact
 from data_engine.model.inputs import DateRange
 from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
@@ -75,7 +75,7 @@ def report_metadata(report: Report) -> Metadata:
     return _entries(shown | {str(name): value for name, value in values.items() if name not in dull})
 
 
-def _debug_entries(artifacts: list[Artifact]) -> Iterator[tuple[str, object]]:
+def _debug_entries(artifacts: list[DebugArtifact]) -> Iterator[tuple[str, object]]:
     names: set[str] = set()
     for number, artifact in enumerate(artifacts, 1):
         name = f"debug: {artifact.name}" + (f" ({number})" if artifact.name in names else "")

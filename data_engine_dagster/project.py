@@ -18,7 +18,7 @@ from data_engine.model.steps import MAIN
 from data_engine.model.workspace import Workspace
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import short_hash
-from data_engine.workspace.catalog import Broken, Catalog
+from data_engine.workspace.catalog import BrokenFlow, Catalog
 from data_engine.workspace.folders import workspace_folders
 from data_engine_dagster import naming
 from data_engine_dagster.cron import time_zone
@@ -134,7 +134,7 @@ class Project:
                 time_zone(flow.trigger)
                 yield flow
             except FlowValidationError as error:
-                self.broken.append(Broken(flow.workspace, flow.short_name, error))
+                self.broken.append(BrokenFlow(flow.workspace, flow.short_name, error))
 
     def _without_collisions(self, flows: Iterable[FlowSpec]) -> Iterator[FlowSpec]:
         """Two names can become one in Dagster. The first keeps it; the other is reported."""
@@ -149,7 +149,7 @@ class Project:
                 continue
             rival = taken.get(twice[0], "another of its outputs")
             message = f"{flow.id} and {rival} would both be called {twice[0].strip()} in Dagster. Rename one."
-            self.broken.append(Broken(flow.workspace, flow.short_name, FlowValidationError(message)))
+            self.broken.append(BrokenFlow(flow.workspace, flow.short_name, FlowValidationError(message)))
 
 
 def _watches(flow: FlowSpec, address: Address) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import dagster as dg
 
 from data_engine.model.spec import FlowSpec
-from data_engine.model.watch import seconds
-from data_engine.planning.launches import divide, everything
+from data_engine.model.trigger import seconds
+from data_engine.planning.launches import divide_into_runs, work_for_all_files
 from data_engine_dagster import naming
 from data_engine_dagster.cron import cron_lines, time_zone
 from data_engine_dagster.picture import tick_message
@@ -70,12 +70,12 @@ def _requests(project: Project, watched: Watched, tick: str) -> tuple[list[dg.Ru
     if look.facts.blocked and not look.paused:
         return [], summary
     look = look.unblocked()
-    work = everything(look.statuses, look.facts, is_reachable=not look.listing.unreachable)
+    work = work_for_all_files(look.statuses, look.facts, is_reachable=not look.listing.unreachable)
     if not force:
         # A file that is settling goes too: the run waits for it, and the next tick may be a day away.
         due = {key for key, one in look.statuses.items() if one.needs_run or one.state == "settling"}
         work = [status for status in work if status.key in due]
-    launches = divide(work, slots=flow.trigger.max_parallel, force=force, most=None)
+    launches = divide_into_runs(work, slots=flow.trigger.max_parallel, force=force, most=None)
     requests = [
         run_request(project, flow, launch, run_key=f"{tick} {number}")
         for number, launch in enumerate(launches, 1)

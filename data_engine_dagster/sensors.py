@@ -9,9 +9,9 @@ import dagster as dg
 
 from data_engine.errors import UnavailableError
 from data_engine.model.spec import FlowSpec
-from data_engine.model.watch import seconds
-from data_engine.planning.facts import Status
-from data_engine.planning.launches import divide
+from data_engine.model.trigger import seconds
+from data_engine.planning.launches import divide_into_runs
+from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine_dagster import naming
 from data_engine_dagster.picture import tick_message
@@ -120,7 +120,7 @@ class _FlowSensor:
         is_retry = all(status.action != "run" for status in work)
         return [
             run_request(self._project, flow, replace(launch, inputs=inputs), retry=is_retry)
-            for launch in divide(work, slots=slots, force=False)
+            for launch in divide_into_runs(work, slots=slots, force=False)
         ]
 
     def _hold_for_upstream(self, instance: dg.DagsterInstance, watched: Watched) -> str | None:

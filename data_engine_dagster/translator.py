@@ -80,7 +80,7 @@ def _flow_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
             [dg.TableColumn(name, "any" if dtype is None else str(dtype)) for name, dtype in columns.items()]
         )
     if isinstance(step, WriteTable):
-        kind = flow.targets[step.name].kind
+        kind = flow.destinations[step.name].kind
         kinds = {"deltalake" if kind == "delta" else kind}
         description = f"A table in {without_secrets(step.database)}, written by {data.name}."
         metadata["dagster/table_name"] = step.name
@@ -110,7 +110,7 @@ def describe(flow: FlowSpec) -> str:
     """Markdown whose first line, the one shown in lists of assets, says what the flow is for."""
     facts = [
         f"- **{name}:** {markdown_text(text)}"
-        for name, text in display.facts(flow).items()
+        for name, text in display.settings(flow).items()
         if name != "Group"
     ]
     steps = [

@@ -14,12 +14,12 @@ from data_engine.model import arguments, display
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address, is_url, refuse_login
 from data_engine.model.arguments import require
-from data_engine.model.expected import Every, ExpectedFiles
+from data_engine.model.expected_files import Every, ExpectedFiles
 from data_engine.model.inputs import DateRangeInput
-from data_engine.model.pattern import Pattern
-from data_engine.model.spec import FlowSpec, Origin
+from data_engine.model.pattern import FilePattern
+from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import Step
-from data_engine.model.watch import Mode, OnCodeChange, OnDelete, RunAs, Watch, clock_times
+from data_engine.model.trigger import Mode, OnCodeChange, OnDelete, RunAs, Trigger, clock_times
 from data_engine.runtime import standalone
 
 StepFunction = Callable[[FlowContext], object]
@@ -30,7 +30,7 @@ PathLike = str | os.PathLike[str]
 class Flow(FlowSpec):
     """A chain of steps and what triggers it. Every method returns a new flow."""
 
-    origin: Origin = field(default_factory=calling_origin, kw_only=True)
+    origin: FlowOrigin = field(default_factory=calling_origin, kw_only=True)
 
     def __post_init__(self) -> None:
         arguments.text(self.group, "group")
@@ -60,7 +60,7 @@ class Flow(FlowSpec):
         storage_options: Mapping[str, Any] | None = None,
     ) -> Self:
         """Say when the flow runs and on which files. A file must be still for `settle` seconds (1)."""
-        trigger = Watch(
+        trigger = Trigger(
             mode=mode,
             run_as=run_as,
             max_parallel=max_parallel,
@@ -73,7 +73,7 @@ class Flow(FlowSpec):
             on_code_change=on_code_change,
             skip_unchanged=skip_unchanged,
             timezone=timezone,
-            pattern=None if pattern is None else Pattern.parse(arguments.text(pattern, "pattern")),
+            pattern=None if pattern is None else FilePattern.parse(arguments.text(pattern, "pattern")),
             latest_by=None if latest_by is None else arguments.texts(latest_by, "latest_by"),
             archive=None if archive is None else arguments.path_text(archive, "archive"),
             storage_options=arguments.options(storage_options),

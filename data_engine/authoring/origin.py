@@ -4,12 +4,12 @@ import inspect
 import os
 from pathlib import Path
 
-from data_engine.model.spec import Origin
+from data_engine.model.spec import FlowOrigin
 from data_engine.model.workspace import MODULES
 from data_engine.workspace.folders import open_workspace
 
 
-def calling_origin() -> Origin:
+def calling_origin() -> FlowOrigin:
     """The workspace of the flow module that is being run as a script or in cells."""
     frame = inspect.currentframe()
     callers = []
@@ -19,10 +19,10 @@ def calling_origin() -> Origin:
         frame = frame.f_back
     for file in (Path(caller).absolute() for caller in callers if caller):
         if file.parent.name == MODULES:
-            return Origin(open_workspace(file.parent.parent), file.stem)
+            return FlowOrigin(open_workspace(file.parent.parent), file.stem)
     if callers and callers[0] is None:  # a cell, which has no file: go by where its kernel runs
         named = os.environ.get("DATA_ENGINE_WORKSPACE_ROOT")
         for folder in (Path.cwd(), *Path.cwd().parents, *([Path(named)] if named else [])):
             if (folder / MODULES).is_dir():
-                return Origin(open_workspace(folder))
-    return Origin()
+                return FlowOrigin(open_workspace(folder))
+    return FlowOrigin()

@@ -17,7 +17,7 @@ PREVIEW_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Artifact:
+class DebugArtifact:
     name: str
     step: str | None
     path: Path
@@ -27,7 +27,7 @@ class Artifact:
 
 class Debug:
     def __init__(self, folder: Path) -> None:
-        self.artifacts: list[Artifact] = []
+        self.artifacts: list[DebugArtifact] = []
         self._folder = folder
         self._step: str | None = None
         self._numbers = itertools.count(1)
@@ -60,10 +60,10 @@ class Debug:
 
     def _add(
         self, name: str | None, suffix: str, info: Mapping[str, Any] | None, head: pl.DataFrame | None
-    ) -> Artifact:
+    ) -> DebugArtifact:
         title = str(name or self._step or "value")
         stem = re.sub(r"\W+", "_", title)[:60]
         path = self._folder / f"{next(self._numbers)}_{stem}.{suffix}"
-        artifact = Artifact(title, self._step, path, dict(info or {}), head)
+        artifact = DebugArtifact(title, self._step, path, dict(info or {}), head)
         self.artifacts.append(artifact)
         return artifact

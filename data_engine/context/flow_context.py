@@ -22,7 +22,7 @@ class SourceMetadata:
     modified_at_utc: datetime
 
 
-class WorkspaceKeeper(Protocol):
+class WorkspaceTracker(Protocol):
     """Hears of each workspace file before a step does."""
 
     def take_database(self, name: str) -> Path: ...
@@ -45,7 +45,7 @@ class FlowContext:
     mirror: MirrorPaths | None = None
     config: Config = field(default_factory=Config)
     debug: Debug | None = None
-    _keeper: WorkspaceKeeper | None = field(default=None, repr=False)
+    _keeper: WorkspaceTracker | None = field(default=None, repr=False)
 
     def source_metadata(self) -> SourceMetadata | None:
         if self.source is None or (path := self.source.path) is None:
@@ -61,7 +61,7 @@ class FlowContext:
         """A path under the workspace's `templates/`. An edit to that file runs this unit again."""
         return self._workspace("template").take_template(arguments.relative_path(name, "A template name"))
 
-    def _workspace(self, call: str) -> WorkspaceKeeper:
+    def _workspace(self, call: str) -> WorkspaceTracker:
         if self._keeper is None:
             raise FlowValidationError(
                 f"context.{call}() needs a workspace. Put the flow in a workspace's flow_modules folder."

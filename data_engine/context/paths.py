@@ -10,7 +10,7 @@ from data_engine.errors import FlowValidationError
 from data_engine.model import arguments
 
 
-class MirrorKeeper(Protocol):
+class MirrorTracker(Protocol):
     """Hears of each mirror path before a step does. `own` paths belong to one source file."""
 
     def take_file(self, path: Path, *, own: bool) -> Path: ...
@@ -85,7 +85,7 @@ class SourcePaths(_Paths):
         return super().namespaced_file(name)
 
 
-class PartlyDownloaded(SourcePaths):
+class LazySourcePaths(SourcePaths):
     """A remote batch of which only the changed files are here. Asking for any path downloads the rest."""
 
     _whole_root: Callable[[], Path]
@@ -107,7 +107,7 @@ class MirrorPaths(_Paths):
     """Paths under the mirror root. Their folders are made, and their files restored if the unit fails."""
 
     source_path: Path | None
-    _keeper: MirrorKeeper = field(repr=False, compare=False)
+    _keeper: MirrorTracker = field(repr=False, compare=False)
 
     def _hand_out(self, path: Path, *, own: bool) -> Path:
         return self._keeper.take_file(path, own=own)
@@ -116,7 +116,7 @@ class MirrorPaths(_Paths):
         return self._keeper.take_folder(path, own=own)
 
 
-class RemoteMirror(MirrorPaths):
+class RemoteMirrorPaths(MirrorPaths):
     """Stands where the path helpers would be, to say why there are none."""
 
     def __init__(self, url: str, relative_path: Path | None, source_path: Path | None) -> None:
@@ -131,4 +131,4 @@ class RemoteMirror(MirrorPaths):
         )
 
     def __repr__(self) -> str:
-        return f"RemoteMirror({vars(self)['_url']!r})"
+        return f"RemoteMirrorPaths({vars(self)['_url']!r})"

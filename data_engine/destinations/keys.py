@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from data_engine.destinations.tables import storable
 from data_engine.errors import KeyConflictError
 from data_engine.model.receipts import Receipt
-from data_engine.model.seams import Staged, Writer
+from data_engine.model.seams import Staged, WritingFlow
 
 
 class TableKey(NamedTuple):
@@ -24,7 +24,7 @@ class TableKey(NamedTuple):
         return cls(*map(tuple, json.loads(text))) if text else cls()
 
 
-def key_after(stored: TableKey | None, staged: Sequence[Staged]) -> tuple[TableKey, Writer | None]:
+def key_after(stored: TableKey | None, staged: Sequence[Staged]) -> tuple[TableKey, WritingFlow | None]:
     """A table's key after a change, and the flow that declares it. A new table has none `stored`."""
     for item in staged:
         if not item.receipt.match and (item.writer or stored is None):
@@ -37,7 +37,7 @@ def rank_of(receipt: Receipt) -> str:
     return storable(receipt.rank or f"{max(receipt.modified, 0):018.6f} {receipt.key}")
 
 
-def require_one_flow(table: object, flows: Iterable[str], writer: Writer) -> None:
+def require_one_flow(table: object, flows: Iterable[str], writer: WritingFlow) -> None:
     """If one flow's rows could hide another's, a flow's output would change without its running."""
     if others := sorted(set(flows) - writer.flows):
         raise KeyConflictError(

@@ -176,7 +176,7 @@ def _add_unrecorded_rows(
     for name, step in flow.outputs.items():
         if not (isinstance(step, WriteTable) and flow.places.rows_by_file):
             continue
-        location, path = flow.locations[name], flow.targets[name].address.path
+        location, path = flow.locations[name], flow.destinations[name].address.path
         if not (isinstance(database := open_at(location), DuckDBDestination) and path and path.exists()):
             continue
         for file in database.files_without_receipts(name, flow.id):

@@ -7,7 +7,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Step
 
 
-def facts(flow: FlowSpec) -> dict[str, str]:
+def settings(flow: FlowSpec) -> dict[str, str]:
     watch = flow.trigger
     found = {
         "Group": flow.group,
@@ -33,7 +33,7 @@ def as_text(flow: FlowSpec) -> str:
     return "\n".join(
         [
             f"Flow {flow.id}" + (f": {flow.label}" if flow.label else ""),
-            *(f"  {name}: {value}" for name, value in facts(flow).items()),
+            *(f"  {name}: {value}" for name, value in settings(flow).items()),
             *(f"  {number}. {step_line(step)}" for number, step in enumerate(flow.steps, 1)),
         ]
     )
@@ -41,7 +41,7 @@ def as_text(flow: FlowSpec) -> str:
 
 def as_html(flow: FlowSpec) -> str:
     rows = "".join(
-        f"<tr><th>{name}</th><td>{html.escape(text)}</td></tr>" for name, text in facts(flow).items()
+        f"<tr><th>{name}</th><td>{html.escape(text)}</td></tr>" for name, text in settings(flow).items()
     )
     steps = "".join(f"<li>{html.escape(step_line(step))}</li>" for step in flow.steps)
     return f"<h4>{html.escape(flow.label or flow.id)}</h4><table>{rows}</table><ol>{steps}</ol>"

@@ -20,7 +20,7 @@ class FileVersion(NamedTuple):
     """When the file last changed by this machine's clock, if the source can tell."""
 
 
-class Folder(NamedTuple):
+class FolderStat(NamedTuple):
     """What a local file system knows of a folder. Other sources list no folders."""
 
     identity: str
@@ -35,7 +35,7 @@ class Page:
     files: list[FileVersion] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     """The folders and links that could not be listed, each with the system's reason."""
-    folders: dict[str, Folder] = field(default_factory=dict)
+    folders: dict[str, FolderStat] = field(default_factory=dict)
     """The root is `""`; the others end in a slash."""
 
 

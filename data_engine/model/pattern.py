@@ -37,7 +37,7 @@ _FORMS = "{branch} for text, {version:d} for a number, or {month:%Y-%m} for a da
 
 
 @dataclass(frozen=True)
-class Pattern:
+class FilePattern:
     text: str
     formats: dict[str, str] = field(compare=False)
     """For each field, in the pattern's order: `""` for text, `"d"` for a number, or a date's format."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from data_engine.model.address import Address
-from data_engine.model.watch import Watch
+from data_engine.model.trigger import Trigger
 
 _FILE_SUFFIXES = {
     *(".csv", ".gz", ".json", ".jsonl", ".ods", ".parquet", ".tsv", ".txt"),
@@ -16,7 +16,7 @@ WHOLE = ""
 
 
 @dataclass(frozen=True)
-class Places:
+class FlowPlaces:
     base: Path
     source: Address | None
     mirror: Address | None
@@ -53,13 +53,13 @@ class Places:
         return self.source.name if self.source and self.one_file else key or None
 
 
-def places_of(watch: Watch, mirror: Address | None, base: Path) -> Places:
+def places_of(watch: Trigger, mirror: Address | None, base: Path) -> FlowPlaces:
     source, archive = (
         Address.resolve(written, base, watch.storage_options) if written else None
         for written in (watch.source, watch.archive)
     )
     one_file = source is not None and _is_file(source, watch)
-    return Places(
+    return FlowPlaces(
         base=base,
         source=source,
         mirror=mirror,
@@ -70,7 +70,7 @@ def places_of(watch: Watch, mirror: Address | None, base: Path) -> Places:
     )
 
 
-def _is_file(source: Address, watch: Watch) -> bool:
+def _is_file(source: Address, watch: Trigger) -> bool:
     """A source that is remote, not there yet, or on a share that is down is judged by its name."""
     try:
         if source.path and source.path.stat():

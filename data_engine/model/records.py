@@ -13,15 +13,15 @@ from data_engine.model.receipts import Location, Receipt
 
 FORMAT = 2
 
-Outcome = Literal["done", "failed", "interrupted", "held", "superseded", "removed", "gone"]
+RecordOutcome = Literal["done", "failed", "interrupted", "held", "superseded", "removed", "gone"]
 """`interrupted` is to be run again. `held` was renamed, and is not repeated on its own. `removed` has outputs
 that are set aside or left over. `gone` has none, and saving it deletes the unit's record."""
 
-Failure = Literal["", "data", "error", "crash", "busy"]
+FailureKind = Literal["", "data", "error", "crash", "busy"]
 """`data` is not retried. `error` and `crash` are, a few times, and `busy` is for as long as it takes."""
 
 
-class Member(NamedTuple):
+class BatchMember(NamedTuple):
     """One file of a batch."""
 
     revision: str
@@ -42,7 +42,7 @@ class Claim(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
     key: str
-    outcome: Outcome
+    outcome: RecordOutcome
     at: float
     """0 in a record that was rebuilt from receipts alone."""
     reason: str = ""
@@ -53,7 +53,7 @@ class Record:
     digest: str = ""
     size: int = 0
     modified: float = 0
-    members: Mapping[str, Member] = field(default_factory=dict)
+    members: Mapping[str, BatchMember] = field(default_factory=dict)
     version: str = ""
     uses: Mapping[str, str] = field(default_factory=dict)
     """The configs, lookups and loaded outputs that the steps used, each with a digest."""
@@ -86,7 +86,7 @@ class Record:
     cleared: tuple[str, ...] = ()
     """The declared outputs that a later step deleted, as one drops a staging table."""
 
-    failure: Failure = ""
+    failure: FailureKind = ""
     attempts: int = 0
     unstable_attempts: int = 0
     """How many attempts in a row found that an input had changed under them."""
@@ -155,7 +155,7 @@ class Record:
         if "own_frame" in values:
             values["own_frame"] = receipt_from_json(values["own_frame"])
         if "members" in values:
-            values["members"] = {name: Member(*member) for name, member in values["members"].items()}
+            values["members"] = {name: BatchMember(*member) for name, member in values["members"].items()}
         values["outcome"] = sys.intern(values["outcome"])
         return cls(**values)
 

@@ -48,7 +48,7 @@ class Source(Protocol):
         """Delete a file, unless it has gone or has another revision by now."""
 
 
-class Writer(NamedTuple):
+class WritingFlow(NamedTuple):
     """What a table must know of a flow before it takes on that flow's `key=`."""
 
     flows: frozenset[str]
@@ -63,7 +63,7 @@ class Staged:
 
     receipt: Receipt
     payload: Any
-    writer: Writer | None = None
+    writer: WritingFlow | None = None
     """Set for rows that a step has just made. Rows that are only put back do not change a table's key."""
 
 

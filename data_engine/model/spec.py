@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address, expand_place, is_url
-from data_engine.model.expected import ExpectedFiles
+from data_engine.model.expected_files import ExpectedFiles
 from data_engine.model.inputs import DateRangeInput
-from data_engine.model.places import Places, places_of
+from data_engine.model.places import FlowPlaces, places_of
 from data_engine.model.receipts import PARQUET, Location
 from data_engine.model.steps import MAIN, REJECTS, Step
-from data_engine.model.watch import Watch
+from data_engine.model.trigger import Trigger
 from data_engine.model.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Origin:
+class FlowOrigin:
     """Where a flow was written."""
 
     workspace: Workspace | None = None
@@ -28,7 +28,7 @@ class Origin:
     """A digest of the code that built the flow. Unknown for scripts and cells, which may differ from disk."""
 
 
-class Target(NamedTuple):
+class DestinationSpec(NamedTuple):
     """A destination that a flow declares, with all that is needed to open it."""
 
     kind: str
@@ -40,13 +40,13 @@ class FlowSpec:
     group: str
     name: str | None = None
     label: str | None = None
-    trigger: Watch = field(default_factory=Watch, kw_only=True)
+    trigger: Trigger = field(default_factory=Trigger, kw_only=True)
     expected_files: ExpectedFiles | None = field(default=None, kw_only=True)
     mirror_root: str | None = field(default=None, kw_only=True)
     mirror_options: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     steps: tuple[Step, ...] = field(default=(), kw_only=True)
     manual_inputs: tuple[DateRangeInput, ...] = field(default=(), kw_only=True)
-    origin: Origin = field(default_factory=Origin, kw_only=True)
+    origin: FlowOrigin = field(default_factory=FlowOrigin, kw_only=True)
 
     @cached_property
     def id(self) -> str:
@@ -73,7 +73,7 @@ class FlowSpec:
         return self.origin.workspace.project if self.origin.workspace else self.places.base
 
     @cached_property
-    def places(self) -> Places:
+    def places(self) -> FlowPlaces:
         base = self.origin.workspace.base if self.origin.workspace else Path.cwd()
         mirror = Address.resolve(self.mirror_root, base, self.mirror_options) if self.mirror_root else None
         return places_of(self.trigger, mirror, base)
@@ -107,34 +107,36 @@ class FlowSpec:
         return self.workspace.root / ".state" / "flows" / self.short_name
 
     @cached_property
-    def targets(self) -> dict[str, Target]:
+    def destinations(self) -> dict[str, DestinationSpec]:
         """By output name, where each output goes. A flow with a mirror may always write its own output."""
-        found = {MAIN: Target(PARQUET, self.places.mirror)} if self.places.mirror else {}
+        found = {MAIN: DestinationSpec(PARQUET, self.places.mirror)} if self.places.mirror else {}
         if self.origin.workspace:
-            found[REJECTS] = kept = Target(PARQUET, Address(self.state_folder / "steps"))
+            found[REJECTS] = kept = DestinationSpec(PARQUET, Address(self.state_folder / "steps"))
             found |= {name: kept for name, step in self.outputs.items() if isinstance(step, kinds.StoredCall)}
         for name, step in self.outputs.items():
             if isinstance(step, kinds.WriteTable):
                 found[name] = self._table_target(step)
             elif isinstance(step, kinds.WriteParquet) and self.places.mirror:
-                found[name] = Target(PARQUET, self.places.mirror)
+                found[name] = DestinationSpec(PARQUET, self.places.mirror)
         return found
 
     @cached_property
     def locations(self) -> dict[str, Location]:
         """The same, as the ledger names them."""
-        return {name: Location(kind, at.stored(self.home)) for name, (kind, at) in self.targets.items()}
+        return {name: Location(kind, at.stored(self.home)) for name, (kind, at) in self.destinations.items()}
 
     def columns_of(self, output: str) -> kinds.Columns:
         """What is declared of an output's columns."""
         step = self.outputs.get(output)
         return kinds.declared_columns(self.steps[: self.steps.index(step) + 1] if step else self.steps)
 
-    def _table_target(self, step: kinds.WriteTable) -> Target:
+    def _table_target(self, step: kinds.WriteTable) -> DestinationSpec:
         if step.is_delta:
-            return Target("delta", Address.resolve(step.database, self.places.base, step.storage_options))
+            return DestinationSpec(
+                "delta", Address.resolve(step.database, self.places.base, step.storage_options)
+            )
         if is_url(written := expand_place(step.database)):
             # The scheme names the destination. What follows a plus sign is a driver, as SQLAlchemy has it.
             scheme = written.partition("://")[0].partition("+")[0].lower()
-            return Target({"postgresql": "postgres"}.get(scheme, scheme), Address(url=written))
-        return Target("duckdb", Address((self.workspace.root / "databases" / written).resolve()))
+            return DestinationSpec({"postgresql": "postgres"}.get(scheme, scheme), Address(url=written))
+        return DestinationSpec("duckdb", Address((self.workspace.root / "databases" / written).resolve()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from data_engine.model.files import Folder
+from data_engine.model.files import FolderStat
 
 MASS_DOUBT = (
     "Over half of the files vanished at once, so nothing is removed. "
@@ -24,7 +24,7 @@ def folders_above(key: str) -> Iterator[str]:
 def swapped_folders(
     missing: Collection[str],
     present: Collection[str],
-    folders: Mapping[str, Folder],
+    folders: Mapping[str, FolderStat],
     identities: Mapping[str, str],
 ) -> set[str]:
     """The folders that lack all their recorded files and are no longer the directory that held them."""

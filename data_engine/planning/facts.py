@@ -3,68 +3,16 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 from data_engine.model.files import FileVersion
 from data_engine.model.pattern import FieldValue
 from data_engine.model.records import Record
-from data_engine.model.watch import OnDelete, Watch
-
-State = Literal[
-    "done",
-    "pending",
-    "settling",
-    "running",
-    "failed",
-    "outdated",
-    "orphaned",
-    "removed",
-    "superseded",
-    "archived",
-]
-
-Action = Literal["run", "resume", "retry", "remove", "carry", "archive", "note"]
-"""The first three run the steps: for a change, after an interruption, and after a failure. `remove` takes
-outputs away. `carry` gives a file outputs that exist already, with no step. `archive` moves the file. `note`
-changes only the record, and needs no run."""
-
-RUNS_STEPS = ("run", "resume", "retry")
-
-Fate = Literal["move", "set_aside", "remove", "supersede", "withdraw"]
-"""`withdraw` takes the last good outputs of a failed file, because an earlier file now counts in its
-place."""
-
-
-class Leaving(NamedTuple):
-    """A unit whose outputs are to go, and how."""
-
-    key: str
-    fate: Fate
-    successor: str = ""
-
-
-class Status(NamedTuple):
-    key: str
-    state: State
-    reason: str
-    action: Action | None = None
-    leaving: tuple[Leaving, ...] = ()
-    """The units whose outputs go in the same commit."""
-    noted: Record | None = None
-    """For `note`, the record to store."""
-    needs_sweep: bool = False
-    """Its run must look at the whole folder, for what becomes of this file depends on others."""
-    may_be_renamed: bool = False
-    """The run must read the file first, and plan again."""
-
-    @property
-    def needs_run(self) -> bool:
-        return self.action not in (None, "note")
+from data_engine.model.trigger import OnDelete, Trigger
 
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    watch: Watch
+    trigger: Trigger
     version: str
     now: float
     units: Mapping[str, FileVersion]
@@ -95,7 +43,7 @@ class Facts:
     @cached_property
     def may_be_an_inbox(self) -> bool:
         """Whether the flow does not say what a deletion means, but has orphans from keeping."""
-        return self.watch.on_delete is None and any(
+        return self.trigger.on_delete is None and any(
             record.kept == "by_policy" or (record.kept == "unseen" and self.is_gone(key))
             for key, record in self.records.items()
             if record.kept
@@ -103,7 +51,7 @@ class Facts:
 
     @property
     def on_delete(self) -> OnDelete:
-        return "keep" if self.may_be_an_inbox else self.watch.on_delete or "set_aside"
+        return "keep" if self.may_be_an_inbox else self.trigger.on_delete or "set_aside"
 
     def is_gone(self, key: str) -> bool:
         return key not in self.units and key not in self.doubts
@@ -114,7 +62,7 @@ class Facts:
 
     def repeats(self, record: Record) -> bool:
         """Whether an unchanged file may be run again without being asked."""
-        setting = self.watch.on_code_change
+        setting = self.trigger.on_code_change
         return not record.unrepeatable if setting is None else setting == "rerun"
 
     def digest_of(self, key: str) -> str | None:

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from data_engine.model.records import Record
 from data_engine.planning.doubts import MASS_DOUBT, is_mass_vanishing
-from data_engine.planning.facts import Facts, Fate, Leaving, Status
+from data_engine.planning.facts import Facts
+from data_engine.planning.status import Removal, RemovalKind, Status
 
 
 def judge_gone(keys: Collection[str], facts: Facts) -> dict[str, Status]:
     def counts(record: Record) -> bool:
         is_current = record.outcome != "removed" and record.kept in ("", "unseen")
-        return bool(record.written_at) and is_current and not is_stray(record, facts)
+        return bool(record.written_at) and is_current and not is_obsolete(record, facts)
 
     vanished = [
         key for key in keys if counts(facts.records[key]) and facts.is_gone(key) and key not in facts.ignored
@@ -20,12 +21,12 @@ def judge_gone(keys: Collection[str], facts: Facts) -> dict[str, Status]:
     return {key: _judge(facts.records[key], facts, at_once and key not in facts.ignored) for key in keys}
 
 
-def is_stray(record: Record, facts: Facts) -> bool:
+def is_obsolete(record: Record, facts: Facts) -> bool:
     """Whether a record is of another kind of unit than the flow now has, or of a script's own source."""
     return bool(record.key) != facts.per_file or (not record.version and record.source != facts.source)
 
 
-def fate_of(record: Record, facts: Facts) -> Fate:
+def removal_kind(record: Record, facts: Facts) -> RemovalKind:
     """How the outputs of a file that has gone are taken away, if they are."""
     from_elsewhere = not record.version and record.source != facts.source
     return "remove" if facts.on_delete == "remove" or from_elsewhere else "set_aside"
@@ -37,12 +38,12 @@ def _judge(record: Record, facts: Facts, vanished_with_most: bool) -> Status:
         return Status(key, "running", "a run has it")
     if record.outcome == "removed":
         return Status(key, "removed", record.reason)
-    leaves = Leaving(key, fate_of(record, facts))
-    words = "removed" if leaves.fate == "remove" else "set aside"
+    leaves = Removal(key, removal_kind(record, facts))
+    words = "removed" if leaves.kind == "remove" else "set aside"
     removal = Status(
         key, "pending", f"gone; its outputs are to be {words}", "remove", (leaves,), needs_sweep=True
     )
-    if is_stray(record, facts):
+    if is_obsolete(record, facts):
         return removal
     if record.is_orphan and facts.keeps(record):
         how = "were restored" if record.kept == "restored" else "are kept"

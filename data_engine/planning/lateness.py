@@ -7,9 +7,9 @@ from datetime import date, datetime, time, timedelta
 from itertools import islice, pairwise, product
 from typing import NamedTuple
 
-from data_engine.model.expected import ExpectedFiles
-from data_engine.model.pattern import FieldValue, Pattern, comparable
-from data_engine.model.watch import seconds
+from data_engine.model.expected_files import ExpectedFiles
+from data_engine.model.pattern import FieldValue, FilePattern, comparable
+from data_engine.model.trigger import seconds
 from data_engine.planning import periods
 from data_engine.planning.order import group_of
 
@@ -21,7 +21,7 @@ _MOST_NEAR_MISSES = 200
 Group = tuple[str, ...]
 
 
-class Delivery(NamedTuple):
+class Arrival(NamedTuple):
     name: str
     fields: Mapping[str, FieldValue]
     arrived: date
@@ -29,14 +29,14 @@ class Delivery(NamedTuple):
     """"loaded", or else the file's state."""
 
 
-class Slot(NamedTuple):
+class AwaitedFile(NamedTuple):
     """One expected file: a period, and one of the combinations in `each`."""
 
     period: int
     group: Group
 
 
-class Late(NamedTuple):
+class LateFile(NamedTuple):
     """Shaped like a file's status, so that it is listed among them."""
 
     key: str
@@ -53,8 +53,8 @@ class Lateness:
     def __init__(
         self,
         expected: ExpectedFiles,
-        pattern: Pattern | None,
-        deliveries: Sequence[Delivery],
+        pattern: FilePattern | None,
+        deliveries: Sequence[Arrival],
         near_misses: Collection[str],
         now: datetime,
     ) -> None:
@@ -67,13 +67,15 @@ class Lateness:
             tuple(map(comparable, values)): dict(zip(expected.each, values, strict=True))
             for values in product(*expected.each.values())
         }
-        self._files: dict[int, dict[Group, list[Delivery]]] = defaultdict(lambda: defaultdict(list))
-        self._loaded: set[Slot] = set()
+        self._files: dict[int, dict[Group, list[Arrival]]] = defaultdict(lambda: defaultdict(list))
+        self._loaded: set[AwaitedFile] = set()
         for delivery in deliveries:
             day = delivery.fields[self._date_field] if self._date_field else delivery.arrived
             assert isinstance(day, date)
             if not (self._date_field and periods.is_between_periods(day, self._every)):
-                slot = Slot(periods.period_of(day, self._every), group_of(delivery.fields, (*expected.each,)))
+                slot = AwaitedFile(
+                    periods.period_of(day, self._every), group_of(delivery.fields, (*expected.each,))
+                )
                 self._files[slot.period][slot.group].append(delivery)
                 self._loaded |= {slot} if delivery.state == "loaded" and slot.group in self._groups else set()
 
@@ -92,30 +94,30 @@ class Lateness:
         due = sum(max(0, self._last + 1 - since) for since in self._since.values())
         return due - sum(self._since[group] <= period <= self._last for period, group in self._loaded)
 
-    def is_late(self, slot: Slot) -> bool:
+    def is_late(self, slot: AwaitedFile) -> bool:
         is_due = slot.group in self._since and self._since[slot.group] <= slot.period <= self._last
         return is_due and slot not in self._loaded
 
-    def has_loaded(self, slot: Slot) -> bool:
+    def has_loaded(self, slot: AwaitedFile) -> bool:
         return slot in self._loaded
 
-    def is_on_its_way(self, slot: Slot) -> bool:
+    def is_on_its_way(self, slot: AwaitedFile) -> bool:
         """Whether the file is there, and has yet to be tried."""
         return any(file.state != "failed" for file in self._candidates(slot))
 
-    def slots(self) -> Iterator[Slot]:
+    def slots(self) -> Iterator[AwaitedFile]:
         """Every late file, the newest first."""
         for period in range(self._last, min(self._since.values()) - 1, -1):
             yield from self._late_in(period)
 
-    def listed(self) -> list[Late]:
+    def listed(self) -> list[LateFile]:
         """The newest first, and no more than a person would read. The last counts the rest."""
         shown = list(islice(self._entries(), MOST_LISTED))
         rest = self.count - sum(count for _, count in shown)
-        more = [Late(f"{rest} more", "are late too, and are not listed")] if rest else []
+        more = [LateFile(f"{rest} more", "are late too, and are not listed")] if rest else []
         return [*(late for late, _ in shown), *more]
 
-    def name_of(self, slot: Slot) -> str:
+    def name_of(self, slot: AwaitedFile) -> str:
         values = self._groups[slot.group]
         if self._pattern and self._date_field and self._spells_period:
             day = periods.first_day(slot.period, self._every)
@@ -123,7 +125,7 @@ class Lateness:
         name = self._pattern.fill(values) if self._pattern else "the file"
         return f"{name} for {periods.name_of(slot.period, self._every)}"
 
-    def reason_for(self, slot: Slot) -> str:
+    def reason_for(self, slot: AwaitedFile) -> str:
         return f"was due by {self._deadline(slot.period)}{self._hint(slot, self.name_of(slot))}"
 
     @property
@@ -134,10 +136,10 @@ class Lateness:
         has_time = "%H" in self._pattern.formats[self._date_field]
         return not has_time and self._every in (("day", "weekday") if is_of_days else ("month",))
 
-    def _late_in(self, period: int) -> Iterator[Slot]:
-        return filter(self.is_late, (Slot(period, group) for group in self._groups))
+    def _late_in(self, period: int) -> Iterator[AwaitedFile]:
+        return filter(self.is_late, (AwaitedFile(period, group) for group in self._groups))
 
-    def _entries(self) -> Iterator[tuple[Late, int]]:
+    def _entries(self) -> Iterator[tuple[LateFile, int]]:
         """Each with the number of files that it stands for."""
         marks = sorted({period for period in self._files if period <= self._last}, reverse=True)
         for above, period in pairwise([self._last + 1, *marks]):
@@ -148,13 +150,13 @@ class Lateness:
                 silent = range(0)
             for one in (*(silent if count else ()), period):
                 yield from (
-                    (Late(self.name_of(slot), self.reason_for(slot)), 1) for slot in self._late_in(one)
+                    (LateFile(self.name_of(slot), self.reason_for(slot)), 1) for slot in self._late_in(one)
                 )
 
-    def _silence(self, first: int, last: int) -> Late:
+    def _silence(self, first: int, last: int) -> LateFile:
         span = " to ".join(periods.name_of(period, self._every) for period in (first, last))
         reason = f"no file has come for these {last + 1 - first} {self._every}s"
-        return Late(f"every file for {span}", reason + _naming(self._near_misses[-3:]))
+        return LateFile(f"every file for {span}", reason + _naming(self._near_misses[-3:]))
 
     def _deadline(self, period: int) -> str:
         moment = datetime.combine(periods.day_after(period, self._every), time()) + self._within
@@ -162,11 +164,11 @@ class Lateness:
             return f"the end of {moment.date() - timedelta(days=1)}"
         return moment.isoformat(" ", "minutes")
 
-    def _candidates(self, slot: Slot) -> list[Delivery]:
+    def _candidates(self, slot: AwaitedFile) -> list[Arrival]:
         among = [slot.period] if self._date_field else [one for one in self._files if one >= slot.period]
         return [file for period in among for file in self._files.get(period, {}).get(slot.group, ())]
 
-    def _hint(self, slot: Slot, name: str) -> str:
+    def _hint(self, slot: AwaitedFile, name: str) -> str:
         if there := self._candidates(slot):
             how = "failed" if there[-1].state == "failed" else "has not loaded yet"
             return f"; {there[-1].name} is there, but {how}"

@@ -8,9 +8,10 @@ from itertools import groupby
 from typing import Any
 
 from data_engine.model.places import WHOLE
-from data_engine.planning.facts import RUNS_STEPS, Facts, Status
+from data_engine.planning.facts import Facts
+from data_engine.planning.status import RUNS_STEPS, Status
 
-SPREAD = 200
+FILES_PER_EXTRA_RUN = 200
 """A backlog above this is shared between runs, and so workers. Below it, a second start-up costs more."""
 MOST_PER_RUN = 1000
 
@@ -36,15 +37,15 @@ class Launch:
     inputs: Mapping[str, Any] = field(default_factory=dict)
 
 
-def divide(
+def divide_into_runs(
     work: Sequence[Status], *, slots: int, force: bool, most: int | None = MOST_PER_RUN
 ) -> list[Launch]:
     """At most `slots` runs, with `slots` threads between them. Files beyond `most` a run must wait."""
     if slots < 1 or not work:
         return []
-    groups = rivals(status.key for status in work if status.action != "remove")
+    groups = group_by_stem(status.key for status in work if status.action != "remove")
     sweep = any(status.needs_sweep or status.key == WHOLE for status in work)
-    runs = 1 if sweep else max(1, min(slots, math.ceil(len(groups) / SPREAD)))
+    runs = 1 if sweep else max(1, min(slots, math.ceil(len(groups) / FILES_PER_EXTRA_RUN)))
     size = min(most or len(groups), math.ceil(len(groups) / runs))
     removing, launches = [status.key for status in work if status.action == "remove"], []
     for number in range(runs):
@@ -54,7 +55,7 @@ def divide(
     return launches
 
 
-def everything(statuses: Mapping[str, Status], facts: Facts, *, is_reachable: bool) -> list[Status]:
+def work_for_all_files(statuses: Mapping[str, Status], facts: Facts, *, is_reachable: bool) -> list[Status]:
     """The work of a run that takes every file, changed or not."""
     if is_reachable and _is_unstarted_batch(facts):
         return [Status(WHOLE, "pending", "new", "run")]
@@ -63,7 +64,7 @@ def everything(statuses: Mapping[str, Status], facts: Facts, *, is_reachable: bo
         if key in facts.units and key not in facts.doubts and status.action != "remove":
             if status.state != "superseded":
                 needs_sweep = (
-                    status.needs_sweep or facts.watch.latest_by is not None or bool(facts.watch.archive)
+                    status.needs_sweep or facts.trigger.latest_by is not None or bool(facts.trigger.archive)
                 )
                 work.append(status._replace(action="run", needs_sweep=needs_sweep))
         elif status.action == "remove" or status.state == "settling":
@@ -79,7 +80,7 @@ def choose_work(
     if launch.force and _is_unstarted_batch(facts):
         return {WHOLE: Status(WHOLE, "pending", "new", "run")}
     # When the latest file of a group fails or goes, an earlier one that nobody asked for takes its place.
-    follows_up = facts.watch.latest_by is not None and not launch.insist
+    follows_up = facts.trigger.latest_by is not None and not launch.insist
     work = {}
     for key, status in statuses.items():
         if key not in facts.units or key in facts.doubts or key in facts.unsettled:
@@ -103,7 +104,7 @@ def _is_unstarted_batch(facts: Facts) -> bool:
     return facts.is_batch and not facts.units and not any(one.written_at for one in facts.records.values())
 
 
-def rivals(keys: Iterable[str]) -> list[list[str]]:
+def group_by_stem(keys: Iterable[str]) -> list[list[str]]:
     """Sorted keys, grouped where they differ only in extension or case: those may want the same outputs."""
 
     def stem(key: str) -> str:

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from data_engine.model.expected import Every
+from data_engine.model.expected_files import Every
 
 
 def period_of(day: date, every: Every) -> int:

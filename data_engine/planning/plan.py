@@ -1,10 +1,12 @@
 """The plan: a state, a reason and perhaps an action for every unit. It reads no clock and no disk."""
 
 from data_engine.planning import present
-from data_engine.planning.deliveries import choose_latest, plan_archiving
-from data_engine.planning.facts import Facts, Status
+from data_engine.planning.archiving import plan_archiving
+from data_engine.planning.facts import Facts
 from data_engine.planning.gone import judge_gone
 from data_engine.planning.renames import follow_renames
+from data_engine.planning.resends import choose_latest
+from data_engine.planning.status import Status
 
 
 def plan(facts: Facts) -> dict[str, Status]:
@@ -16,9 +18,9 @@ def plan(facts: Facts) -> dict[str, Status]:
     absent = facts.records.keys() - statuses.keys()
     statuses |= follow_renames(statuses, absent, facts)
     statuses |= judge_gone(absent - statuses.keys(), facts)
-    if facts.watch.latest_by is not None and facts.per_file:
+    if facts.trigger.latest_by is not None and facts.per_file:
         statuses |= choose_latest(statuses, facts)
-    if facts.watch.archive:
+    if facts.trigger.archive:
         statuses |= plan_archiving(statuses, facts)
     statuses |= {key: stuck for key, one in statuses.items() if one.action and (stuck := _stuck(one, facts))}
     if facts.blocked:
@@ -28,7 +30,7 @@ def plan(facts: Facts) -> dict[str, Status]:
 
 def _stuck(status: Status, facts: Facts) -> Status | None:
     """A removal or a move that failed is tried for as long as it takes, with a pause between tries."""
-    keys = (status.key, *(leaving.key for leaving in status.leaving))
+    keys = (status.key, *(leaving.key for leaving in status.removals))
     for record in map(facts.records.get, keys) if status.action in ("remove", "carry", "archive") else ():
         if record and record.stuck:
             action = status.action if facts.now >= record.stuck_at + present.BACKOFF[-1] else None

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from data_engine.model.files import FileVersion
 from data_engine.model.records import Record
-from data_engine.planning.facts import Action, Facts, Status
+from data_engine.planning.facts import Facts
 from data_engine.planning.order import rank
+from data_engine.planning.status import Action, Status
 
 BACKOFF = (2, 10, 30)
 """Seconds before each retry of a failed file."""
@@ -32,7 +33,7 @@ def judge_present(file: FileVersion, facts: Facts, digest: str | None = None) ->
     if key in facts.running:
         return Status(key, "running", "a run has it")
     if key in facts.unsettled:
-        return Status(key, "settling", f"waiting until it has been still for {facts.watch.settle:g} s")
+        return Status(key, "settling", f"waiting until it has been still for {facts.trigger.settle:g} s")
     if record is None:
         return due(key, "new", facts)
 
@@ -60,8 +61,8 @@ def judge_present(file: FileVersion, facts: Facts, digest: str | None = None) ->
 
 
 def due(key: str, reason: str, facts: Facts, action: Action = "run") -> Status:
-    if action == "run" and not facts.watch.starts_itself:
-        reason = f"{reason}; runs {facts.watch.describe()}"
+    if action == "run" and not facts.trigger.starts_itself:
+        reason = f"{reason}; runs {facts.trigger.describe()}"
     return Status(key, "pending", reason, action)
 
 
@@ -106,7 +107,7 @@ def _judge_unchanged(file: FileVersion, record: Record, facts: Facts) -> Status:
         return _judge_done(record, facts)
 
     # New data and lost outputs are not code changes, but they must not make every file append again either.
-    setting = facts.watch.on_code_change
+    setting = facts.trigger.on_code_change
     has_file = key or (facts.source and not facts.is_batch)
     appends = record.unrepeatable and setting is None and (has_file or record.wiped)
     if facts.repeats(record) or (is_data and not appends):

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping
 
 from data_engine.model.files import FileVersion, base_name
 from data_engine.model.records import Record
-from data_engine.planning.facts import RUNS_STEPS, Facts, Leaving, Status
-from data_engine.planning.gone import is_stray
+from data_engine.planning.facts import Facts
+from data_engine.planning.gone import is_obsolete
+from data_engine.planning.status import RUNS_STEPS, Removal, Status
 
 
 def follow_renames(
@@ -60,7 +61,7 @@ def _origins(statuses: Mapping[str, Status], absent: Collection[str], facts: Fac
     found = [
         record
         for record in gone
-        if not is_stray(record, facts) and (record.outcome != "removed" or not facts.repeats(record))
+        if not is_obsolete(record, facts) and (record.outcome != "removed" or not facts.repeats(record))
     ]
     # A name that another file has taken matters only if running the first file again would do harm.
     for key, status in statuses.items():
@@ -111,7 +112,7 @@ def _new_name(
 
 
 def _renamed(old: Record, new: Status, facts: Facts) -> dict[str, Status]:
-    moving = (Leaving(old.key, "move", new.key),)
+    moving = (Removal(old.key, "move", new.key),)
     if old.key in facts.unsettled or old.key in facts.running:
         waiting = Status(new.key, "settling", f"may be {old.key} under a new name")
         return {new.key: waiting if new.action in RUNS_STEPS else new}
@@ -125,7 +126,7 @@ def _renamed(old: Record, new: Status, facts: Facts) -> dict[str, Status]:
     if old.key in facts.units or old.outcome == "removed":
         return {}
     if new.action in RUNS_STEPS:
-        return {new.key: new._replace(leaving=moving, needs_sweep=True), old.key: was}
+        return {new.key: new._replace(removals=moving, needs_sweep=True), old.key: was}
     if new.state in ("done", "outdated"):
-        return {new.key: new, old.key: was._replace(action="remove", leaving=moving, needs_sweep=True)}
+        return {new.key: new, old.key: was._replace(action="remove", removals=moving, needs_sweep=True)}
     return {new.key: new, old.key: was}

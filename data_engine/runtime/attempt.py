@@ -17,12 +17,12 @@ import polars as pl
 from data_engine.context.config import Config
 from data_engine.context.debug import Debug
 from data_engine.context.flow_context import FlowContext
-from data_engine.context.paths import MirrorPaths, PartlyDownloaded, RemoteMirror, SourcePaths
+from data_engine.context.paths import LazySourcePaths, MirrorPaths, RemoteMirrorPaths, SourcePaths
 from data_engine.helpers.reading.listener import Reading
 from data_engine.model.receipts import Location, Receipt, columns_of
 from data_engine.model.records import Claim, Record, item_of
 from data_engine.model.seams import Staged
-from data_engine.planning.facts import Leaving
+from data_engine.planning.status import Removal
 from data_engine.runtime.committing.commit import Change, require_free
 from data_engine.runtime.committing.early import EarlyWrites
 from data_engine.runtime.fetching import Fetched, PutOff, fetch_the_rest, puts_off_downloads
@@ -43,7 +43,7 @@ item_rejects: ContextVar[list[pl.DataFrame] | None] = ContextVar("item_rejects",
 
 
 class Attempt:
-    """Also the `WorkspaceKeeper` behind the context, and the `UnitScope` and `ReadListener` of the
+    """Also the `WorkspaceTracker` behind the context, and the `UnitScope` and `ReadListener` of the
     helpers."""
 
     is_preview = False
@@ -52,7 +52,7 @@ class Attempt:
     """In a preview, stop once a value is saved under this name."""
 
     def __init__(
-        self, run: RunState, fetched: Fetched, seen: Record, leaving: Sequence[Leaving], downloads: Path
+        self, run: RunState, fetched: Fetched, seen: Record, leaving: Sequence[Removal], downloads: Path
     ) -> None:
         """`seen` is the unit's record as it would be if the attempt failed."""
         self.run, self.flow, self.key = run, run.flow, seen.key
@@ -209,7 +209,7 @@ class Attempt:
             self.report.counts[name] = self.report.counts.get(name, 0) + reading.error_cells
 
     def _open(self) -> tuple[Databases, MirrorFiles]:
-        tables = (at.path for kind, at in self.flow.targets.values() if kind == "duckdb" and at.path)
+        tables = (at.path for kind, at in self.flow.destinations.values() if kind == "duckdb" and at.path)
         databases, keys = Databases(tables), (self.key, *(old.key for old in self.leaving))
         return databases, MirrorFiles(self.run.opened, keys, self.previous, self.commit_id, databases.take)
 
@@ -235,10 +235,10 @@ class Attempt:
                 with suppress(OSError):  # The step that writes there will say why not.
                     self.mirror.root.mkdir(parents=True)
         elif flow.places.mirror:
-            mirror = RemoteMirror(str(flow.places.mirror), relative, self.source_path)
+            mirror = RemoteMirrorPaths(str(flow.places.mirror), relative, self.source_path)
         source = SourcePaths(root, relative, self.source_path) if root else None
         if root and puts_off_downloads(flow):
-            source = PartlyDownloaded(root, partial(fetch_the_rest, self.run, self.fetched, root))
+            source = LazySourcePaths(root, partial(fetch_the_rest, self.run, self.fetched, root))
         return FlowContext(
             flow_name=flow.short_name,
             group=flow.group,

@@ -13,7 +13,7 @@ from data_engine.errors import (
     FlowValidationError,
     UnavailableError,
 )
-from data_engine.model.records import Failure, Record
+from data_engine.model.records import FailureKind, Record
 from data_engine.model.spec import FlowSpec
 from data_engine.redaction import redact, redact_error
 from data_engine.storage.database import is_held_elsewhere
@@ -39,7 +39,7 @@ def pause_reason(error: BaseException) -> str | None:
     return None
 
 
-def kind_of(error: BaseException) -> Failure:
+def kind_of(error: BaseException) -> FailureKind:
     # Windows says "permission denied" of a workbook that someone has open.
     if any(isinstance(cause, PermissionError) for cause in _chain(error)):
         return "busy"
@@ -49,7 +49,7 @@ def kind_of(error: BaseException) -> Failure:
     return "data" if is_about_data and not is_about_system else "error"
 
 
-def as_failed(seen: Record, previous: Record | None, reason: str, failure: Failure) -> Record:
+def as_failed(seen: Record, previous: Record | None, reason: str, failure: FailureKind) -> Record:
     """Whatever the last success left is still there, and stays on record."""
     again = (
         previous is not None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_engine.model.files import FileVersion
-from data_engine.model.records import Member, Record
+from data_engine.model.records import BatchMember, Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Map
 from data_engine.runtime.looking.listing import fetch, version_now
@@ -29,7 +29,7 @@ class Fetched:
     root: Path | None = None
     """The source's root, or the download folder that stands for it."""
     paths: dict[str, Path] = field(default_factory=dict)
-    members: dict[str, Member] = field(default_factory=dict)
+    members: dict[str, BatchMember] = field(default_factory=dict)
     digest: str = ""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -67,7 +67,7 @@ def fetch_unit(run: RunState, unit: FileVersion, previous: Record | None, folder
         if not (known and known.revision == file.revision):
             path = fetched.paths[name] = _fetch(run, file, folder)
             try:
-                known = Member(file.revision, digest_of(path), file.size, file.modified)
+                known = BatchMember(file.revision, digest_of(path), file.size, file.modified)
             except FileNotFoundError:
                 raise FileMovedError from None
         fetched.members[name] = known

@@ -9,7 +9,7 @@ from data_engine.ledger import format_1
 from data_engine.ledger.database import require_known_format
 from data_engine.model.records import Record
 from data_engine.model.steps import MAIN, WriteParquet, WriteTable
-from data_engine.planning.deliveries import free_name
+from data_engine.planning.archiving import free_name
 from data_engine.runtime.committing.changes import set_aside_record
 from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.committing.set_aside import SetAside

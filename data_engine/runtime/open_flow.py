@@ -95,7 +95,7 @@ class OpenFlow(Stores):
         opener: Opener = open_destination,
         history: History | None = None,
     ) -> None:
-        addresses = {flow.locations[name]: target.address for name, target in flow.targets.items()}
+        addresses = {flow.locations[name]: target.address for name, target in flow.destinations.items()}
         super().__init__(flow.id, flow.home, opener, addresses)
         self.flow, self.catalog, self.history = flow, catalog, history
 

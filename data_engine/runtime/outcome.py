@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from data_engine.context.debug import Artifact
+from data_engine.context.debug import DebugArtifact
 from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowExecutionError
 from data_engine.model.records import Record
@@ -34,7 +34,7 @@ class Report:
     counts: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
-    artifacts: list[Artifact] = field(default_factory=list)
+    artifacts: list[DebugArtifact] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

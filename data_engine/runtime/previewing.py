@@ -50,7 +50,7 @@ def preview_unit(
         dependencies=Dependencies(opened, prepare),
         scratch=scratch,
         listing=listing,
-        facts=Facts(watch=flow.trigger, version=flow.version, now=time.time(), units={}, records={}),
+        facts=Facts(trigger=flow.trigger, version=flow.version, now=time.time(), units={}, records={}),
         keeps_contexts=True,
     )
     if unit.revision == "synthetic":

@@ -13,8 +13,8 @@ from data_engine.model.files import FileVersion, in_order
 from data_engine.model.inputs import as_given, parse_inputs
 from data_engine.model.places import WHOLE
 from data_engine.model.records import Record
-from data_engine.planning.facts import Status
-from data_engine.planning.launches import Launch, choose_work, rivals
+from data_engine.planning.launches import Launch, choose_work, group_by_stem
+from data_engine.planning.status import Status
 from data_engine.redaction import redacting
 from data_engine.runtime import failures, sweeping, watching
 from data_engine.runtime.fetching import FileMovedError
@@ -131,7 +131,7 @@ class Run:
             if work:
                 must_look_again = yield from self._run_units(work)
                 depends_on_outcome = (
-                    watch.latest_by is not None or watch.archive or any(one.leaving for one in work.values())
+                    watch.latest_by is not None or watch.archive or any(one.removals for one in work.values())
                 )
                 if not (must_look_again or (launch.sweep and depends_on_outcome)):
                     return
@@ -236,10 +236,10 @@ class Run:
         try:
             if len(work) == 1 or (self._lasting and self._share.workers == 1):
                 # On this thread, where a cancellation reaches the step itself.
-                for key in (key for group in rivals(work) for key in group):
+                for key in (key for group in group_by_stem(work) for key in group):
                     work_on_key(key)
             else:
-                self._pool.start(work_on_key, rivals(work), self._share.workers, committer.commit_all)
+                self._pool.start(work_on_key, group_by_stem(work), self._share.workers, committer.commit_all)
                 while self._pool.is_busy(wait=0.1):
                     committer.commit_if_due()
                     yield from told()

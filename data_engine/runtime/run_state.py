@@ -10,7 +10,7 @@ import polars as pl
 
 from data_engine.model.inputs import DateRange
 from data_engine.model.records import Record
-from data_engine.model.seams import Writer
+from data_engine.model.seams import WritingFlow
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.facts import Facts
 from data_engine.runtime.looking.dependencies import Dependencies
@@ -43,13 +43,13 @@ class RunState:
         return self.opened.flow
 
     @cached_property
-    def writer(self) -> Writer:
+    def writer(self) -> WritingFlow:
         records = self.opened.ledger.records(self.flow.id)
         flows = {
             receipt.flow for record in records.values() for receipt in (*record.outputs, *record.leftovers)
         }
         lasting = (key for key, record in records.items() if record.kept or not self.facts.repeats(record))
-        return Writer(frozenset({self.flow.id, *flows}), frozenset(lasting))
+        return WritingFlow(frozenset({self.flow.id, *flows}), frozenset(lasting))
 
     def stop_if_asked(self) -> None:
         if self.stopping.is_set():

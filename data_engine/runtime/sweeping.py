@@ -10,7 +10,7 @@ from dataclasses import replace
 from data_engine.errors import DataEngineError, describe_error
 from data_engine.model.files import FileVersion
 from data_engine.model.records import Record
-from data_engine.planning.facts import Status
+from data_engine.planning.status import Status
 from data_engine.runtime import failures
 from data_engine.runtime.committing.changes import carrying, taking_away
 from data_engine.runtime.committing.commit import commit
@@ -37,7 +37,7 @@ def remove(run: RunState, statuses: Sequence[Status]) -> Iterator[Outcome]:
     """In groups. A group that fails is tried one by one, so that one stuck output stops no other."""
     for start in range(0, len(statuses), _REMOVED_AT_ONCE):
         group = statuses[start : start + _REMOVED_AT_ONCE]
-        leaving = [old for status in group for old in status.leaving]
+        leaving = [old for status in group for old in status.removals]
         try:
             change = taking_away(run.opened, leaving, run.facts.records, run.facts.units)
             change.records = [_placed(run, record) for record in change.records]
@@ -52,7 +52,7 @@ def remove(run: RunState, statuses: Sequence[Status]) -> Iterator[Outcome]:
 
 def carry(run: RunState, status: Status) -> Iterator[Outcome]:
     """A file that must not run again gets the outputs that it had under its old name, or had set aside."""
-    old = run.facts.records[status.leaving[0].key if status.leaving else status.key]
+    old = run.facts.records[status.removals[0].key if status.removals else status.key]
     new = replace(old.seeing(run.facts.units[status.key], old.digest), key=status.key, kept="", reason="")
     is_held = old.key != status.key or bool(old.renamed_from)
     renamed_from = old.renamed_from or old.key

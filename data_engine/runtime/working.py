@@ -11,8 +11,8 @@ from data_engine.helpers.reading.listener import read_listener
 from data_engine.model.files import FileVersion, revision_of_all
 from data_engine.model.inputs import as_given
 from data_engine.model.records import Record, stored_path
-from data_engine.planning.facts import Leaving, Status
 from data_engine.planning.present import judge_present
+from data_engine.planning.status import Removal, Status
 from data_engine.runtime import failures
 from data_engine.runtime.attempt import Attempt
 from data_engine.runtime.committing.changes import taking_away
@@ -59,13 +59,13 @@ def work_on(
                 record = replace(previous, unread=str(error), unread_at=time.time())
                 committer.add_outcome(Outcome(record, error=error, is_news=False))
             else:
-                seen = _seen(run, Fetched(unit), status.leaving)
+                seen = _seen(run, Fetched(unit), status.removals)
                 committer.add_outcome(
                     Outcome(failures.as_failed(seen, previous, str(error), "busy"), error=error)
                 )
             return
         _attempt(
-            Attempt(run, fetched, _seen(run, fetched, status.leaving), status.leaving, folder), committer
+            Attempt(run, fetched, _seen(run, fetched, status.removals), status.removals, folder), committer
         )
     finally:
         if folder.exists() and not run.keeps_contexts:
@@ -83,7 +83,7 @@ def _needs_no_step(run: RunState, committer: GroupCommitter, fetched: Fetched, p
     """Now that the content is known: a file that was only touched, or must wait, changes just its record."""
     last = run.facts.records.get(planned.key)
     is_in_question = last and (last.is_orphan or last.unread)
-    if not is_in_question and (planned.action != "run" or planned.leaving):
+    if not is_in_question and (planned.action != "run" or planned.removals):
         return False
     status = judge_present(fetched.unit, run.facts, fetched.digest)
     if status.action == "retry":
@@ -96,7 +96,7 @@ def _needs_no_step(run: RunState, committer: GroupCommitter, fetched: Fetched, p
     return status.action in (None, "note", "carry")
 
 
-def _seen(run: RunState, fetched: Fetched, leaving: tuple[Leaving, ...]) -> Record:
+def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Record:
     flow, key = run.flow, fetched.unit.key
     last = run.facts.records.get(key) or Record(key=key, outcome="failed", at=0)
     inbox_name = run.listing.inbox_names.get(key, "")
@@ -108,7 +108,7 @@ def _seen(run: RunState, fetched: Fetched, leaving: tuple[Leaving, ...]) -> Reco
         uses={},
         inputs=as_given(run.inputs),
         made_by=_made_by(run, key),
-        renamed_from=next((old.key for old in leaving if old.fate == "move"), last.renamed_from),
+        renamed_from=next((old.key for old in leaving if old.kind == "move"), last.renamed_from),
         kept=last.kept if last.kept != "unseen" and last.digest != fetched.digest else "",
         doubted=False,
         wiped=False,

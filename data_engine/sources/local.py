@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from data_engine.model.files import FileVersion, Folder, Page
+from data_engine.model.files import FileVersion, FolderStat, Page
 from data_engine.model.seams import Source
 from data_engine.storage.atomic import flush, remove_drafts, replacing
 
@@ -39,7 +39,7 @@ class LocalSource:
                     raise
                 yield Page(unreadable={prefix[:-1]: str(error.strerror)})
                 continue
-            page.folders[prefix] = Folder(identity, about.st_ctime if _HAS_CHANGE_TIME else None)
+            page.folders[prefix] = FolderStat(identity, about.st_ctime if _HAS_CHANGE_TIME else None)
             yield page
             if recursive:
                 waiting += [(folder / name, f"{prefix}{name}/", (*above, identity)) for name in below]

@@ -13,7 +13,7 @@ from data_engine.model.address import Address, is_url, without_secrets
 from data_engine.model.arguments import require
 from data_engine.model.places import places_of
 from data_engine.model.spec import FlowSpec
-from data_engine.model.watch import Watch
+from data_engine.model.trigger import Trigger
 
 Loads = Mapping[str, pl.DataFrame | pl.LazyFrame]
 
@@ -30,7 +30,7 @@ def stand_in(flow: FlowSpec, scratch: Path, loads: Loads) -> FlowSpec:
     for folder in ("config", "templates"):
         if (real.root / folder).is_dir():
             shutil.copytree(real.root / folder, workspace.root / folder)
-    trigger = Watch(
+    trigger = Trigger(
         run_as=watch.run_as,
         source=watch.source and str(source / _watched_file(flow)),
         extensions=watch.extensions,

@@ -17,7 +17,7 @@ from data_engine.workspace.loading import build_flow
 
 
 @dataclass(frozen=True)
-class Link:
+class LoadLink:
     """An output that a flow loads."""
 
     flow: FlowSpec
@@ -29,7 +29,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Broken:
+class BrokenFlow:
     """A module that gave no flow."""
 
     workspace: Workspace
@@ -79,7 +79,7 @@ class Catalog:
                             found.add(link.output)
         return found
 
-    def link(self, flow: FlowSpec, target: str) -> Link:
+    def link(self, flow: FlowSpec, target: str) -> LoadLink:
         workspace = flow.origin.workspace
         assert workspace
         first, *rest = target.split("/")
@@ -94,9 +94,9 @@ class Catalog:
             require(loadable, f"{first} writes nothing that can be loaded.")
         except FlowValidationError as error:
             raise FlowValidationError(f"{flow.id} cannot load {target!r}. {error}") from error
-        return Link(upstream, output)
+        return LoadLink(upstream, output)
 
-    def links(self, flow: FlowSpec) -> dict[str, Link]:
+    def links(self, flow: FlowSpec) -> dict[str, LoadLink]:
         return {step.target: self.link(flow, step.target) for step in flow.steps if isinstance(step, Load)}
 
     def upstream(self, flow: FlowSpec) -> list[FlowSpec]:
@@ -116,7 +116,7 @@ class Catalog:
                 self._follow_links(link.flow, known, [*trail, link.flow.id])
                 known[link.flow.id] = link.flow
 
-    def discover(self, folders: Iterable[Path]) -> tuple[list[FlowSpec], list[Broken]]:
+    def discover(self, folders: Iterable[Path]) -> tuple[list[FlowSpec], list[BrokenFlow]]:
         """Every flow of these workspaces. One that does not load stops only those that load it."""
         flows, broken = [], []
         sound: dict[str, FlowSpec] = {}
@@ -125,7 +125,7 @@ class Catalog:
                 workspace = open_workspace(folder)
             except FlowValidationError as error:
                 fallback = Workspace(folder.resolve(), folder.resolve())
-                broken += [Broken(fallback, name, error) for name in flow_names(fallback)]
+                broken += [BrokenFlow(fallback, name, error) for name in flow_names(fallback)]
                 continue
             for name in flow_names(workspace):
                 try:
@@ -133,20 +133,20 @@ class Catalog:
                     self._follow_links(flow, sound, [flow.id])
                     flows.append(flow)
                 except FlowValidationError as error:
-                    broken.append(Broken(workspace, name, error))
+                    broken.append(BrokenFlow(workspace, name, error))
         clashes = _table_clashes(flows)
         broken += clashes.values()
         return [flow for flow in flows if flow.id not in clashes], broken
 
 
-def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, Broken]:
+def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, BrokenFlow]:
     """A batch replaces its whole table, and would erase another flow's rows."""
     writers: dict[tuple[str, str], list[FlowSpec]] = defaultdict(list)
     for flow in flows:
         for step in flow.steps:
             if isinstance(step, WriteTable):
                 table = "" if step.is_delta else step.name.lower().removeprefix("main.")
-                writers[str(flow.targets[step.name].address), table].append(flow)
+                writers[str(flow.destinations[step.name].address), table].append(flow)
     clashes = {}
     for (address, name), sharing in writers.items():
         for flow in sharing:
@@ -156,5 +156,5 @@ def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, Broken]:
                     f"{flow.id} replaces the whole table {name or address!r}, which {others} also writes. "
                     "Give it a table of its own."
                 )
-                clashes[flow.id] = Broken(flow.origin.workspace, flow.short_name, error)
+                clashes[flow.id] = BrokenFlow(flow.origin.workspace, flow.short_name, error)
     return clashes

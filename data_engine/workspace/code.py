@@ -14,7 +14,7 @@ HELPERS = "flow_helpers"
 
 
 @dataclass(frozen=True)
-class Code:
+class FlowCode:
     """Runs import these very bytes, so the version they record is the version they ran."""
 
     module: Path
@@ -36,7 +36,7 @@ class Code:
         )
 
 
-def read_code(module: Path) -> Code:
+def read_code(module: Path) -> FlowCode:
     folder = module.parent
     sources: dict[Path, bytes] = {}
     waiting = [module]
@@ -55,7 +55,7 @@ def read_code(module: Path) -> Code:
         for path in (folder / HELPERS).rglob("[!.~]*[!~]"):
             if path.is_file() and "__pycache__" not in path.parts and (computed or path.suffix != ".py"):
                 sources.setdefault(path, path.read_bytes())
-    return Code(module, sources)
+    return FlowCode(module, sources)
 
 
 def is_local(folder: Path, name: str) -> bool:

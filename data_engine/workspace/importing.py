@@ -12,12 +12,12 @@ from types import ModuleType
 from typing import Any
 
 from data_engine.storage.names import short_hash
-from data_engine.workspace.code import Code, is_local
+from data_engine.workspace.code import FlowCode, is_local
 
 _installing = threading.Lock()
 
 
-def import_flow_module(code: Code) -> ModuleType:
+def import_flow_module(code: FlowCode) -> ModuleType:
     helpers = {path: source for path, source in code.sources.items() if path != code.module}
     package = "_flows_" + short_hash(str(code.module.parent), repr(sorted(helpers.items())))
     with _installing:

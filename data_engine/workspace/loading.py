@@ -8,16 +8,16 @@ from data_engine.errors import FlowValidationError, describe_error
 from data_engine.filesystems import protocol_of
 from data_engine.model.arguments import require
 from data_engine.model.extras import require_extra
-from data_engine.model.spec import FlowSpec, Origin
+from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import REJECTS, Collect, Load, Read, WriteParquet, WriteTable
 from data_engine.model.workspace import Workspace
 from data_engine.redaction import redacting
-from data_engine.workspace.code import Code
+from data_engine.workspace.code import FlowCode
 from data_engine.workspace.importing import import_flow_module
 
 
 @redacting()
-def build_flow(workspace: Workspace, code: Code, *, check: bool = True) -> FlowSpec:
+def build_flow(workspace: Workspace, code: FlowCode, *, check: bool = True) -> FlowSpec:
     """Whatever goes wrong becomes a `FlowValidationError` that names the author's file and line.
 
     Without `check`, the flow's places are not resolved, so their environment variables need not be set.
@@ -30,7 +30,7 @@ def build_flow(workspace: Workspace, code: Code, *, check: bool = True) -> FlowS
             raise FlowValidationError(f"build() must return a Flow, not {type(built).__name__}.")
         description = getattr(module, "DESCRIPTION", None)
         require(isinstance(description, str | None), "DESCRIPTION must be a string.")
-        flow = replace(built, origin=Origin(workspace, code.module.stem, description, code.version))
+        flow = replace(built, origin=FlowOrigin(workspace, code.module.stem, description, code.version))
         if check:
             check_runnable(flow)
     except (Exception, SystemExit) as error:
@@ -75,11 +75,12 @@ def check_runnable(flow: FlowSpec) -> None:
     for address in (places.source, places.archive, places.mirror):
         if address and address.url:
             protocol_of(address)  # This reports a missing extra now.
-    for target in flow.targets.values():  # Resolving them also reports a missing environment variable now.
-        require_extra(*target)
+    # Resolving the destinations also reports a missing environment variable now.
+    for destination in flow.destinations.values():
+        require_extra(*destination)
 
 
-def _authors_line(error: BaseException, code: Code) -> str | None:
+def _authors_line(error: BaseException, code: FlowCode) -> str | None:
     if isinstance(error, SyntaxError) and error.filename and Path(error.filename) in code.sources:
         return f"{error.filename}, line {error.lineno}"
     frames = [

@@ -23,7 +23,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.runtime import upkeep
 from data_engine.runtime.alerting.sending import alert_about_loading
 from data_engine.runtime.first_sight import prepare
-from data_engine.workspace.catalog import Broken
+from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import picture
 from data_engine_dagster.cli.home import (
     UsageError,
@@ -281,7 +281,7 @@ def _row(flow_id: str, file: str | None, state: str, reason: str) -> dict[str, s
     return {"workspace": workspace, "flow": flow, "file": file, "state": state, "reason": reason}
 
 
-def _report_broken(broken: list[Broken]) -> None:
+def _report_broken(broken: list[BrokenFlow]) -> None:
     for item in broken:
         typer.echo(f"{item.id}: does not load\n  {item.error}")
 

@@ -11,8 +11,8 @@ from rich.progress import Progress
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.facts import Status
-from data_engine.planning.launches import divide, everything
+from data_engine.planning.launches import divide_into_runs, work_for_all_files
+from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.run import LONGEST_SETTLING
@@ -105,7 +105,9 @@ class FlowPass:
         if self._runs_everything:
             # Only --force may run a file over the kept outputs of an orphan of its name.
             waiting = {key for key, one in look.facts.records.items() if one.rival and not self._insists}
-            for status in everything(look.statuses, look.facts, is_reachable=not look.listing.unreachable):
+            for status in work_for_all_files(
+                look.statuses, look.facts, is_reachable=not look.listing.unreachable
+            ):
                 is_owed = is_first or (status.action == "run" and self._is_untried(status.key, look))
                 if is_owed and status.key not in waiting:
                     work[status.key] = status
@@ -141,7 +143,7 @@ class FlowPass:
 
     def _execute(self, work: list[Status], *, force: bool) -> None:
         flow, run_id = self._flow, str(uuid.uuid4())
-        [launch] = divide(work, slots=1, force=force, most=None)
+        [launch] = divide_into_runs(work, slots=1, force=force, most=None)
         launch = replace(launch, workers=None, retries=True, insist=self._insists, inputs=self._inputs)
 
         def show_progress() -> None:

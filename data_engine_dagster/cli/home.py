@@ -9,7 +9,7 @@ import dagster as dg
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.upkeep import VanishedFlow, vanished_flows
-from data_engine.workspace.catalog import Broken
+from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster.cli.location import DEFAULT_MODULE, load_repositories, named_modules, project_of
 from data_engine_dagster.project import Project
 from data_engine_dagster.scaffolder import STARTER
@@ -74,7 +74,7 @@ def open_instance() -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(dagster_home()))
 
 
-def select(project: Project, names: list[str] | None) -> tuple[list[FlowSpec], list[Broken]]:
+def select(project: Project, names: list[str] | None) -> tuple[list[FlowSpec], list[BrokenFlow]]:
     """The flows called `name` or `workspace/name`; with no names, all."""
     known = [*project.flows, *(broken.id for broken in project.broken)]
     chosen = set() if names else set(known)

@@ -17,7 +17,7 @@ from watchdog.observers import Observer
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.launches import SPREAD, divide
+from data_engine.planning.launches import FILES_PER_EXTRA_RUN, divide_into_runs
 from data_engine_dagster import internals, naming, partitions
 from data_engine_dagster.cli.worker import Worker
 from data_engine_dagster.history import was_cancelled
@@ -99,7 +99,7 @@ class Waker:
         work = [
             status for status in statuses if status.needs_run and status.action not in ("retry", "resume")
         ]
-        if not (work and flow.trigger.starts_itself) or watched.active or len(work) > SPREAD:
+        if not (work and flow.trigger.starts_itself) or watched.active or len(work) > FILES_PER_EXTRA_RUN:
             return
         if any(Watcher(project, other).observe(instance).is_busy for other in project.catalog.upstream(flow)):
             return
@@ -107,7 +107,7 @@ class Waker:
             self._versions[flow.id] = flow.version
             self._worker.close()
         partitions.register(instance, watched.opened, (one.key for one in work if one.action != "remove"))
-        [launch] = divide(work, slots=flow.trigger.max_parallel, force=False)
+        [launch] = divide_into_runs(work, slots=flow.trigger.max_parallel, force=False)
         run_id = str(uuid.uuid4())
 
         def stop_if_cancelled() -> None:

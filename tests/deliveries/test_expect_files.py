@@ -8,9 +8,9 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from data_engine import FlowValidationError
-from data_engine.model.expected import ExpectedFiles
-from data_engine.model.pattern import Pattern
-from data_engine.planning.lateness import MOST_LISTED, Delivery, Lateness
+from data_engine.model.expected_files import ExpectedFiles
+from data_engine.model.pattern import FilePattern
+from data_engine.planning.lateness import MOST_LISTED, Arrival, Lateness
 from tests.support.shown import check
 
 MONTHLY, DAILY = "Sales_{branch}_{month:%Y-%m}*.csv", "bank_{day:%Y-%m-%d}.csv"
@@ -18,9 +18,9 @@ BRANCHES = {"branch": ["North", "South"]}
 
 
 def lateness(names, now, *, text=MONTHLY, every="month", within="3d", each=BRANCHES, near=(), failed=()):
-    pattern = Pattern.parse(text)
+    pattern = FilePattern.parse(text)
     deliveries = [
-        Delivery(name, pattern.match(name), date.min, "failed" if name in failed else "loaded")
+        Arrival(name, pattern.match(name), date.min, "failed" if name in failed else "loaded")
         for name in names
     ]
     return Lateness(

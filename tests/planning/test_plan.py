@@ -2,15 +2,16 @@
 
 import pytest
 
-from data_engine.model.files import FileVersion, Folder
+from data_engine.model.files import FileVersion, FolderStat
 from data_engine.model.receipts import Location, Receipt
 from data_engine.model.records import Record
-from data_engine.model.watch import Watch
+from data_engine.model.trigger import Trigger
 from data_engine.planning import doubts
-from data_engine.planning.facts import Facts, Leaving, Status
-from data_engine.planning.launches import divide
+from data_engine.planning.facts import Facts
+from data_engine.planning.launches import divide_into_runs
 from data_engine.planning.misfits import find_misfits
 from data_engine.planning.plan import plan
+from data_engine.planning.status import Removal, Status
 
 NOW = 1000
 
@@ -35,7 +36,7 @@ def record(key="a", **changes):
 def planned(files, records, watch=None, **facts):
     return plan(
         Facts(
-            watch=Watch(mode="poll", source="inbox", interval="1s", **watch or {}),
+            trigger=Trigger(mode="poll", source="inbox", interval="1s", **watch or {}),
             units={one.key: one for one in files},
             records={one.key: one for one in records},
             **{"version": "v1", "now": NOW} | facts,
@@ -132,14 +133,14 @@ def test_a_file_that_is_there(stored, facts, state, action, words):
 )
 def test_a_file_that_has_gone(stored, facts, state, action, fate):
     status = planned([], [record(**stored)], **facts)["a"]
-    assert (status.state, status.action, status.leaving) == (
+    assert (status.state, status.action, status.removals) == (
         state,
         action,
-        (Leaving("a", fate),) if fate else (),
+        (Removal("a", fate),) if fate else (),
     )
 
 
-MOVED = (Leaving("a", "move", "b"),)
+MOVED = (Removal("a", "move", "b"),)
 SAME, OTHER = {"digests": {"b": "bytes of a"}}, {"digests": {"b": "other"}}
 KEEP = {"watch": {"on_delete": "keep"}}
 
@@ -164,7 +165,7 @@ def test_a_rename_is_known_by_content_and_nothing_is_removed_before_that_is_know
 ):
     statuses = planned([new], [record(**old)], **facts)
     assert (statuses["a"].action, statuses["b"].action) == actions
-    assert statuses["b"].leaving == leaving
+    assert statuses["b"].removals == leaving
 
 
 @pytest.mark.parametrize(("known", "gone", "removed"), [(19, 19, 19), (20, 10, 10), (20, 11, 0)])
@@ -179,7 +180,8 @@ def test_over_half_of_twenty_or_more_files_vanishing_is_doubted(known, gone, rem
 )
 def test_a_folder_is_doubted_if_it_is_another_directory_and_lacks_all_its_files(identity, present, swapped):
     assert (
-        doubts.swapped_folders(["sub/a"], present, {"sub/": Folder(identity, 0)}, {"sub/": "1:1"}) == swapped
+        doubts.swapped_folders(["sub/a"], present, {"sub/": FolderStat(identity, 0)}, {"sub/": "1:1"})
+        == swapped
     )
 
 
@@ -198,6 +200,10 @@ def test_the_files_whose_column_is_of_the_rarer_kind_do_not_fit(types, misfits):
 
 def test_work_that_depends_on_other_files_is_not_divided():
     work = [Status(f"{number}.csv", "pending", "new", "run") for number in range(450)]
-    assert [(len(one.keys), one.sweep) for one in divide(work, slots=2, force=False)] == [(225, False)] * 2
+    assert [(len(one.keys), one.sweep) for one in divide_into_runs(work, slots=2, force=False)] == [
+        (225, False)
+    ] * 2
     work[0] = work[0]._replace(needs_sweep=True)
-    assert [(len(one.keys), one.sweep) for one in divide(work, slots=2, force=False)] == [(450, True)]
+    assert [(len(one.keys), one.sweep) for one in divide_into_runs(work, slots=2, force=False)] == [
+        (450, True)
+    ]

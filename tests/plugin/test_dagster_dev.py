@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from data_engine.planning.launches import SPREAD
+from data_engine.planning.launches import FILES_PER_EXTRA_RUN
 from tests.support import buttons
 from tests.support.dev import Api, Dev, free_port, kill_tree
 from tests.support.site import DATA_ENGINE, REPO, copy_starter, eventually
@@ -104,7 +104,7 @@ def test_the_ui_launches_a_partition_a_range_a_backfill_and_schedules_tick(proje
     project.flow("inbox(mode='manual').step(read).expect(not_null='n').write_parquet().write_parquet('copy')")
     many = "source='../../many', max_parallel=2, skip_unchanged=True"
     project.flow(f"inbox(mode='schedule', interval='1m', {many}).step(lambda c: None)", name="each")
-    for number in range(SPREAD + 1):  # So many that the schedule asks for two runs.
+    for number in range(FILES_PER_EXTRA_RUN + 1):  # So many that the schedule asks for two runs.
         project.drop(f"../many/{number}.csv")
     batch = "inbox(mode='schedule', interval='1m', run_as='batch').collect('csv').map(helpers.read_file)"
     project.flow(f"{batch}.step(lambda c: pl.concat(c.current))", name="whole")
@@ -124,7 +124,7 @@ def test_the_ui_launches_a_partition_a_range_a_backfill_and_schedules_tick(proje
         assert dev.backfill([docs, ["doubled"]], partitionNames=names) == "COMPLETED_SUCCESS"
         assert (project.calls(), dev.partitions("doubled")["green"]) == (names, names)
 
-        eventually(lambda: len(dev.partitions("ws", "each")["green"]) == SPREAD + 1)
+        eventually(lambda: len(dev.partitions("ws", "each")["green"]) == FILES_PER_EXTRA_RUN + 1)
         eventually(lambda: project.outputs("whole") == {"whole.parquet": [1, 2, 3]})
 
 

@@ -33,7 +33,13 @@ def everything_shown(site, caplog, capfd, names):
     shown = []
     for name in names:
         flow = site.load(name)
-        shown += [repr(flow), flow._repr_html_(), repr(flow.steps), repr(flow.places), repr(flow.targets)]
+        shown += [
+            repr(flow),
+            flow._repr_html_(),
+            repr(flow.steps),
+            repr(flow.places),
+            repr(flow.destinations),
+        ]
         shown += [repr(site.instance.all_logs(site.launch(name).run_id)), site.tick(name).skip_message or ""]
         for call in (flow.preview, flow.run_once):
             try:

@@ -13,7 +13,7 @@ import pytest
 from data_engine.destinations.duckdb import DuckDBDestination
 from data_engine.errors import UnavailableError
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.planning.launches import divide
+from data_engine.planning.launches import divide_into_runs
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.run import Run
 from data_engine.runtime.watching import watch
@@ -55,7 +55,7 @@ class Direct:
         """One look, and the runs that it calls for. Says whether there were any."""
         look, run_id = watch(opened := self.open(name)), uuid.uuid4().hex
         due = [status for status in look.statuses.values() if status.needs_run]
-        for launch in divide(due, slots=opened.flow.trigger.max_parallel, force=False):
+        for launch in divide_into_runs(due, slots=opened.flow.trigger.max_parallel, force=False):
             with suppress(UnavailableError), Run(self.open(name), launch, run_id=run_id) as run:
                 list(run.outcomes())
         news = opened.ledger.unreported(opened.id)

@@ -12,7 +12,7 @@ from data_engine.ledger.database import LedgerDatabase
 from data_engine.ledger.folder import LedgerFolder
 from data_engine.model.address import Address
 from data_engine.model.receipts import PARQUET, Location, Receipt, columns_of
-from data_engine.model.seams import Writer
+from data_engine.model.seams import WritingFlow
 from tests.support.servers import Cable, s3_options
 
 server, slow = pytest.mark.server, pytest.mark.slow
@@ -86,7 +86,7 @@ class Place:
             rank=file,
         )
         staged = self.destination.stage(receipt := replace(receipt, **details), frame)
-        return replace(staged, writer=Writer(frozenset([receipt.flow]), frozenset(lasting)))
+        return replace(staged, writer=WritingFlow(frozenset([receipt.flow]), frozenset(lasting)))
 
     def publish(self, *staged, remove=()):
         with self.destination.publish(staged, remove) as receipts:

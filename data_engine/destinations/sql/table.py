@@ -14,7 +14,7 @@ from data_engine.destinations.keys import TableKey
 from data_engine.destinations.sql import hidden
 from data_engine.destinations.sql.receipts import ReceiptTable
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt
-from data_engine.model.seams import Staged, Writer
+from data_engine.model.seams import Staged, WritingFlow
 from data_engine.storage.sql_table import MissingError, Session, SqlTable, quote
 
 
@@ -125,7 +125,7 @@ class Table:
         # Rows that a person has deleted may have been hiding others too.
         return [uncovered] if uncovered and count == sum(one.rows for one in replaced) else None
 
-    def _change_key(self, key: TableKey, writer: Writer | None) -> None:
+    def _change_key(self, key: TableKey, writer: WritingFlow | None) -> None:
         self._receipts.set_key(self.name, key)
         if self.stored.twin:
             hidden.show_all(self.stored, self.hidden)

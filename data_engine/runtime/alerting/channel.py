@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.model.address import expand
 from data_engine.redaction import remember_secrets
-from data_engine.runtime.alerting.message import Message
+from data_engine.runtime.alerting.alert import Alert
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -23,7 +23,7 @@ def problem_with(written_url: str) -> str | None:
         return str(error)
 
 
-def deliver(written_url: str, message: Message) -> None:
+def deliver(written_url: str, message: Alert) -> None:
     import apprise
 
     # Told that the body is plain text, Apprise escapes it for services that take Markdown or HTML.

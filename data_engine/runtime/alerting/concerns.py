@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from data_engine.model.records import Record
 from data_engine.model.steps import REJECTS
 from data_engine.planning import present
-from data_engine.planning.lateness import Slot
+from data_engine.planning.lateness import AwaitedFile
 from data_engine.runtime.looking.look import Look
 
 _MOST_LATE = 1000
@@ -64,7 +64,7 @@ class FlowConcerns:
             return False
         # Periods count from the first file's, so they seem to start later while that file cannot be seen.
         is_unsure = bool(look.listing.unreachable or look.facts.doubts)
-        slot = Slot(period, tuple(group))
+        slot = AwaitedFile(period, tuple(group))
         return look.lateness.is_late(slot) or (is_unsure and not look.lateness.has_loaded(slot))
 
     def _of_the_flow(self) -> Iterator[Concern]:
@@ -104,7 +104,7 @@ class FlowConcerns:
         if not (lateness and expected) or self._look.listing.unreachable:
             return
 
-        def concern(slot: Slot) -> Concern:
+        def concern(slot: AwaitedFile) -> Concern:
             name = f"late:{json.dumps([expected.every, slot.period, *slot.group])}"
             return Concern(name, lateness.name_of(slot), lambda: f"is late: it {lateness.reason_for(slot)}")
 

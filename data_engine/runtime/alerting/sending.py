@@ -10,13 +10,13 @@ from typing import Any
 from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.ledger.ledger import Ledger, open_ledger
 from data_engine.model.workspace import Workspace
+from data_engine.runtime.alerting.alert import Alert, compose
 from data_engine.runtime.alerting.channel import deliver, problem_with
 from data_engine.runtime.alerting.concerns import Concerns, FlowConcerns, LoadingConcerns
-from data_engine.runtime.alerting.message import Message, compose
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import short_hash
-from data_engine.workspace.catalog import Broken
+from data_engine.workspace.catalog import BrokenFlow
 from data_engine.workspace.folders import flow_names, open_workspace
 
 RETRY_AFTER = 60
@@ -32,7 +32,7 @@ def alert_about_files(opened: OpenFlow, look: Look, *, will_retry: bool = True) 
             _send(opened.ledger, opened.id, urls, concerns)
 
 
-def alert_about_loading(workspace: Workspace, broken: Iterable[Broken]) -> None:
+def alert_about_loading(workspace: Workspace, broken: Iterable[BrokenFlow]) -> None:
     """One message for all of a workspace's modules, for one mistake in a helper can break them all."""
     if urls := alert_urls(workspace):
         errors = {one.name: str(one.error) for one in broken if one.workspace.name == workspace.name}
@@ -81,7 +81,7 @@ class _Recipient:
         self.note: dict[str, Any] = notes.get(self.name, {"told": {}})
         self._obstacle = problem_with(url)
 
-    def news(self, sender: str, concerns: Concerns) -> Message | None:
+    def news(self, sender: str, concerns: Concerns) -> Alert | None:
         if self._obstacle:
             self._note_problem(self._obstacle)
         elif time.time() >= self.note.get("failed_at", 0) + RETRY_AFTER:
@@ -89,7 +89,7 @@ class _Recipient:
             return compose(sender, concerns, self.note["told"])
         return None
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: Alert) -> None:
         try:
             deliver(self._url, message)
             self.note = {"told": message.told}

@@ -12,8 +12,8 @@ from data_engine.model.files import FileVersion
 from data_engine.model.receipts import Receipt, columns_of
 from data_engine.model.records import Record, stored_path
 from data_engine.model.steps import WriteTable
-from data_engine.planning.deliveries import superseded_reason
-from data_engine.planning.facts import Leaving
+from data_engine.planning.resends import superseded_reason
+from data_engine.planning.status import Removal
 from data_engine.runtime.committing.commit import Change
 from data_engine.runtime.committing.set_aside import SetAside, frames_of
 from data_engine.runtime.open_flow import OpenFlow, Stores
@@ -23,7 +23,7 @@ from data_engine.runtime.steps.checks import require_keys
 
 def taking_away(
     opened: OpenFlow,
-    leaving: Sequence[Leaving],
+    leaving: Sequence[Removal],
     records: Mapping[str, Record],
     units: Mapping[str, FileVersion],
 ) -> Change:
@@ -45,7 +45,7 @@ def taking_away(
 
 
 def _one_leaving(
-    opened: OpenFlow, leaving: Leaving, old: Record, units: Mapping[str, FileVersion], copied: set[Receipt]
+    opened: OpenFlow, leaving: Removal, old: Record, units: Mapping[str, FileVersion], copied: set[Receipt]
 ) -> Change:
     key, fate, successor = leaving
     going = [receipt for receipt in old.outputs if opened.declares(receipt)]

@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 
 from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.facts import Facts, Status
-from data_engine.planning.lateness import Delivery, Lateness
+from data_engine.planning.facts import Facts
+from data_engine.planning.lateness import Arrival, Lateness
+from data_engine.planning.status import Status
 from data_engine.runtime.looking.listing import Listing, fields_of
 
 
@@ -19,7 +20,7 @@ def lateness_of(
     zone = ZoneInfo(flow.trigger.timezone) if flow.trigger.timezone else None
     files = _files(facts, statuses) if facts.per_file else _members(flow, listing, facts, statuses)
     deliveries = [
-        Delivery(listing.inbox_names.get(key, key), fields, datetime.fromtimestamp(at, zone).date(), state)
+        Arrival(listing.inbox_names.get(key, key), fields, datetime.fromtimestamp(at, zone).date(), state)
         for key, at, state in files
         if (fields := listing.fields.get(key) or fields_of(flow, key)) is not None
     ]

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from data_engine.errors import UnavailableError
 from data_engine.model.address import Address
-from data_engine.model.files import FileVersion, Folder, Page, base_name, is_watched, revision_of_all
+from data_engine.model.files import FileVersion, FolderStat, Page, base_name, is_watched, revision_of_all
 from data_engine.model.pattern import FieldValue
 from data_engine.model.places import WHOLE
 from data_engine.model.records import Record, stored_path
 from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.workspace import MODULES
-from data_engine.planning.deliveries import archive_names, name_as_delivered, superseded_reason
+from data_engine.planning.archiving import archive_names, name_as_delivered
 from data_engine.planning.order import group_of, rank
+from data_engine.planning.resends import superseded_reason
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import portable
 
@@ -31,7 +32,7 @@ class Listing:
     ignored: dict[str, str] = field(default_factory=dict)
     """Each name, with the reason."""
     unreadable: dict[str, str] = field(default_factory=dict)
-    folders: dict[str, Folder] = field(default_factory=dict)
+    folders: dict[str, FolderStat] = field(default_factory=dict)
     fields: dict[str, dict[str, FieldValue]] = field(default_factory=dict)
     near_misses: list[str] = field(default_factory=list)
     """The ignored names that almost match the pattern."""

@@ -15,9 +15,10 @@ from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load, WriteTable
 from data_engine.planning import doubts
-from data_engine.planning.facts import Facts, Status
-from data_engine.planning.lateness import Late, Lateness
+from data_engine.planning.facts import Facts
+from data_engine.planning.lateness import LateFile, Lateness
 from data_engine.planning.plan import plan
+from data_engine.planning.status import Status
 from data_engine.runtime.looking import settling
 from data_engine.runtime.looking.arrivals import lateness_of
 from data_engine.runtime.looking.dependencies import BusyError, Dependencies
@@ -58,7 +59,7 @@ class Look:
         return lateness_of(self.flow, self.listing, self.facts, self.statuses)
 
     @cached_property
-    def late(self) -> list[Late]:
+    def late(self) -> list[LateFile]:
         """The files that `expect_files` is waiting for past their time."""
         return self.lateness.listed() if self.lateness else []
 
@@ -190,7 +191,7 @@ def look_at(
         obstacle, paused = None, paused or str(error)
     loaded = opened.catalog.loaded_outputs(flow) if only is None else set()
     facts = Facts(
-        watch=flow.trigger,
+        trigger=flow.trigger,
         version=flow.version,
         source=flow.source_id,
         per_file=places.per_file,

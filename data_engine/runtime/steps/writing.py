@@ -84,7 +84,10 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
 
 
 def store_result(step: StoredCall, attempt: Attempt) -> None:
-    if isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame) and step.name in attempt.flow.targets:
+    if (
+        isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame)
+        and step.name in attempt.flow.destinations
+    ):
         attempt.change.staged.append(_stage(attempt, step.name, current_frame(attempt.context, "step")))
 
 
@@ -147,7 +150,7 @@ def _stage(attempt: Attempt, output: str, frame: pl.DataFrame, **details: object
     opened, flow = attempt.run.opened, attempt.flow
     location, name = flow.locations[output], opened.stored_name(output, attempt.key)
     receipt = replace(attempt.receipt_for(frame, location, name), output=output, **details)  # type: ignore[arg-type]
-    address = flow.targets[output].address
+    address = flow.destinations[output].address
     where = address.joined(name) if receipt.is_file else str(address)
     attempt.report.written[output] = Written(frame.height, frame.schema, where)
     attempt.schemas[receipt.slot] = frame.schema

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from data_engine.errors import FlowValidationError
 from data_engine.model import arguments
 from data_engine.model.arguments import require
-from data_engine.model.pattern import Pattern
+from data_engine.model.pattern import FilePattern
 
 Mode = Literal["manual", "poll", "schedule", "upstream"]
 RunAs = Literal["individual", "batch"]
@@ -21,7 +21,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watch:
+class Trigger:
     mode: Mode = "manual"
     run_as: RunAs = "individual"
     max_parallel: int = 1
@@ -35,7 +35,7 @@ class Watch:
     on_code_change: OnCodeChange | None = None
     skip_unchanged: bool = False
     timezone: str | None = None
-    pattern: Pattern | None = None
+    pattern: FilePattern | None = None
     latest_by: tuple[str, ...] | None = None
     archive: str | None = field(default=None, repr=False)
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)

@@ -9,7 +9,7 @@ from typing import Literal, Self, get_args
 from data_engine.model import arguments
 from data_engine.model.arguments import require
 from data_engine.model.pattern import FieldValue, comparable
-from data_engine.model.watch import Watch, seconds
+from data_engine.model.trigger import Trigger, seconds
 
 Every = Literal["day", "weekday", "week", "month"]
 MOST_COMBINATIONS = 10_000
@@ -39,7 +39,7 @@ class ExpectedFiles:
         require(count <= MOST_COMBINATIONS, f"each makes {count:,} combinations. The most is 10,000.")
         return cls(every, within, listed)
 
-    def check_against(self, watch: Watch) -> None:
+    def check_against(self, watch: Trigger) -> None:
         require(watch.source, "expect_files() needs a source in watch().")
         formats = watch.pattern.formats if watch.pattern else {}
         for name, values in self.each.items():

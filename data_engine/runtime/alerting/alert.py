@@ -10,7 +10,7 @@ MOST_LINES = 20
 LONGEST_LINE = 500
 
 
-class Message(NamedTuple):
+class Alert(NamedTuple):
     title: str
     body: str
     is_bad_news: bool
@@ -18,7 +18,7 @@ class Message(NamedTuple):
     """What the recipient knows to be open once this has arrived: each concern's id and subject."""
 
 
-def compose(sender: str, concerns: Concerns, told: Mapping[str, str]) -> Message | None:
+def compose(sender: str, concerns: Concerns, told: Mapping[str, str]) -> Alert | None:
     current = {concern.id: concern for concern in concerns.current}
     started = [concern for name, concern in current.items() if name not in told]
     ended = {name: how for name in told if name not in current and (how := concerns.ending(name))}
@@ -32,7 +32,7 @@ def compose(sender: str, concerns: Concerns, told: Mapping[str, str]) -> Message
     counts = [f"{len(started)} {'needs' if len(started) == 1 else 'need'} attention"] if started else []
     counts += [f"{len(ended)} resolved"] if ended else []
     still_open = {name: subject for name, subject in told.items() if name not in ended}
-    return Message(
+    return Alert(
         title=_one_line(f"{sender}: {', '.join(counts)}"),
         body=body,
         is_bad_news=bool(started),
