@@ -11,7 +11,7 @@ from pathlib import Path
 import dagster as dg
 
 from benchmarks.kit import Row, history, medians, timed
-from data_engine.destinations.folders import LocalFolder
+from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.ledger.ledger import open_ledger
 from data_engine.sources.local import LocalSource
 from data_engine_dagster import build_definitions, partitions

@@ -37,6 +37,10 @@ class DataError(DataEngineError, ValueError):
     """A file or a frame holds something that cannot be read or stored as it is."""
 
 
+class MissingError(DataError):
+    """A database, table or column is not there."""
+
+
 class TypeConflictError(DataError):
     """A column's values do not fit the type that other files have given it."""
 

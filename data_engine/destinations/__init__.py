@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from data_engine.destinations.duckdb import DuckDBDestination
-from data_engine.destinations.parquet import ParquetDestination
+from data_engine.destinations.parquet.destination import ParquetDestination
 from data_engine.errors import FlowValidationError
 from data_engine.model.address import Address
 from data_engine.model.extras import require_extra
@@ -14,7 +14,7 @@ Opener = Callable[[Location, Address], Destination]
 
 
 def _postgres(location: Location, address: Address) -> Destination:
-    from data_engine.destinations.postgres import PostgresDestination
+    from data_engine.destinations.postgres.destination import PostgresDestination
 
     return PostgresDestination(location, address)
 

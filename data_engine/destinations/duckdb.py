@@ -6,19 +6,19 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.destinations import tables
-from data_engine.destinations.folders import LocalFolder
-from data_engine.destinations.sql.receipts import ReceiptTable
-from data_engine.destinations.sql.table import Table
+from data_engine.destinations.parquet.local_folder import LocalFolder
+from data_engine.destinations.shared import table_rows
+from data_engine.destinations.shared.sql.output_table import OutputTable
+from data_engine.destinations.shared.sql.receipt_table import ReceiptTable
 from data_engine.errors import DataError, LockTimeoutError, UnavailableError
 from data_engine.model.address import Address
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Location, Receipt
 from data_engine.model.seams import Staged
-from data_engine.storage.database import Connect, Database, transaction
-from data_engine.storage.files import signature_of
+from data_engine.storage.duckdb.session import Connect, DuckDBSession, transaction
+from data_engine.storage.duckdb.table import DuckDBTable
+from data_engine.storage.fingerprints import signature_of
 from data_engine.storage.locks import is_database_busy
 from data_engine.storage.sql_table import BOOKKEEPING, quote, split_name
-from data_engine.storage.stored_table import StoredTable
 
 PATIENCE = 5
 """Seconds to wait for another program to close the file. After that the flow pauses."""
@@ -33,7 +33,7 @@ class DuckDBDestination:
         self._location, self._path, self._connect = location, address.path, connect
 
     def stage(self, receipt: Receipt, frame: pl.DataFrame) -> Staged:
-        return tables.stage_rows(receipt, frame)
+        return table_rows.stage_rows(receipt, frame)
 
     @contextmanager
     def publish(self, staged: Sequence[Staged], remove: Sequence[Receipt]) -> Iterator[Sequence[Receipt]]:
@@ -41,7 +41,7 @@ class DuckDBDestination:
             yield []
             return
         with self._transaction(write=True) as db:
-            for name, new, old in tables.by_table(staged, remove):
+            for name, new, old in table_rows.by_table(staged, remove):
                 self._table(db, name).change(new, old)
             yield [item.receipt for item in staged]
 
@@ -58,7 +58,7 @@ class DuckDBDestination:
                     found = [
                         one
                         for name in stored.table_names()
-                        for one in self._table(db, name).receipts(is_intact=Table.has_as_many_rows)
+                        for one in self._table(db, name).receipts(is_intact=OutputTable.has_as_many_rows)
                     ]
             except LockTimeoutError:
                 return None
@@ -67,7 +67,7 @@ class DuckDBDestination:
 
     def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
         with self._transaction(write=False) as db:
-            StoredTable(db, *split_name(receipts[0].name)).require()
+            DuckDBTable(db, *split_name(receipts[0].name)).require()
             return self._table(db, receipts[0].name).read(receipts, folder, every_row=every_row)
 
     def shape(self, name: str) -> str:
@@ -75,14 +75,14 @@ class DuckDBDestination:
             return ""
         with self._transaction(write=False, patience=0) as db:
             return " ".join(
-                f"{column} {kind}" for column, kind in StoredTable(db, *split_name(name)).columns.items()
+                f"{column} {kind}" for column, kind in DuckDBTable(db, *split_name(name)).columns.items()
             )
 
     def row_count(self, name: str) -> int:
         if not self._path.exists():
             return 0
         with self._transaction(write=False, patience=0) as db:
-            table = StoredTable(db, *split_name(name))
+            table = DuckDBTable(db, *split_name(name))
             return int(db.run(f"SELECT count(*) FROM {table.sql}")[0][0]) if table.columns else 0
 
     def probe(self) -> None:
@@ -100,7 +100,7 @@ class DuckDBDestination:
         with self._transaction(write=True) as db:
             stored = self._receipts(db)
             there = {
-                one.slot[1]: one.name for one in receipts if StoredTable(db, *split_name(one.name)).columns
+                one.slot[1]: one.name for one in receipts if DuckDBTable(db, *split_name(one.name)).columns
             }
             taken = {one.slot for name in there.values() for one in stored.all(name)}
             stored.put([one for one in receipts if one.slot[1] in there and one.slot not in taken])
@@ -110,29 +110,31 @@ class DuckDBDestination:
     def files_without_receipts(self, table: str, flow_id: str) -> list[str]:
         """The `source_file` values of those of a flow's rows that release 0.1 wrote."""
         with self._transaction(write=False) as db:
-            stored = StoredTable(db, *split_name(table))
+            stored = DuckDBTable(db, *split_name(table))
             if not (stored.find(SOURCE_FILE) and stored.find(SOURCE_FLOW)):
                 return []
             known = {
-                tables.storable(one.file) for one in self._receipts(db).all(table) if one.flow == flow_id
+                table_rows.as_valid_text(one.file)
+                for one in self._receipts(db).all(table)
+                if one.flow == flow_id
             }
             query = f"SELECT DISTINCT {SOURCE_FILE} FROM {stored.sql} WHERE {SOURCE_FLOW} = ?"
             return [name for (name,) in db.run(query, flow_id) if name and name not in known]
 
-    def _table(self, db: Database, name: str) -> Table:
-        return Table(StoredTable(db, *split_name(name)), name, self._receipts(db))
+    def _table(self, db: DuckDBSession, name: str) -> OutputTable:
+        return OutputTable(DuckDBTable(db, *split_name(name)), name, self._receipts(db))
 
-    def _receipts(self, db: Database) -> ReceiptTable:
-        return ReceiptTable(StoredTable(db, BOOKKEEPING, "receipts"), self._location)
+    def _receipts(self, db: DuckDBSession) -> ReceiptTable:
+        return ReceiptTable(DuckDBTable(db, BOOKKEEPING, "receipts"), self._location)
 
     def _files(self) -> tuple[object, object]:
         return signature_of(self._path), signature_of(self._path.with_name(f"{self._path.name}.wal"))
 
     @contextmanager
-    def _transaction(self, *, write: bool, patience: float = PATIENCE) -> Iterator[Database]:
+    def _transaction(self, *, write: bool, patience: float = PATIENCE) -> Iterator[DuckDBSession]:
         import duckdb
 
-        opening: AbstractContextManager[Database] = transaction(
+        opening: AbstractContextManager[DuckDBSession] = transaction(
             self._path, write=write, create=write, connect=self._connect, patience=patience
         )
         try:

@@ -19,7 +19,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, Collect, Sink, StoredCall, WriteParquet, WriteTable
 from data_engine.sources.local import LocalSource
 from data_engine.storage.atomic import replacing
-from data_engine.storage.files import digest_of, signature_of
+from data_engine.storage.fingerprints import digest_of, signature_of
 from data_engine.storage.names import located, portable, short_hash
 
 Data = Mapping[str, Any]

@@ -32,7 +32,7 @@ from data_engine.runtime.outcome import Outcome, Report, Written
 from data_engine.runtime.run_state import RunState
 from data_engine.runtime.steps.frames import content_of
 from data_engine.runtime.steps.unit_cache import UnitCache
-from data_engine.storage.files import signature_of
+from data_engine.storage.fingerprints import signature_of
 from data_engine.storage.names import located, portable
 
 _CLOCK_LAG = 0.01
@@ -43,7 +43,7 @@ item_rejects: ContextVar[list[pl.DataFrame] | None] = ContextVar("item_rejects",
 
 
 class Attempt:
-    """Also the `WorkspaceTracker` behind the context, and the `UnitScope` and `ReadListener` of the
+    """Also the `WorkspaceTracker` behind the context, and the `UnitHooks` and `ReadListener` of the
     helpers."""
 
     is_preview = False
@@ -154,7 +154,7 @@ class Attempt:
 
     # What the helpers ask for
 
-    def database_turn(self, path: Path) -> AbstractContextManager[Path]:
+    def hold_database(self, path: Path) -> AbstractContextManager[Path]:
         return self.databases.turn(path)
 
     def output_path(self, path: Path) -> Path:

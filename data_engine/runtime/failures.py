@@ -11,13 +11,13 @@ from data_engine.errors import (
     DataError,
     FlowExecutionError,
     FlowValidationError,
+    MissingError,
     UnavailableError,
 )
 from data_engine.model.records import FailureKind, Record
 from data_engine.model.spec import FlowSpec
 from data_engine.redaction import redact, redact_error
-from data_engine.storage.database import is_held_elsewhere
-from data_engine.storage.sql_table import MissingError
+from data_engine.storage.duckdb.session import is_held_elsewhere
 
 STEP_ERRORS = (Exception, SystemExit, pl.exceptions.PanicException)
 LONGEST_REASON = 2000

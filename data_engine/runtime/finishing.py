@@ -12,7 +12,7 @@ from data_engine.runtime.committing.changes import owned_files, set_aside_record
 from data_engine.runtime.committing.commit import Change
 from data_engine.runtime.steps.writing import hand_written_frame
 from data_engine.storage.atomic import flush
-from data_engine.storage.files import digest_of, signature_of
+from data_engine.storage.fingerprints import digest_of, signature_of
 from data_engine.storage.names import located
 
 

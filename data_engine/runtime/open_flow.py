@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from data_engine.destinations import Opener, open_destination
-from data_engine.destinations.parquet import ParquetDestination
+from data_engine.destinations.parquet.destination import ParquetDestination
 from data_engine.ledger.folder import LedgerFolder
 from data_engine.ledger.ledger import Ledger, open_ledger
 from data_engine.model.address import Address

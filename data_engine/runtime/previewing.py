@@ -28,7 +28,7 @@ from data_engine.runtime.outcome import Outcome
 from data_engine.runtime.run_state import RunState
 from data_engine.runtime.steps.running import run_steps
 from data_engine.runtime.working import run_in_scope
-from data_engine.storage.locks import database_turn
+from data_engine.storage.locks import hold_database
 from data_engine.storage.names import short_hash
 
 
@@ -96,7 +96,7 @@ class _Copies:
             self._made.add(copy)
             copy.parent.mkdir(parents=True, exist_ok=True)
             if path.is_file() and (database or path.suffix.lower() in DATABASE_SUFFIXES):
-                with database_turn(path, write=False):
+                with hold_database(path, write=False):
                     shutil.copyfile(path, copy)
                     if (log := path.with_name(f"{path.name}.wal")).exists():
                         shutil.copyfile(log, copy.with_name(log.name))

@@ -18,7 +18,7 @@ from data_engine.runtime.looking.dependencies import BusyError, Dependencies
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.sources.local import tree_digest
-from data_engine.storage.files import signature_of
+from data_engine.storage.fingerprints import signature_of
 from data_engine.storage.names import located, short_hash
 
 FEWEST_FILES = 1000

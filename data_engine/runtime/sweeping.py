@@ -17,7 +17,7 @@ from data_engine.runtime.committing.commit import commit
 from data_engine.runtime.fetching import FileMovedError, fetch_unit
 from data_engine.runtime.outcome import Outcome
 from data_engine.runtime.run_state import RunState
-from data_engine.storage.files import digest_of
+from data_engine.storage.fingerprints import digest_of
 
 _REMOVED_AT_ONCE = 500
 

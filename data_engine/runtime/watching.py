@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
-from data_engine.destinations.folders import LocalFolder
+from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.errors import UnavailableError
 from data_engine.model.records import Record
 from data_engine.runtime.first_sight import prepare

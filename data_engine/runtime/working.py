@@ -31,7 +31,7 @@ from data_engine.runtime.looking.listing import version_now
 from data_engine.runtime.outcome import Outcome
 from data_engine.runtime.run_state import RunState
 from data_engine.runtime.steps.running import run_steps
-from data_engine.storage.scope import active_unit
+from data_engine.storage.unit_hooks import active_unit
 
 TRIES_WHILE_MOVING = 3
 MOVED = "it changed while it was being read"

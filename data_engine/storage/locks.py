@@ -109,21 +109,21 @@ class HeldDatabase:
         self._path = path
         self._lock = database_lock(path)
         self._lock.acquire()
-        self.turn = threading.RLock()
+        self.thread_lock = threading.RLock()
         _held[path] = self
 
     def release(self) -> None:
-        with self.turn:
+        with self.thread_lock:
             del _held[self._path]
             self._lock.release()
 
 
 @contextmanager
-def database_turn(path: Path, *, write: bool) -> Iterator[Path]:
+def hold_database(path: Path, *, write: bool) -> Iterator[Path]:
     """One turn on a database, for callers that are not a unit of work."""
     if held := _held.get(path):
         # Probably a thread started by a step of the holder, which would otherwise wait for itself.
-        with held.turn:
+        with held.thread_lock:
             if _held.get(path) is held:
                 yield path
                 return

@@ -12,11 +12,7 @@ BOOKKEEPING = "_data_engine"
 """The schema that holds receipts and hidden rows."""
 
 
-class MissingError(DataError):
-    """A database, table or column is not there."""
-
-
-class Session(Protocol):
+class SqlSession(Protocol):
     """An open transaction. SQL names its values `$1`, `$2`, and so on."""
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]: ...
@@ -24,17 +20,17 @@ class Session(Protocol):
     def count_changed(self, sql: str) -> int:
         """Run an INSERT or a DELETE, and give the number of rows."""
 
-    def stage(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
+    def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
         """Show `frame` to SQL, with the columns c0, c1, ...; gives the relation's name and their types."""
 
-    def remember(self, query: str) -> str:
+    def temp_table(self, query: str) -> str:
         """Keep a query's result until the transaction ends, and give its name."""
 
     def frames(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         """A query's result in one or more parts, each of at most this many rows."""
 
 
-S = TypeVar("S", bound=Session)
+S = TypeVar("S", bound=SqlSession)
 
 
 class SqlTable(ABC, Generic[S]):
@@ -43,13 +39,13 @@ class SqlTable(ABC, Generic[S]):
     sql: str
     columns: dict[str, str]
 
-    def __init__(self, database: S, schema: str, name: str) -> None:
-        self.database, self.schema, self.name = database, schema, name
+    def __init__(self, session: S, schema: str, name: str) -> None:
+        self.session, self.schema, self.name = session, schema, name
         self.twin: Self | None = None
         """A table with the same columns, whose rows may move here. The two change shape together."""
 
-    def other(self, schema: str, name: str) -> Self:
-        return type(self)(self.database, schema, name)
+    def sibling(self, schema: str, name: str) -> Self:
+        return type(self)(self.session, schema, name)
 
     def find(self, column: str) -> str | None:
         """The table's own spelling of a column."""
@@ -58,14 +54,14 @@ class SqlTable(ABC, Generic[S]):
         return next((name for name in self.columns if name.lower() == column.lower()), None)
 
     def has_rows(self, condition: str, *values: object) -> bool:
-        return bool(self.database.run(f"SELECT 1 FROM {self.sql} WHERE {condition} LIMIT 1", *values))
+        return bool(self.session.run(f"SELECT 1 FROM {self.sql} WHERE {condition} LIMIT 1", *values))
 
     def has_values(self, column: str) -> bool:
         return any(table.has_rows(f"{quote(column)} IS NOT NULL") for table in self._with_twin)
 
     def drop(self) -> None:
         if self.columns:
-            self.database.run(f"DROP TABLE {self.sql}")
+            self.session.run(f"DROP TABLE {self.sql}")
             self.columns = {}
 
     def pair_with(self, twin: Self) -> None:
@@ -104,7 +100,7 @@ class SqlTable(ABC, Generic[S]):
     def has_unique_index(self) -> bool: ...
 
     @abstractmethod
-    def speed_up(self, columns: Sequence[str]) -> None:
+    def ensure_index(self, columns: Sequence[str]) -> None:
         """Make it quick to find rows by these columns, in a database that needs an index for that."""
 
     @abstractmethod
@@ -119,7 +115,7 @@ class SqlTable(ABC, Generic[S]):
 
     def _add_column(self, name: str, kind: str) -> str:
         for table in self._with_twin:
-            self.database.run(f"ALTER TABLE {table.sql} ADD COLUMN {quote(name)} {kind}")
+            self.session.run(f"ALTER TABLE {table.sql} ADD COLUMN {quote(name)} {kind}")
             table.columns[name] = kind
         return name
 

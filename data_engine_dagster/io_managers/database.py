@@ -18,7 +18,7 @@ from data_engine.model.address import Address
 from data_engine.model.receipts import Location
 from data_engine.model.seams import Destination
 from data_engine.runtime.outcome import Written
-from data_engine.storage import tables
+from data_engine.storage.duckdb.rows import read_rows, write_rows
 from data_engine_dagster import internals
 from data_engine_dagster.io_managers.flow_outputs import as_annotated, eager, load_flow_output
 from data_engine_dagster.metadata import frame_metadata
@@ -48,10 +48,10 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
     def write_rows(
         self, database: Path, table: str, frame: pl.DataFrame, *, replacing: Where | None = None
     ) -> None:
-        tables.write_rows(database, table, frame, replacing=replacing, connect=self.connect)
+        write_rows(database, table, frame, replacing=replacing, connect=self.connect)
 
     def read_rows(self, database: Path, table: str, where: Where | None = None) -> pl.DataFrame:
-        return tables.read_rows(database, table, where, connect=self.connect)
+        return read_rows(database, table, where, connect=self.connect)
 
     @contextmanager
     def connect(self, database: Path) -> Iterator[DuckDBPyConnection]:

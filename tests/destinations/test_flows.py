@@ -123,7 +123,8 @@ def test_a_database_that_is_no_longer_declared_blocks_nothing(files, target, mon
     files.drop("a.csv", 3)
     with monkeypatch.context() as patch, suppress(Crash):
         patch.setattr(
-            "data_engine.destinations.postgres.PostgresDestination.publish", Mock(side_effect=Crash)
+            "data_engine.destinations.postgres.destination.PostgresDestination.publish",
+            Mock(side_effect=Crash),
         )
         Direct(files).tick()
     assert Direct(files).open().ledger.open_commits("ws/docs")

@@ -8,7 +8,8 @@ import polars as pl
 import psycopg
 import pytest
 
-from data_engine.destinations import open_destination, tables
+from data_engine.destinations import open_destination
+from data_engine.destinations.shared import table_rows
 from data_engine.errors import DataError, UnavailableError
 from data_engine.model.address import Address
 from data_engine.storage.postgres import connection
@@ -103,6 +104,6 @@ def test_a_look_counts_rows_only_after_a_person_has_changed_the_table(place):
 def test_rows_are_loaded_with_copy_and_read_in_parts(place, monkeypatch):
     receipt = place.put("a", pl.DataFrame({"n": range(25)}))
     assert b'COPY "public"."t"' in place.server.cable.sent
-    monkeypatch.setattr(tables, "ROWS_IN_MEMORY", 10)
+    monkeypatch.setattr(table_rows, "ROWS_IN_MEMORY", 10)
     assert sorted(place.read([receipt])["n"]) == list(range(25))
     assert max(pl.read_parquet(part).height for part in (place.folder / "copies").rglob("*.parquet")) == 10

@@ -2,7 +2,7 @@
 
 import pytest
 
-from data_engine.destinations.remote_folder import RemoteFolder
+from data_engine.destinations.parquet.remote_folder import RemoteFolder
 from data_engine.errors import UnavailableError
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from data_engine import helpers
 from data_engine.errors import DataError
-from data_engine.storage import tables
+from data_engine.storage.duckdb.rows import write_rows
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_the_hash_never_overwrites_a_users_column(db):
 def test_two_flows_that_name_themselves_both_keep_their_rows(db):
     for flow in ("north", "south"):
         source = {"source_file": ["jan.csv"], "source_flow": [flow]}
-        tables.write_rows(db, "t", pl.DataFrame(source), replacing=source)
+        write_rows(db, "t", pl.DataFrame(source), replacing=source)
     assert rows(db) == [("jan.csv", "north"), ("jan.csv", "south")]
 
 

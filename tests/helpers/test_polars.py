@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from data_engine import helpers
 from data_engine.helpers import networkdays, propagate_value, visit_counter, workday
-from data_engine.storage import scope
+from data_engine.storage import unit_hooks
 
 FRIDAY, SATURDAY, MONDAY = date(2026, 1, 2), date(2026, 1, 3), date(2026, 1, 5)
 DAYS = st.dates(date(1969, 12, 10), date(1970, 1, 25))
@@ -211,11 +211,11 @@ def test_a_writer_makes_parents_and_a_failure_leaves_the_old_file(tmp_path, monk
     "write", [*(write for write, _ in WRITERS), lambda frame, path: frame.de.compose_excel(path)]
 )
 def test_a_unit_can_lead_a_writer_to_a_scratch_file(tmp_path, write):
-    token = scope.active_unit.set(SimpleNamespace(output_path=lambda path: path.with_name("scratch")))
+    token = unit_hooks.active_unit.set(SimpleNamespace(output_path=lambda path: path.with_name("scratch")))
     try:
         written = write(pl.DataFrame({"a": [1]}), tmp_path / "real")
     finally:
-        scope.active_unit.reset(token)
+        unit_hooks.active_unit.reset(token)
     assert list(tmp_path.iterdir()) == [written] == [tmp_path / "scratch"]
 
 

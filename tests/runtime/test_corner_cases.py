@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from data_engine.destinations.folders import LocalFolder
+from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.planning.launches import Launch
 from data_engine.runtime import fetching
 from data_engine.runtime.run import Run

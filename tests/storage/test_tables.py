@@ -12,7 +12,7 @@ from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
 
 from data_engine.errors import DataError, LockTimeoutError
-from data_engine.storage.tables import read_rows, write_rows
+from data_engine.storage.duckdb.rows import read_rows, write_rows
 
 
 @pytest.fixture

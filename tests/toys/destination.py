@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from data_engine.destinations.tables import stage_rows
+from data_engine.destinations.shared.table_rows import stage_rows
 from data_engine.model.receipts import SOURCE_FLOW
 
 DATABASES = defaultdict(dict)

@@ -6,12 +6,12 @@ from itertools import chain
 
 import polars as pl
 
-from data_engine.destinations import keys, tables
-from data_engine.destinations.delta.contest import Moves, among, files_with_bad_keys, find_moves
+from data_engine.destinations.delta.hidden_rows import Moves, among, files_with_bad_keys, find_moves
 from data_engine.destinations.delta.snapshot import OWNER, Owner, Snapshot, owner_of
 from data_engine.destinations.delta.types import nearest_type
-from data_engine.destinations.keys import TableKey
-from data_engine.destinations.stacking import conform
+from data_engine.destinations.shared import keys, table_rows
+from data_engine.destinations.shared.keys import TableKey
+from data_engine.destinations.shared.stacking import conform
 from data_engine.errors import DataError, TypeConflictError
 from data_engine.model.receipts import SOURCE_FILE, Receipt
 from data_engine.model.seams import Staged
@@ -21,7 +21,7 @@ _MOST_SMALL_FILES = 16
 """With more small files of hidden rows than this, a commit merges them."""
 
 
-class Change:
+class DeltaChange:
     """Making it raises `DataError` if the rows do not fit. It reads the table, and writes nothing."""
 
     def __init__(self, before: Snapshot, staged: Sequence[Staged], remove: Sequence[Receipt]) -> None:
@@ -30,17 +30,17 @@ class Change:
         if writer and (self.key.columns or before.manifest.key.columns):
             keys.require_one_flow(before.store, (one.flow for one in old), writer)
         new = [item.receipt for item in staged]
-        self._is_batch = any(map(tables.is_whole, new))
+        self._is_batch = any(map(table_rows.is_batch, new))
         slots = {one.slot for one in (*new, *remove)}
         replaced = [one for one in old if one.slot in slots]
         staying = [] if self._is_batch else [one for one in old if one.slot not in slots]
         self.receipts = [*staying, *new]
         self._gone = {owner_of(one) for one in (*new, *remove) if one.file}
-        self._gone_batches = [one for one in remove if tables.is_whole(one)]
-        self._frames = tables.stacked_by_schema(staged)
+        self._gone_batches = [one for one in remove if table_rows.is_batch(one)]
+        self._frames = table_rows.stacked_by_schema(staged)
 
-        reshape = tables.code_has_changed(replaced, staged)
-        abandoned = tables.abandoned_columns(replaced, self.receipts) if reshape else set()
+        reshape = table_rows.code_has_changed(replaced, staged)
+        abandoned = table_rows.abandoned_columns(replaced, self.receipts) if reshape else set()
         self.schema = self._columns(reshape=reshape, abandoned=abandoned)
         self._frames = [self._conformed(frame) for frame in self._frames]
         self.is_rewrite = self._is_batch or any(self.schema.get(n) != t for n, t in before.schema.items())
@@ -125,7 +125,9 @@ class Change:
 
     def _files_to_open(self) -> list[str]:
         hidden = self._before.manifest.hidden
-        small = [name for name, counts in hidden.items() if sum(counts.values()) < tables.ROWS_IN_MEMORY / 4]
+        small = [
+            name for name, counts in hidden.items() if sum(counts.values()) < table_rows.ROWS_IN_MEMORY / 4
+        ]
         rising = self._moves.owners(only_rising=True) if self._moves else set()
         touched = self._before.files_hiding(self._gone | rising)
         return sorted({*touched, *(small if len(small) > _MOST_SMALL_FILES else ())})

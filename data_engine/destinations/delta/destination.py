@@ -16,17 +16,16 @@ import polars as pl
 import pyarrow as pa  # type: ignore[import-untyped]
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 
-from data_engine.destinations import tables
 from data_engine.destinations.delta import types
-from data_engine.destinations.delta.change import Change, conformed
+from data_engine.destinations.delta.change import DeltaChange, conformed
 from data_engine.destinations.delta.snapshot import MARKER, OWNER, Manifest, Snapshot, owner_of
-from data_engine.destinations.delta.store import Store
-from data_engine.errors import DataEngineError, LockTimeoutError
+from data_engine.destinations.delta.store import DeltaStore
+from data_engine.destinations.shared import table_rows
+from data_engine.errors import DataEngineError, LockTimeoutError, MissingError
 from data_engine.model.address import Address
 from data_engine.model.receipts import SOURCE_FLOW, Location, Receipt
 from data_engine.model.seams import Staged
 from data_engine.storage.locks import lock_timeout
-from data_engine.storage.sql_table import MissingError
 
 FILE_SIZE = 16 << 20
 """Replacing one file's rows rewrites each data file that holds some, so data files are kept small."""
@@ -41,17 +40,17 @@ _known: dict[Address, tuple[object, list[Receipt]]] = {}
 
 class DeltaDestination:
     def __init__(self, location: Location, address: Address) -> None:
-        self._location, self._store = location, Store(address)
+        self._location, self._store = location, DeltaStore(address)
 
     def stage(self, receipt: Receipt, frame: pl.DataFrame) -> Staged:
-        staged = tables.stage_rows(receipt, frame)
+        staged = table_rows.stage_rows(receipt, frame)
         return replace(staged, payload=types.storable(staged.payload))
 
     @contextmanager
     def publish(self, staged: Sequence[Staged], remove: Sequence[Receipt]) -> Iterator[Sequence[Receipt]]:
         """Delta has no locks. A writer that another has overtaken works its change out again."""
         with self._store.errors():
-            change = Change(before := self._snapshot(), staged, remove)
+            change = DeltaChange(before := self._snapshot(), staged, remove)
         yield [item.receipt for item in staged]
         deadline = time.monotonic() + lock_timeout()
         with self._store.errors():
@@ -59,7 +58,7 @@ class DeltaDestination:
                 if time.monotonic() > deadline:
                     raise LockTimeoutError(f"Other writers kept changing {self._store}.")
                 time.sleep(random.uniform(0, 0.3))
-                change = Change(before := self._snapshot(), staged, remove)
+                change = DeltaChange(before := self._snapshot(), staged, remove)
 
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt]:
         with self._store.errors():
@@ -79,7 +78,7 @@ class DeltaDestination:
                 frames = chain(frames, (one.join(wanted, on=OWNER, how="semi") for one in now.hidden(files)))
             schema = pl.Schema({n: t for n, t in now.schema.items() if not (owners and n == SOURCE_FLOW)})
             parts = _in_large_parts(conformed(frame, schema) for frame in frames)
-            return tables.spool(chain([pl.DataFrame(schema=schema)], parts), folder)
+            return table_rows.spool(chain([pl.DataFrame(schema=schema)], parts), folder)
 
     def shape(self, name: str) -> str:
         with self._store.errors():
@@ -97,7 +96,7 @@ class DeltaDestination:
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._store, self._location)
 
-    def _commit(self, before: Snapshot, change: Change) -> bool:
+    def _commit(self, before: Snapshot, change: DeltaChange) -> bool:
         """Gives `False` if another writer came first."""
         store, marker, began = self._store, secrets.randbits(62), time.time()
         hidden = change.untouched_files()
@@ -118,7 +117,7 @@ class DeltaDestination:
         self._tidy(manifest, marker)
         return True
 
-    def _write(self, before: Snapshot, change: Change, marker: int) -> None:
+    def _write(self, before: Snapshot, change: DeltaChange, marker: int) -> None:
         # With no retries, the commit is made only on top of the very version that it was worked out from.
         properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction(MARKER, marker)])
         with _spooled(change.shown_rows(), change.schema) as rows:
@@ -168,7 +167,7 @@ def _in_large_parts(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     waiting, rows = [], 0
     for frame in frames:
         waiting.append(frame)
-        if (rows := rows + frame.height) >= tables.ROWS_IN_MEMORY:
+        if (rows := rows + frame.height) >= table_rows.ROWS_IN_MEMORY:
             yield pl.concat(waiting)
             waiting, rows = [], 0
     if rows:

@@ -17,9 +17,9 @@ from typing import Self
 import polars as pl
 from deltalake import DeltaTable
 
-from data_engine.destinations import tables
-from data_engine.destinations.delta.store import Store
-from data_engine.destinations.keys import TableKey
+from data_engine.destinations.delta.store import DeltaStore
+from data_engine.destinations.shared import table_rows
+from data_engine.destinations.shared.keys import TableKey
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Location, Receipt
 
 MARKER = "data-engine"
@@ -30,7 +30,7 @@ Owner = tuple[str, str]
 
 
 def owner_of(receipt: Receipt) -> Owner:
-    return receipt.flow, tables.storable(receipt.file)
+    return receipt.flow, table_rows.as_valid_text(receipt.file)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Manifest:
 
 
 class Snapshot:
-    def __init__(self, store: Store, location: Location) -> None:
+    def __init__(self, store: DeltaStore, location: Location) -> None:
         self.store, self._location = store, location
         self.table = store.open()
         self.version = self.table.version() if self.table else -1

@@ -28,7 +28,7 @@ _FROM_S3FS = {"key": "aws_access_key_id", "secret": "aws_secret_access_key", "to
 _COLOURS_AND_ARROWS = re.compile(r"\x1b\[\d+m|↳")
 
 
-class Store:
+class DeltaStore:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.uri = str(address.path or address.url)

@@ -7,9 +7,9 @@ import polars as pl
 from data_engine.errors import DataError
 from data_engine.helpers._arguments import AnyFrame, Names, StrPath, columns_of, eager, names, text
 from data_engine.helpers.duckdb.rows import read_table, selection
-from data_engine.storage.database import transaction
+from data_engine.storage.duckdb.session import transaction
+from data_engine.storage.duckdb.table import DuckDBTable
 from data_engine.storage.sql_table import quote, split_name
-from data_engine.storage.stored_table import StoredTable
 from data_engine.storage.widening import combine
 
 
@@ -74,7 +74,7 @@ def denormalize_columns(
     name, frame = split_name(table), eager(df)
     keys = columns_of(frame, [text(key_column, "key_column")])
     with transaction(db_path, write=False) as db:
-        stored = StoredTable(db, *name)
+        stored = DuckDBTable(db, *name)
         key = stored.column(key_column)
         chosen = stored.columns if select == "*" else names(select, "select")
         wanted = [key_column, *(column for column in chosen if stored.column(column) != key)]
@@ -93,7 +93,7 @@ def _build(db_path: StrPath, table: str, frame: pl.DataFrame, key_column: str) -
         raise ValueError("df needs at least one column: its columns are the dimension's natural key.")
     natural = frame.unique().sort(pl.all(), nulls_last=True)
     with transaction(db_path, write=True, create=True) as db:
-        stored = StoredTable(db, *name)
+        stored = DuckDBTable(db, *name)
         keys, highest = pl.repeat(None, natural.height, dtype=pl.Int64, eager=True), 0
         if stored.columns:
             columns = [key_column, *natural.columns]

@@ -6,10 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from data_engine.helpers._arguments import AnyFrame, Names, StrPath, columns_of, eager, names, text
-from data_engine.storage import scope, tables
-from data_engine.storage.database import transaction
+from data_engine.storage import unit_hooks
+from data_engine.storage.duckdb.rows import write_rows
+from data_engine.storage.duckdb.session import transaction
+from data_engine.storage.duckdb.table import DuckDBTable
 from data_engine.storage.sql_table import quote, split_name
-from data_engine.storage.stored_table import StoredTable
 from data_engine.storage.widening import combine
 
 
@@ -20,7 +21,7 @@ def replace_table(
     frame = eager(df)
     if not frame.width:
         raise ValueError("df has no columns. To empty the table, give a frame with columns and no rows.")
-    tables.write_rows(Path(db_path), table, frame, keep_columns=True)
+    write_rows(Path(db_path), table, frame, keep_columns=True)
     return frame if return_df else None
 
 
@@ -40,10 +41,10 @@ def replace_rows_by_file(
         raise ValueError(f'df has other values in "{column}". Drop it, or choose another file_hash_column.')
     frame = frame.with_columns(pl.repeat(value, frame.height, eager=True).alias(column))
     database = Path(db_path).expanduser().resolve()
-    if unit := scope.active_unit.get():
+    if unit := unit_hooks.active_unit.get():
         unit.replace_rows(database, table, column, value, frame)
     else:
-        tables.write_rows(database, table, frame, replacing={column: [value]})
+        write_rows(database, table, frame, replacing={column: [value]})
     return frame if return_df else None
 
 
@@ -56,7 +57,7 @@ def replace_rows_by_values(
     if values.is_empty():
         raise ValueError("df needs at least one row, since its values say which rows to replace.")
     with transaction(db_path, write=True, create=True) as db:
-        stored = StoredTable(db, *name)
+        stored = DuckDBTable(db, *name)
         if found := stored.find(column):
             db.run(
                 f"DELETE FROM {stored.sql} AS held USING ({stored.lookup(found, values)}) AS wanted "
@@ -78,7 +79,7 @@ def read_table(
         raise ValueError(f"limit must not be negative, and is {limit}.")
     name, condition = split_name(table), "true" if where is None else text(where, "where")
     with transaction(db_path, write=False) as db:
-        stored = StoredTable(db, *name)
+        stored = DuckDBTable(db, *name)
         query = f"SELECT {selection(stored, select)} FROM {stored.sql} WHERE ({condition}\n)"
         return db.frame(query if limit is None else f"{query} LIMIT {limit}")
 
@@ -96,7 +97,7 @@ def read_rows_by_values(
     """The rows whose `column` is one of `is_in`, in that order. `None` matches null."""
     name, values = split_name(table), _series(is_in).unique(maintain_order=True)
     with transaction(db_path, write=False) as db:
-        stored = StoredTable(db, *name)
+        stored = DuckDBTable(db, *name)
         found = stored.column(text(column, "column"))
         return db.frame(
             f"SELECT {selection(stored, select, 'held')} "
@@ -107,7 +108,7 @@ def read_rows_by_values(
         )
 
 
-def selection(stored: StoredTable, select: Names, *alias: str) -> str:
+def selection(stored: DuckDBTable, select: Names, *alias: str) -> str:
     """A SELECT list for `"*"`, a name or several, spelt as the caller spelt them."""
     chosen = stored.require().columns if select == "*" else names(select, "select")
     return ", ".join(f"{quote(*alias, stored.column(name))} AS {quote(name)}" for name in chosen)

@@ -6,9 +6,9 @@ from hashlib import sha1
 import polars as pl
 
 from data_engine.helpers._arguments import Names, StrPath, names, text
-from data_engine.storage.database import transaction
+from data_engine.storage.duckdb.session import transaction
+from data_engine.storage.duckdb.table import DuckDBTable, list_tables
 from data_engine.storage.sql_table import BOOKKEEPING, quote, split_name
-from data_engine.storage.stored_table import StoredTable, list_tables
 
 _NAME_LISTS = ("dropped_columns", "indexes_dropped", "indexes_recreated", "indexes_skipped")
 _SUMMARY = pl.Schema(
@@ -23,7 +23,7 @@ def ensure_index(db_path: StrPath, table: str, *, columns: Names, name: str | No
     """Make an index unless it is there, and return its name."""
     parts, columns = split_name(table), names(columns, "columns")
     with transaction(db_path, write=True) as db:
-        stored = StoredTable(db, *parts)
+        stored = DuckDBTable(db, *parts)
         columns = [stored.column(column) for column in columns]
         if name is None:
             identity = "\0".join([stored.name, *columns]).lower()
@@ -47,7 +47,7 @@ def compact_database(
         for schema, name in chosen or list_tables(db):
             if schema.lower() == BOOKKEEPING:
                 raise ValueError(f"{schema}.{name} is Data Engine's own table. Leave it out of tables.")
-            stored = StoredTable(db, schema, name).require()
+            stored = DuckDBTable(db, schema, name).require()
             reports.append(_drop(stored, _null_columns(stored) if drop_all_null_columns else []))
         vacuumed = vacuum and db.checkpoint()
     common = {
@@ -60,9 +60,9 @@ def compact_database(
     return pl.DataFrame([report | common for report in reports], schema=_SUMMARY)
 
 
-def _null_columns(stored: StoredTable) -> list[str]:
+def _null_columns(stored: DuckDBTable) -> list[str]:
     counts = ", ".join(f"count({quote(name)})" for name in stored.columns)
-    ((rows, *filled),) = stored.database.run(f"SELECT count(*), {counts} FROM {stored.sql}")
+    ((rows, *filled),) = stored.session.run(f"SELECT count(*), {counts} FROM {stored.sql}")
     if not rows:
         return []  # An empty table says nothing about its columns.
     kept = stored.constrained_columns()
@@ -72,7 +72,7 @@ def _null_columns(stored: StoredTable) -> list[str]:
     return empty[1:] if len(empty) == len(stored.columns) else empty
 
 
-def _drop(stored: StoredTable, columns: list[str]) -> dict[str, object]:
+def _drop(stored: DuckDBTable, columns: list[str]) -> dict[str, object]:
     indexes = stored.indexes() if columns else []
     stored.drop_columns(columns)
     kept = [index for index in indexes if set(index.columns).isdisjoint(columns)]

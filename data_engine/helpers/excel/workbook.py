@@ -17,7 +17,7 @@ from data_engine.helpers.excel.sheets import (
     check_cells_are_outside,
     check_sheet,
 )
-from data_engine.storage import atomic, scope
+from data_engine.storage import atomic, unit_hooks
 
 SHEET_OPTIONS = ("table_name", "position", "table_style", "autofit", "autofilter", "freeze_panes")
 
@@ -31,7 +31,7 @@ def compose_excel(path: StrPath, sheets: Iterable[ExcelSheet], *, template: StrP
         raise ValueError("A workbook needs at least one ExcelSheet.")
     refuse_repeats((sheet.name.lower() for sheet in checked), "Whatever the case, the list of sheets")
     refuse_repeats(_table_names(checked), "Whatever the case, the list of tables")
-    target = scope.output_path(path)
+    target = unit_hooks.output_path(path)
     with atomic.replacing(target) as draft:
         if template is None:
             write_workbook(draft, checked)

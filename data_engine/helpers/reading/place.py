@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from data_engine.errors import DataError
-from data_engine.storage.scope import warn
+from data_engine.storage.unit_hooks import warn
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from data_engine.destinations.folders import LocalFolder, ignores_case, remove_empty_folders
+from data_engine.destinations.parquet.local_folder import LocalFolder, ignores_case, remove_empty_folders
 from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.ledger.ledger import OpenCommit, Owner
 from data_engine.model.address import is_url

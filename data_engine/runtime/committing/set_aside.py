@@ -7,15 +7,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from data_engine.destinations.tables import storable
-from data_engine.errors import UnavailableError
+from data_engine.destinations.shared.table_rows import as_valid_text
+from data_engine.errors import MissingError, UnavailableError
 from data_engine.model.files import base_name
 from data_engine.model.receipts import PARQUET, SOURCE_FILE, Location, Receipt
 from data_engine.model.seams import Destination
 from data_engine.runtime.open_flow import Stores
 from data_engine.runtime.scratch import scratch_folder
 from data_engine.storage.names import portable, short_hash
-from data_engine.storage.sql_table import MissingError
 
 _READ_AT_ONCE = 200
 
@@ -48,7 +47,7 @@ def _split(frame: pl.DataFrame, receipts: Sequence[Receipt]) -> Iterator[tuple[R
         return
     parts = frame.partition_by(SOURCE_FILE, as_dict=True) if receipts[0].file else {("",): frame}
     for receipt in receipts:
-        rows = parts.get((storable(receipt.file),), frame.clear())
+        rows = parts.get((as_valid_text(receipt.file),), frame.clear())
         rows = rows.drop(SOURCE_FILE) if receipt.file else rows
         # The table also has the other files' columns. One that a person added and filled is kept too.
         own = {name.lower() for name, _ in receipt.columns}

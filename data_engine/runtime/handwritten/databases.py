@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from data_engine.storage.files import signature_of
+from data_engine.storage.fingerprints import signature_of
 from data_engine.storage.locks import HeldDatabase
 
 _is_runtime: ContextVar[bool] = ContextVar("is_runtime", default=False)
@@ -39,7 +39,7 @@ class Databases:
     def turn(self, path: Path) -> Iterator[Path]:
         """One transaction of a helper or of a destination."""
         opened = self.hold(path)
-        with self._held[opened].turn:
+        with self._held[opened].thread_lock:
             self._explained.add(path)
             self.uses += not _is_runtime.get()
             self._look_for_changes(path)

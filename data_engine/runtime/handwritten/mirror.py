@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from data_engine.destinations.folders import remove_empty_folders
+from data_engine.destinations.parquet.local_folder import remove_empty_folders
 from data_engine.errors import FlowValidationError
 from data_engine.model.files import is_watched
 from data_engine.model.records import Claim, Record, stored_path
@@ -15,7 +15,7 @@ from data_engine.runtime.looking.listing import own_outputs_among
 from data_engine.runtime.looking.outputs import SHARED, birth_note
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.atomic import flush
-from data_engine.storage.files import Signature, signature_of
+from data_engine.storage.fingerprints import Signature, signature_of
 from data_engine.storage.names import located
 
 DATABASE_SUFFIXES = {".db", ".ddb", ".duckdb", ".sqlite", ".sqlite3"}

@@ -17,7 +17,7 @@ from data_engine.runtime.looking.listing import Listing, gather
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.sources import open_source
-from data_engine.storage.files import digest_of, signature_of
+from data_engine.storage.fingerprints import digest_of, signature_of
 from data_engine.storage.names import located, short_hash
 from data_engine.workspace.folders import read_toml
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.destinations.stacking import scan_stacked
+from data_engine.destinations.shared.stacking import scan_stacked
 from data_engine.errors import DataError
 from data_engine.helpers.reading.listener import REJECTS_SCHEMA
 from data_engine.model.files import in_order

@@ -12,7 +12,7 @@ from data_engine.context.batch import Batch
 from data_engine.errors import FlowValidationError
 from data_engine.model.steps import Map
 from data_engine.runtime.attempt import Attempt, item_rejects
-from data_engine.storage.files import digest_of, signature_of
+from data_engine.storage.fingerprints import digest_of, signature_of
 from data_engine.storage.names import short_hash
 
 

@@ -20,7 +20,7 @@ from data_engine.runtime.steps.incremental import run_incremental
 from data_engine.runtime.steps.mapping import run_map
 from data_engine.runtime.steps.stored_inputs import restore_inputs, store_inputs
 from data_engine.runtime.steps.synthetic import synthetic_frame
-from data_engine.storage.scope import active_unit
+from data_engine.storage.unit_hooks import active_unit
 
 
 def run_steps(attempt: Attempt) -> None:

@@ -18,7 +18,7 @@ from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.outcome import Written
 from data_engine.runtime.steps.checks import quoted, require_keys
 from data_engine.runtime.steps.frames import current_frame
-from data_engine.storage.files import digest_of, signature_of
+from data_engine.storage.fingerprints import digest_of, signature_of
 
 _RUNS_USERS_CODE = (kinds.Call, kinds.Sink, kinds.Check, kinds.Map, kinds.Incremental)
 

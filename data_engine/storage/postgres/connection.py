@@ -21,7 +21,7 @@ _DEFAULTS = {
 }
 
 
-class Connection(psycopg.Connection[tuple[Any, ...]]):
+class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
     patience: float | None = None
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
@@ -34,7 +34,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             raise psycopg.OperationalError(f"the server did not answer for {seconds:g} s") from None
 
 
-def connect(url: str, **options: Any) -> Connection:
+def connect(url: str, **options: Any) -> PostgresConnection:
     """Whatever the URL leaves out comes from libpq's usual variables and files, such as PGPASSWORD."""
     remember_secrets([url, {"password": os.environ.get("PGPASSWORD", "")}])
     # libpq misreads a password that holds a slash or an @, and then quotes its parts.
@@ -46,7 +46,7 @@ def connect(url: str, **options: Any) -> Connection:
     settings |= {name: unquote(parts[name]) for name in ("user", "password") if parts[name]}
     chosen: dict[str, Any] = {"connect_timeout": int(TIMEOUT / 2), **_DEFAULTS, **settings, **options}
     chosen["client_encoding"] = "utf8"
-    return Connection.connect(**chosen)
+    return PostgresConnection.connect(**chosen)
 
 
 def what_the_server_said(error: BaseException) -> str:

@@ -8,7 +8,7 @@ import polars as pl
 import psycopg
 
 from data_engine.storage.postgres import types
-from data_engine.storage.postgres.connection import Connection
+from data_engine.storage.postgres.connection import PostgresConnection
 from data_engine.storage.sql_table import quote
 
 _ROWS_SENT_AT_ONCE = 20_000
@@ -16,8 +16,8 @@ _ROWS_FETCHED_AT_ONCE = 50_000
 """They pass through Python objects, which take far more room than a frame."""
 
 
-class Session:
-    def __init__(self, connection: Connection, label: str) -> None:
+class PostgresSession:
+    def __init__(self, connection: PostgresConnection, label: str) -> None:
         self.connection, self.label = connection, label
         self._numbers = count()
 
@@ -36,14 +36,14 @@ class Session:
             for part in numbered.iter_slices(_ROWS_SENT_AT_ONCE):
                 copy.write(types.as_csv(part))
 
-    def stage(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
+    def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
         """A read-only transaction cannot make a table, so each column is sent as an array."""
         kinds = [types.sql_type(dtype) or "" for dtype in frame.dtypes]
         literals = (psycopg.sql.Literal(column.to_list()).as_string(self.connection) for column in frame)
         arrays = ", ".join(f"CAST({text} AS {kind}[])" for text, kind in zip(literals, kinds, strict=True))
         return f"unnest({arrays}) AS staged({', '.join(f'c{place}' for place in range(frame.width))})", kinds
 
-    def remember(self, query: str) -> str:
+    def temp_table(self, query: str) -> str:
         name = f"_data_engine_result_{next(self._numbers)}"
         self.run(f"CREATE TEMP TABLE {name} ON COMMIT DROP AS {query}")
         self.run(f"ANALYZE {name}")

@@ -6,7 +6,7 @@ import polars as pl
 
 from data_engine.storage.names import short_hash
 from data_engine.storage.postgres import types
-from data_engine.storage.postgres.session import Session
+from data_engine.storage.postgres.session import PostgresSession
 from data_engine.storage.sql_table import SqlTable, quote
 from data_engine.storage.widening import cast_exactly, type_for_both
 
@@ -24,23 +24,23 @@ SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND indpred IS NULL A
 ) @> $2::text[]"""
 
 
-def wait_for_turn(session: Session, name: str) -> None:
+def take_advisory_lock(session: PostgresSession, name: str) -> None:
     """Take a lock that the transaction keeps. It binds only other writers of ours, and no reader."""
     session.run("SELECT pg_advisory_xact_lock($1::bigint)", int(short_hash("data_engine", name)[:15], 16))
 
 
-class PostgresTable(SqlTable[Session]):
+class PostgresTable(SqlTable[PostgresSession]):
     """A new table is named in lower case, so that SQL needs no quotes for it. Columns keep their case."""
 
-    def __init__(self, database: Session, schema: str, name: str) -> None:
-        found = database.run(_FIND, schema, name)
+    def __init__(self, session: PostgresSession, schema: str, name: str) -> None:
+        found = session.run(_FIND, schema, name)
         oid, schema, name, self._known_rows = found[0] if found else (0, schema.lower(), name.lower(), 0)
-        super().__init__(database, schema, name)
+        super().__init__(session, schema, name)
         self.sql = quote(schema, name)
-        self.columns = dict(database.run(_COLUMNS, oid)) if found else {}
+        self.columns = dict(session.run(_COLUMNS, oid)) if found else {}
 
     def __str__(self) -> str:
-        return f'table "{self.schema}.{self.name}" of {self.database.label}'
+        return f'table "{self.schema}.{self.name}" of {self.session.label}'
 
     def append(self, frame: pl.DataFrame, *, to_twin: bool = False) -> None:
         """The frame has been through `types.storable`."""
@@ -54,24 +54,24 @@ class PostgresTable(SqlTable[Session]):
             name = self.find(column.name) or self._add_column(column.name, _kind(column))
             fitted.append(self._fit(name, column).alias(target.find(name) or name))
         if frame.height:
-            self.database.copy(target.sql, pl.DataFrame(fitted))
+            self.session.copy(target.sql, pl.DataFrame(fitted))
             target.note_new_rows(frame.height)
 
     def note_new_rows(self, count: int) -> None:
         """Autovacuum would count them too late for the plans of this very transaction."""
         if count > max(200, self._known_rows / 10):
-            self.database.run(f"ANALYZE (SKIP_LOCKED) {self.sql}")
+            self.session.run(f"ANALYZE (SKIP_LOCKED) {self.sql}")
             self._known_rows = max(self._known_rows, 0) + count
 
     def drop_columns(self, names: Sequence[str]) -> None:
         for table in self._with_twin:
             for name in filter(None, map(table.find, names)):
-                self.database.run(f"ALTER TABLE {table.sql} DROP COLUMN {quote(name)}")
+                self.session.run(f"ALTER TABLE {table.sql} DROP COLUMN {quote(name)}")
                 del table.columns[name]
 
     def empty_for(self, frame: pl.DataFrame) -> None:
         """The table itself stays, and with it its grants and the views over it."""
-        self.database.run(f"DELETE FROM {self.sql}")
+        self.session.run(f"DELETE FROM {self.sql}")
         if frame.width and (unused := self.columns.keys() - set(map(self.find, frame.columns))):
             self.append(frame.clear())
             self.drop_columns(sorted(unused))
@@ -88,17 +88,17 @@ class PostgresTable(SqlTable[Session]):
         query = (
             "SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND (indisunique OR indisexclusion)"
         )
-        return bool(self.database.run(query, self.sql))
+        return bool(self.session.run(query, self.sql))
 
-    def speed_up(self, columns: Sequence[str]) -> None:
+    def ensure_index(self, columns: Sequence[str]) -> None:
         names = [self.find(name) or name for name in columns]
-        if not self.database.run(_INDEXED, self.sql, names, len(names)):
-            self.database.run(f"CREATE INDEX ON {self.sql} ({', '.join(map(quote, names))})")
+        if not self.session.run(_INDEXED, self.sql, names, len(names)):
+            self.session.run(f"CREATE INDEX ON {self.sql} ({', '.join(map(quote, names))})")
 
     def _create(self, columns: dict[str, str]) -> None:
-        run, find = self.database.run, "SELECT nspname FROM pg_namespace WHERE lower(nspname) = lower($1)"
+        run, find = self.session.run, "SELECT nspname FROM pg_namespace WHERE lower(nspname) = lower($1)"
         if not (found := run(find, self.schema)):
-            wait_for_turn(self.database, f"schema {self.schema}")
+            take_advisory_lock(self.session, f"schema {self.schema}")
             if not (found := run(find, self.schema)):
                 run(f"CREATE SCHEMA {quote(self.schema)}")
         self.schema = max(name for (name,) in found) if found else self.schema
@@ -129,11 +129,11 @@ class PostgresTable(SqlTable[Session]):
         for table in self._with_twin:
             column = quote(table.find(name) or name)
             query = f"SELECT {column} FROM {table.sql} WHERE {column} IS NOT NULL"
-            yield from (frame.to_series() for frame in self.database.frames(query, 50_000))
+            yield from (frame.to_series() for frame in self.session.frames(query, 50_000))
 
     def _retype(self, name: str, kind: str, using: str) -> None:
         for table in self._with_twin:
-            self.database.run(f"ALTER TABLE {table.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
+            self.session.run(f"ALTER TABLE {table.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
             table.columns[name] = kind
 
 

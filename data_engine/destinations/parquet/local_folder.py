@@ -3,31 +3,13 @@
 import errno
 import os
 import secrets
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 from data_engine.errors import UnavailableError
 from data_engine.storage.atomic import draft_of, flush
-
-
-class OutputFolder(Protocol):
-    """Names are paths under the folder. A signature is a text that changes when the file does."""
-
-    def signatures(self, names: Sequence[str], *, others: bool = False) -> dict[str, str]:
-        """Those of these files that exist and, with `others`, every other Parquet file."""
-
-    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """A seekable reader. Raises `FileNotFoundError` if there is no such file."""
-
-    def change(
-        self, write: Mapping[str, bytes], delete: Sequence[str]
-    ) -> AbstractContextManager[Mapping[str, str]]:
-        """Prepare on entering, and apply on leaving. Gives the new files' signatures, complete on leaving."""
-
-    def probe(self) -> None: ...
 
 
 class LocalFolder:
@@ -105,11 +87,6 @@ class LocalFolder:
                     yield prefix + entry.name, _signature(entry.stat())
                 elif entry.name[0] != "." and entry.is_dir(follow_symlinks=False):
                     yield from self._walk(entry.path, f"{prefix}{entry.name}/")
-
-
-def copy_out(folder: OutputFolder, name: str, target: Path) -> None:
-    with folder.open(name) as source, target.open("wb") as copy:
-        shutil.copyfileobj(source, copy)
 
 
 def remove_empty_folders(root: Path, names: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Self
 
-from data_engine.destinations.tables import storable
+from data_engine.destinations.shared.table_rows import as_valid_text
 from data_engine.errors import KeyConflictError
 from data_engine.model.receipts import Receipt
 from data_engine.model.seams import Staged, WritingFlow
@@ -34,7 +34,7 @@ def key_after(stored: TableKey | None, staged: Sequence[Staged]) -> tuple[TableK
 
 def rank_of(receipt: Receipt) -> str:
     """Release 0.1 noted no rank, so its rows are ranked by their file's time and name."""
-    return storable(receipt.rank or f"{max(receipt.modified, 0):018.6f} {receipt.key}")
+    return as_valid_text(receipt.rank or f"{max(receipt.modified, 0):018.6f} {receipt.key}")
 
 
 def require_one_flow(table: object, flows: Iterable[str], writer: WritingFlow) -> None:

@@ -5,9 +5,9 @@ Each table gets a trigger that notes any statement which is not ours. A table wi
 
 from collections.abc import Sequence
 
-from data_engine.destinations.sql.table import Table
+from data_engine.destinations.shared.sql.output_table import OutputTable
 from data_engine.model.receipts import Receipt
-from data_engine.storage.postgres.session import Session
+from data_engine.storage.postgres.session import PostgresSession
 
 SET_UP = """
 CREATE TABLE _data_engine.edits (relation oid NOT NULL);
@@ -23,7 +23,7 @@ _IS_WATCHED = f"(SELECT count(*) FROM {_TRIGGERS} AND tgrelid = ANY(relations)) 
 _EDITS = "(SELECT count(*) FROM _data_engine.edits WHERE relation = ANY(relations))"
 
 
-def states(session: Session) -> dict[str, object]:
+def states(session: PostgresSession) -> dict[str, object]:
     """For each table, a value that changes when its rows or receipts do, or `None` if it is not watched."""
     rows = session.run(
         f"SELECT table_name, {_IS_WATCHED}, total, relations::regclass[]::text, {_EDITS} FROM "
@@ -33,22 +33,22 @@ def states(session: Session) -> dict[str, object]:
     return {name: tuple(state) if has_trigger else None for name, has_trigger, *state in rows}
 
 
-def is_watched(table: Table, condition: str = "true") -> bool:
+def is_watched(table: OutputTable, condition: str = "true") -> bool:
     """False if another table has taken the name of the one that has the trigger."""
     query = (
         "SELECT 1 FROM _data_engine.watched WHERE table_name = $1 "
         f"AND relations = $2::text[]::regclass[]::oid[] AND {_IS_WATCHED} AND {condition}"
     )
-    return bool(table.stored.database.run(query, table.id, [part.sql for part in table.parts]))
+    return bool(table.stored.session.run(query, table.id, [part.sql for part in table.parts]))
 
 
-def is_unedited(table: Table, recorded: Sequence[Receipt] = ()) -> bool:
+def is_unedited(table: OutputTable, recorded: Sequence[Receipt] = ()) -> bool:
     return is_watched(table, f"{_EDITS} = 0")
 
 
-def watch(table: Table) -> None:
+def watch(table: OutputTable) -> None:
     """Watch a table from now on. It counts as edited for as long as some file's rows are not all there."""
-    run, parts = table.stored.database.run, [part.sql for part in table.parts]
+    run, parts = table.stored.session.run, [part.sql for part in table.parts]
     relations = "$1::text[]::regclass[]::oid[]"
     for part in parts:
         if not run(f"SELECT 1 FROM {_TRIGGERS} AND tgrelid = $1::text::regclass", part):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from data_engine.destinations.keys import TableKey
+from data_engine.destinations.shared.keys import TableKey
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW
 from data_engine.storage.names import short_hash
 from data_engine.storage.sql_table import BOOKKEEPING, SqlTable, quote
@@ -12,7 +12,7 @@ from data_engine.storage.sql_table import BOOKKEEPING, SqlTable, quote
 
 def hidden_table(shown: SqlTable[Any], table_id: str) -> SqlTable[Any]:
     readable = re.sub(r"[^a-z0-9]+", "_", table_id)[:40]
-    return shown.other(BOOKKEEPING, f"hidden_{readable}_{short_hash(table_id)[:8]}")
+    return shown.sibling(BOOKKEEPING, f"hidden_{readable}_{short_hash(table_id)[:8]}")
 
 
 def show_all(shown: SqlTable[Any], hidden: SqlTable[Any]) -> None:
@@ -22,7 +22,7 @@ def show_all(shown: SqlTable[Any], hidden: SqlTable[Any]) -> None:
 def keys_in(table: SqlTable[Any], key: TableKey, condition: str) -> str:
     """Remember the keys of these rows, as k0, k1, ..."""
     names = ", ".join(f"{name} AS k{place}" for place, name in enumerate(_key_names(table, key)))
-    return table.database.remember(f"SELECT {names} FROM {table.sql} WHERE {condition}")  # type: ignore[no-any-return]
+    return table.session.temp_table(f"SELECT {names} FROM {table.sql} WHERE {condition}")  # type: ignore[no-any-return]
 
 
 def show_winners(
@@ -32,7 +32,7 @@ def show_winners(
 
     A row that was written before the table had this key may have a null in it. It competes with none.
     """
-    names, db = _key_names(shown, key), shown.database
+    names, db = _key_names(shown, key), shown.session
     _move(hidden, shown, " OR ".join(f"{name} IS NULL" for name in names))
     order = [found for name in key.order_by if (found := shown.find(name))]
     keys = ", ".join(f"k{place}" for place in range(len(names)))
@@ -51,7 +51,7 @@ def show_winners(
         for table, is_shown in ((shown, "true"), (hidden, "false"))
     )
     best_first = "".join(f"o{place} DESC NULLS LAST, " for place in range(len(order))) + "place DESC"
-    misplaced = db.remember(
+    misplaced = db.temp_table(
         f"SELECT {keys}, flow, file, is_shown FROM ("
         f"SELECT *, first_value(place) OVER (PARTITION BY {keys} ORDER BY {best_first}) = place AS wins "
         f"FROM ({rivals}) AS rivals JOIN {ranks} USING (flow, file)) AS judged WHERE wins <> is_shown"
@@ -73,15 +73,15 @@ def files_with_bad_keys(shown: SqlTable[Any], key: TableKey, condition: str) -> 
         query += (
             f" GROUP BY {SOURCE_FLOW}, {SOURCE_FILE}, {', '.join(map(str, names))} HAVING count(*) > 1{nulls}"
         )
-    return [file for (file,) in shown.database.run(query)]
+    return [file for (file,) in shown.session.run(query)]
 
 
 def _move(source: SqlTable[Any], target: SqlTable[Any], condition: str) -> None:
     given = ", ".join(quote(name) for name in source.columns)
     taking = ", ".join(quote(target.find(name) or name) for name in source.columns)
     rows = f"FROM {source.sql} AS t WHERE {condition}"
-    if source.database.count_changed(f"INSERT INTO {target.sql} ({taking}) SELECT {given} {rows}"):
-        source.database.run(f"DELETE {rows}")
+    if source.session.count_changed(f"INSERT INTO {target.sql} ({taking}) SELECT {given} {rows}"):
+        source.session.run(f"DELETE {rows}")
 
 
 def _key_names(table: SqlTable[Any], key: TableKey) -> list[str]:

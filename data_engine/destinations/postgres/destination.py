@@ -8,10 +8,10 @@ from pathlib import Path
 import polars as pl
 import psycopg
 
-from data_engine.destinations import postgres_edits as edits
-from data_engine.destinations import tables
-from data_engine.destinations.sql.receipts import SCHEMA, ReceiptTable
-from data_engine.destinations.sql.table import Table
+from data_engine.destinations.postgres import hand_edits
+from data_engine.destinations.shared import table_rows
+from data_engine.destinations.shared.sql.output_table import OutputTable
+from data_engine.destinations.shared.sql.receipt_table import SCHEMA, ReceiptTable
 from data_engine.errors import DataError, UnavailableError
 from data_engine.model.address import Address
 from data_engine.model.receipts import Location, Receipt, table_in
@@ -19,8 +19,8 @@ from data_engine.model.seams import Staged
 from data_engine.storage.locks import lock_timeout
 from data_engine.storage.postgres import types
 from data_engine.storage.postgres.connection import connect, what_the_server_said
-from data_engine.storage.postgres.session import Session
-from data_engine.storage.postgres.table import PostgresTable, wait_for_turn
+from data_engine.storage.postgres.session import PostgresSession
+from data_engine.storage.postgres.table import PostgresTable, take_advisory_lock
 from data_engine.storage.sql_table import BOOKKEEPING, split_name
 
 _OF_THE_SURROUNDINGS = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "XX")
@@ -39,25 +39,25 @@ class PostgresDestination:
             raise DataError(
                 f'"{receipt.name}" cannot name a table: Postgres allows only 63 bytes. Shorten it.'
             )
-        staged = tables.stage_rows(receipt, frame)
+        staged = table_rows.stage_rows(receipt, frame)
         return replace(staged, payload=types.storable(staged.payload, f'table "{receipt.name}"'))
 
     @contextmanager
     def publish(self, staged: Sequence[Staged], remove: Sequence[Receipt]) -> Iterator[Sequence[Receipt]]:
-        changes = tables.by_table(staged, remove)
+        changes = table_rows.by_table(staged, remove)
         with self._session(patience=5 * lock_timeout()) as session:
             self._set_up(session)
             self._begin(session, "ISOLATION LEVEL READ COMMITTED", lock_timeout())
             # By default the planner prices a spinning disk, and scans a large table to find a few keys.
-            session.run(f"SET LOCAL {edits.OURS} = 'on'; SET LOCAL random_page_cost = 1.1")
+            session.run(f"SET LOCAL {hand_edits.OURS} = 'on'; SET LOCAL random_page_cost = 1.1")
             for name, _, _ in changes:
-                wait_for_turn(session, f"table {table_in(self._location, name)}")
+                take_advisory_lock(session, f"table {table_in(self._location, name)}")
             for name, new, old in changes:
                 table = self._table(session, name)
-                was_unedited = edits.is_unedited(table)
+                was_unedited = hand_edits.is_unedited(table)
                 table.change(new, old)
-                if table.parts and not (was_unedited and edits.is_unedited(table)):
-                    edits.watch(table)
+                if table.parts and not (was_unedited and hand_edits.is_unedited(table)):
+                    hand_edits.watch(table)
             session.run("SET CONSTRAINTS ALL IMMEDIATE")
             yield [item.receipt for item in staged]
             session.run("COMMIT")
@@ -65,7 +65,7 @@ class PostgresDestination:
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt] | None:
         wanted, found = {receipt.slot[1] for receipt in expected}, []
         with self._session() as session:
-            states = edits.states(session) if self._is_set_up(session) else {}
+            states = hand_edits.states(session) if self._is_set_up(session) else {}
             for name, state in states.items():
                 if not (others or name in wanted):
                     continue
@@ -73,8 +73,11 @@ class PostgresDestination:
                 if state is None or known is None or known[0] != state:
                     try:
                         with self._snapshot(session, name, patience=1) as table:
-                            state = state if edits.is_watched(table) else None
-                            known = _known[self._address, name] = state, table.receipts(edits.is_unedited)
+                            state = state if hand_edits.is_watched(table) else None
+                            known = _known[self._address, name] = (
+                                state,
+                                table.receipts(hand_edits.is_unedited),
+                            )
                     except psycopg.errors.LockNotAvailable:
                         return None
                 found += known[1]
@@ -101,27 +104,27 @@ class PostgresDestination:
             if session.run("SHOW transaction_read_only") == [("on",)]:
                 raise UnavailableError(f"{self._address} is read-only just now.")
 
-    def _table(self, session: Session, name: str) -> Table:
+    def _table(self, session: PostgresSession, name: str) -> OutputTable:
         receipts = ReceiptTable(PostgresTable(session, BOOKKEEPING, "receipts"), self._location)
-        return Table(_stored(session, name), name, receipts)
+        return OutputTable(_stored(session, name), name, receipts)
 
-    def _is_set_up(self, session: Session) -> bool:
+    def _is_set_up(self, session: PostgresSession) -> bool:
         query = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = 'receipts'"
         return bool(session.run(query, BOOKKEEPING))
 
-    def _set_up(self, session: Session) -> None:
+    def _set_up(self, session: PostgresSession) -> None:
         if self._is_set_up(session):
             return
         self._begin(session, "ISOLATION LEVEL READ COMMITTED", lock_timeout())
-        wait_for_turn(session, "set up")
+        take_advisory_lock(session, "set up")
         if not self._is_set_up(session):
             receipts = PostgresTable(session, BOOKKEEPING, "receipts")
             receipts.append(pl.DataFrame(schema=SCHEMA))
-            receipts.speed_up(["table_name"])
-            session.run(f"ALTER TABLE {receipts.sql} ADD PRIMARY KEY (slot); {edits.SET_UP}")
+            receipts.ensure_index(["table_name"])
+            session.run(f"ALTER TABLE {receipts.sql} ADD PRIMARY KEY (slot); {hand_edits.SET_UP}")
         session.run("COMMIT")
 
-    def _begin(self, session: Session, how: str, patience: float) -> None:
+    def _begin(self, session: PostgresSession, how: str, patience: float) -> None:
         """With keep-alives the server frees the locks of a worker whose machine has died."""
         session.run(
             f"BEGIN {how}; SET LOCAL lock_timeout = {max(1, int(patience * 1000))}; "
@@ -131,7 +134,7 @@ class PostgresDestination:
         )
 
     @contextmanager
-    def _snapshot(self, session: Session, name: str, patience: float) -> Iterator[Table]:
+    def _snapshot(self, session: PostgresSession, name: str, patience: float) -> Iterator[OutputTable]:
         """The lock comes first: to an earlier snapshot, a table whose column was widened looks empty."""
         stored = _stored(session, name)
         self._begin(session, "ISOLATION LEVEL REPEATABLE READ, READ ONLY", patience)
@@ -141,12 +144,12 @@ class PostgresDestination:
         session.run("COMMIT")
 
     @contextmanager
-    def _session(self, patience: float | None = None) -> Iterator[Session]:
+    def _session(self, patience: float | None = None) -> Iterator[PostgresSession]:
         """Closing the connection rolls back whatever was not committed."""
         try:
             with closing(connect(self._address.url, autocommit=True)) as connection:
                 connection.patience = patience
-                yield Session(connection, str(self._address))
+                yield PostgresSession(connection, str(self._address))
         except psycopg.Error as error:
             said = what_the_server_said(error)
             if isinstance(error, psycopg.DataError) or not (error.sqlstate or "08").startswith(
@@ -160,5 +163,5 @@ class PostgresDestination:
             ) from None
 
 
-def _stored(session: Session, name: str) -> PostgresTable:
+def _stored(session: PostgresSession, name: str) -> PostgresTable:
     return PostgresTable(session, *split_name(name, "public"))

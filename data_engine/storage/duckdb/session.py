@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from data_engine.errors import DataError, LockTimeoutError
-from data_engine.storage import locks, scope
+from data_engine.errors import DataError, LockTimeoutError, MissingError
+from data_engine.storage import locks, unit_hooks
 from data_engine.storage.atomic import remove_drafts, replacing
-from data_engine.storage.sql_table import MissingError, quote
+from data_engine.storage.sql_table import quote
 from data_engine.storage.widening import cast_exactly
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Connect = Callable[[Path], AbstractContextManager["DuckDBPyConnection"]]
 
 
-class Database:
+class DuckDBSession:
     """An open database. `path` is the one that the caller named, `file` the one that is open."""
 
     def __init__(self, connection: DuckDBPyConnection, path: Path, file: Path) -> None:
@@ -41,7 +41,7 @@ class Database:
     def count_changed(self, sql: str) -> int:
         return int(self.run(sql)[0][0])
 
-    def remember(self, query: str) -> str:
+    def temp_table(self, query: str) -> str:
         name = f"_data_engine_result_{next(self._stages)}"
         self.run(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}")
         return name
@@ -74,7 +74,7 @@ class Database:
             )
         return relation, intervals
 
-    def stage(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
+    def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
         """Show `frame` to SQL, with the columns c0, c1, ...; gives the view's name and their types."""
         view = f"_data_engine_frame_{next(self._stages)}"
         columns = [_storable(series).alias(f"c{place}") for place, series in enumerate(frame)]
@@ -82,7 +82,7 @@ class Database:
         return view, [str(kind) for kind in self._connection.sql(f"FROM {view}").types]
 
     def sql_type(self, dtype: pl.DataType) -> str:
-        return self.stage(pl.Series(dtype=dtype).to_frame())[1][0]
+        return self.register_frame(pl.Series(dtype=dtype).to_frame())[1][0]
 
     def polars_type(self, sql_type: str) -> pl.DataType:
         return self.frame(f"SELECT CAST(NULL AS {sql_type})").dtypes[0]
@@ -147,7 +147,7 @@ def transaction(
     create: bool = False,
     connect: Connect | None = None,
     patience: float | None = None,
-) -> Iterator[Database]:
+) -> Iterator[DuckDBSession]:
     """Take a turn on a database, and commit what the block did only if it succeeds.
 
     `patience` is the longest wait, in seconds, for another program to close the file.
@@ -157,9 +157,9 @@ def transaction(
     named = Path(path).expanduser().resolve()
     missing = MissingError(f"There is no database at {named}. Check the path, or write a table to it first.")
     # A unit may lead elsewhere; without one, even the lock's folder should not be made.
-    if not create and scope.active_unit.get() is None and not named.exists():
+    if not create and unit_hooks.active_unit.get() is None and not named.exists():
         raise missing
-    with scope.locked_database(named, write=write) as file, ExitStack() as stack:
+    with unit_hooks.locked_database(named, write=write) as file, ExitStack() as stack:
         if not file.exists():
             if not create:
                 raise missing
@@ -168,7 +168,7 @@ def transaction(
         connection = stack.enter_context(_connected(file, write, connect, seconds))
         try:
             connection.execute("BEGIN" if write else "BEGIN TRANSACTION READ ONLY").fetchall()
-            yield Database(connection, named, file)
+            yield DuckDBSession(connection, named, file)
             connection.commit()
         except BaseException:
             with suppress(duckdb.Error):  # A failed commit has rolled back already.

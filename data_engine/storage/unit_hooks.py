@@ -10,13 +10,13 @@ from typing import Protocol
 
 import polars as pl
 
-from data_engine.storage.locks import database_turn
+from data_engine.storage.locks import hold_database
 
 
-class UnitScope(Protocol):
+class UnitHooks(Protocol):
     """What a running unit offers to the helpers that its steps call."""
 
-    def database_turn(self, path: Path) -> AbstractContextManager[Path]:
+    def hold_database(self, path: Path) -> AbstractContextManager[Path]:
         """Keep the database locked until the unit ends, and give the path to open."""
 
     def output_path(self, path: Path) -> Path:
@@ -32,7 +32,7 @@ class UnitScope(Protocol):
         """Put a line in the run's log."""
 
 
-active_unit: ContextVar[UnitScope | None] = ContextVar("active_unit", default=None)
+active_unit: ContextVar[UnitHooks | None] = ContextVar("active_unit", default=None)
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def locked_database(path: str | PathLike[str], *, write: bool) -> Iterator[Path]
     """Wait for a turn on a database, and give the path to open: a scratch copy in a preview."""
     resolved = Path(path).expanduser().resolve()
     unit = active_unit.get()
-    with unit.database_turn(resolved) if unit else database_turn(resolved, write=write) as opened:
+    with unit.hold_database(resolved) if unit else hold_database(resolved, write=write) as opened:
         yield opened
 
 

@@ -24,12 +24,12 @@ def stage_rows(receipt: Receipt, frame: pl.DataFrame) -> Staged:
         raise DataError(f'The table gets a column "{taken[0]}" of its own. Rename the one in the frame.')
     marks = (
         pl.repeat(text, frame.height, dtype=pl.String, eager=True).alias(name)
-        for name, text in ((SOURCE_FILE, storable(receipt.file)), (SOURCE_FLOW, receipt.flow))
+        for name, text in ((SOURCE_FILE, as_valid_text(receipt.file)), (SOURCE_FLOW, receipt.flow))
     )
     return Staged(receipt, pl.DataFrame([*frame, *marks]))
 
 
-def storable(name: str) -> str:
+def as_valid_text(name: str) -> str:
     """A file name as valid text. Bytes that are not UTF-8, which Linux allows in names, are spelled out."""
     return name.encode(errors="backslashreplace").decode()
 
@@ -46,7 +46,7 @@ def by_table(
     return [changes[table] for table in sorted(changes)]
 
 
-def is_whole(receipt: Receipt) -> bool:
+def is_batch(receipt: Receipt) -> bool:
     """Whether it stands for a batch, which replaces every row of its table."""
     return not (receipt.file or receipt.match)
 

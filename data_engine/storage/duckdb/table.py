@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from data_engine.errors import DataError
-from data_engine.storage.database import Database
-from data_engine.storage.sql_table import BOOKKEEPING, MissingError, SqlTable, check_column_names, quote
+from data_engine.errors import DataError, MissingError
+from data_engine.storage.duckdb.session import DuckDBSession
+from data_engine.storage.sql_table import BOOKKEEPING, SqlTable, check_column_names, quote
 from data_engine.storage.widening import EXACT_IN_FLOAT, wider_types
 
 Where = Mapping[str, Sequence[str]]
@@ -25,11 +25,11 @@ class Index:
     sql: str
 
 
-class StoredTable(SqlTable[Database]):
-    def __init__(self, database: Database, schema: str, name: str) -> None:
-        super().__init__(database, schema, name)
+class DuckDBTable(SqlTable[DuckDBSession]):
+    def __init__(self, session: DuckDBSession, schema: str, name: str) -> None:
+        super().__init__(session, schema, name)
         # With the catalog, since claims.duckdb may well have a schema called claims.
-        self.sql = quote(database.catalog, schema, name)
+        self.sql = quote(session.catalog, schema, name)
         self.columns = dict(self._catalog("duckdb_columns", "column_name, data_type"))
 
     @property
@@ -37,21 +37,21 @@ class StoredTable(SqlTable[Database]):
         return self.name if self.schema.lower() == "main" else f"{self.schema}.{self.name}"
 
     def __str__(self) -> str:
-        return f'table "{self.label}" of {self.database.path}'
+        return f'table "{self.label}" of {self.session.path}'
 
     def _catalog(self, function: str, fields: str) -> list[tuple[Any, ...]]:
         # NOCASE would also fold É, which DuckDB's identifiers do not.
         fold = "translate({}, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz')".format
-        return self.database.run(
+        return self.session.run(
             f"SELECT {fields} FROM {function}() WHERE database_name = current_database() "
             f"AND {fold('schema_name')} = {fold('?')} AND {fold('table_name')} = {fold('?')}",
             self.schema,
             self.name,
         )
 
-    def require(self) -> "StoredTable":
+    def require(self) -> "DuckDBTable":
         if not self.columns:
-            known = ", ".join(StoredTable(self.database, *one).label for one in list_tables(self.database))
+            known = ", ".join(DuckDBTable(self.session, *one).label for one in list_tables(self.session))
             raise MissingError(f"There is no {self}. Its tables are: {known or 'none'}.")
         return self
 
@@ -72,7 +72,7 @@ class StoredTable(SqlTable[Database]):
     def delete(self, where: Where | None = None) -> None:
         if self.columns:
             condition, values = self.condition(where)
-            self.database.run(f"DELETE FROM {self.sql} WHERE {condition}", *values)
+            self.session.run(f"DELETE FROM {self.sql} WHERE {condition}", *values)
 
     def empty_for(self, frame: pl.DataFrame) -> None:
         if frame.width and self.columns.keys() - set(map(self.find, frame.columns)):
@@ -85,12 +85,14 @@ class StoredTable(SqlTable[Database]):
             "duckdb_indexes", "is_unique"
         )
 
-    def speed_up(self, columns: Sequence[str]) -> None:
+    def ensure_index(self, columns: Sequence[str]) -> None:
         """DuckDB scans a few columns faster than it keeps an index on them."""
 
     def lookup(self, column: str, values: pl.Series) -> str:
         """A query for `values` in the column's type (`value`, `place`), less those that it cannot equal."""
-        view, (_, given) = self.database.stage(values.to_frame(column).with_row_index(f"{column} place"))
+        view, (_, given) = self.session.register_frame(
+            values.to_frame(column).with_row_index(f"{column} place")
+        )
         stored = self.columns[column]
         if values.null_count() < len(values) and self._candidates(stored, given):
             value, test = _cast("c1", given, stored), _survives("c1", given, stored)
@@ -107,7 +109,7 @@ class StoredTable(SqlTable[Database]):
             return
         check_column_names(frame.columns, self)
         try:
-            view, types = self.database.stage(frame)
+            view, types = self.session.register_frame(frame)
             if not self.columns:
                 self._create(dict(zip(frame.columns, types, strict=True)))
             sources = {}
@@ -120,7 +122,7 @@ class StoredTable(SqlTable[Database]):
                     self._make_room(name, view, f"c{place}", given)
                 sources[name] = _cast(f"c{place}", given, self.columns[name])
             target = self.twin if to_twin and self.twin else self
-            self.database.run(
+            self.session.run(
                 f"INSERT INTO {target.sql} ({', '.join(map(quote, sources))}) "
                 f"SELECT {', '.join(sources.values())} FROM {view}"
             )
@@ -128,31 +130,31 @@ class StoredTable(SqlTable[Database]):
             raise DataError(f"The rows do not fit {self}, which is unchanged. {error}") from error
 
     def _create(self, columns: dict[str, str]) -> None:
-        self.database.run(f"CREATE SCHEMA IF NOT EXISTS {quote(self.database.catalog, self.schema)}")
+        self.session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(self.session.catalog, self.schema)}")
         definitions = ", ".join(f"{quote(name)} {kind}" for name, kind in columns.items())
-        self.database.run(f"CREATE TABLE {self.sql} ({definitions})")
+        self.session.run(f"CREATE TABLE {self.sql} ({definitions})")
         self.columns = columns
 
     def drop_columns(self, names: Sequence[str]) -> None:
         """Drop these columns and the indexes on them."""
         indexes = self.remove_indexes() if names else []
         for name in names:
-            self.database.run(f"ALTER TABLE {self.sql} DROP COLUMN {quote(name)}")
+            self.session.run(f"ALTER TABLE {self.sql} DROP COLUMN {quote(name)}")
             del self.columns[name]
         for index in indexes:
             if set(index.columns).isdisjoint(names):
-                self.database.run(index.sql)
+                self.session.run(index.sql)
         if self.twin:
             self.twin.drop_columns([found for name in names if (found := self.twin.find(name))])
 
     def retype_empty_columns(self, frame: pl.DataFrame) -> None:
-        for series, given in zip(frame, self.database.stage(frame.clear())[1], strict=True):
+        for series, given in zip(frame, self.session.register_frame(frame.clear())[1], strict=True):
             name = self.find(series.name)
             if name and series.dtype != pl.Null and self.columns[name] != given and not self.has_values(name):
                 self._retype(name, given, "NULL")
 
     def _candidates(self, stored: str, given: str) -> list[pl.DataType]:
-        return wider_types(self.database.polars_type(stored), self.database.polars_type(given))
+        return wider_types(self.session.polars_type(stored), self.session.polars_type(given))
 
     def _make_room(self, name: str, view: str, source: str, given: str) -> None:
         """Keep the column's type if the new values survive in it; otherwise find one in which all do."""
@@ -160,7 +162,7 @@ class StoredTable(SqlTable[Database]):
 
         def holds(kind: str, relation: str, column: str, current: str) -> bool:
             changed = f"SELECT 1 FROM {relation} WHERE NOT {_survives(column, current, kind)} LIMIT 1"
-            return kind == current or not self.database.run(changed)
+            return kind == current or not self.session.run(changed)
 
         candidates = self._candidates(stored, given)
         # A FLOAT shows 0.1 only until it widens, so it takes nothing but its own kind.
@@ -169,7 +171,7 @@ class StoredTable(SqlTable[Database]):
         if not self.has_values(name):
             self._retype(name, given, "NULL")
             return
-        for kind in map(self.database.sql_type, candidates):
+        for kind in map(self.session.sql_type, candidates):
             kept = (holds(kind, table.sql, quote(name), stored) for table in self._with_twin)
             if holds(kind, view, source, given) and all(kept):
                 if kind != stored:
@@ -182,9 +184,9 @@ class StoredTable(SqlTable[Database]):
 
         try:
             indexes = self.remove_indexes()
-            self.database.run(f"ALTER TABLE {self.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
+            self.session.run(f"ALTER TABLE {self.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
             for index in indexes:
-                self.database.run(index.sql)
+                self.session.run(index.sql)
         except (
             duckdb.BinderException,
             duckdb.CatalogException,
@@ -220,7 +222,7 @@ class StoredTable(SqlTable[Database]):
         """
         indexes = self.indexes()
         if indexes:
-            run = self.database.run
+            run = self.session.run
             ((definition, remark),) = self._catalog("duckdb_tables", "sql, comment")
             remarks = {f"TABLE {self.sql}": remark} | {
                 f"COLUMN {self.sql}.{quote(name)}": text
@@ -244,9 +246,9 @@ def _split_definition(sql: str) -> tuple[str, str]:
     return head, body
 
 
-def list_tables(database: Database) -> list[tuple[str, str]]:
+def list_tables(session: DuckDBSession) -> list[tuple[str, str]]:
     """Schema and name of the user's tables."""
-    return database.run(
+    return session.run(
         "SELECT schema_name, table_name FROM duckdb_tables() "
         "WHERE database_name = current_database() AND schema_name <> ? ORDER BY ALL",
         BOOKKEEPING,

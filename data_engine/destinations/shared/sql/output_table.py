@@ -9,25 +9,26 @@ from typing import Any, Self
 
 import polars as pl
 
-from data_engine.destinations import keys, tables
-from data_engine.destinations.keys import TableKey
-from data_engine.destinations.sql import hidden
-from data_engine.destinations.sql.receipts import ReceiptTable
+from data_engine.destinations.shared import keys, table_rows
+from data_engine.destinations.shared.keys import TableKey
+from data_engine.destinations.shared.sql import hidden_rows
+from data_engine.destinations.shared.sql.receipt_table import ReceiptTable
+from data_engine.errors import MissingError
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt
 from data_engine.model.seams import Staged, WritingFlow
-from data_engine.storage.sql_table import MissingError, Session, SqlTable, quote
+from data_engine.storage.sql_table import SqlSession, SqlTable, quote
 
 
-class Table:
+class OutputTable:
     def __init__(self, stored: SqlTable[Any], name: str, receipts: ReceiptTable) -> None:
         self.stored, self.name, self._receipts = stored, name, receipts
         self.id = receipts.id_of(name)
-        self._db: Session = stored.database
+        self._db: SqlSession = stored.session
 
     @cached_property
     def hidden(self) -> SqlTable[Any]:
         """It exists only while the table has a key."""
-        return hidden.hidden_table(self.stored, self.id)
+        return hidden_rows.hidden_table(self.stored, self.id)
 
     @property
     def parts(self) -> list[SqlTable[Any]]:
@@ -42,7 +43,7 @@ class Table:
         old_key = old_key or TableKey()
         if writer and (key.columns or old_key.columns):
             keys.require_one_flow(stored, self._receipts.flows(self.name), writer)
-        if whole := next((item for item in staged if tables.is_whole(item.receipt)), None):
+        if whole := next((item for item in staged if table_rows.is_batch(item.receipt)), None):
             self._forget_all()
             if stored.columns:
                 stored.empty_for(whole.payload)
@@ -79,7 +80,7 @@ class Table:
         for receipt in recorded:
             rows = receipt.rows
             if receipt.file:
-                rows = counts[receipt.flow, tables.storable(receipt.file)]
+                rows = counts[receipt.flow, table_rows.as_valid_text(receipt.file)]
             elif not receipt.match:
                 query = f"SELECT count(*) FROM {self.stored.sql} WHERE {self._condition([receipt])}"
                 ((rows,),) = self._db.run(query)
@@ -110,7 +111,9 @@ class Table:
                 for value, name in zip(values, names, strict=True)
             )
             selects.append(f"SELECT {', '.join(columns)} FROM {table.sql} WHERE {condition}")
-        return tables.spool(self._db.frames(" UNION ALL ".join(selects), tables.ROWS_IN_MEMORY), folder)
+        return table_rows.spool(
+            self._db.frames(" UNION ALL ".join(selects), table_rows.ROWS_IN_MEMORY), folder
+        )
 
     def _delete(
         self, slots: Sequence[Receipt], replaced: Sequence[Receipt], key: TableKey
@@ -118,7 +121,9 @@ class Table:
         """Empty these slots. Gives relations of the keys that lost their shown row, or `None` if unknown."""
         if not (self.stored.columns and (condition := self._condition(slots))):
             return None
-        uncovered = hidden.keys_in(self.stored, key, condition) if key.columns and self.stored.twin else None
+        uncovered = (
+            hidden_rows.keys_in(self.stored, key, condition) if key.columns and self.stored.twin else None
+        )
         count = sum(
             self._db.count_changed(f"DELETE FROM {table.sql} WHERE {condition}") for table in self.parts
         )
@@ -128,47 +133,47 @@ class Table:
     def _change_key(self, key: TableKey, writer: WritingFlow | None) -> None:
         self._receipts.set_key(self.name, key)
         if self.stored.twin:
-            hidden.show_all(self.stored, self.hidden)
+            hidden_rows.show_all(self.stored, self.hidden)
             self.hidden.drop()
             self.stored.twin = None
         if key.columns and writer:
             lasting = [one for one in self._receipts.all(self.name) if one.file and one.key in writer.lasting]
             if condition := self._condition(lasting):
                 keys.refuse_lasting_rows(
-                    self.stored, key, hidden.files_with_bad_keys(self.stored, key, condition)
+                    self.stored, key, hidden_rows.files_with_bad_keys(self.stored, key, condition)
                 )
 
     def _append(self, staged: list[Staged], replaced: Sequence[Receipt], key: TableKey) -> None:
         """New rows stand beside their rivals until the winners are found, unless an index forbids it."""
         stored = self.stored
         start_hidden = bool(key.columns and stored.columns) and stored.has_unique_index()
-        reshape = stored.columns and tables.code_has_changed(replaced, staged)
-        for frame in tables.stacked_by_schema(staged):
+        reshape = stored.columns and table_rows.code_has_changed(replaced, staged)
+        for frame in table_rows.stacked_by_schema(staged):
             if reshape and frame.height:
                 stored.retype_empty_columns(frame)
             to_twin = start_hidden and SOURCE_FILE in frame.schema
             if to_twin and not stored.twin:
                 stored.pair_with(self.hidden)
             stored.append(frame, to_twin=to_twin)
-        if reshape and tables.abandoned_columns(replaced, [item.receipt for item in staged]):
-            abandoned = tables.abandoned_columns(replaced, self._receipts.all(self.name))
+        if reshape and table_rows.abandoned_columns(replaced, [item.receipt for item in staged]):
+            abandoned = table_rows.abandoned_columns(replaced, self._receipts.all(self.name))
             names = [name for name in stored.columns if name.lower() in abandoned]
             stored.drop_columns([name for name in names if not stored.has_values(name)])
         for table in filter(_is_by_file, self.parts):
-            table.speed_up([SOURCE_FILE])
+            table.ensure_index([SOURCE_FILE])
 
     def _show_winners(self, key: TableKey, new: Sequence[Receipt], uncovered: list[str] | None) -> None:
         stored = self.stored
         if not stored.twin:
             stored.pair_with(self.hidden)
         if not (all(self._key_types(key)) and _is_by_file(stored)):
-            hidden.show_all(stored, self.hidden)
+            hidden_rows.show_all(stored, self.hidden)
             return
         for table in self.parts:
-            table.speed_up([table.find(name) or name for name in key.columns])
+            table.ensure_index([table.find(name) or name for name in key.columns])
         if uncovered is not None and (condition := self._condition([one for one in new if one.file])):
-            uncovered = [*uncovered, *(hidden.keys_in(table, key, condition) for table in self.parts)]
-        hidden.show_winners(stored, self.hidden, key, self._receipts.ranks(self.name), uncovered)
+            uncovered = [*uncovered, *(hidden_rows.keys_in(table, key, condition) for table in self.parts)]
+        hidden_rows.show_winners(stored, self.hidden, key, self._receipts.ranks(self.name), uncovered)
 
     def _key_types(self, key: TableKey) -> list[str | None]:
         return [self.stored.columns.get(self.stored.find(name) or name) for name in key.columns]
@@ -177,16 +182,16 @@ class Table:
         """SQL for the rows in these slots. The values go through a relation, so none is parsed as SQL."""
         stored, tests = self.stored, []
         by_file = _is_by_file(stored)
-        files = [(one.flow, tables.storable(one.file)) for one in receipts if one.file]
+        files = [(one.flow, table_rows.as_valid_text(one.file)) for one in receipts if one.file]
         if files and by_file:
-            view, _ = self._db.stage(pl.DataFrame(files, orient="row"))
+            view, _ = self._db.register_frame(pl.DataFrame(files, orient="row"))
             tests.append(f"({SOURCE_FLOW}, {SOURCE_FILE}) IN (SELECT c0, c1 FROM {view})")
         for column in {one.match[0] for one in receipts if one.match}:
             if found := stored.find(column):
                 values = [one.match[1] for one in receipts if one.match[:1] == (column,)]
-                view, _ = self._db.stage(pl.DataFrame({"value": values}))
+                view, _ = self._db.register_frame(pl.DataFrame({"value": values}))
                 tests.append(f"CAST({quote(found)} AS VARCHAR) IN (SELECT c0 FROM {view})")
-        for whole in filter(tables.is_whole, receipts):
+        for whole in filter(table_rows.is_batch, receipts):
             has_its_own = SOURCE_FLOW in (name.lower() for name, _ in whole.columns)
             tests.append(f"{SOURCE_FLOW} IS NULL" if by_file and not has_its_own else "true")
         return " OR ".join(tests)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.storage.database import Connect, transaction
+from data_engine.storage.duckdb.session import Connect, transaction
+from data_engine.storage.duckdb.table import DuckDBTable, Where
 from data_engine.storage.sql_table import split_name
-from data_engine.storage.stored_table import StoredTable, Where
 
 
 def write_rows(
@@ -24,7 +24,7 @@ def write_rows(
     """
     name = split_name(table)
     with transaction(database, write=True, create=True, connect=connect) as db:
-        stored = StoredTable(db, *name)
+        stored = DuckDBTable(db, *name)
         if replacing is None and not keep_columns:
             stored.empty_for(frame)
         else:
@@ -38,6 +38,6 @@ def read_rows(
     """The matching rows. A column that the table lacks matches none."""
     name = split_name(table)
     with transaction(database, write=False, connect=connect) as db:
-        stored = StoredTable(db, *name).require()
+        stored = DuckDBTable(db, *name).require()
         condition, values = stored.condition(where)
         return db.frame(f"FROM {stored.sql} WHERE {condition}", *values)

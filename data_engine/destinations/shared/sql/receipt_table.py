@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from data_engine.destinations.keys import TableKey, rank_of
-from data_engine.destinations.tables import storable
+from data_engine.destinations.shared.keys import TableKey, rank_of
+from data_engine.destinations.shared.table_rows import as_valid_text
 from data_engine.model.receipts import Location, Receipt, table_in
 from data_engine.storage.names import short_hash
 from data_engine.storage.sql_table import SqlTable
@@ -21,7 +21,7 @@ SCHEMA = pl.Schema(
 
 class ReceiptTable:
     def __init__(self, stored: SqlTable[Any], location: Location) -> None:
-        self._stored, self._db, self._location = stored, stored.database, location
+        self._stored, self._db, self._location = stored, stored.session, location
         self.sql = stored.sql
 
     def id_of(self, table: str) -> str:
@@ -48,8 +48,8 @@ class ReceiptTable:
 
     def ranks(self, table: str) -> str:
         """A relation of each file's `flow`, `file` and `place`. The latest file has the greatest place."""
-        view, _ = self._db.stage(pl.DataFrame({"table": [self.id_of(table)]}))
-        return self._db.remember(  # type: ignore[no-any-return]
+        view, _ = self._db.register_frame(pl.DataFrame({"table": [self.id_of(table)]}))
+        return self._db.temp_table(  # type: ignore[no-any-return]
             'SELECT flow, file, row_number() OVER (ORDER BY rank COLLATE "C", flow COLLATE "C") AS place '
             f"FROM {self.sql} WHERE table_name IN (SELECT c0 FROM {view}) AND file <> ''"
         )
@@ -62,14 +62,14 @@ class ReceiptTable:
         """Delete and give what is stored in these slots."""
         if not (receipts and self._stored.columns):
             return []
-        view, _ = self._db.stage(pl.DataFrame({"slot": [_slot(one) for one in receipts]}))
+        view, _ = self._db.register_frame(pl.DataFrame({"slot": [_slot(one) for one in receipts]}))
         query = f"DELETE FROM {self.sql} WHERE slot IN (SELECT c0 FROM {view}) RETURNING receipt"
         return self._parse(self._db.run(query))
 
     def put(self, receipts: Sequence[Receipt], key: TableKey | None = None) -> None:
         rows = [
             (
-                *(one.slot[1], _slot(one), _matching(one), one.flow, storable(one.file), rank_of(one)),
+                *(one.slot[1], _slot(one), _matching(one), one.flow, as_valid_text(one.file), rank_of(one)),
                 *(key.to_text() if key else "", time.time_ns(), json.dumps(one.to_json())),
             )
             for one in receipts

@@ -3,6 +3,7 @@
 import io
 import json
 import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,14 +12,15 @@ from typing import BinaryIO
 
 import polars as pl
 
-from data_engine.destinations.folders import LocalFolder, OutputFolder, copy_out
-from data_engine.destinations.remote_folder import RemoteFolder
-from data_engine.destinations.stacking import scan_stacked
+from data_engine.destinations.parquet.local_folder import LocalFolder
+from data_engine.destinations.parquet.output_folder import OutputFolder
+from data_engine.destinations.parquet.remote_folder import RemoteFolder
+from data_engine.destinations.shared.stacking import scan_stacked
 from data_engine.errors import DataError
 from data_engine.model.address import Address
 from data_engine.model.receipts import Location, Receipt
 from data_engine.model.seams import Staged
-from data_engine.storage.files import digest_of_stream
+from data_engine.storage.fingerprints import digest_of_stream
 
 FOOTER_KEY = "data_engine.receipt"
 
@@ -71,7 +73,9 @@ class ParquetDestination:
         (folder := folder / secrets.token_hex(6)).mkdir(parents=True)
         copies = {}
         for number, receipt in enumerate({one.name: one for one in receipts}.values()):
-            copy_out(self.folder, receipt.name, copy := folder / f"{number}.parquet")
+            copy = folder / f"{number}.parquet"
+            with self.folder.open(receipt.name) as source, copy.open("wb") as target:
+                shutil.copyfileobj(source, target)
             copies[copy] = receipt.key or receipt.name
         return scan_stacked(copies)
 

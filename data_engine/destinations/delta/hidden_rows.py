@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from data_engine.destinations.delta.snapshot import OWNER, Owner
-from data_engine.destinations.keys import TableKey
+from data_engine.destinations.shared.keys import TableKey
 from data_engine.model.receipts import SOURCE_FILE
 
 _PLACE, _IS_SHOWN = "\0place", "\0is shown"

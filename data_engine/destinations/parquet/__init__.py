@@ -1,0 +1,1 @@
+"""Parquet files in a local or remote folder."""

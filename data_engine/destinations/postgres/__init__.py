@@ -1,0 +1,1 @@
+"""Tables in Postgres. Every module here needs the extra `postgres`."""

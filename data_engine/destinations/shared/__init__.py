@@ -1,0 +1,1 @@
+"""What several kinds of destination have in common. Nothing here is a destination itself."""

@@ -1,0 +1,1 @@
+"""Transactions on a DuckDB file, and its tables."""
