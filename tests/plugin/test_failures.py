@@ -255,3 +255,23 @@ def test_a_flow_far_below_one_that_failed_as_a_whole_warns(site):
     site.drop("a.csv", 1)
     site.sync(*flows)
     assert all(shown.check(site, flow=flow).passed for flow in flows)
+
+
+@pytest.mark.parametrize("start", ["inbox()", "inbox(run_as='batch')"])
+def test_a_collected_folder_that_vanishes_pauses_the_flow_and_empties_no_output(site, no_backoff, start):
+    site.flow(
+        f"{start}.collect('csv', root='../../share').step(total).write_parquet()",
+        "def total(c):\n    return pl.DataFrame({'n': [sum(helpers.read_file(f).item() for f in c.current)]})",
+    )
+    site.drop("a.csv")
+    share = site.drop("../share/x.csv", 5).parent
+    site.sync()
+
+    share.rename(site.root / "away")
+    for _ in range(2):
+        assert "had files before" in shown.failure_text(site.launch())
+    assert list(site.outputs().values()) == [[5]]
+
+    share.mkdir()
+    site.sync()
+    assert list(site.outputs().values()) == [[0]]

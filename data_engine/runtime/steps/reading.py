@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from data_engine.context.batch import Batch, FileRef
-from data_engine.errors import DataError
+from data_engine.errors import DataError, UnavailableError
 from data_engine.helpers.expectations import apply_expectations
 from data_engine.helpers.reading import read_file
 from data_engine.model import steps as kinds
@@ -19,7 +19,7 @@ from data_engine.planning.doubts import unreadable_message
 from data_engine.runtime.attempt import Attempt
 from data_engine.runtime.fetching import FileMovedError, PutOff, feeds_only_a_cache, fetch_the_rest
 from data_engine.runtime.looking.dependencies import collected, folder_name
-from data_engine.runtime.looking.listing import own_outputs_among
+from data_engine.runtime.looking.listing import Listing, own_outputs_among
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.widening import cast_exactly
 
@@ -100,6 +100,8 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
 def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     run, places = attempt.run, attempt.flow.places
     root, source, listing = collected(run.opened, step)
+    if step.root:
+        _pause_if_vanished(step, listing, attempt)
     files = dict(listing.files)
     if root == places.source_root == places.mirror:
         for name in own_outputs_among(run.opened, listing.files):
@@ -134,6 +136,23 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     for name, cause in listing.unreadable.items():
         attempt.warn(unreadable_message(name, cause))
     return Batch(tuple(FileRef(paths[key]) for key in in_order(paths)))
+
+
+def _pause_if_vanished(step: kinds.Collect, listing: Listing, attempt: Attempt) -> None:
+    """A missing folder gives an empty batch, unless it has had files.
+
+    Then it may be a share that has dropped, and an empty batch would replace good outputs with empty ones.
+    """
+    opened, name = attempt.run.opened, folder_name(step)
+    if listing.files:
+        attempt.note_use("had_files", name)
+    elif listing.unreachable and any(
+        f"had_files:{name}" in record.uses for record in opened.ledger.records(opened.id).values()
+    ):
+        raise UnavailableError(
+            f"{listing.unreachable} It had files before. If they are gone for good, make the folder again "
+            "and leave it empty."
+        )
 
 
 def _members(step: kinds.Collect, attempt: Attempt, *, put_off: bool) -> dict[str, Path]:
