@@ -73,7 +73,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, loaded: FlowSpec) 
 
 def _through_io_managers(context: dg.AssetExecutionContext) -> Opener:
     mirror, database = getattr(context.resources, MIRROR_KEY), getattr(context.resources, DATABASE_KEY)
-    return lambda at, address: (mirror if at.kind == PARQUET else database).open_destination(at, address)
+    return lambda at, address: (mirror if at.kind == PARQUET else database)._open_destination(at, address)
 
 
 def _steps_alone(flow: FlowSpec, selected: list[str]) -> range | None:

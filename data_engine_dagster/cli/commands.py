@@ -203,7 +203,7 @@ def preview(
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")]) -> None:
-    """Make a project with one flow and one sample file, overwriting nothing."""
+    """Make a project with two flows, their sample files and a test, overwriting nothing."""
     with _errors_as_exits():
         files = make_project(folder)
     for path, written in files.items():

@@ -1,6 +1,6 @@
 """DuckDB tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,6 @@ from data_engine_dagster.io_managers.flow_outputs import as_annotated, eager, lo
 from data_engine_dagster.metadata import frame_metadata
 
 PARTITION = "partition_key"
-Where = Mapping[str, Sequence[str]]
 
 
 class DatabaseIOManager(dg.ConfigurableIOManager):
@@ -39,22 +38,14 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
         description="The DuckDB file for assets that are not flows; by default in the instance's storage.",
     )
 
-    def open_destination(self, location: Location, address: Address) -> Destination:
+    def _open_destination(self, location: Location, address: Address) -> Destination:
         """Where a flow's tables go."""
         if location.kind == "duckdb":
-            return DuckDBDestination(location, address, self.connect)
+            return DuckDBDestination(location, address, self._connect)
         return open_destination(location, address)
 
-    def write_rows(
-        self, database: Path, table: str, frame: pl.DataFrame, *, replacing: Where | None = None
-    ) -> None:
-        write_rows(database, table, frame, replacing=replacing, connect=self.connect)
-
-    def read_rows(self, database: Path, table: str, where: Where | None = None) -> pl.DataFrame:
-        return read_rows(database, table, where, connect=self.connect)
-
     @contextmanager
-    def connect(self, database: Path) -> Iterator[DuckDBPyConnection]:
+    def _connect(self, database: Path) -> Iterator[DuckDBPyConnection]:
         # The resource would wait 100 s for a file that another program holds. The first connection fails
         # at once instead, so that the flow pauses. The resource's then shares its open file.
         with (
@@ -77,16 +68,17 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
                 raise dg.Failure(
                     f'Each row needs a column "{PARTITION}" that holds one of this run\'s partitions.'
                 )
-        self.write_rows(database, table, stored, replacing=replacing)
+        write_rows(database, table, stored, replacing=replacing, connect=self._connect)
         metadata = frame_metadata(Written(frame.height, frame.schema, str(database)))
         context.add_output_metadata({**metadata, "dagster/table_name": table})
 
     def load_input(self, context: dg.InputContext) -> pl.DataFrame | pl.LazyFrame:
-        if (loaded := load_flow_output(context, self.open_destination)) is not None:
+        if (loaded := load_flow_output(context, self._open_destination)) is not None:
             return as_annotated(context, loaded)
         assert context.upstream_output
         where = {PARTITION: list(context.asset_partition_keys)} if context.has_asset_partitions else None
-        frame = self.read_rows(self._database(context), _table(context.upstream_output), where)
+        database, table = self._database(context), _table(context.upstream_output)
+        frame = read_rows(database, table, where, connect=self._connect)
         return as_annotated(context, frame.drop(PARTITION, strict=False) if where else frame)
 
     def _database(self, context: dg.InputContext | dg.OutputContext) -> Path:

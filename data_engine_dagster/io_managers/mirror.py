@@ -28,20 +28,12 @@ class MirrorIOManager(BasePolarsUPathIOManager):
 
     extension: ClassVar[str] = ".parquet"  # type: ignore[misc]
 
-    def open_destination(self, location: Location, address: Address) -> Destination:
+    def _open_destination(self, location: Location, address: Address) -> Destination:
         """Where a flow's Parquet outputs go."""
         return open_destination(location, address)
 
-    def write_file(self, frame: pl.DataFrame, path: Path) -> None:
-        with replacing(path) as draft:
-            frame.write_parquet(draft)
-
-    def read_file(self, path: Path) -> pl.DataFrame:
-        # Bytes, so that the name is never taken for a pattern and no handle stays open on the file.
-        return pl.read_parquet(path.read_bytes())
-
     def load_input(self, context: dg.InputContext) -> Any:
-        frame = load_flow_output(context, self.open_destination)
+        frame = load_flow_output(context, self._open_destination)
         if frame is not None:
             return as_annotated(context, frame)
         if (
@@ -55,7 +47,7 @@ class MirrorIOManager(BasePolarsUPathIOManager):
                 f"These partitions have no output, and are left out: {', '.join(missing[:100])}."
             )
         return as_annotated(
-            context, combine({key: self.read_file(paths[key]) for key in paths if paths[key].exists()})
+            context, combine({key: _read_parquet(paths[key]) for key in paths if paths[key].exists()})
         )
 
     def write_df_to_path(
@@ -64,14 +56,15 @@ class MirrorIOManager(BasePolarsUPathIOManager):
         if path.protocol not in ("", "file", "local"):
             raise dg.Failure(f"MirrorIOManager needs a local or mounted folder, not {path}.")
         frame = df.lazy().collect()
-        self.write_file(frame, Path(path.path))
+        with replacing(Path(path.path)) as draft:
+            frame.write_parquet(draft)
         context.add_output_metadata(frame_metadata(Written(frame.height, frame.schema)))
 
     def sink_df_to_path(self, context: dg.OutputContext, df: pl.LazyFrame, path: UPath) -> None:
         self.write_df_to_path(context, df, path)
 
     def scan_df_from_path(self, path: UPath, context: dg.InputContext) -> pl.LazyFrame:
-        return self.read_file(Path(path.path)).lazy()
+        return _read_parquet(Path(path.path)).lazy()
 
     def make_safe_partition_path(self, base_path: UPath, partition: str) -> UPath:
         parts = (
@@ -82,3 +75,8 @@ class MirrorIOManager(BasePolarsUPathIOManager):
     def get_metadata(self, context: dg.OutputContext, obj: Any) -> dict[str, Any]:
         # The base class would put sample rows and statistics in the event log.
         return {}
+
+
+def _read_parquet(path: Path) -> pl.DataFrame:
+    # Read the bytes, so that the name is never taken for a pattern and no handle stays open on the file.
+    return pl.read_parquet(path.read_bytes())

@@ -123,14 +123,14 @@ def test_declared_outputs_go_through_the_managers(site):
     written = []
 
     class Mirror(MirrorIOManager):
-        def open_destination(self, location, address):
+        def _open_destination(self, location, address):
             written.append(address.name)
-            return super().open_destination(location, address)
+            return super()._open_destination(location, address)
 
     class Database(DatabaseIOManager):
-        def connect(self, database):
+        def _connect(self, database):
             written.append(database.name)
-            return super().connect(database)
+            return super()._connect(database)
 
     site.flow("inbox().read().write_parquet().write_table('db.duckdb', 'rows')")
     site.drop("a.csv")
