@@ -1,4 +1,9 @@
-"""Where declared outputs go. Each kind of destination is one module, named in `KINDS`."""
+"""Where declared outputs go. Each kind of destination is one module or folder here, named in `KINDS`.
+
+A destination follows the protocol `Destination` in `model/seams.py`. For another SQL database, such as MySQL,
+implement `SqlSession` and `SqlTable` of `storage/sql_table.py`, and hand the table to `OutputTable` in
+`shared/sql/`, which keeps the receipts and applies `key=`. `postgres/` is the one to copy.
+"""
 
 from collections.abc import Callable
 
@@ -13,6 +18,7 @@ from data_engine.model.seams import Destination
 Opener = Callable[[Location, Address], Destination]
 
 
+# These two import their libraries only when they are used, since each needs an extra.
 def _postgres(location: Location, address: Address) -> Destination:
     from data_engine.destinations.postgres.destination import PostgresDestination
 

@@ -1,7 +1,10 @@
-"""Tables in a DuckDB file. Their receipts are rows of `_data_engine.receipts`, in the same transactions."""
+"""The destination for tables in a DuckDB file.
+
+Receipts are rows of `_data_engine.receipts`, and are written in the same transaction as the table's rows.
+"""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -23,8 +26,8 @@ from data_engine.storage.sql_table import BOOKKEEPING, quote, split_name
 PATIENCE = 5
 """Seconds to wait for another program to close the file. After that the flow pauses."""
 
-_known: dict[Path, tuple[object, list[Receipt]]] = {}
-"""Each database's receipts while its files are unchanged, so that an idle tick does not open it."""
+_receipt_cache: dict[Path, tuple[object, list[Receipt]]] = {}
+"""Each database's receipts, kept until its files change, so that an idle look need not open it."""
 
 
 class DuckDBDestination:
@@ -46,15 +49,15 @@ class DuckDBDestination:
             yield [item.receipt for item in staged]
 
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt] | None:
-        files = self._files()
-        if files[0] is None:
+        signatures = self._signatures()
+        if signatures[0] is None:
             return []
-        if self._path not in _known or _known[self._path][0] != (files, self._location):
+        if self._path not in _receipt_cache or _receipt_cache[self._path][0] != (signatures, self._location):
             if is_database_busy(self._path):
                 return None
             try:
                 with self._transaction(write=False, patience=0) as db:
-                    files, stored = self._files(), self._receipts(db)
+                    signatures, stored = self._signatures(), self._receipts(db)
                     found = [
                         one
                         for name in stored.table_names()
@@ -62,8 +65,8 @@ class DuckDBDestination:
                     ]
             except LockTimeoutError:
                 return None
-            _known[self._path] = (files, self._location), found
-        return _known[self._path][1]
+            _receipt_cache[self._path] = (signatures, self._location), found
+        return _receipt_cache[self._path][1]
 
     def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
         with self._transaction(write=False) as db:
@@ -94,21 +97,25 @@ class DuckDBDestination:
                 pass
 
     def add_receipts(self, receipts: Sequence[Receipt]) -> dict[object, int]:
-        """Give receipts to rows that release 0.1 wrote without any. Gives the number of rows in each slot."""
+        """Store receipts for rows that release 0.1 wrote without any, and give each slot's number of rows."""
         if not self._path.exists():
             return {}
         with self._transaction(write=True) as db:
             stored = self._receipts(db)
-            there = {
+            table_names = {
                 one.slot[1]: one.name for one in receipts if DuckDBTable(db, *split_name(one.name)).columns
             }
-            taken = {one.slot for name in there.values() for one in stored.all(name)}
-            stored.put([one for one in receipts if one.slot[1] in there and one.slot not in taken])
+            taken = {one.slot for name in table_names.values() for one in stored.all(name)}
+            stored.put([one for one in receipts if one.slot[1] in table_names and one.slot not in taken])
             db.run(f"DROP TABLE IF EXISTS {quote(db.catalog, BOOKKEEPING, 'file_owners')}")
-            return {one.slot: one.rows for name in there.values() for one in self._table(db, name).receipts()}
+            return {
+                one.slot: one.rows
+                for name in table_names.values()
+                for one in self._table(db, name).receipts()
+            }
 
     def files_without_receipts(self, table: str, flow_id: str) -> list[str]:
-        """The `source_file` values of those of a flow's rows that release 0.1 wrote."""
+        """The files that have rows of this flow in the table but no receipt, as release 0.1 left them."""
         with self._transaction(write=False) as db:
             stored = DuckDBTable(db, *split_name(table))
             if not (stored.find(SOURCE_FILE) and stored.find(SOURCE_FLOW)):
@@ -127,18 +134,17 @@ class DuckDBDestination:
     def _receipts(self, db: DuckDBSession) -> ReceiptTable:
         return ReceiptTable(DuckDBTable(db, BOOKKEEPING, "receipts"), self._location)
 
-    def _files(self) -> tuple[object, object]:
+    def _signatures(self) -> tuple[object, object]:
         return signature_of(self._path), signature_of(self._path.with_name(f"{self._path.name}.wal"))
 
     @contextmanager
     def _transaction(self, *, write: bool, patience: float = PATIENCE) -> Iterator[DuckDBSession]:
         import duckdb
 
-        opening: AbstractContextManager[DuckDBSession] = transaction(
-            self._path, write=write, create=write, connect=self._connect, patience=patience
-        )
         try:
-            with opening as db:
+            with transaction(
+                self._path, write=write, create=write, connect=self._connect, patience=patience
+            ) as db:
                 yield db
         except duckdb.ConstraintException as error:
             raise DataError(f"The rows do not fit {self._path}, which is unchanged. {error}") from error

@@ -1,4 +1,4 @@
-"""A folder on a local disk or a mounted share."""
+"""A source that is a folder on a local disk or a mounted share."""
 
 import errno
 import hashlib
@@ -12,6 +12,7 @@ from pathlib import Path
 from data_engine.model.files import FileVersion, FolderStat, Page
 from data_engine.model.seams import Source
 from data_engine.storage.atomic import flush, remove_drafts, replacing
+from data_engine.storage.fingerprints import signature_from
 
 # What Windows reports as the change time is when the file was made, which says nothing of edits.
 _HAS_CHANGE_TIME = os.name != "nt"
@@ -22,34 +23,36 @@ class LocalSource:
         self.root = root
 
     def list(self, *, recursive: bool = True) -> Iterator[Page]:
-        """One page for each folder."""
+        """Give one page for each folder. Hidden folders, and links to a folder above, are passed over."""
         waiting: list[tuple[Path, str, tuple[str, ...]]] = [(self.root, "", ())]
         while waiting:
-            folder, prefix, above = waiting.pop()
+            folder, prefix, ancestors = waiting.pop()
             page = Page()
             try:
-                about = folder.stat()
-                identity = f"{about.st_dev}:{about.st_ino}" if about.st_ino else str(folder)
-                hidden = getattr(about, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
-                if prefix and (hidden or identity in above):
+                details = folder.stat()
+                identity = f"{details.st_dev}:{details.st_ino}" if details.st_ino else str(folder)
+                is_hidden = getattr(details, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
+                if prefix and (is_hidden or identity in ancestors):
                     continue
-                below = _read_folder(folder, prefix, page)
+                subfolders = _read_folder(folder, prefix, page)
             except OSError as error:
                 if not prefix:
                     raise
                 yield Page(unreadable={prefix[:-1]: str(error.strerror)})
                 continue
-            page.folders[prefix] = FolderStat(identity, about.st_ctime if _HAS_CHANGE_TIME else None)
+            page.folders[prefix] = FolderStat(identity, details.st_ctime if _HAS_CHANGE_TIME else None)
             yield page
             if recursive:
-                waiting += [(folder / name, f"{prefix}{name}/", (*above, identity)) for name in below]
+                waiting += [
+                    (folder / name, f"{prefix}{name}/", (*ancestors, identity)) for name in subfolders
+                ]
 
     def stat(self, key: str) -> FileVersion | None:
         try:
-            about = (self.root / key).stat()
+            details = (self.root / key).stat()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return _version(key, about) if stat.S_ISREG(about.st_mode) else None
+        return _version(key, details) if stat.S_ISREG(details.st_mode) else None
 
     def fetch(self, file: FileVersion, folder: Path) -> Path:
         return self.root / file.key
@@ -91,7 +94,7 @@ class LocalSource:
 
 def _read_folder(folder: Path, prefix: str, page: Page) -> list[str]:
     """Add a folder's files to the page, and give the names of its visible subfolders."""
-    below = []
+    subfolders = []
     with os.scandir(folder) as entries:
         for entry in entries:
             try:
@@ -100,40 +103,38 @@ def _read_folder(folder: Path, prefix: str, page: Page) -> list[str]:
                 elif entry.name[0] == ".":
                     continue
                 elif entry.is_dir():
-                    below.append(entry.name)
+                    subfolders.append(entry.name)
                 elif entry.is_symlink() and not Path(entry.path).exists():
                     page.unreadable[prefix + entry.name] = "it is a link that leads nowhere"
             except FileNotFoundError:
                 continue
             except OSError as error:
                 page.unreadable[prefix + entry.name] = str(error.strerror)
-    return below
+    return subfolders
 
 
-def _version(key: str, about: os.stat_result) -> FileVersion:
+def _version(key: str, details: os.stat_result) -> FileVersion:
     # The change time is part of the revision, because an edit can keep both the size and the date.
-    revision = f"{about.st_size}:{about.st_mtime_ns}:{about.st_ctime_ns}"
+    revision = "{}:{}:{}".format(*signature_from(details))
     return FileVersion(
-        key, revision, about.st_size, about.st_mtime, about.st_ctime if _HAS_CHANGE_TIME else None
+        key, revision, details.st_size, details.st_mtime, details.st_ctime if _HAS_CHANGE_TIME else None
     )
 
 
 def tree_digest(root: Path) -> str:
-    """A digest that changes whenever a listing of the folder would, at little more than a stat for each
-    file."""
+    """A hash that changes whenever a listing of the folder would, and costs far less than the listing."""
     digest, waiting, seen = hashlib.sha1(), [str(root)], set()
     while waiting:
         try:
-            about = os.stat(folder := waiting.pop())  # noqa: PTH116
-            if (identity := (about.st_dev, about.st_ino or folder)) in seen:
+            details = os.stat(folder := waiting.pop())  # noqa: PTH116
+            if (identity := (details.st_dev, details.st_ino or folder)) in seen:
                 continue
             seen.add(identity)
             names, total = [], 0
             with os.scandir(folder) as entries:
                 for entry in entries:
                     if entry.is_file():
-                        about = entry.stat()
-                        total = hash((total, about.st_size, about.st_mtime_ns, about.st_ctime_ns))
+                        total = hash((total, *signature_from(entry.stat())))
                         names.append(entry.name)
                     elif entry.name[0] != ".":
                         waiting.append(entry.path)

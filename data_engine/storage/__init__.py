@@ -1,1 +1,5 @@
-"""Safe writing, shared by the helpers and the destinations: locks, atomic files and DuckDB tables."""
+"""The tools for writing safely: locks, atomic files, and tables that widen rather than change a value.
+
+Nothing here knows of flows or receipts. `destinations/` adds those on top, and the helpers, the ledger and
+the runtime use the same tools directly.
+"""

@@ -24,18 +24,18 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def draft_of(target: Path, mark: str) -> Path:
-    """A hidden path beside `target`, which `remove_drafts` knows to be its draft."""
+    """The hidden path beside `target` to write first. `mark` tells several drafts of one target apart."""
     return target.with_name(f"{_draft_prefix(target)}{mark}.tmp")
 
 
 def remove_drafts(target: Path) -> None:
-    """Delete what a killed writer of `target` left beside it."""
+    """Delete the drafts of `target` that a killed process left behind."""
     for draft in target.parent.glob(f"{_draft_prefix(target)}*.tmp"):
         draft.unlink(missing_ok=True)
 
 
 def _draft_prefix(target: Path) -> str:
-    # A hash rather than the name, which may already be as long as the file system allows.
+    # The name is hashed, because it may already be as long as the file system allows.
     return f".{sha1(os.fsencode(target.name)).hexdigest()[:12]}."
 
 
@@ -44,7 +44,7 @@ def flush(paths: Iterable[Path]) -> None:
     for path in paths:
         try:
             descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-        except (FileNotFoundError, PermissionError):  # Windows does not open folders, and need not.
+        except (FileNotFoundError, PermissionError):  # Windows cannot open a folder, and needs no flush.
             continue
         try:
             os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""Telling whether a file has changed: quickly by its signature, surely by its digest."""
+"""Telling whether a file has changed: quickly by its signature, or with certainty by its digest."""
 
 import hashlib
 import io
@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 Signature = tuple[int, int, int]
-"""Size, modification time and change time. While it holds, a file is taken to be the same."""
+"""A file's size, modification time and change time. While these are the same, the file counts as unedited."""
 
 
-def signature_from(about: os.stat_result) -> Signature:
-    return about.st_size, about.st_mtime_ns, about.st_ctime_ns
+def signature_from(details: os.stat_result) -> Signature:
+    return details.st_size, details.st_mtime_ns, details.st_ctime_ns
 
 
 def signature_of(path: Path) -> Signature | None:

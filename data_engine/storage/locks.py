@@ -21,7 +21,7 @@ def lock_timeout() -> float:
 
 
 class BaseLock(ABC):
-    """A lock that dies with its process. Any thread may release it."""
+    """A lock that dies with its process. Any thread may release it. `subject` names it in errors."""
 
     POLL_SECONDS = 0.005
 
@@ -37,7 +37,7 @@ class BaseLock(ABC):
     def acquire(self) -> None:
         if self.try_acquire():
             return
-        # Uneven waits: of two units that each hold what the other wants, one gives up and one goes on.
+        # The wait is random, so that in a deadlock one side gives up first and the other can go on.
         seconds = lock_timeout() * random.uniform(0.8, 1.0)
         deadline = time.monotonic() + seconds
         while not self.try_acquire():
@@ -63,7 +63,7 @@ class BaseLock(ABC):
 
 
 class Lock(BaseLock):
-    """An operating-system lock on `file`, which exists only while held."""
+    """An operating-system lock on `file`. The file exists only while the lock is held."""
 
     def __init__(self, file: Path, subject: object) -> None:
         super().__init__(subject)
@@ -77,7 +77,7 @@ class Lock(BaseLock):
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 continue
             locked = filelock.lock_descriptor(self._handle.fileno(), blocking=False)
-            # A lock on a file that its last holder has just deleted is no lock.
+            # The last holder may have deleted the file since it was opened. Locking it then excludes nobody.
             with suppress(FileNotFoundError):
                 if locked and os.path.samestat(os.fstat(self._handle.fileno()), self._file.stat()):
                     return True
@@ -89,7 +89,7 @@ class Lock(BaseLock):
         return self._file.exists() and super().is_held()
 
     def release(self) -> None:
-        # POSIX must delete the file before letting go of it, and Windows can only after.
+        # On POSIX the file must be deleted while it is still locked. Windows cannot delete an open file.
         if os.name != "nt":
             self._file.unlink(missing_ok=True)
         filelock.unlock_descriptor(self._handle.fileno())
@@ -103,7 +103,7 @@ _held: dict[Path, "HeldDatabase"] = {}
 
 
 class HeldDatabase:
-    """A unit's hold on a database. Threads that the unit's steps start take turns within it."""
+    """A DuckDB file that an attempt keeps locked. The attempt's threads share it through `thread_lock`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -120,14 +120,15 @@ class HeldDatabase:
 
 @contextmanager
 def hold_database(path: Path, *, write: bool) -> Iterator[Path]:
-    """One turn on a database, for callers that are not a unit of work."""
+    """Lock a DuckDB file for the length of the block, on behalf of code that runs outside an attempt."""
     if held := _held.get(path):
-        # Probably a thread started by a step of the holder, which would otherwise wait for itself.
+        # The caller may be a thread that one of the holder's steps has started. If it waited for the file
+        # lock while that step waits for the thread, neither would ever finish.
         with held.thread_lock:
             if _held.get(path) is held:
                 yield path
                 return
-    if not write and not os.access(path.parent, os.W_OK):
+    if not write and not os.access(path.parent, os.W_OK):  # No lock file can be made in a read-only folder.
         yield path
         return
     with database_lock(path):
@@ -135,10 +136,10 @@ def hold_database(path: Path, *, write: bool) -> Iterator[Path]:
 
 
 def is_database_busy(path: Path) -> bool:
-    """Whether a flow or a helper has its turn on the database just now."""
+    """Whether a flow or a helper has the database locked just now."""
     return path in _held or database_lock(path).is_held()
 
 
 def database_lock(path: Path) -> Lock:
-    # Beside the database, so that scripts and other workspaces find the same lock.
+    # The lock file is beside the database, so that scripts and other workspaces find the same one.
     return Lock(path.with_name(f".{path.name}.lock"), f"The database {path}")

@@ -1,4 +1,4 @@
-"""Names that are stored, and so must still hold after a project has moved."""
+"""Paths and short ids as they are stored, in forms that still hold after a project has moved."""
 
 import os
 from functools import lru_cache
@@ -8,7 +8,7 @@ from pathlib import Path
 
 @lru_cache(maxsize=256)
 def portable(path: Path, base: Path) -> str:
-    """`path` as stored: relative to `base` where there is a way, with forward slashes."""
+    """The text to store for `path`: relative to `base` if possible, and with forward slashes."""
     try:
         return os.path.relpath(path, base).replace(os.sep, "/")
     except ValueError:  # On Windows, the two are on different drives.
@@ -16,7 +16,7 @@ def portable(path: Path, base: Path) -> str:
 
 
 def located(stored: str, base: Path) -> Path:
-    """The reverse of `portable`."""
+    """The path that a text from `portable` stands for."""
     return Path(os.path.normpath(base / stored))
 
 

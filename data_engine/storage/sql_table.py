@@ -1,4 +1,4 @@
-"""What a table is in any SQL database: its name, its columns, and the changes that keep every value."""
+"""A table in any SQL database. `duckdb/` and `postgres/` each implement `SqlSession` and `SqlTable`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -21,10 +21,10 @@ class SqlSession(Protocol):
         """Run an INSERT or a DELETE, and give the number of rows."""
 
     def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
-        """Show `frame` to SQL, with the columns c0, c1, ...; gives the relation's name and their types."""
+        """Let SQL read `frame` with the columns c0, c1 and so on. Give its SQL name and the column types."""
 
     def temp_table(self, query: str) -> str:
-        """Keep a query's result until the transaction ends, and give its name."""
+        """Put a query's result in a table that lasts until the transaction ends, and give its name."""
 
     def frames(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         """A query's result in one or more parts, each of at most this many rows."""
@@ -34,17 +34,20 @@ S = TypeVar("S", bound=SqlSession)
 
 
 class SqlTable(ABC, Generic[S]):
-    """A table that may not exist yet. `columns` maps its names to SQL types, and is empty until it does."""
+    """A table that may not exist yet."""
 
     sql: str
+    """The table's quoted name, for use in statements."""
     columns: dict[str, str]
+    """The SQL type of each column. It is empty if the table does not exist."""
 
     def __init__(self, session: S, schema: str, name: str) -> None:
         self.session, self.schema, self.name = session, schema, name
         self.twin: Self | None = None
-        """A table with the same columns, whose rows may move here. The two change shape together."""
+        """A second table whose columns are kept like this one's, so that rows can move between the two."""
 
     def sibling(self, schema: str, name: str) -> Self:
+        """Another table in the same session."""
         return type(self)(self.session, schema, name)
 
     def find(self, column: str) -> str | None:
@@ -65,7 +68,7 @@ class SqlTable(ABC, Generic[S]):
             self.columns = {}
 
     def pair_with(self, twin: Self) -> None:
-        """Make the twin, or have it follow what a person has done to this table's columns."""
+        """Set the twin, creating it if need be. If a person has altered this table, alter the twin too."""
         if not twin.columns:
             twin._create(dict(self.columns))
         for name, kind in list(twin.columns.items()):
@@ -147,5 +150,5 @@ def check_column_names(names: Sequence[str], table: object) -> None:
     for name in names:
         if not name or "\0" in name:
             raise DataError(f"{name!r} cannot name a column of {table}. Rename it.")
-        if (twin := seen.setdefault(name.lower(), name)) != name:
-            raise DataError(f'"{twin}" and "{name}" would be one column in {table}. Rename one of them.')
+        if (first := seen.setdefault(name.lower(), name)) != name:
+            raise DataError(f'"{first}" and "{name}" would be one column in {table}. Rename one of them.')

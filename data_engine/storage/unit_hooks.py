@@ -1,4 +1,8 @@
-"""How the helpers learn which unit of work, if any, is calling them."""
+"""How the helpers reach the unit whose step is calling them.
+
+Inside a flow, a helper's writes must be locked, journalled and, in a preview, redirected. The runtime puts
+its hooks for that in `active_unit`. In a script there is no unit, and the helpers write directly.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -23,10 +27,7 @@ class UnitHooks(Protocol):
         """Announce a file about to be written, and get the path to write."""
 
     def replace_rows(self, database: Path, table: str, column: str, value: str, frame: pl.DataFrame) -> None:
-        """Write `frame` in place of the rows whose `column` holds `value`.
-
-        They then follow the unit's file.
-        """
+        """Replace the rows whose `column` holds `value` with `frame`, as an output of the unit's file."""
 
     def warn(self, message: str) -> None:
         """Put a line in the run's log."""
@@ -37,7 +38,7 @@ active_unit: ContextVar[UnitHooks | None] = ContextVar("active_unit", default=No
 
 @contextmanager
 def locked_database(path: str | PathLike[str], *, write: bool) -> Iterator[Path]:
-    """Wait for a turn on a database, and give the path to open: a scratch copy in a preview."""
+    """Lock a DuckDB file, and give the path to open. In a preview, that is the path of a scratch copy."""
     resolved = Path(path).expanduser().resolve()
     unit = active_unit.get()
     with unit.hold_database(resolved) if unit else hold_database(resolved, write=write) as opened:
@@ -45,7 +46,7 @@ def locked_database(path: str | PathLike[str], *, write: bool) -> Iterator[Path]
 
 
 def output_path(path: str | PathLike[str]) -> Path:
-    """The absolute path that a helper should write: journalled in a mirror, scratch in a preview."""
+    """The absolute path that a helper should write. In a preview, that is a path in the scratch folder."""
     absolute = Path(path).expanduser().absolute()
     unit = active_unit.get()
     return (unit.output_path(absolute) if unit else absolute).resolve()

@@ -8,13 +8,13 @@ import polars as pl
 
 from data_engine.errors import DataError
 
-# Some larger integers fit a float too, but it no longer shows their digits.
 EXACT_IN_FLOAT = 2**53
+"""A float holds every integer up to this. It holds some larger ones, but prints other digits for them."""
 
 _INTEGERS = (pl.Int8, pl.UInt8, pl.Int16, pl.UInt16, pl.Int32, pl.UInt32, pl.Int64, pl.UInt64)
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 _UNITS = ("ms", "us", "ns")
-_STAND_INS: dict[type[pl.DataType], pl.DataType] = {
+_COMMON_TYPES: dict[type[pl.DataType], pl.DataType] = {
     pl.UInt8: pl.Int16(),
     pl.UInt16: pl.Int32(),
     pl.UInt32: pl.Int64(),
@@ -38,7 +38,7 @@ def wider_types(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
     if isinstance(a, _TEXT) and isinstance(b, _TEXT):
         return [pl.String()]
     if isinstance(a, pl.Date | pl.Datetime) and isinstance(b, pl.Date | pl.Datetime):
-        return _wider_moments(a, b)
+        return _wider_datetimes(a, b)
     if isinstance(a, pl.Duration) and isinstance(b, pl.Duration):
         return [a, b] if _UNITS.index(a.time_unit) > _UNITS.index(b.time_unit) else [b, a]
     if isinstance(a, pl.List | pl.Array) and isinstance(b, pl.List | pl.Array):
@@ -63,24 +63,24 @@ def _wider_numbers(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
         return [pl.Decimal(38, max(scales)), *floats]
     if floats:
         return floats
-    start = max(_INTEGERS.index(type(dtype)) if type(dtype) in _INTEGERS else 6 for dtype in (a, b))
+    start = max(_INTEGERS.index(type(dtype) if type(dtype) in _INTEGERS else pl.Int64) for dtype in (a, b))
     return [*(integer() for integer in _INTEGERS[start:]), pl.Int64(), pl.Decimal(38, 0)]
 
 
-def _wider_moments(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
+def _wider_datetimes(a: pl.DataType, b: pl.DataType) -> list[pl.DataType]:
     stamps = [dtype for dtype in (a, b) if isinstance(dtype, pl.Datetime)]
     zones = {getattr(dtype, "time_zone", None) for dtype in (a, b)}
     if len(zones) > 1 and None in zones:
-        return []  # A time on the wall names no instant.
+        return []  # A time with no zone cannot be converted to a time with one.
     zone = zones.pop() if len(zones) == 1 else "UTC"
     # Nanoseconds end in 2262, so 9999-12-31 may need a coarser unit.
     finest = max(_UNITS.index(stamp.time_unit) for stamp in stamps)
     return [pl.Datetime(unit, zone) for unit in (("ms",), ("us", "ms"), ("ns", "us", "ms"))[finest]]  # type: ignore[arg-type]
 
 
-def signed_type(dtype: pl.DataType) -> pl.DataType:
-    """A stand-in for the numbers and texts that only Arrow has. Any other type is unchanged."""
-    return _STAND_INS.get(type(dtype), dtype)
+def common_type(dtype: pl.DataType) -> pl.DataType:
+    """The type that Postgres and Delta use for a number or text type which they lack, or else `dtype`."""
+    return _COMMON_TYPES.get(type(dtype), dtype)
 
 
 def type_for_both(
@@ -91,10 +91,11 @@ def type_for_both(
 ) -> pl.DataType | None:
     """The type that a stored column needs so as to take new values too, or `None` if there is none.
 
-    `existing` gives its values in parts, and `nearest` turns a type into one that the store has.
+    `existing` gives the column's stored values in parts. `nearest` turns a type into one that the
+    destination has.
     """
     candidates = [nearest(dtype) for dtype in wider_types(stored, new.dtype)]
-    # A Float32 shows 0.1 only until it widens, so it takes nothing but its own kind.
+    # A Float32 column takes only Float32 values. Others, such as 0.1, would change if it were widened later.
     takes_others = candidates and stored != pl.Float32
     if new.dtype == stored or (takes_others and cast_exactly(new, stored) is not None):
         return stored
@@ -115,7 +116,7 @@ def cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
     if values.dtype.is_integer() and dtype.is_float() and values.cast(dtype).abs().gt(EXACT_IN_FLOAT).any():
         return None
     if values.dtype.is_float():
-        values = values.cast(pl.Float64)  # Coming back to a Float32 would hide a rounding.
+        values = values.cast(pl.Float64)  # Comparing as Float32 would hide a rounding.
     try:
         cast = _cast(values, dtype)
         return cast if _cast(cast, values.dtype).equals(values) else None
@@ -124,7 +125,7 @@ def cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
 
 
 def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    # Floats and decimals meet by their digits, with no binary arithmetic between.
+    # Floats and decimals are converted through text, because a direct cast adds binary rounding errors.
     if (values.dtype.is_float() and dtype.is_decimal()) or (values.dtype.is_decimal() and dtype.is_float()):
         values = values.cast(pl.String)
     return values.cast(dtype)
@@ -155,22 +156,22 @@ def combine(frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
 
 
 def _spellings(frames: Mapping[str, pl.DataFrame]) -> dict[str, str]:
-    """Each name's first spelling. Names that one frame tells apart by case stay apart."""
-    twins = set()
+    """Map each column name to its first spelling. Names that differ only by case in one frame stay apart."""
+    told_apart = set()
     for frame in frames.values():
         lowered = [name.lower() for name in frame.columns]
         if len(set(lowered)) < len(lowered):
-            twins |= {name for name in lowered if lowered.count(name) > 1}
+            told_apart |= {name for name in lowered if lowered.count(name) > 1}
     first: dict[str, str] = {}
     return {
-        name: name if name.lower() in twins else first.setdefault(name.lower(), name)
+        name: name if name.lower() in told_apart else first.setdefault(name.lower(), name)
         for frame in frames.values()
         for name in frame.columns
     }
 
 
 def _unify(name: str, parts: Mapping[str, pl.Series]) -> tuple[pl.DataType, dict[str, pl.Series]]:
-    """One type for a column, and the parts that hold values cast to it."""
+    """Choose one type for a column. Give it with each part that holds values, cast to that type."""
     filled = {source: part for source, part in parts.items() if part.null_count() < len(part)}
     if not filled:
         return next((part.dtype for part in parts.values() if part.dtype != pl.Null), pl.Null()), {}
@@ -178,15 +179,15 @@ def _unify(name: str, parts: Mapping[str, pl.Series]) -> tuple[pl.DataType, dict
     cast: dict[str, pl.Series] = {}
     for source, part in filled.items():
         for candidate in wider_types(dtype, part.dtype):
-            # Earlier parts are cast again only when the type moves, which keeps many files linear.
+            # Earlier parts are cast again only when the type changes, so that the work stays linear.
             pending = [source] if candidate == dtype else [*cast, source]
-            attempt = {key: cast_exactly(filled[key], candidate) for key in pending}
-            if all(series is not None for series in attempt.values()):
-                cast.update({key: series for key, series in attempt.items() if series is not None})
+            tried = {key: cast_exactly(filled[key], candidate) for key in pending}
+            if all(series is not None for series in tried.values()):
+                cast.update({key: series for key, series in tried.items() if series is not None})
                 dtype = candidate
                 break
         else:
-            other = next((key for key in cast if not _can_meet(filled[key], part)), next(iter(cast)))
+            other = next((key for key in cast if not _have_common_type(filled[key], part)), next(iter(cast)))
             raise DataError(
                 f'Column "{name}" is {filled[other].dtype} in {other} but {part.dtype} in {source}, and no '
                 "type holds every value of both exactly. Give the column one type, for example by "
@@ -195,7 +196,7 @@ def _unify(name: str, parts: Mapping[str, pl.Series]) -> tuple[pl.DataType, dict
     return dtype, cast
 
 
-def _can_meet(a: pl.Series, b: pl.Series) -> bool:
+def _have_common_type(a: pl.Series, b: pl.Series) -> bool:
     return any(
         cast_exactly(a, dtype) is not None and cast_exactly(b, dtype) is not None
         for dtype in wider_types(a.dtype, b.dtype)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.storage.widening import cast_exactly, signed_type
+from data_engine.storage.widening import cast_exactly, common_type
 
 _KNOWN = (
     *(pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.Float32, pl.Float64, pl.Decimal),
@@ -19,7 +19,7 @@ def nearest_type(dtype: pl.DataType) -> pl.DataType:
         return pl.Struct({name: nearest_type(inner) for name, inner in pl.Schema(dtype.to_schema()).items()})
     if isinstance(dtype, pl.Datetime):
         return pl.Datetime("us", dtype.time_zone and "UTC")
-    return pl.String() if dtype == pl.Null else signed_type(dtype)
+    return pl.String() if dtype == pl.Null else common_type(dtype)
 
 
 def storable(frame: pl.DataFrame) -> pl.DataFrame:

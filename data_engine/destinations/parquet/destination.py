@@ -1,4 +1,4 @@
-"""Parquet files in a folder, each with its receipt in its footer."""
+"""The destination for Parquet files in a folder. Each file has its receipt in its footer."""
 
 import io
 import json
@@ -25,7 +25,7 @@ from data_engine.storage.fingerprints import digest_of_stream
 FOOTER_KEY = "data_engine.receipt"
 
 _inspected: dict[tuple[Address, str], tuple[str, Receipt | None, str | None]] = {}
-"""For files that the ledger does not vouch for: the signature, receipt and checksum when last read."""
+"""The signature, receipt and checksum of each file that had to be opened, so that it is opened only once."""
 
 
 class ParquetDestination:
@@ -54,6 +54,7 @@ class ParquetDestination:
         delete = [old.name for old in leaving if self._is_still_ours(old, there.get(old.name))]
         with self.folder.change(write, delete) as signatures:
             yield (receipts := [item.receipt for item in staged])
+        # A remote folder knows the signatures only now, so the list that the caller has is updated.
         receipts[:] = [replace(one, signature=signatures.get(one.name, "")) for one in receipts]
 
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt]:
@@ -89,17 +90,21 @@ class ParquetDestination:
         self.folder.probe()
 
     def _verify(self, expected: Receipt, signature: str) -> Receipt | None:
-        """The receipt of a file whose signature has changed, as a copy or a restored backup changes it."""
+        """The receipt of a file whose signature has changed, or `None` if it is damaged or is not ours.
+
+        Copying a file or restoring it from a backup changes its signature, and may leave its bytes alone.
+        """
         stored, checksum = self._inspect(expected.name, signature, whole=True)
         if checksum == expected.checksum:
             return replace(expected, signature=signature)
         if stored is None or stored.name != expected.name:
             return None
-        # The footer alone vouches only for a file whose checksum was never recorded.
+        # The recorded receipt with other bytes than were recorded means that the file is damaged.
         is_damaged = expected.checksum and stored.made_alike(expected)
         return None if is_damaged else replace(stored, checksum=checksum or "")
 
     def _inspect(self, name: str, signature: str, *, whole: bool) -> tuple[Receipt | None, str | None]:
+        """The receipt in a file's footer and, with `whole`, the checksum of all its bytes."""
         known = _inspected.get((self._address, name))
         if known is None or known[0] != signature or (whole and known[2] is None):
             try:
@@ -115,7 +120,7 @@ class ParquetDestination:
         return known[1] and replace(known[1], location=self._location, signature=signature), known[2]
 
     def _is_still_ours(self, receipt: Receipt, signature: str | None) -> bool:
-        """False if another unit's output, or a person's own Parquet file, has taken the name."""
+        """Whether the file may be deleted. Another unit's output or a person's file may have its name."""
         if signature in (None, receipt.signature):
             return True
         stored, checksum = self._inspect(receipt.name, signature or "", whole=True)

@@ -1,4 +1,4 @@
-"""The folders that hold Parquet outputs."""
+"""An `OutputFolder` on a local disk or a mounted share."""
 
 import errno
 import os
@@ -72,7 +72,7 @@ class LocalFolder:
         self._draft(name).unlink(missing_ok=True)
 
     def _draft(self, name: str) -> Path:
-        """Always the same for one name, so that the next change of it clears away what a crash left."""
+        """A file's draft always has the same path, so that the next write replaces one that a crash left."""
         return draft_of(self.root / name, "next")
 
     def _walk(self, folder: str, prefix: str) -> Iterator[tuple[str, str]]:
@@ -108,5 +108,5 @@ def ignores_case(folder: Path) -> bool:
         probe.unlink()
 
 
-def _signature(about: os.stat_result) -> str:
-    return f"{about.st_size}:{about.st_mtime_ns}"
+def _signature(details: os.stat_result) -> str:
+    return f"{details.st_size}:{details.st_mtime_ns}"

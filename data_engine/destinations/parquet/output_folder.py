@@ -6,10 +6,10 @@ from typing import BinaryIO, Protocol
 
 
 class OutputFolder(Protocol):
-    """Names are paths under the folder. A signature is a text that changes when the file does."""
+    """A name is a file's path under the folder. A signature is a text that changes when the file does."""
 
     def signatures(self, names: Sequence[str], *, others: bool = False) -> dict[str, str]:
-        """Those of these files that exist and, with `others`, every other Parquet file."""
+        """The signature of each named file that exists and, with `others`, of every other Parquet file."""
 
     def open(self, name: str) -> AbstractContextManager[BinaryIO]:
         """A seekable reader. Raises `FileNotFoundError` if there is no such file."""
@@ -17,6 +17,10 @@ class OutputFolder(Protocol):
     def change(
         self, write: Mapping[str, bytes], delete: Sequence[str]
     ) -> AbstractContextManager[Mapping[str, str]]:
-        """Prepare on entering, and apply on leaving. Gives the new files' signatures, complete on leaving."""
+        """Prepare the change on entering the block, and apply it on leaving.
 
-    def probe(self) -> None: ...
+        The mapping has the signatures of the new files. It may be incomplete until the block has ended.
+        """
+
+    def probe(self) -> None:
+        """Raise `UnavailableError` if files cannot be written to the folder just now."""

@@ -1,4 +1,4 @@
-"""A folder of Parquet outputs on a server or in an object store, reached through fsspec."""
+"""An `OutputFolder` on a server or in an object store, reached through fsspec."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +13,7 @@ from data_engine.model.address import Address
 from data_engine.storage.names import short_hash
 
 LARGE = 4 << 20
+"""An object of more bytes than this is read in ranges."""
 _MOST_ASKED_ONE_BY_ONE = 8
 """To learn of more files than this, the folder is listed."""
 
@@ -56,7 +57,7 @@ class RemoteFolder:
 
     @contextmanager
     def change(self, write: Mapping[str, bytes], delete: Sequence[str]) -> Iterator[Mapping[str, str]]:
-        """Only the server knows a new file's signature, so they are filled in on leaving."""
+        """Only the server knows a new file's signature, so the mapping is empty until the block has ended."""
         signatures: dict[str, str] = {}
         yield signatures
         with connected(self._address) as (fs, root):
@@ -69,7 +70,8 @@ class RemoteFolder:
         except UnavailableError as error:
             if self._protocol.is_object_store:
                 raise
-            # If the server takes another file, it refuses only this one: its name, or because it is open.
+            # If the probe succeeds, the server refuses only this file, for its name or because someone has it
+            # open. That should fail the file, and not pause the flow.
             self.probe()
             raise OSError(str(error)) from None
         signatures |= self.signatures(list(write))
@@ -80,7 +82,7 @@ class RemoteFolder:
             fs.rm_file(path)
 
     def _upload(self, fs: Any, files: Mapping[str, bytes]) -> None:
-        """An object appears whole or not at all. Elsewhere, a draft is renamed."""
+        """Write each file atomically. An object store does that itself. Elsewhere, a draft is renamed."""
         try:
             if self._protocol.is_object_store:
                 fs.pipe(files, batch_size=16)
@@ -94,7 +96,7 @@ class RemoteFolder:
             raise UnavailableError(f"The bucket or share of {self._address} is missing. Create it.") from None
 
     def _listed(self, fs: Any, root: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
-        """A folder with none of `names` is passed over if it is hidden, closed to us, or has just gone."""
+        """List every file. A hidden or unreadable subfolder is skipped, unless one of `names` is in it."""
         if self._protocol.is_object_store:
             yield from ((one["name"][len(root) + 1 :], one) for one in fs.objects(root, recursive=True))
             return
@@ -116,7 +118,7 @@ class RemoteFolder:
                 yield prefix + name, entry
 
     def _signature(self, entry: Mapping[str, Any]) -> str:
-        """Azure puts quotes around a tag in one answer, and not in another."""
+        """Quotes are removed, because Azure puts them around a tag in some answers and not in others."""
         tag = next(
             (entry[name] for name in (*self._protocol.tags, "mtime", "created") if entry.get(name)), ""
         )

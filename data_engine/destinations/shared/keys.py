@@ -11,7 +11,10 @@ from data_engine.model.seams import Staged, WritingFlow
 
 
 class TableKey(NamedTuple):
-    """A table has one key, whatever each file's rows were written with. With no columns, every row shows."""
+    """The `key=` and `order_by=` of a table. If `columns` is empty, there is no key and no row is hidden.
+
+    The key applies to every row, including those that were written when the table had another.
+    """
 
     columns: tuple[str, ...] = ()
     order_by: tuple[str, ...] = ()
@@ -25,7 +28,7 @@ class TableKey(NamedTuple):
 
 
 def key_after(stored: TableKey | None, staged: Sequence[Staged]) -> tuple[TableKey, WritingFlow | None]:
-    """A table's key after a change, and the flow that declares it. A new table has none `stored`."""
+    """A table's key after a change, and the flow that declares it. `stored` is `None` for a new table."""
     for item in staged:
         if not item.receipt.match and (item.writer or stored is None):
             return TableKey(item.receipt.key_columns, item.receipt.order_by), item.writer
@@ -33,12 +36,12 @@ def key_after(stored: TableKey | None, staged: Sequence[Staged]) -> tuple[TableK
 
 
 def rank_of(receipt: Receipt) -> str:
-    """Release 0.1 noted no rank, so its rows are ranked by their file's time and name."""
+    """A text by which later files sort last. Release 0.1 stored none, so there the time and name serve."""
     return as_valid_text(receipt.rank or f"{max(receipt.modified, 0):018.6f} {receipt.key}")
 
 
 def require_one_flow(table: object, flows: Iterable[str], writer: WritingFlow) -> None:
-    """If one flow's rows could hide another's, a flow's output would change without its running."""
+    """Refuse a shared table. One flow's rows could hide another's, whose output would then change unseen."""
     if others := sorted(set(flows) - writer.flows):
         raise KeyConflictError(
             f"A table with key= belongs to one flow, and {table} holds rows of {others[0]}. Give each flow "
@@ -48,7 +51,7 @@ def require_one_flow(table: object, flows: Iterable[str], writer: WritingFlow) -
 
 
 def refuse_lasting_rows(table: object, key: TableKey, files: Collection[str]) -> None:
-    """`files` will not run again, and their rows do not each have a key of their own."""
+    """Refuse a new key if there are `files` that will not run again and in which it is null or repeated."""
     if files:
         names = ", ".join(f'"{name}"' for name in key.columns)
         raise KeyConflictError(

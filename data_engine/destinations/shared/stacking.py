@@ -9,7 +9,10 @@ from data_engine.storage.widening import cast_exactly, combine
 
 
 def scan_stacked(copies: Mapping[Path, str]) -> pl.LazyFrame:
-    """Scan private copies, each named for errors. Those whose columns differ are rewritten to agree."""
+    """Scan the files, which are mapped to their names in errors.
+
+    They must be private copies, because those whose columns differ are rewritten to agree.
+    """
     if not copies:
         return pl.LazyFrame()
     schemas = {path: _scan(path).collect_schema() for path in copies}
@@ -20,16 +23,16 @@ def scan_stacked(copies: Mapping[Path, str]) -> pl.LazyFrame:
 
 
 def _make_alike(copies: Mapping[Path, str], schemas: Mapping[Path, pl.Schema]) -> None:
-    """Only one file is in memory at a time, besides a few witness rows from which the types are chosen."""
-    witnesses = {label: _first_values(_scan(path).collect()) for path, label in copies.items()}
+    """Rewrite the files with one schema. It is chosen from a sample of each, so that memory stays low."""
+    samples = {label: _first_values(_scan(path).collect()) for path, label in copies.items()}
     while True:
-        target = combine(witnesses).schema
+        target = combine(samples).schema
         misfit = next((path for path in copies if conform(_scan(path).collect(), target) is None), None)
         if misfit is None:
             break
-        assert witnesses[copies[misfit]].height == 1, "A type that was chosen for these rows holds them."
-        # With all its rows as witnesses, `combine` finds a type that holds them or names the conflict.
-        witnesses[copies[misfit]] = _scan(misfit).collect()
+        assert samples[copies[misfit]].height == 1, "A type that was chosen for these rows holds them."
+        # Given all of this file's rows, `combine` finds a type that holds them or names the conflict.
+        samples[copies[misfit]] = _scan(misfit).collect()
     for path in copies:
         if schemas[path] != target:
             conformed = conform(_scan(path).collect(), target)

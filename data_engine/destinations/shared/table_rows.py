@@ -1,4 +1,4 @@
-"""What the destinations that hold tables have in common."""
+"""Staging, grouping and reading back rows, as DuckDB, Postgres and Delta all do it."""
 
 import secrets
 from collections import defaultdict
@@ -16,7 +16,7 @@ ROWS_IN_MEMORY = 200_000
 
 
 def stage_rows(receipt: Receipt, frame: pl.DataFrame) -> Staged:
-    """The frame as the table will hold it: with the columns that say whose rows these are."""
+    """Check the column names and, unless the rows are a batch's, add `source_file` and `source_flow`."""
     check_column_names(frame.columns, f'table "{receipt.name}"')
     if not receipt.file:
         return Staged(receipt, frame)
@@ -37,7 +37,7 @@ def as_valid_text(name: str) -> str:
 def by_table(
     staged: Sequence[Staged], remove: Sequence[Receipt]
 ) -> list[tuple[str, list[Staged], list[Receipt]]]:
-    """Each table's name and its part of a change. The order is fixed, so that writers lock them alike."""
+    """Divide a change by table. The order is fixed, so that two writers cannot deadlock over their locks."""
     changes: dict[str, tuple[str, list[Staged], list[Receipt]]] = {}
     for item in staged:
         changes.setdefault(str(item.receipt.slot[1]), (item.receipt.name, [], []))[1].append(item)
@@ -47,7 +47,7 @@ def by_table(
 
 
 def is_batch(receipt: Receipt) -> bool:
-    """Whether it stands for a batch, which replaces every row of its table."""
+    """Whether the receipt stands for a batch, which replaces every row of its table."""
     return not (receipt.file or receipt.match)
 
 
@@ -62,7 +62,7 @@ def spool(frames: Iterable[pl.DataFrame], folder: Path) -> pl.LazyFrame:
 
 
 def stacked_by_schema(staged: Iterable[Staged]) -> list[pl.DataFrame]:
-    """The staged frames as few frames, each of one schema, so that each takes one insert."""
+    """Join the staged frames that have the same schema, so that they take fewer inserts."""
     alike: dict[object, list[pl.DataFrame]] = defaultdict(list)
     for item in staged:
         alike[item.receipt.columns, tuple(item.payload.schema.items())].append(item.payload)
@@ -76,6 +76,6 @@ def code_has_changed(replaced: Sequence[Receipt], staged: Sequence[Staged]) -> b
 
 
 def abandoned_columns(replaced: Sequence[Receipt], remaining: Iterable[Receipt]) -> set[str]:
-    """In lower case, the columns that only the replaced rows had."""
+    """The lower-case names of the columns that only the replaced rows had."""
     names = {name.lower() for old in replaced for name, _ in old.columns}
     return names - {name.lower() for receipt in remaining for name, _ in receipt.columns}

@@ -1,4 +1,4 @@
-"""Writing and reading a table's rows, each in one transaction."""
+"""Writing and reading a DuckDB table with no receipts, as the helpers and the IO manager do."""
 
 from pathlib import Path
 
@@ -18,9 +18,9 @@ def write_rows(
     keep_columns: bool = False,
     connect: Connect | None = None,
 ) -> None:
-    """Put `frame` in place of all rows, or of those where every `replacing` column holds one of its texts.
+    """Put `frame` in place of the rows that `replacing` selects, or else in place of the whole table.
 
-    In place of all rows it also replaces the columns, unless `keep_columns`.
+    When the whole table is replaced, the columns that `frame` lacks are dropped, unless `keep_columns`.
     """
     name = split_name(table)
     with transaction(database, write=True, create=True, connect=connect) as db:
@@ -35,7 +35,7 @@ def write_rows(
 def read_rows(
     database: Path, table: str, where: Where | None = None, *, connect: Connect | None = None
 ) -> pl.DataFrame:
-    """The matching rows. A column that the table lacks matches none."""
+    """The rows that `where` selects. If it names a column that the table lacks, there are none."""
     name = split_name(table)
     with transaction(database, write=False, connect=connect) as db:
         stored = DuckDBTable(db, *name).require()

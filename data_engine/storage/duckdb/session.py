@@ -26,11 +26,15 @@ Connect = Callable[[Path], AbstractContextManager["DuckDBPyConnection"]]
 
 
 class DuckDBSession:
-    """An open database. `path` is the one that the caller named, `file` the one that is open."""
+    """The `SqlSession` of DuckDB.
+
+    `path` is the database that the caller named, and `file` is the one that is open. They differ in a
+    preview, which works on a scratch copy.
+    """
 
     def __init__(self, connection: DuckDBPyConnection, path: Path, file: Path) -> None:
         self._connection = connection
-        self._stages = count()
+        self._numbers = count()
         self.path = path
         self.file = file
         self.catalog: str = self.run("SELECT current_database()")[0][0]
@@ -42,24 +46,26 @@ class DuckDBSession:
         return int(self.run(sql)[0][0])
 
     def temp_table(self, query: str) -> str:
-        name = f"_data_engine_result_{next(self._stages)}"
+        name = f"_data_engine_result_{next(self._numbers)}"
         self.run(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}")
         return name
 
     def frame(self, sql: str, *values: object) -> pl.DataFrame:
-        """A query's result. Instants come in UTC, whatever the machine's zone."""
+        """A query's result. Times with a zone come in UTC, whatever the machine's zone is."""
         relation, intervals = self._importable(sql, values)
         return _imported(relation.pl(), intervals)
 
     def frames(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
-        """The same in one or more parts, each of at most this many rows."""
         relation, intervals = self._importable(sql, ())
         yield _imported(relation.limit(0).pl(), intervals)
         for batch in relation.to_arrow_reader(rows):
             yield _imported(pl.DataFrame(batch), intervals)
 
     def _importable(self, sql: str, values: Sequence[object]) -> tuple[DuckDBPyRelation, list[bool]]:
-        """The query with its intervals as microseconds, which Polars can import, and which those are."""
+        """The query with its intervals as microseconds, since Polars cannot import DuckDB's intervals.
+
+        The list says of each column whether it was an interval.
+        """
         relation = self._connection.sql(sql, params=values or None)
         if relation is None:
             raise ValueError(f"This SQL returns no table: {sql}")
@@ -75,8 +81,7 @@ class DuckDBSession:
         return relation, intervals
 
     def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
-        """Show `frame` to SQL, with the columns c0, c1, ...; gives the view's name and their types."""
-        view = f"_data_engine_frame_{next(self._stages)}"
+        view = f"_data_engine_frame_{next(self._numbers)}"
         columns = [_storable(series).alias(f"c{place}") for place, series in enumerate(frame)]
         self._connection.register(view, pl.DataFrame(columns).to_arrow())
         return view, [str(kind) for kind in self._connection.sql(f"FROM {view}").types]
@@ -109,7 +114,7 @@ def _imported(frame: pl.DataFrame, intervals: list[bool]) -> pl.DataFrame:
     )
 
 
-_STAND_INS: dict[type[pl.DataType], pl.DataType] = {
+_CAST_BEFORE_STORING: dict[type[pl.DataType], pl.DataType] = {
     pl.Int128: pl.Decimal(38, 0),
     pl.UInt128: pl.Decimal(38, 0),
     pl.Float16: pl.Float32(),
@@ -119,9 +124,9 @@ _STAND_INS: dict[type[pl.DataType], pl.DataType] = {
 
 def _storable(series: pl.Series) -> pl.Series:
     """`series` in a type that DuckDB takes without rounding."""
-    stand_in = _STAND_INS.get(type(series.dtype))
-    result = series if stand_in is None else cast_exactly(series, stand_in)
-    if result is None or series.dtype == pl.Object or any(map(_is_foreign, _inner_types(series.dtype))):
+    dtype = _CAST_BEFORE_STORING.get(type(series.dtype))
+    result = series if dtype is None else cast_exactly(series, dtype)
+    if result is None or series.dtype == pl.Object or any(map(_needs_cast, _inner_types(series.dtype))):
         raise DataError(
             f'Column "{series.name}" is {series.dtype}, and DuckDB cannot hold its values exactly. '
             "Round them, or cast the column to another type."
@@ -135,8 +140,8 @@ def _inner_types(dtype: object) -> Sequence[object]:
     return [dtype.inner] if isinstance(dtype, pl.List | pl.Array) else []
 
 
-def _is_foreign(dtype: object) -> bool:
-    return type(dtype) in _STAND_INS or any(map(_is_foreign, _inner_types(dtype)))
+def _needs_cast(dtype: object) -> bool:
+    return type(dtype) in _CAST_BEFORE_STORING or any(map(_needs_cast, _inner_types(dtype)))
 
 
 @contextmanager
@@ -148,7 +153,7 @@ def transaction(
     connect: Connect | None = None,
     patience: float | None = None,
 ) -> Iterator[DuckDBSession]:
-    """Take a turn on a database, and commit what the block did only if it succeeds.
+    """Lock and open a database, and commit what the block did only if it succeeds.
 
     `patience` is the longest wait, in seconds, for another program to close the file.
     """
@@ -156,7 +161,8 @@ def transaction(
 
     named = Path(path).expanduser().resolve()
     missing = MissingError(f"There is no database at {named}. Check the path, or write a table to it first.")
-    # A unit may lead elsewhere; without one, even the lock's folder should not be made.
+    # Check before locking, which would create the folder. In a flow the check has to wait, because a
+    # preview may have a scratch copy of a database that does not really exist.
     if not create and unit_hooks.active_unit.get() is None and not named.exists():
         raise missing
     with unit_hooks.locked_database(named, write=write) as file, ExitStack() as stack:

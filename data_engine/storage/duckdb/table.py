@@ -1,4 +1,4 @@
-"""A table in an open DuckDB database, which changes shape rather than change a value."""
+"""A table in an open DuckDB database. Its columns are added and widened so that no value is changed."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from data_engine.storage.sql_table import BOOKKEEPING, SqlTable, check_column_na
 from data_engine.storage.widening import EXACT_IN_FLOAT, wider_types
 
 Where = Mapping[str, Sequence[str]]
+"""Selects the rows in which each named column holds one of its texts."""
 
 _FLOATS = ("FLOAT", "DOUBLE")
 _WORD = re.compile(r"""\w+\(?|"(?:[^"]|"")*"|'[^']*'""")  # A word or call, a quoted name, a string.
@@ -28,7 +29,7 @@ class Index:
 class DuckDBTable(SqlTable[DuckDBSession]):
     def __init__(self, session: DuckDBSession, schema: str, name: str) -> None:
         super().__init__(session, schema, name)
-        # With the catalog, since claims.duckdb may well have a schema called claims.
+        # Without the catalog, a schema called claims would be ambiguous in a file called claims.duckdb.
         self.sql = quote(session.catalog, schema, name)
         self.columns = dict(self._catalog("duckdb_columns", "column_name, data_type"))
 
@@ -61,7 +62,7 @@ class DuckDBTable(SqlTable[DuckDBSession]):
         raise MissingError(f'There is no column "{column}" in {self}. It has: {", ".join(self.columns)}.')
 
     def condition(self, where: Where | None) -> tuple[str, list[list[str]]]:
-        """SQL, and the values to bind, for the rows where every named column holds one of its texts."""
+        """The SQL condition for `where`, and the values to bind to it."""
         where = where or {}
         tests = [
             f"CAST({quote(name)} AS VARCHAR) = ANY(CAST(? AS VARCHAR[]))" if name else "? IS NULL"
@@ -86,10 +87,13 @@ class DuckDBTable(SqlTable[DuckDBSession]):
         )
 
     def ensure_index(self, columns: Sequence[str]) -> None:
-        """DuckDB scans a few columns faster than it keeps an index on them."""
+        """Do nothing, since DuckDB scans a few columns faster than it maintains an index on them."""
 
     def lookup(self, column: str, values: pl.Series) -> str:
-        """A query for `values` in the column's type (`value`, `place`), less those that it cannot equal."""
+        """A query that gives each of `values` in the column's type (`value`), with its position (`place`).
+
+        A value that this type cannot hold exactly is left out, since no row can equal it.
+        """
         view, (_, given) = self.session.register_frame(
             values.to_frame(column).with_row_index(f"{column} place")
         )
@@ -119,7 +123,7 @@ class DuckDBTable(SqlTable[DuckDBSession]):
                     sources[name] = "NULL"
                     continue
                 if self.columns[name] != given:
-                    self._make_room(name, view, f"c{place}", given)
+                    self._widen_if_needed(name, view, f"c{place}", given)
                 sources[name] = _cast(f"c{place}", given, self.columns[name])
             target = self.twin if to_twin and self.twin else self
             self.session.run(
@@ -156,7 +160,7 @@ class DuckDBTable(SqlTable[DuckDBSession]):
     def _candidates(self, stored: str, given: str) -> list[pl.DataType]:
         return wider_types(self.session.polars_type(stored), self.session.polars_type(given))
 
-    def _make_room(self, name: str, view: str, source: str, given: str) -> None:
+    def _widen_if_needed(self, name: str, view: str, source: str, given: str) -> None:
         """Keep the column's type if the new values survive in it; otherwise find one in which all do."""
         stored = self.columns[name]
 
@@ -165,7 +169,7 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             return kind == current or not self.session.run(changed)
 
         candidates = self._candidates(stored, given)
-        # A FLOAT shows 0.1 only until it widens, so it takes nothing but its own kind.
+        # A FLOAT column takes only FLOAT values. Others, such as 0.1, would change if it were widened later.
         if candidates and stored != "FLOAT" and '"NULL"' not in stored and holds(stored, view, source, given):
             return
         if not self.has_values(name):
@@ -240,14 +244,17 @@ class DuckDBTable(SqlTable[DuckDBSession]):
 
 
 def _split_definition(sql: str) -> tuple[str, str]:
-    """DuckDB's own CREATE statement, before and after the table's name, which it leaves ambiguous."""
+    """The text before and after the table's name in a CREATE statement from DuckDB's catalog.
+
+    The caller puts the full name between them, because the name that DuckDB gives can be ambiguous.
+    """
     name = r'(?:"(?:[^"]|"")*"|[^\s".(]+)'
     _, head, body = re.split(rf"^(CREATE TABLE |CREATE (?:UNIQUE )?INDEX {name} ON ){name}(?:\.{name})*", sql)
     return head, body
 
 
 def list_tables(session: DuckDBSession) -> list[tuple[str, str]]:
-    """Schema and name of the user's tables."""
+    """The schema and name of each of the user's tables."""
     return session.run(
         "SELECT schema_name, table_name FROM duckdb_tables() "
         "WHERE database_name = current_database() AND schema_name <> ? ORDER BY ALL",
@@ -258,7 +265,7 @@ def list_tables(session: DuckDBSession) -> list[tuple[str, str]]:
 def _cast(column: str, current: str, kind: str) -> str:
     if current == kind:
         return column
-    # Floats and decimals meet by their digits, with no binary arithmetic between.
+    # Floats and decimals are converted through text, because a direct cast adds binary rounding errors.
     if current in _FLOATS and kind.startswith("DECIMAL"):
         column = f"CAST(CAST({column} AS DOUBLE) AS VARCHAR)"
     elif current.startswith("DECIMAL") and kind in _FLOATS:
@@ -267,7 +274,8 @@ def _cast(column: str, current: str, kind: str) -> str:
 
 
 def _survives(column: str, current: str, kind: str) -> str:
-    if current == "FLOAT":  # Coming back to a FLOAT would hide a rounding.
+    """The SQL condition that a value is unchanged after a cast from `current` to `kind` and back."""
+    if current == "FLOAT":  # Comparing as FLOAT would hide a rounding.
         column, current = f"CAST({column} AS DOUBLE)", "DOUBLE"
     test = f"{_cast(_cast(column, current, kind), kind, current)} IS NOT DISTINCT FROM {column}"
     if any(one.endswith("INT") and other in _FLOATS for one, other in ((current, kind), (kind, current))):

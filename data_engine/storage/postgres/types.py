@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.storage.widening import cast_exactly, signed_type
+from data_engine.storage.widening import cast_exactly, common_type
 
 LONGEST_NAME = 63
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
@@ -37,7 +37,7 @@ def nearest_type(dtype: pl.DataType) -> pl.DataType:
         return pl.Datetime("us", dtype.time_zone and "UTC")
     if isinstance(dtype, pl.Duration):
         return pl.Duration("us")
-    return pl.Int16() if dtype == pl.Int8 else signed_type(dtype)
+    return pl.Int16() if dtype == pl.Int8 else common_type(dtype)
 
 
 def sql_type(dtype: pl.DataType) -> str | None:

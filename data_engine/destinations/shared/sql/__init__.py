@@ -1,1 +1,1 @@
-"""Receipts, replacement and `key=` in a SQL table. DuckDB and Postgres run the same statements."""
+"""Receipts, replacing a file's rows, and `key=`, for any `SqlTable`. Start with `output_table.py`."""

@@ -1,4 +1,8 @@
-"""The rows of a keyed table that another file's row hides, and moving rows between the two."""
+"""Applying `key=` in SQL.
+
+Of the rows that share a key, the winner is in the user's table, which is called `shown` here. The others
+are in a `hidden` table, from which one comes back if the winner's file is removed.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +24,7 @@ def show_all(shown: SqlTable[Any], hidden: SqlTable[Any]) -> None:
 
 
 def keys_in(table: SqlTable[Any], key: TableKey, condition: str) -> str:
-    """Remember the keys of these rows, as k0, k1, ..."""
+    """Put the keys of these rows in a temporary table, as the columns k0, k1 and so on, and give its name."""
     names = ", ".join(f"{name} AS k{place}" for place, name in enumerate(_key_names(table, key)))
     return table.session.temp_table(f"SELECT {names} FROM {table.sql} WHERE {condition}")  # type: ignore[no-any-return]
 
@@ -30,7 +34,8 @@ def show_winners(
 ) -> None:
     """For each of the `touched` keys, or for every key, show the winning file's row and hide the others.
 
-    A row that was written before the table had this key may have a null in it. It competes with none.
+    `touched` are tables from `keys_in`, and `ranks` is from `ReceiptTable.ranks`. A row from before the table
+    had this key may have a null in the key. Such a row is always shown.
     """
     names, db = _key_names(shown, key), shown.session
     _move(hidden, shown, " OR ".join(f"{name} IS NULL" for name in names))
@@ -46,7 +51,7 @@ def show_winners(
         + [f"t.{quote(name)}{_collation(shown, name)} AS o{place}" for place, name in enumerate(order)]
         + [f"t.{SOURCE_FLOW} AS flow", f"t.{SOURCE_FILE} AS file"]
     )
-    rivals = " UNION ALL ".join(
+    candidates = " UNION ALL ".join(
         f"SELECT {picked}, {is_shown} AS is_shown FROM {table.sql} AS t WHERE {wanted}"
         for table, is_shown in ((shown, "true"), (hidden, "false"))
     )
@@ -54,10 +59,10 @@ def show_winners(
     misplaced = db.temp_table(
         f"SELECT {keys}, flow, file, is_shown FROM ("
         f"SELECT *, first_value(place) OVER (PARTITION BY {keys} ORDER BY {best_first}) = place AS wins "
-        f"FROM ({rivals}) AS rivals JOIN {ranks} USING (flow, file)) AS judged WHERE wins <> is_shown"
+        f"FROM ({candidates}) AS candidates JOIN {ranks} USING (flow, file)) AS judged WHERE wins <> is_shown"
     )
     same_row = f"{same_key} AND t.{SOURCE_FLOW} = other.flow AND t.{SOURCE_FILE} = other.file"
-    # The losers leave first, for the sake of a unique index that a person has put on the key.
+    # The losers move first, so that a unique index which a person has put on the key is never violated.
     for source, target, is_shown in ((shown, hidden, "true"), (hidden, shown, "false")):
         chosen = f"SELECT 1 FROM {misplaced} AS other WHERE other.is_shown = {is_shown}"
         if db.run(f"{chosen} LIMIT 1"):
@@ -65,7 +70,7 @@ def show_winners(
 
 
 def files_with_bad_keys(shown: SqlTable[Any], key: TableKey, condition: str) -> list[str]:
-    """Of these rows, the files in which the key is missing, null or repeated."""
+    """The files whose key is missing, null or repeated, among the rows that meet the condition."""
     names = [quote(found) if (found := shown.find(name)) else None for name in key.columns]
     query = f"SELECT DISTINCT {SOURCE_FILE} FROM {shown.sql} WHERE {condition}"
     if all(names):

@@ -1,4 +1,4 @@
-"""One table with its receipts and its hidden rows, inside a transaction."""
+"""A SQL table as a declared output: its rows, its receipts and its hidden rows, in one transaction."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,6 +20,8 @@ from data_engine.storage.sql_table import SqlSession, SqlTable, quote
 
 
 class OutputTable:
+    """`stored` is the table that users query, and `name` is what the flow calls it."""
+
     def __init__(self, stored: SqlTable[Any], name: str, receipts: ReceiptTable) -> None:
         self.stored, self.name, self._receipts = stored, name, receipts
         self.id = receipts.id_of(name)
@@ -27,26 +29,28 @@ class OutputTable:
 
     @cached_property
     def hidden(self) -> SqlTable[Any]:
-        """It exists only while the table has a key."""
+        """The table of the rows that lose under `key=`. It exists only while there is a key."""
         return hidden_rows.hidden_table(self.stored, self.id)
 
     @property
     def parts(self) -> list[SqlTable[Any]]:
+        """Those of the stored and the hidden table that exist."""
         return [table for table in (self.stored, self.hidden) if table.columns]
 
     def change(self, staged: list[Staged], remove: list[Receipt]) -> None:
+        """Replace the rows and receipts in the staged slots, and delete those in the slots of `remove`."""
         stored, new = self.stored, [item.receipt for item in staged]
-        if not stored.columns:
-            self._forget_all()
+        if not stored.columns:  # If a person has dropped the table, its old receipts stand for nothing.
+            self._drop_bookkeeping()
         old_key = self._receipts.key_of(self.name)
         key, writer = keys.key_after(old_key, staged)
         old_key = old_key or TableKey()
         if writer and (key.columns or old_key.columns):
             keys.require_one_flow(stored, self._receipts.flows(self.name), writer)
-        if whole := next((item for item in staged if table_rows.is_batch(item.receipt)), None):
-            self._forget_all()
+        if batch := next((item for item in staged if table_rows.is_batch(item.receipt)), None):
+            self._drop_bookkeeping()
             if stored.columns:
-                stored.empty_for(whole.payload)
+                stored.empty_for(batch.payload)
             key = old_key = TableKey()
         if self.hidden.columns:
             stored.pair_with(self.hidden)
@@ -62,13 +66,16 @@ class OutputTable:
         self._receipts.put(new, key)
         self._append(staged, replaced, key)
         if key.columns and stored.columns:
-            is_local = uncovered is not None and kinds == self._key_types(key)
-            self._show_winners(key, new, uncovered if is_local else None)
+            only_some_keys = uncovered is not None and kinds == self._key_types(key)
+            self._show_winners(key, new, uncovered if only_some_keys else None)
         elif self.hidden.columns:
             self.hidden.drop()
 
     def receipts(self, is_intact: Callable[[Self, Sequence[Receipt]], bool] | None = None) -> list[Receipt]:
-        """Each with the number of rows that it has now. They are counted unless `is_intact` vouches."""
+        """The receipts, each with the number of rows that the table holds for it now.
+
+        `is_intact` is a quick test. If it passes, the recorded numbers are taken and no rows are counted.
+        """
         recorded = self._receipts.all(self.name) if self.stored.columns else []
         if not recorded or (is_intact and is_intact(self, recorded)):
             return recorded
@@ -88,7 +95,7 @@ class OutputTable:
         return found
 
     def has_as_many_rows(self, recorded: Sequence[Receipt]) -> bool:
-        """Whether the files' rows add up. A column store knows that without reading them."""
+        """Whether the table has as many rows as the receipts add up to. DuckDB tells that without a scan."""
         if not (all(one.file for one in recorded) and all(map(_is_by_file, self.parts))):
             return False
         counts = (self._db.run(f"SELECT count({SOURCE_FILE}) FROM {table.sql}") for table in self.parts)
@@ -118,7 +125,10 @@ class OutputTable:
     def _delete(
         self, slots: Sequence[Receipt], replaced: Sequence[Receipt], key: TableKey
     ) -> list[str] | None:
-        """Empty these slots. Gives relations of the keys that lost their shown row, or `None` if unknown."""
+        """Delete the rows in these slots.
+
+        Gives temporary tables of the keys that have lost their shown row, or `None` if any key may have.
+        """
         if not (self.stored.columns and (condition := self._condition(slots))):
             return None
         uncovered = (
@@ -127,7 +137,7 @@ class OutputTable:
         count = sum(
             self._db.count_changed(f"DELETE FROM {table.sql} WHERE {condition}") for table in self.parts
         )
-        # Rows that a person has deleted may have been hiding others too.
+        # If the count is off, a person has deleted rows, and those too may have been hiding others.
         return [uncovered] if uncovered and count == sum(one.rows for one in replaced) else None
 
     def _change_key(self, key: TableKey, writer: WritingFlow | None) -> None:
@@ -144,7 +154,11 @@ class OutputTable:
                 )
 
     def _append(self, staged: list[Staged], replaced: Sequence[Receipt], key: TableKey) -> None:
-        """New rows stand beside their rivals until the winners are found, unless an index forbids it."""
+        """Insert the new rows, and reshape the table if the flow's code has changed.
+
+        Until `_show_winners` has run, a key can then be in the table twice. A unique index would refuse that,
+        so in a table that has one the new rows start out hidden.
+        """
         stored = self.stored
         start_hidden = bool(key.columns and stored.columns) and stored.has_unique_index()
         reshape = stored.columns and table_rows.code_has_changed(replaced, staged)
@@ -191,17 +205,17 @@ class OutputTable:
                 values = [one.match[1] for one in receipts if one.match[:1] == (column,)]
                 view, _ = self._db.register_frame(pl.DataFrame({"value": values}))
                 tests.append(f"CAST({quote(found)} AS VARCHAR) IN (SELECT c0 FROM {view})")
-        for whole in filter(table_rows.is_batch, receipts):
-            has_its_own = SOURCE_FLOW in (name.lower() for name, _ in whole.columns)
-            tests.append(f"{SOURCE_FLOW} IS NULL" if by_file and not has_its_own else "true")
+        for batch in filter(table_rows.is_batch, receipts):
+            batch_has_that_column = SOURCE_FLOW in (name.lower() for name, _ in batch.columns)
+            tests.append(f"{SOURCE_FLOW} IS NULL" if by_file and not batch_has_that_column else "true")
         return " OR ".join(tests)
 
-    def _forget_all(self) -> None:
+    def _drop_bookkeeping(self) -> None:
         self._receipts.clear(self.name)
         self.hidden.drop()
 
     def _give_up_shared_rows(self, receipt: Receipt) -> bool:
-        """Whether rows of `replace_rows_by_file` are still this receipt's, and so are to be deleted.
+        """Give up a receipt of `replace_rows_by_file`, and tell whether its rows are to be deleted.
 
         Several files may give one `file_hash`, and the rows are then the last writer's. When those are
         deleted, the other files lose their receipts too, so that they are run again.
@@ -214,4 +228,5 @@ class OutputTable:
 
 
 def _is_by_file(table: SqlTable[Any]) -> bool:
+    """Whether the table has the columns that say which file each row is from."""
     return bool(table.find(SOURCE_FILE) and table.find(SOURCE_FLOW))

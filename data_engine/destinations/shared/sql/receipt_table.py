@@ -1,4 +1,4 @@
-"""`_data_engine.receipts`: one row for each slot of each table in a database."""
+"""The table `_data_engine.receipts`, which has a row for each receipt of each table in its database."""
 
 import json
 import time
@@ -38,7 +38,7 @@ class ReceiptTable:
         return [flow for (flow,) in self._run(query, self.id_of(table))]
 
     def key_of(self, table: str) -> TableKey | None:
-        """`None` for a table with no receipts. Every row of one table holds the same key."""
+        """The table's key, which is stored beside each of its receipts, or `None` if it has no receipts."""
         rows = self._run(f"SELECT table_key FROM {self.sql} WHERE table_name = $1 LIMIT 1", self.id_of(table))
         return TableKey.from_text(rows[0][0]) if rows else None
 
@@ -47,7 +47,7 @@ class ReceiptTable:
         self._run(query, self.id_of(table), key.to_text())
 
     def ranks(self, table: str) -> str:
-        """A relation of each file's `flow`, `file` and `place`. The latest file has the greatest place."""
+        """The name of a temporary table of `flow`, `file` and `place`. A later file has a greater place."""
         view, _ = self._db.register_frame(pl.DataFrame({"table": [self.id_of(table)]}))
         return self._db.temp_table(  # type: ignore[no-any-return]
             'SELECT flow, file, row_number() OVER (ORDER BY rank COLLATE "C", flow COLLATE "C") AS place '
@@ -55,11 +55,11 @@ class ReceiptTable:
         )
 
     def writers_of(self, receipt: Receipt) -> list[Receipt]:
-        """Those who wrote the same rows with `replace_rows_by_file`, the last writer last."""
+        """The receipts of all the files that wrote these rows with `replace_rows_by_file`, oldest first."""
         return self._select("table_name = $1 AND matching = $2", receipt.slot[1], _matching(receipt))
 
     def take(self, receipts: Sequence[Receipt]) -> list[Receipt]:
-        """Delete and give what is stored in these slots."""
+        """Delete the receipts that are stored in these slots, and give them."""
         if not (receipts and self._stored.columns):
             return []
         view, _ = self._db.register_frame(pl.DataFrame({"slot": [_slot(one) for one in receipts]}))
