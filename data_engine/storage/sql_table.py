@@ -103,6 +103,10 @@ class SqlTable(ABC, Generic[S]):
     def has_unique_index(self) -> bool: ...
 
     @abstractmethod
+    def defaults(self) -> dict[str, str]:
+        """For each column that has a default, the SQL expression that gives it."""
+
+    @abstractmethod
     def ensure_index(self, columns: Sequence[str]) -> None:
         """Make it quick to find rows by these columns, in a database that needs an index for that."""
 

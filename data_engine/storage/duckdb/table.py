@@ -86,6 +86,11 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             "duckdb_indexes", "is_unique"
         )
 
+    def defaults(self) -> dict[str, str]:
+        return {
+            name: sql for name, sql in self._catalog("duckdb_columns", "column_name, column_default") if sql
+        }
+
     def ensure_index(self, columns: Sequence[str]) -> None:
         """Do nothing, since DuckDB scans a few columns faster than it maintains an index on them."""
 

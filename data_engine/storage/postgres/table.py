@@ -18,6 +18,12 @@ ORDER BY (n.nspname, c.relname) = ($1, $2) DESC, c.relname COLLATE "C" DESC LIMI
 _COLUMNS = """
 SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
 WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum"""
+_DEFAULTS = """
+SELECT attname, coalesce(
+    pg_get_expr(adbin, adrelid), format('nextval(%L)', pg_get_serial_sequence($1::text, attname))
+) FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+WHERE attrelid = $1::text::regclass AND NOT attisdropped AND attgenerated = ''
+AND (atthasdef OR attidentity <> '')"""
 _INDEXED = """
 SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND indpred IS NULL AND ARRAY(
     SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY(indkey[0:$3::int - 1])
@@ -89,6 +95,9 @@ class PostgresTable(SqlTable[PostgresSession]):
             "SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND (indisunique OR indisexclusion)"
         )
         return bool(self.session.run(query, self.sql))
+
+    def defaults(self) -> dict[str, str]:
+        return dict(self.session.run(_DEFAULTS, self.sql))
 
     def ensure_index(self, columns: Sequence[str]) -> None:
         names = [self.find(name) or name for name in columns]

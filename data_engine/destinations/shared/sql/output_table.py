@@ -169,12 +169,23 @@ class OutputTable:
             if to_twin and not stored.twin:
                 stored.pair_with(self.hidden)
             stored.append(frame, to_twin=to_twin)
+        if start_hidden and stored.twin:
+            self._fill_in_defaults(staged)
         if reshape and table_rows.abandoned_columns(replaced, [item.receipt for item in staged]):
             abandoned = table_rows.abandoned_columns(replaced, self._receipts.all(self.name))
             names = [name for name in stored.columns if name.lower() in abandoned]
             stored.drop_columns([name for name in names if not stored.has_values(name)])
         for table in filter(_is_by_file, self.parts):
             table.ensure_index([SOURCE_FILE])
+
+    def _fill_in_defaults(self, staged: Sequence[Staged]) -> None:
+        """Give new hidden rows the table's defaults, as an insert into the table itself would have done."""
+        for name, default in self.stored.defaults().items():
+            lacking = [
+                one.receipt for one in staged if name not in map(self.stored.find, one.payload.columns)
+            ]
+            if condition := self._condition([one for one in lacking if one.file]):
+                self._db.run(f"UPDATE {self.hidden.sql} SET {quote(name)} = {default} WHERE {condition}")
 
     def _show_winners(self, key: TableKey, new: Sequence[Receipt], uncovered: list[str] | None) -> None:
         stored = self.stored
