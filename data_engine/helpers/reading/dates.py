@@ -95,4 +95,4 @@ def narrowed(values: pl.Series) -> pl.Series:
     if values.dtype != pl.Datetime or getattr(values.dtype, "time_zone", None):
         return values
     days = values.cast(pl.Date)
-    return days if (days.cast(values.dtype) == values).all() else values.cast(_DATETIME)
+    return values.cast(_DATETIME) if (days.cast(values.dtype) != values).sum() else days

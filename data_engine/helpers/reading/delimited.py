@@ -11,7 +11,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import IO, AnyStr, TextIO, TypeVar
 
 import polars as pl
@@ -30,6 +30,7 @@ LONGEST_VALUE = 1 << 24
 _Result = TypeVar("_Result")
 _MOST_THREADS = 8
 _WIDEST_PATTERN = 200
+_WORTH_POLARS = 1 << 16
 _SPECIAL_STARTS = (codecs.BOM_UTF8, b"x^")
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
@@ -152,10 +153,7 @@ class Delimited:
             cells.append(self.separator.join(row[width:]) if any(map(str.strip, row[width:])) else None)
             if not waiting:
                 break
-        values = pl.Series(cells, dtype=pl.String)
-        values = values.set(values == "", None)
-        columns = {str(at): values.gather_every(width + 1, at) for at in range(width + 1)}
-        return pl.DataFrame(columns | {"length": pl.Series(lengths, dtype=pl.UInt32)})
+        return _as_columns(cells, width + 1).hstack([pl.Series("length", lengths, dtype=pl.UInt32)])
 
     def _rows(self, lines: Iterable[str], first_row: int, *, padded: bool) -> Iterator[list[str]]:
         number = first_row
@@ -211,6 +209,8 @@ def _schema(width: int) -> dict[str, pl.DataType]:
 def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
     """The block's cells, if each line is a row of that width and Polars reads it as `csv` would."""
     quoted = b'"' in data
+    if len(data) < _WORTH_POLARS and not quoted:
+        return _split(data.decode(), separator, width)
     # Polars would drop a byte-order mark, and unpack a block that starts as zlib's data does.
     if data.startswith(_SPECIAL_STARTS) or (quoted and not _is_well_quoted(data.decode(), separator, width)):
         return None
@@ -232,6 +232,21 @@ def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | Non
     if frame.to_series(-1).has_nulls() and data.count(separator.encode()) != frame.height * (width - 1):
         return None
     return frame
+
+
+def _split(block: str, separator: str, width: int) -> pl.DataFrame | None:
+    """Split a small block that has no quotes. That takes less time than starting Polars' CSV reader does."""
+    block = block.replace("\r\n", "\n") if "\r" in block else block
+    lines = block.removesuffix("\n").split("\n")
+    if "\r" in block or set(map(str.count, lines, repeat(separator))) != {width - 1}:
+        return None
+    return _as_columns(separator.join(lines).split(separator), width)
+
+
+def _as_columns(cells: Sequence[str | None], width: int) -> pl.DataFrame:
+    """Cut the cells of successive rows into columns, in which an empty cell is null."""
+    columns = (pl.Series(str(at), cells[at::width], dtype=pl.String) for at in range(width))
+    return pl.DataFrame([one.set(empty, None) if (empty := one == "").sum() else one for one in columns])
 
 
 def _is_well_quoted(block: str, separator: str, width: int) -> bool:

@@ -114,7 +114,7 @@ def add_cells(
 def stacked(parts: Sequence[Part]) -> pl.DataFrame:
     """Columns are matched as declared names are. One whose types cannot be widened exactly becomes text."""
     if len(parts) == 1:
-        return pl.DataFrame(parts[0].columns)
+        return pl.DataFrame([values.alias(name) for name, values in parts[0].columns.items()])
     spellings: dict[str, str] = {}
     by_name: dict[str, dict[int, str]] = {}
     for index, part in enumerate(parts):

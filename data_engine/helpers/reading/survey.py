@@ -7,6 +7,7 @@ boolean that can be read in only one way. It then holds no blank, error cell, la
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import polars as pl
 
@@ -15,10 +16,13 @@ from data_engine.helpers.reading.cells import Cells
 from data_engine.helpers.reading.words import TOTAL_STEMS
 
 _WORTH_THREADS = 50_000
+# Each Polars query has a fixed cost, so Python searches a column of up to this many cells sooner.
+_SHORT = 1_000
 _JOINED_ROWS = 200_000
 _SAMPLE = 30
 _WHOLE = "-?(?:0|[1-9][0-9]{0,14})"
 _ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_SPARE_ZERO = re.compile(r"\.[0-9]+0$")
 _MARK = rf"^\s*(?:#|$)|(?i:{TOTAL_STEMS})"
 
 
@@ -42,10 +46,16 @@ def _survey(cells: Cells) -> None:
 
 def _may_have_marks(values: pl.Series) -> bool:
     """One search of all the text takes a third of the time of a search in each cell."""
-    if len(values) <= _WORTH_THREADS or (values < "$").sum() or (values >= "\x85").sum():
+    if values.null_count() == len(values):
+        return False
+    if str(values.min()) < "$" or str(values.max()) >= "\x85":
         return True  # Blanks and error cells sort before "$", and the other kinds of space after "\x85".
+    if len(values) <= _SHORT:
+        text = "\n".join(filter(None, values.to_list())).casefold()
+        return any(stem in text for stem in TOTAL_STEMS.split("|"))
     parts = (values.slice(start, _JOINED_ROWS) for start in range(0, len(values), _JOINED_ROWS))
-    return any(part.str.join("\n").str.contains(f"(?i){TOTAL_STEMS}").item() for part in parts)
+    has_stem = pl.first().str.join("\n").str.contains(f"(?i){TOTAL_STEMS}")
+    return any(part.to_frame().select(has_stem).item() for part in parts)
 
 
 def plain(cells: Cells) -> pl.Series | None:
@@ -55,8 +65,7 @@ def plain(cells: Cells) -> pl.Series | None:
     sample = [text for text in values.head(_SAMPLE).to_list() if text is not None]
     sample = sample or [str(values.first(ignore_nulls=True))]
     if _ISO_DATE.fullmatch(sample[0]):
-        days = values.str.to_date("%F", strict=False)
-        return days if cells.all_read(days) and values.str.len_bytes().min() == len(sample[0]) else None
+        return _iso_dates(values)
     for true, false in (("true", "false"), ("True", "False"), ("TRUE", "FALSE")):
         if sample[0] in (true, false):
             is_true = values == true
@@ -67,15 +76,15 @@ def plain(cells: Cells) -> pl.Series | None:
         # Only text that sorts before "1" can start with a sign or a zero.
         unsure = values.filter(values < "1")
         fits = max(abs(end) for end in (whole.min(), whole.max()) if isinstance(end, int)) < 10**15
-        return whole if fits and _all(unsure.str.contains(numbers.PLAIN)) else None
+        return whole if fits and _all_match(unsure, _WHOLE) else None
     return _plain_fractions(values, sample)
 
 
 def _plain_fractions(values: pl.Series, sample: list[str]) -> pl.Series | None:
     """Fractions that all have as many places, or no spare zero, so that no number has two spellings."""
-    padded = next((text for text in sample if re.search(r"\.[0-9]+0$", text)), None)
+    padded = next(filter(_SPARE_ZERO.search, sample), None)
     places = f"[0-9]{{{len(padded.rpartition('.')[2])}}}" if padded else "(?:0|[0-9]*[1-9])"
-    if not _all(values.str.contains(rf"^{_WHOLE}(?:\.{places})?$")):
+    if not _all_match(values, rf"{_WHOLE}(?:\.{places})?"):
         return None
     # Unless some value is unlike 1.234, the point may separate thousands.
     unlike = re.compile(r"^-?(?:0|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$")
@@ -84,6 +93,28 @@ def _plain_fractions(values: pl.Series, sample: list[str]) -> pl.Series | None:
     floats = values.cast(pl.Float64)
     has_fraction = padded or any(not float(text).is_integer() for text in sample)
     return floats if has_fraction else numbers.narrowed(floats)
+
+
+def _all_match(values: pl.Series, pattern: str) -> bool:
+    if len(values) > _SHORT:
+        return _all(values.str.contains(f"^{pattern}$"))
+    if not (texts := [text for text in values.to_list() if text is not None]):
+        return True
+    lines = "\n".join(texts) + "\n"
+    return lines.count("\n") == len(texts) and bool(re.fullmatch(f"(?:{pattern}\n)*+", lines))
+
+
+def _iso_dates(values: pl.Series) -> pl.Series | None:
+    if len(values) > _SHORT:
+        days = values.str.to_date("%F", strict=False)
+        is_padded = values.str.len_bytes().min() == len("2026-01-01")
+        return days if is_padded and days.null_count() == values.null_count() else None
+    if not _all_match(values, _ISO_DATE.pattern):
+        return None
+    try:
+        return Cells.of([text and date.fromisoformat(text) for text in values.to_list()]).values
+    except ValueError:
+        return None
 
 
 def _all(mask: pl.Series) -> bool:

@@ -36,7 +36,7 @@ _DAMAGE = (
     fastexcel.FastExcelError,
     zlib.error,
 )
-_WORTH_A_THREAD = 1 << 16
+_WORTH_A_THREAD = 1 << 20
 
 
 class Workbook:

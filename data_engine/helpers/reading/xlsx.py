@@ -18,11 +18,10 @@ from data_engine.helpers.reading.table import Merge
 TOP_BYTES = 1 << 18
 TIDY_FROM = 1 << 17
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 19
 _OVERLAP = 1 << 13
 _FORMULA = r'<c r="[A-Z]+[0-9]+"(?: s="[0-9]+")?(?: t="n")?><f[^>]*(?:/>|>[^<]*</f>)'
-# Rows with no formula seldom hold an "f", so to look for that letter first is five times as quick.
-_HAS_FORMULA = re.compile("f(?<=<f)[ >/]")
+_FORMULA_TAG = re.compile("f(?<=<f)[ >/]")
 _NO_RESULT = r"(?:<v ?/>|<v></v>)?</c>"
 _FIRST_ROW = re.compile(r'<dimension ref="A1:([A-Z]+[0-9]+)".*?<row r="1"(.*?)</row>', re.DOTALL)
 _TEXT_CELL = re.compile(' t="(?:s|inlineStr)"')
@@ -87,9 +86,9 @@ class Xlsx:
         for chunk in self._chunks(sheet):
             outside = outside or limits.outside_box(chunk, allowed_cells)
             xml = pl.Series([chunk])
-            scan.fits = scan.fits and not xml.str.contains(outside).item()
             scan.merges.update(_merge(*ends) for ends in _MERGE.findall(chunk, chunk.rfind("row>") + 1))
-            if _HAS_FORMULA.search(chunk):
+            scan.fits = scan.fits and not xml.str.contains(outside).item()
+            if _has_formula(chunk):
                 scan.uncalculated += _references(xml, _FORMULA + _NO_RESULT).to_list()
                 if self._awaits_calculation:
                     zeros += _references(xml, _FORMULA + "<v>0</v>").to_list()
@@ -142,6 +141,12 @@ class Xlsx:
             while chunk := part.read(_CHUNK):
                 yield (tail + chunk).decode("latin-1")
                 tail = chunk[-_OVERLAP:]
+
+
+def _has_formula(xml: str) -> bool:
+    """Cells with no formula seldom hold an "f", and a search for one letter is far quicker than for a tag."""
+    letter = xml.find("f", xml.find("<c "), xml.rfind("</c>"))
+    return letter > 0 and bool(_FORMULA_TAG.search(xml, letter))
 
 
 def _references(xml: pl.Series, pattern: str) -> pl.Series:
