@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from data_engine.errors import FlowValidationError
 from data_engine.redaction import public_url, remember_secrets, split_url, with_public_urls
@@ -17,6 +18,17 @@ _URL = re.compile(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
 _CHAINED = re.compile(r"::[A-Za-z]\w+://")
 _LOGIN = re.compile(r"\w\w://|(?:^|[\s;])(?:password|pwd|dbname|accountkey)\s*=", re.I)
 _USER_PART = re.compile(r"[\w+.-]+://((?:\$\{[^}]*\}|[^/?])*)@")
+
+_SCHEME_ALIASES = {
+    "postgresql": "postgres",
+    "s3a": "s3",
+    "gcs": "gs",
+    "abfs": "az",
+    "abfss": "az",
+    "ssh": "sftp",
+    "msgd": "sharepoint",
+}
+_DEFAULT_PORTS = {"postgres": 5432, "sftp": 22, "smb": 445}
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,27 @@ class Address:
 
 def is_url(text: str) -> bool:
     return bool(_URL.match(text))
+
+
+def scheme_of(url: str) -> str:
+    """One name for all the spellings of a URL's scheme. What follows a plus sign is a SQLAlchemy driver."""
+    scheme = url.partition("://")[0].partition("+")[0].lower()
+    return _SCHEME_ALIASES.get(scheme, scheme)
+
+
+@lru_cache(maxsize=1024)
+def canonical(stored: str) -> str:
+    """One text for all the stored addresses that lead to one place, whoever signs in there."""
+    if not is_url(stored):
+        return stored
+    scheme, parts = scheme_of(stored), split_url(stored)
+    server, _, path = parts["place"].partition("/")
+    server = server.lower().removesuffix(f":{_DEFAULT_PORTS.get(scheme, '')}")
+    if scheme == "az":  # What stands before the @ is the container.
+        server = f"{parts['user']}@{server}"
+    elif scheme == "postgres":  # With no database named, Postgres opens the one that has the user's name.
+        path = unquote(path or parts["user"])
+    return f"{scheme}://{server}/{path}"
 
 
 def without_secrets(text: str) -> str:

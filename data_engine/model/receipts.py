@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import polars as pl
 
+from data_engine.model.address import canonical
+
 SOURCE_FILE, SOURCE_FLOW = "source_file", "source_flow"
 """The columns that say whose rows these are, in a table that is written file by file."""
 
@@ -19,6 +21,21 @@ class Location(NamedTuple):
     kind: str
     address: str
     """As `Address.stored` gives it, so with no secret."""
+
+    # The address is kept as it was written, because `forget` signs in with its user, and the names of
+    # set-aside copies are made from its `repr`. Only comparisons overlook how a URL is spelled.
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Location)
+            and self.kind == other.kind
+            and (self.address == other.address or canonical(self.address) == canonical(other.address))
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(canonical(self.address))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from data_engine.model import steps as kinds
-from data_engine.model.address import Address, expand_place, is_url
+from data_engine.model.address import Address, expand_place, is_url, scheme_of
 from data_engine.model.expected_files import ExpectedFiles
 from data_engine.model.inputs import DateRangeInput
 from data_engine.model.places import FlowPlaces, places_of
@@ -136,7 +136,5 @@ class FlowSpec:
                 "delta", Address.resolve(step.database, self.places.base, step.storage_options)
             )
         if is_url(written := expand_place(step.database)):
-            # The scheme names the destination. What follows a plus sign is a driver, as SQLAlchemy has it.
-            scheme = written.partition("://")[0].partition("+")[0].lower()
-            return DestinationSpec({"postgresql": "postgres"}.get(scheme, scheme), Address(url=written))
+            return DestinationSpec(scheme_of(written), Address(url=written))
         return DestinationSpec("duckdb", Address((self.workspace.root / "databases" / written).resolve()))

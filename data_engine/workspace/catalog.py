@@ -8,6 +8,7 @@ from pathlib import Path
 
 from data_engine.errors import FlowValidationError
 from data_engine.model.arguments import require
+from data_engine.model.receipts import Location, table_in
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load, WriteTable
 from data_engine.model.workspace import Workspace
@@ -141,20 +142,20 @@ class Catalog:
 
 def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, BrokenFlow]:
     """A batch replaces its whole table, and would erase another flow's rows."""
-    writers: dict[tuple[str, str], list[FlowSpec]] = defaultdict(list)
+    writers: dict[tuple[Location, str], list[FlowSpec]] = defaultdict(list)
     for flow in flows:
         for step in flow.steps:
             if isinstance(step, WriteTable):
-                table = "" if step.is_delta else step.name.lower().removeprefix("main.")
-                writers[str(flow.destinations[step.name].address), table].append(flow)
+                location = flow.locations[step.name]
+                writers[location, "" if step.is_delta else table_in(location, step.name)].append(flow)
     clashes = {}
-    for (address, name), sharing in writers.items():
+    for (location, name), sharing in writers.items():
         for flow in sharing:
             if len(sharing) > 1 and not flow.places.rows_by_file and flow.origin.workspace:
                 others = ", ".join(other.id for other in sharing if other is not flow)
                 error = FlowValidationError(
-                    f"{flow.id} replaces the whole table {name or address!r}, which {others} also writes. "
-                    "Give it a table of its own."
+                    f"{flow.id} replaces the whole table {name or location.address!r}, which {others} "
+                    "also writes. Give it a table of its own."
                 )
                 clashes[flow.id] = BrokenFlow(flow.origin.workspace, flow.short_name, error)
     return clashes

@@ -8,10 +8,11 @@ from data_engine.errors import FlowValidationError, describe_error
 from data_engine.filesystems import protocol_of
 from data_engine.model.arguments import require
 from data_engine.model.extras import require_extra
+from data_engine.model.receipts import Location
 from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import REJECTS, Collect, Load, Read, WriteParquet, WriteTable
 from data_engine.model.workspace import Workspace
-from data_engine.redaction import redacting
+from data_engine.redaction import redacting, split_url
 from data_engine.workspace.code import FlowCode
 from data_engine.workspace.importing import import_flow_module
 
@@ -78,6 +79,22 @@ def check_runnable(flow: FlowSpec) -> None:
     # Resolving the destinations also reports a missing environment variable now.
     for destination in flow.destinations.values():
         require_extra(*destination)
+    _require_one_login_each(flow)
+
+
+def _require_one_login_each(flow: FlowSpec) -> None:
+    """A flow opens each location once, so a second URL's user and settings would be silently ignored."""
+    logins: dict[Location, tuple[str, str]] = {}
+    for name, (_, address) in flow.destinations.items():
+        if address.url:
+            parts = split_url(address.url)
+            login = parts["user"], parts["query"]
+            require(
+                logins.setdefault(flow.locations[name], login) == login,
+                f"The flow writes to {address} twice, the second time with another user or other settings. "
+                "Give the same URL both times. If they are two databases, name each one's host and database "
+                "before the ?, or write to them from two flows.",
+            )
 
 
 def _authors_line(error: BaseException, code: FlowCode) -> str | None:
