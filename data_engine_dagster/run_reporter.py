@@ -51,6 +51,8 @@ class RunReporter:
 
     def tell(self, outcome: Outcome) -> Iterator[Any]:
         record = outcome.record
+        for notice in outcome.report.notices if outcome.report else ():
+            self._context.log.info(f"{record.key or self._flow.short_name}: {notice}")
         for warning in outcome.report.warnings if outcome.report else ():
             self._context.log.warning(f"{record.key or self._flow.short_name}: {warning}")
         # A file that changed under the run comes again, and its latest outcome is the one that counts.

@@ -173,6 +173,9 @@ class Attempt:
     def warn(self, message: str) -> None:
         self.report.warnings.append(message)
 
+    def inform(self, message: str) -> None:
+        self.report.notices.append(message)
+
     def before_read(self, path: Path) -> None:
         """A file that a step reads is a lookup, unless it is the unit's own source or output."""
         mirror, real = self.mirror.root, Path(os.path.normpath(path))

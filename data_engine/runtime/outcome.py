@@ -33,6 +33,8 @@ class Report:
     """The upstream files whose rows were missing from what was loaded."""
     counts: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    """Lines for the run's log that need no attention, such as that a total added up and was left out."""
     metadata: dict[str, Any] = field(default_factory=dict)
     artifacts: list[DebugArtifact] = field(default_factory=list)
 

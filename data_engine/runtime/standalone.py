@@ -95,6 +95,8 @@ def contexts_of(flow: FlowSpec, outcomes: Iterable[Outcome]) -> list[FlowContext
     """The finished contexts, or one error that lists every failure."""
     contexts, errors = [], []
     for outcome in outcomes:
+        for notice in outcome.report.notices if outcome.report else ():
+            logging.getLogger("data_engine").info("%s: %s", flow.short_name, notice)
         for warning in outcome.report.warnings if outcome.report else ():
             logging.getLogger("data_engine").warning("%s: %s", flow.short_name, warning)
         if outcome.error or not outcome.context:

@@ -30,7 +30,10 @@ class UnitHooks(Protocol):
         """Replace the rows whose `column` holds `value` with `frame`, as an output of the unit's file."""
 
     def warn(self, message: str) -> None:
-        """Put a line in the run's log."""
+        """Put a warning in the run's log."""
+
+    def inform(self, message: str) -> None:
+        """Put a line in the run's log about something that needs no attention."""
 
 
 active_unit: ContextVar[UnitHooks | None] = ContextVar("active_unit", default=None)
@@ -58,3 +61,11 @@ def warn(message: str) -> None:
         unit.warn(message)
     else:
         logging.getLogger("data_engine").warning(message)
+
+
+def inform(message: str) -> None:
+    """Like `warn`, for something that needs no attention."""
+    if unit := active_unit.get():
+        unit.inform(message)
+    else:
+        logging.getLogger("data_engine").info(message)

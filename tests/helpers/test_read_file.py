@@ -18,6 +18,7 @@ from msoffcrypto.format.ooxml import OOXMLFile
 from odf import opendocument, table, text
 from polars.testing import assert_frame_equal
 
+from data_engine import Flow
 from data_engine.errors import DataError
 from data_engine.helpers.reading import read_file
 from tests.helpers.writers import FORMATS, grid, write_csv, write_xlsx
@@ -147,8 +148,24 @@ def test_no_row_of_data_is_taken_for_a_title_or_header(saved, rows, names):
 
 
 def test_a_total_row_is_left_out_and_reported(saved, caplog):
+    caplog.set_level(logging.INFO, "data_engine")
     assert_frame_equal(read_file(saved([*CLEAN, [], ["Total", 1241.5]])), EXPECTED)
     assert "row 5: left out" in caplog.text
+    assert [record.levelname for record in caplog.records] == ["INFO"]
+
+
+def test_a_total_that_could_not_be_checked_is_a_warning(saved, caplog):
+    assert (
+        read_file(saved([["name", "fee"], ["Ann", "9 EUR"], ["Total", "9 EUR"]]), drop_total=True).height == 1
+    )
+    assert "row 3: left out this total, which could not be checked" in caplog.text
+
+
+def test_a_flow_logs_a_checked_total_as_information(raw, caplog):
+    caplog.set_level(logging.INFO, "data_engine")
+    path = raw("item,qty\nbolt,4\nnut,15\nTotal,19\n")
+    assert Flow(group="Stock").watch(mode="manual", source=path).read().preview().height == 2
+    assert [one.levelname for one in caplog.records if "left out this total" in one.message] == ["INFO"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from data_engine.helpers.reading.heading import Heading
 from data_engine.helpers.reading.names import holds_names, key
 from data_engine.helpers.reading.options import Options
 from data_engine.helpers.reading.pattern import Pattern
-from data_engine.helpers.reading.place import counted, listed
+from data_engine.helpers.reading.place import Place, counted, listed
 from data_engine.helpers.reading.table import Row, Table
 from data_engine.helpers.reading.words import is_error, is_label, is_value, mentions_total, says_total
 
@@ -47,7 +47,12 @@ def _leave_out(table: Table, index: int, what: str, options: Options, *, is_plai
     if not (is_plain or options.drop_extras):
         advice = f"Pass drop_extras=True to leave it out, or {_KEEP}"
         raise table.place_of(index).error(f"{cells} could be data, or {what}", advice)
-    table.place_of(index).warn(f"left out {cells} as {what}, with any that follow it")
+    _report(table.place_of(index), f"left out {cells} as {what}, with any that follow it", options)
+
+
+def _report(place: Place, message: str, options: Options) -> None:
+    """What the caller asked to have left out needs no warning."""
+    (place.inform if options.drop_extras else place.warn)(message)
 
 
 def _drop_section_titles(table: Table, heading: Heading, options: Options) -> None:
@@ -104,7 +109,7 @@ def _drop_units(table: Table, heading: Heading, options: Options) -> None:
             f"Pass header_row={rows} to join the two, or header_row={rows[0]} if it is not",
         )
     if options.drop_extras:
-        table.place_of(0).warn(f"left out {listed(row.values())} as a row of units")
+        table.place_of(0).inform(f"left out {listed(row.values())} as a row of units")
         table.drop([0])
     elif not (will_be_rejected and (options.max_rejects or not skips_words)):
         raise table.place_of(0).error(
@@ -145,7 +150,9 @@ def _drop_table_below(table: Table, heading: Heading, options: Options) -> None:
                 f"Pass {first}drop_extras=True to read the first table, header_row={table.rows[index]} "
                 f"to read the second, or {_KEEP}",
             )
-        table.place_of(gap).warn(f"left out a second table of {counted(len(table) - gap, 'row')}")
+        _report(
+            table.place_of(gap), f"left out a second table of {counted(len(table) - gap, 'row')}", options
+        )
         table.drop(range(gap, len(table)))
         return
 
@@ -169,7 +176,7 @@ def _drop_table_beside(table: Table, heading: Heading, options: Options) -> None
             f"Pass drop_extras=True to read the first table or the one you declared, or {_KEEP}",
         )
     wanted = 1 if declared == [False, True] else 0
-    table.place.at(heading.last_row).warn("left out a second table beside the one that was read")
+    table.place.at(heading.last_row).inform("left out a second table beside the one that was read")
     for at in sides[1 - wanted]:
         del table.columns[at]
     table.keep(filled[wanted].to_series())

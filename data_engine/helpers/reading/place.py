@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from data_engine.errors import DataError
-from data_engine.storage.unit_hooks import warn
+from data_engine.storage.unit_hooks import inform, warn
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,9 @@ class Place:
 
     def warn(self, message: str) -> None:
         warn(f"{self}: {message}.")
+
+    def inform(self, message: str) -> None:
+        inform(f"{self}: {message}.")
 
 
 def listed(names: Iterable[str]) -> str:

@@ -45,12 +45,14 @@ class _Shape(NamedTuple):
 class _Verdict:
     plain: list[int] = field(default_factory=list)
     likely: list[int] = field(default_factory=list)
-    """Totals that could also be data, or that an unreadable cell keeps from being checked."""
+    """Totals that add up, but could also be data."""
+    unchecked: list[int] = field(default_factory=list)
+    """Rows with the shape of a total, which an unreadable cell keeps from being checked."""
     wrong: list[int] = field(default_factory=list)
 
     @property
     def totals(self) -> list[int]:
-        return self.plain + self.likely
+        return self.plain + self.likely + self.unchecked
 
 
 def drop_totals(table: Table, to_numbers: ToNumbers, options: Options) -> None:
@@ -64,14 +66,16 @@ def drop_totals(table: Table, to_numbers: ToNumbers, options: Options) -> None:
             f'"{", ".join(table.row(index).values())}" looks like a total, but its rows do not add up to it',
             "Look for missing rows, or correct the total. If the row is data, pass drop_total=False",
         )
-    if verdict.likely and not drop_total:
-        raise table.place_of(min(verdict.likely)).error(
+    if (unsure := verdict.likely + verdict.unchecked) and not drop_total:
+        raise table.place_of(min(unsure)).error(
             "this row could be data, or the total of other rows",
             "Pass drop_total=False to keep it, or drop_total=True to leave out every total",
         )
     if totals := verdict.totals:
         more = f", and {len(totals) - 1:,} more below it" if len(totals) > 1 else ""
-        table.place_of(min(totals)).warn(f"left out this total{more}")
+        table.place_of(min(totals)).inform(f"left out this total{more}")
+        if verdict.unchecked:
+            table.place_of(min(verdict.unchecked)).warn("left out this total, which could not be checked")
         table.drop([*totals, *summary_below(table, totals, options)])
 
 
@@ -96,7 +100,7 @@ class _Search:
             is_nil = 0 in self._labels and figures and not "".join(figures).strip("0.,")
             return _Verdict(plain=[0] if is_nil else [])
         if self._cannot_be_checked(self._last):
-            return _Verdict(likely=list(filter(self._cannot_be_checked, self._labels)))
+            return _Verdict(unchecked=list(filter(self._cannot_be_checked, self._labels)))
         if not self._numeric:
             return _Verdict()
         verdict = self._by_shape()
@@ -196,7 +200,7 @@ class _Search:
                 (verdict.plain if is_plain else verdict.likely).append(index)
             else:
                 group = range(0 if previous == index - 1 else previous + 1, index + 1)
-                (verdict.likely if self._has_unread(group) else verdict.wrong).append(index)
+                (verdict.unchecked if self._has_unread(group) else verdict.wrong).append(index)
             previous = index
         return verdict
 
@@ -262,7 +266,8 @@ class _Search:
         found = _Search(replace(self._table, columns=upwards), self._to_numbers)._by_shape()
         if found.wrong or not found.totals:
             return None
-        return _Verdict(*([self._last - index for index in rows] for rows in (found.plain, found.likely)))
+        kinds = (found.plain, found.likely, found.unchecked)
+        return _Verdict(*([self._last - index for index in rows] for rows in kinds))
 
     def _exceeds_all_above(self, index: int) -> bool:
         """Like a total above which rows are missing."""
