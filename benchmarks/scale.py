@@ -14,7 +14,8 @@ from benchmarks.kit import Row, history, medians, timed
 from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.ledger.ledger import open_ledger
 from data_engine.sources.local import LocalSource
-from data_engine_dagster import build_definitions, partitions
+from data_engine_dagster import build_definitions
+from data_engine_dagster.reporting import partitions
 from tests.support.site import Site
 
 MOST_FILES = int(os.environ.get("FILES", "1000000"))

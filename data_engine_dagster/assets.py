@@ -11,17 +11,17 @@ from data_engine.planning.launches import MOST_PER_RUN
 from data_engine.storage.names import short_hash
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
-from data_engine_dagster.events import assets_in_order
-from data_engine_dagster.file_checks import check_specs
-from data_engine_dagster.flow_checks import checks_of
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
-from data_engine_dagster.io_managers.flow_outputs import Place, address
-from data_engine_dagster.materializing import materialize
-from data_engine_dagster.partitions import partitions_def
+from data_engine_dagster.io_managers.flow_outputs import FlowOutput, address
+from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import config_schema
+from data_engine_dagster.reporting.events import assets_in_order
+from data_engine_dagster.reporting.file_checks import check_specs
+from data_engine_dagster.reporting.flow_checks import checks_of
+from data_engine_dagster.reporting.partitions import partitions_def
+from data_engine_dagster.runs.config import config_schema
+from data_engine_dagster.runs.op import materialize
 from data_engine_dagster.translator import DataEngineAssetData
-from data_engine_dagster.watching import Watcher
 
 
 def flow_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
@@ -50,7 +50,7 @@ def flow_check_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
         can_subset=True,
     )
     def check_flow(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        look = Watcher(project, flow).observe(context.instance).look
+        look = Looker(project, flow).look(context.instance).look
         for check in checks:
             if dg.AssetCheckKey(key, check.name) in context.selected_asset_check_keys:
                 verdict = check.evaluate(look)
@@ -89,7 +89,9 @@ def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) 
     if spec.key in taken:
         spec = spec.replace_attributes(key=[*spec.key.path[:-1], f"{spec.key.path[-1]}_{mark}"])
     taken.add(spec.key)
-    spec = spec.merge_attributes(metadata=address(Place(broken.workspace.root, broken.name, MAIN), spec.key))
+    spec = spec.merge_attributes(
+        metadata=address(FlowOutput(broken.workspace.root, broken.name, MAIN), spec.key)
+    )
 
     @dg.multi_asset(name=f"load_{naming.job_name(broken.id)}_{mark}", specs=[spec])
     def does_not_load() -> None:
@@ -119,7 +121,7 @@ def _specs(project: Project, flow: FlowSpec) -> Iterator[dg.AssetSpec]:
             spec.replace_attributes(partitions_def=partitions, skippable=True)
             .merge_attributes(
                 deps=[dep for dep in deps if dep.asset_key not in given],
-                metadata=address(Place(root, flow.short_name, output), project.spec(flow).key),
+                metadata=address(FlowOutput(root, flow.short_name, output), project.spec(flow).key),
             )
             .with_io_manager_key(DATABASE_KEY if isinstance(step, WriteTable) else MIRROR_KEY)
         )

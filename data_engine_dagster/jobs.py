@@ -10,9 +10,9 @@ from data_engine.errors import FlowValidationError
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
 from data_engine_dagster import naming
-from data_engine_dagster.io_managers.flow_outputs import Place, keys_by_place
+from data_engine_dagster.io_managers.flow_outputs import FlowOutput, keys_by_output
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import FLOW_TAG
+from data_engine_dagster.runs.config import FLOW_TAG
 
 
 def flow_job(project: Project, flow: FlowSpec, assets: dg.AssetsDefinition) -> Any:
@@ -31,7 +31,7 @@ def flow_job(project: Project, flow: FlowSpec, assets: dg.AssetsDefinition) -> A
 def _selection(project: Project, flow: FlowSpec, keys: Set[dg.AssetKey]) -> dg.AssetSelection:
     loaded = [(link.flow, link.output) for link in project.catalog.links(flow).values()]
     assumed = {
-        Place(other.workspace.root, other.short_name, output): project.spec(other, output).key
+        FlowOutput(other.workspace.root, other.short_name, output): project.spec(other, output).key
         for other, output in (*loaded, *((other, MAIN) for other in project.catalog.upstream(flow)))
         if other.id not in project.flows
     }
@@ -47,10 +47,10 @@ class _Checked(dg.AssetSelection):
 
     flow_id: str
     own: Set[dg.AssetKey]
-    assumed: dict[Place, dg.AssetKey]
+    assumed: dict[FlowOutput, dg.AssetKey]
 
     def resolve_inner(self, asset_graph: Any, allow_missing: bool) -> Set[dg.AssetKey]:
-        real = keys_by_place(asset_graph.asset_nodes)
+        real = keys_by_output(asset_graph.asset_nodes)
         for place, key in self.assumed.items():
             if real.get(place, key) != key:
                 raise FlowValidationError(

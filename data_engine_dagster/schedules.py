@@ -11,14 +11,14 @@ from data_engine.model.trigger import seconds
 from data_engine.planning.launches import divide_into_runs, work_for_all_files
 from data_engine_dagster import naming
 from data_engine_dagster.cron import cron_lines, time_zone
-from data_engine_dagster.picture import tick_message
+from data_engine_dagster.looker import Looker, LookWithRuns
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import run_request
-from data_engine_dagster.watching import Watched, Watcher
+from data_engine_dagster.reporting.status_text import tick_message
+from data_engine_dagster.runs.config import run_request
 
 
 def clock(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition | dg.SensorDefinition:
-    watch, watcher = flow.trigger, Watcher(project, flow)
+    watch, looker = flow.trigger, Looker(project, flow)
     name, description = f"{naming.job_name(flow.id)}_schedule", f"Runs the flow {watch.describe()}."
 
     if cron := cron_lines(watch):
@@ -32,7 +32,7 @@ def clock(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition |
             description=f"Runs the flow {watch.describe()}, in the time zone {time_zone(watch)}.",
         )
         def on_schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-            requests, summary = _requests(project, watcher.tend(context.instance), "part")
+            requests, summary = _requests(project, looker.look_and_report(context.instance), "part")
             if requests:
                 context.log.info(summary)
             return requests or dg.SkipReason(summary)
@@ -53,7 +53,7 @@ def clock(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition |
         slot = f"{time.time() // period * period:.3f}"
         if context.cursor == slot:
             return dg.SensorResult(skip_reason=f"The next run is in {period - time.time() % period:.0f} s.")
-        requests, summary = _requests(project, watcher.tend(context.instance), slot)
+        requests, summary = _requests(project, looker.look_and_report(context.instance), slot)
         if requests:
             context.log.info(summary)
         return dg.SensorResult(run_requests=requests, skip_reason=None if requests else summary, cursor=slot)
@@ -61,11 +61,11 @@ def clock(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition |
     return on_interval
 
 
-def _requests(project: Project, watched: Watched, tick: str) -> tuple[list[dg.RunRequest], str]:
+def _requests(project: Project, seen: LookWithRuns, tick: str) -> tuple[list[dg.RunRequest], str]:
     """A schedule drops several requests that have no run key. It scopes keys to a tick; a sensor does not."""
-    look, summary = watched.look, tick_message(watched.look)
+    look, summary = seen.look, tick_message(seen.look)
     flow, force = look.flow, not look.flow.trigger.skip_unchanged
-    if earlier := next((run for run in watched.active if not run.is_retry), None):
+    if earlier := next((run for run in seen.active if not run.is_retry), None):
         return [], tick_message(look, f"Run {earlier.run_id} is still going.")
     if look.facts.blocked and not look.paused:
         return [], summary
@@ -80,4 +80,4 @@ def _requests(project: Project, watched: Watched, tick: str) -> tuple[list[dg.Ru
         run_request(project, flow, launch, run_key=f"{tick} {number}")
         for number, launch in enumerate(launches, 1)
     ]
-    return requests, summary if requests else tick_message(watched.look, "Nothing to do.")
+    return requests, summary if requests else tick_message(seen.look, "Nothing to do.")

@@ -14,11 +14,11 @@ from data_engine.planning.launches import divide_into_runs
 from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine_dagster import naming
-from data_engine_dagster.picture import tick_message
+from data_engine_dagster.looker import Looker, LookWithRuns
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import run_request
-from data_engine_dagster.runs import last_run_was_retry, pause_after_failures, terminated_retries
-from data_engine_dagster.watching import Watched, Watcher
+from data_engine_dagster.reporting.status_text import tick_message
+from data_engine_dagster.runs.active import last_run_was_retry, pause_after_failures, terminated_retries
+from data_engine_dagster.runs.config import run_request
 
 UPSTREAM_PATIENCE = 60
 """Seconds for which a flow holds back while what it loads is still changing."""
@@ -62,38 +62,38 @@ def file_sensor(project: Project, flow: FlowSpec, job: Any) -> dg.SensorDefiniti
 
 class _FlowSensor:
     def __init__(self, project: Project, flow: FlowSpec) -> None:
-        self._project, self._watcher = project, Watcher(project, flow)
+        self._project, self._looker = project, Looker(project, flow)
         self._waiting_since: float | None = None
 
     def tick(self, instance: dg.DagsterInstance) -> tuple[list[dg.RunRequest], str]:
-        rest = self._watcher.rest(instance)
+        rest = self._looker.rest(instance)
         if rest and rest.message:
             return [], rest.message
-        watched = self._watcher.tend(instance)
-        alert_about_files(watched.opened, watched.look)
-        due = _due(watched)
-        stopped = _stopped_by_a_person(instance, watched, due)
-        requests = self._requests(instance, watched, [one for one in due if one.key not in stopped])
+        seen = self._looker.look_and_report(instance)
+        alert_about_files(seen.opened, seen.look)
+        due = _due(seen)
+        stopped = _stopped_by_a_person(instance, seen, due)
+        requests = self._requests(instance, seen, [one for one in due if one.key not in stopped])
         hold = (
-            (_hold_after_failures(instance, watched) or self._hold_for_upstream(instance, watched))
+            (_hold_after_failures(instance, seen) or self._hold_for_upstream(instance, seen))
             if requests
             else None
         )
         if not hold:
             self._waiting_since = None
-        message = tick_message(watched.look, hold or _about_stopped(len(stopped)))
+        message = tick_message(seen.look, hold or _about_stopped(len(stopped)))
         if rest:
-            rest.begin(watched.look, message, is_quiet=self._watcher.has_told_all(watched))
+            rest.begin(seen.look, message, is_quiet=self._looker.has_told_all(seen))
         return [] if hold else requests, message
 
     def _requests(
-        self, instance: dg.DagsterInstance, watched: Watched, due: list[Status]
+        self, instance: dg.DagsterInstance, seen: LookWithRuns, due: list[Status]
     ) -> list[dg.RunRequest]:
-        flow, records = watched.look.flow, watched.look.facts.records
-        slots = flow.trigger.max_parallel - sum(run.workers for run in watched.active)
+        flow, records = seen.look.flow, seen.look.facts.records
+        slots = flow.trigger.max_parallel - sum(run.workers for run in seen.active)
         # A sweep has the flow to itself.
-        any_sweep = any(run.sweep for run in watched.active) or any(status.needs_sweep for status in due)
-        if not due or slots < 1 or (watched.active and any_sweep):
+        any_sweep = any(run.sweep for run in seen.active) or any(status.needs_sweep for status in due)
+        if not due or slots < 1 or (seen.active and any_sweep):
             return []
 
         # A file that may have killed its process is tried alone. All other retries go with the rest.
@@ -105,15 +105,15 @@ class _FlowSensor:
         room = slots if not others else int(bool(suspects) and not last_run_was_retry(instance, flow))
         requests = []
         for key in sorted(suspects, key=lambda key: (records[key].attempts, records[key].at))[:room]:
-            requests += self._divided(watched, [suspects[key]], 1)
+            requests += self._divided(seen, [suspects[key]], 1)
             if suspects[key].needs_sweep or not flow.places.per_file:
                 return requests[-1:]
         if others and not (requests and any_sweep):
-            requests += self._divided(watched, others, slots - len(requests))
+            requests += self._divided(seen, others, slots - len(requests))
         return requests
 
-    def _divided(self, watched: Watched, work: list[Status], slots: int) -> list[dg.RunRequest]:
-        flow, records = watched.look.flow, watched.look.facts.records
+    def _divided(self, seen: LookWithRuns, work: list[Status], slots: int) -> list[dg.RunRequest]:
+        flow, records = seen.look.flow, seen.look.facts.records
         # A file is retried with the dates that it failed with. Those with other dates wait for a later tick.
         inputs = records[work[0].key].inputs if flow.manual_inputs else {}
         work = [one for one in work if not flow.manual_inputs or records[one.key].inputs == inputs]
@@ -123,33 +123,33 @@ class _FlowSensor:
             for launch in divide_into_runs(work, slots=slots, force=False)
         ]
 
-    def _hold_for_upstream(self, instance: dg.DagsterInstance, watched: Watched) -> str | None:
+    def _hold_for_upstream(self, instance: dg.DagsterInstance, seen: LookWithRuns) -> str | None:
         """So that a burst of files upstream gives one run here, and not one for each of theirs."""
-        project, flow = self._project, watched.look.flow
+        project, flow = self._project, seen.look.flow
         self._waiting_since = self._waiting_since or time.monotonic()
         if time.monotonic() - self._waiting_since < UPSTREAM_PATIENCE:
             for upstream in (*project.catalog.upstream(flow), *project.feeders[flow.id]):
-                if Watcher(project, upstream).observe(instance).is_busy:
+                if Looker(project, upstream).look(instance).is_busy:
                     return f"Waiting for {upstream.id} to finish."
         return None
 
 
-def _due(watched: Watched) -> list[Status]:
+def _due(seen: LookWithRuns) -> list[Status]:
     """In a flow that a person or a clock starts, only what such a run left unfinished or failed."""
-    starts_itself = watched.look.flow.trigger.starts_itself
+    starts_itself = seen.look.flow.trigger.starts_itself
     return [
         status
-        for status in watched.look.statuses.values()
+        for status in seen.look.statuses.values()
         if status.needs_run and (starts_itself or status.action in ("resume", "retry"))
     ]
 
 
-def _stopped_by_a_person(instance: dg.DagsterInstance, watched: Watched, due: list[Status]) -> set[str]:
+def _stopped_by_a_person(instance: dg.DagsterInstance, seen: LookWithRuns, due: list[Status]) -> set[str]:
     """The files whose retry was terminated, and which no run has tried since.
 
     A flow that starts itself has none: it takes up whatever is due until its sensor is turned off.
     """
-    flow, records = watched.look.flow, watched.look.facts.records
+    flow, records = seen.look.flow, seen.look.facts.records
     if flow.trigger.starts_itself or not due:
         return set()
     terminated_at = terminated_retries(instance, flow)
@@ -165,8 +165,8 @@ def _about_stopped(count: int) -> str | None:
     return f"A retry was terminated, so {files} for the flow's next run." if count else None
 
 
-def _hold_after_failures(instance: dg.DagsterInstance, watched: Watched) -> str | None:
-    look, opened = watched.look, watched.opened
+def _hold_after_failures(instance: dg.DagsterInstance, seen: LookWithRuns) -> str | None:
+    look, opened = seen.look, seen.opened
     last_record_at = max((record.at for record in look.facts.records.values()), default=0)
     wait = pause_after_failures(instance, look.flow, last_record_at)
     # A flow that is resuming from a pause has done its waiting already.

@@ -48,7 +48,7 @@ def site(files, empty_home, monkeypatch):
 @pytest.fixture
 def no_backoff(monkeypatch):
     from data_engine.planning import present
-    from data_engine.runtime import watching
+    from data_engine.runtime import tick
 
     monkeypatch.setattr(present, "BACKOFF", (0,) * len(present.BACKOFF))
-    monkeypatch.setattr(watching, "PAUSE_BACKOFF", (0,))
+    monkeypatch.setattr(tick, "PAUSE_BACKOFF", (0,))

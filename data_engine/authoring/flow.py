@@ -20,7 +20,8 @@ from data_engine.model.pattern import FilePattern
 from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import Step
 from data_engine.model.trigger import Mode, OnCodeChange, OnDelete, RunAs, Trigger, clock_times
-from data_engine.runtime import standalone
+from data_engine.runtime.commands.preview import preview
+from data_engine.runtime.commands.run_once import run_once
 
 StepFunction = Callable[[FlowContext], object]
 PathLike = str | os.PathLike[str]
@@ -297,7 +298,7 @@ class Flow(FlowSpec):
 
     def run_once(self, inputs: Mapping[str, object] | None = None) -> list[FlowContext]:
         """Run every file now, with no Dagster."""
-        return standalone.run_once(self, inputs)
+        return run_once(self, inputs)
 
     def preview(
         self,
@@ -309,7 +310,7 @@ class Flow(FlowSpec):
         """The last value, or the one saved as `use`, for one file. Nothing real is changed."""
         until = arguments.optional_text(use, "use")
         self._require_saved(until)
-        return standalone.preview(self, until=until, file=file, inputs=inputs, synthetic=synthetic)
+        return preview(self, until=until, file=file, inputs=inputs, synthetic=synthetic)
 
     def __repr__(self) -> str:
         return display.as_text(self)

@@ -9,12 +9,12 @@ from typing import Any
 from data_engine.errors import LockTimeoutError
 from data_engine.ledger.ledger import StoredLease
 from data_engine.model.records import Record
-from data_engine.runtime.open_flow import Stores
+from data_engine.runtime.open_flow import FlowStores
 from data_engine.storage.locks import BaseLock, lock_timeout
 
 
 @dataclass(frozen=True)
-class Share:
+class LeaseTerms:
     keys: Sequence[str] | None
     """`None` until a run of every file has listed them."""
     sweep: bool
@@ -25,20 +25,20 @@ class Share:
     force: bool = False
     since: float = 0
 
-    def conflicts_with(self, other: "Share") -> bool:
+    def conflicts_with(self, other: "LeaseTerms") -> bool:
         return self.sweep or other.sweep or not set(self.keys or ()).isdisjoint(other.keys or ())
 
 
-def run_lock(stores: Stores, run_id: str) -> BaseLock:
+def run_lock(stores: FlowStores, run_id: str) -> BaseLock:
     return stores.ledger.lock(f"run {stores.id} {run_id}", f"Run {run_id}")
 
 
-def live_leases(stores: Stores) -> list[StoredLease]:
+def live_leases(stores: FlowStores) -> list[StoredLease]:
     return [lease for lease in stores.ledger.leases(stores.id) if run_lock(stores, lease.run_id).is_held()]
 
 
 class RunLease:
-    def __init__(self, stores: Stores, run_id: str) -> None:
+    def __init__(self, stores: FlowStores, run_id: str) -> None:
         self._stores, self._run_id = stores, run_id
         self._in_flight: dict[str, dict[str, Any]] = {}
         self._started = 0
@@ -46,7 +46,7 @@ class RunLease:
         self._alive = run_lock(stores, run_id)
         self._alive.acquire()
 
-    def take(self, wanted: Share, most_workers: int, recover: Callable[[], object]) -> Share:
+    def take(self, wanted: LeaseTerms, most_workers: int, recover: Callable[[], object]) -> LeaseTerms:
         """Wait until no other run has these files and a thread is free."""
         stores, progress, deadline = self._stores, None, 0.0
         while True:
@@ -54,12 +54,12 @@ class RunLease:
                 others = [lease for lease in live_leases(stores) if lease.run_id != self._run_id]
                 # After the look at the leases, so that a run which died before it is made good.
                 recover()
-                shares = [Share(**lease.lease) for lease in others]
-                free = most_workers - sum(share.workers for share in shares)
-                if free > 0 and not any(wanted.conflicts_with(share) for share in shares):
-                    share = replace(wanted, workers=min(wanted.workers, free), since=time.time())
-                    self.update(share)
-                    return share
+                all_terms = [LeaseTerms(**lease.lease) for lease in others]
+                free = most_workers - sum(terms.workers for terms in all_terms)
+                if free > 0 and not any(wanted.conflicts_with(terms) for terms in all_terms):
+                    terms = replace(wanted, workers=min(wanted.workers, free), since=time.time())
+                    self.update(terms)
+                    return terms
             if (now := [(lease.run_id, lease.started_units) for lease in others]) != progress:
                 progress, deadline = now, time.monotonic() + 5 * lock_timeout()
             if time.monotonic() > deadline:
@@ -69,8 +69,8 @@ class RunLease:
                 )
             time.sleep(0.1)
 
-    def update(self, share: Share) -> None:
-        self._stores.ledger.set_lease(self._stores.id, self._run_id, asdict(share))
+    def update(self, terms: LeaseTerms) -> None:
+        self._stores.ledger.set_lease(self._stores.id, self._run_id, asdict(terms))
 
     def in_flight(self, key: str, seen: Record | None) -> None:
         """Note whose steps are starting.

@@ -39,7 +39,7 @@ class History(Protocol):
 
 
 @dataclass
-class Stores:
+class FlowStores:
     """The ledger and the destinations of one flow id.
 
     This much is known even when its module has vanished.
@@ -85,7 +85,7 @@ class Stores:
         return self.ledger.lock(f"publishing {self.id}", f"The outputs of {self.id}")
 
 
-class OpenFlow(Stores):
+class OpenFlow(FlowStores):
     """Opening touches nothing: each part is reached when it is first used."""
 
     def __init__(

@@ -10,14 +10,14 @@ from data_engine.model.records import Record
 from data_engine.runtime import failures
 from data_engine.runtime.committing.commit import roll_forward
 from data_engine.runtime.committing.early import roll_back
-from data_engine.runtime.lease import Share, run_lock
-from data_engine.runtime.open_flow import OpenFlow, Stores
+from data_engine.runtime.lease import LeaseTerms, run_lock
+from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.scratch import clear_dead_scratch
 
 _DIED = "the process died while working on it (a crash, a kill, or out of memory)"
 
 
-def needs_recovery(stores: Stores) -> bool:
+def needs_recovery(stores: FlowStores) -> bool:
     runs = _runs_on_record(stores)
     return any(not run_lock(stores, run_id).is_held() for run_id in runs)
 
@@ -42,7 +42,7 @@ def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
     return dead
 
 
-def finish_commits(stores: Stores, run_id: str | None) -> list[str]:
+def finish_commits(stores: FlowStores, run_id: str | None) -> list[str]:
     """Roll a dead run's commits back or forward. Gives the keys that must run again."""
     cut_short = []
     for commit in stores.ledger.open_commits(stores.id):
@@ -53,40 +53,40 @@ def finish_commits(stores: Stores, run_id: str | None) -> list[str]:
     return cut_short
 
 
-def interrupted(opened: OpenFlow, keys: Iterable[str], share: Share, reason: str) -> list[Record]:
+def interrupted(opened: OpenFlow, keys: Iterable[str], terms: LeaseTerms, reason: str) -> list[Record]:
     """Records by which a sensor resumes those of these files that the run has not dealt with."""
     flow, keys = opened.flow, list(keys)
     known = opened.ledger.records(flow.id, keys)
     blank = Record(key="", outcome="interrupted", at=0, source=flow.source_id, version=flow.version)
-    repeats_all = share.force or flow.trigger.on_code_change == "rerun" or not flow.places.unit_has_file
+    repeats_all = terms.force or flow.trigger.on_code_change == "rerun" or not flow.places.unit_has_file
     records = []
     for key in keys:
         last = known.get(key, blank)
-        if last.at >= share.since or last.outcome in ("superseded", "removed") or last.is_orphan:
+        if last.at >= terms.since or last.outcome in ("superseded", "removed") or last.is_orphan:
             continue
         if last.unrepeatable and last.outcome in ("done", "held") and not repeats_all:
             # The file may only have been touched.
-            records.append(replace(last, unread=reason, unread_at=0, inputs=share.inputs))
+            records.append(replace(last, unread=reason, unread_at=0, inputs=terms.inputs))
         else:
             records.append(
                 replace(
-                    last, key=key, outcome="interrupted", at=time.time(), reason=reason, inputs=share.inputs
+                    last, key=key, outcome="interrupted", at=time.time(), reason=reason, inputs=terms.inputs
                 )
             )
     return records
 
 
-def _runs_on_record(stores: Stores) -> set[str]:
+def _runs_on_record(stores: FlowStores) -> set[str]:
     leased = {lease.run_id for lease in stores.ledger.leases(stores.id)}
     return leased | {commit.run_id for commit in stores.ledger.open_commits(stores.id)}
 
 
 def _record_unfinished(opened: OpenFlow, lease: StoredLease, cut_short: list[str]) -> None:
-    share = Share(**lease.lease)
+    terms = LeaseTerms(**lease.lease)
     cancelled = opened.history is not None and opened.history.was_cancelled(lease.run_id)
-    resume = (share.keys or ()) if share.resume and not cancelled else ()
-    records = {one.key: one for one in interrupted(opened, {*resume, *cut_short}, share, "its run died")}
-    if share.resume or opened.flow.trigger.starts_itself:
+    resume = (terms.keys or ()) if terms.resume and not cancelled else ()
+    records = {one.key: one for one in interrupted(opened, {*resume, *cut_short}, terms, "its run died")}
+    if terms.resume or opened.flow.trigger.starts_itself:
         suspects = [unit for unit in lease.in_flight if unit["key"] not in cut_short and not cancelled]
         records |= {record.key: record for record in _crashed(opened, suspects)}
     if records:

@@ -16,10 +16,10 @@ from data_engine.model.arguments import relative_path, require
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, REJECTS
 from data_engine.model.workspace import Workspace
+from data_engine.runtime.commands.run_once import in_scratch, run_everything
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.standalone import in_scratch, run_everything
-from data_engine.runtime.watching import watch
+from data_engine.runtime.tick import recover_and_look
 from data_engine.testing.result import FlowResult
 from data_engine.testing.stand_in import Loads, stand_in
 from data_engine.workspace.catalog import Catalog
@@ -109,7 +109,7 @@ def _write_frame(frame: pl.DataFrame, path: Path) -> None:
 
 
 def _result(opened: OpenFlow, scratch: Path) -> FlowResult:
-    flow, look = opened.flow, watch(opened)
+    flow, look = opened.flow, recover_and_look(opened)
     frames = {}
     for name in dict.fromkeys([MAIN, *flow.outputs, REJECTS]):
         if (loaded := LoadedOutput(opened, name)).name == name and loaded.receipts:

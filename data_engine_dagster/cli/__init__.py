@@ -8,9 +8,9 @@ def main() -> None:
     # Importing Dagster makes a million objects that all live for good, so collecting among them is wasted.
     gc.disable()
     from data_engine_dagster.cli.commands import app
-    from data_engine_dagster.cli.worker import Worker
+    from data_engine_dagster.cli.run_process import RunProcess
 
     gc.freeze()
     gc.enable()
-    Worker.may_fork = sys.platform == "linux"
+    RunProcess.may_fork = sys.platform == "linux"
     app()

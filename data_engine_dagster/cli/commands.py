@@ -20,11 +20,10 @@ from data_engine.authoring.flow import Flow
 from data_engine.errors import DataEngineError, FlowValidationError
 from data_engine.model.inputs import parse_inputs
 from data_engine.model.spec import FlowSpec
-from data_engine.runtime import upkeep
 from data_engine.runtime.alerting.sending import alert_about_loading
-from data_engine.runtime.first_sight import prepare
+from data_engine.runtime.commands import restore_and_forget
+from data_engine.runtime.preparing import prepare
 from data_engine.workspace.catalog import BrokenFlow
-from data_engine_dagster import picture
 from data_engine_dagster.cli.home import (
     UsageError,
     dagster_home,
@@ -35,12 +34,13 @@ from data_engine_dagster.cli.home import (
     select_vanished,
 )
 from data_engine_dagster.cli.init import make_project
-from data_engine_dagster.cli.location import DEFAULT_MODULE, named_modules
 from data_engine_dagster.cli.one_pass import SIDE_BY_SIDE, run_pass
+from data_engine_dagster.cli.own_definitions import DEFAULT_MODULE, named_modules
+from data_engine_dagster.cli.run_process import RunProcess, workers
 from data_engine_dagster.cli.waker import waking
-from data_engine_dagster.cli.worker import Worker, workers
+from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
-from data_engine_dagster.watching import Watcher
+from data_engine_dagster.reporting import status_text
 
 app = typer.Typer(
     help="Run and inspect the flows of the project in this folder.",
@@ -111,10 +111,10 @@ def status(
         named = [name for name in flows or () if not any(is_called(flow.id, name) for flow in vanished)]
         chosen, broken = select(project, named) if named or not flows else ([], [])
         with open_instance() as instance:
-            looks = [Watcher(project, flow).observe(instance).look for flow in chosen]
+            looks = [Looker(project, flow).look(instance).look for flow in chosen]
         vanished = select_vanished(project, flows)  # A look may have found one of them under its new name.
     if as_json:
-        rows = [_row(look.flow.id, *entry) for look in looks for entry in picture.file_rows(look)]
+        rows = [_row(look.flow.id, *entry) for look in looks for entry in status_text.file_rows(look)]
         rows += [_row(item.id, None, "failed", f"does not load: {item.error}") for item in broken]
         rows += [
             _row(flow.id, one.key or None, "orphaned", _VANISHED) for flow in vanished for one in flow.records
@@ -122,8 +122,8 @@ def status(
         typer.echo(json.dumps(rows, indent=2))
         return
     for look in looks:
-        typer.echo(f"{look.flow.id}: {picture.counts_line(look)}")
-        listed = [*picture.file_rows(look), *picture.ignored_rows(look)] if flows else []
+        typer.echo(f"{look.flow.id}: {status_text.counts_line(look)}")
+        listed = [*status_text.file_rows(look), *status_text.ignored_rows(look)] if flows else []
         lines = [f"{state:10} {file or '(all files)'}: {reason}" for file, state, reason in listed]
         for line in [*look.problems, *look.notices, *lines]:
             typer.echo(f"  {line}")
@@ -137,7 +137,7 @@ def restore(flow: OneFlow, files: Files = None) -> None:
     """Put back the outputs that were set aside when their files were deleted."""
     with _errors_as_exits(), open_instance() as instance:
         project = open_project()
-        restored = upkeep.restore(project.open(_one(flow, project), instance), files or ())
+        restored = restore_and_forget.restore(project.open(_one(flow, project), instance), files or ())
     typer.echo("\n".join(f"restored {name}" for name in restored) or "Nothing is set aside.")
 
 
@@ -150,9 +150,9 @@ def forget(flow: OneFlow, files: Files = None) -> None:
             for other in project.flows.values():  # A flow that was only renamed takes its files over first.
                 prepare(project.open(other, instance))
         if vanished := select_vanished(project, [flow]):
-            forgotten = upkeep.forget_vanished(vanished[0], files or ())
+            forgotten = restore_and_forget.forget_vanished(vanished[0], files or ())
         else:
-            forgotten = upkeep.forget(project.open(_one(flow, project), instance), files or ())
+            forgotten = restore_and_forget.forget(project.open(_one(flow, project), instance), files or ())
     typer.echo("\n".join(f"forgot {name}" for name in forgotten) or "There is nothing to forget.")
 
 
@@ -211,7 +211,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it 
     typer.echo(f"\nNext, in {folder}: data-engine run --once, or dagster dev for the UI.")
 
 
-def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], started: list[Worker]) -> int:
+def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], started: list[RunProcess]) -> int:
     project = open_project()
     with open_instance() as instance:
         flows, broken = select(project, names)
@@ -233,7 +233,7 @@ def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], star
         alert_about_loading(workspace, project.broken)
     for flow in flows:
         result = results[flow.id]
-        counts = picture.count_states(status.state for status in result.statuses)
+        counts = status_text.count_states(status.state for status in result.statuses)
         typer.echo(f"{flow.id}: " + ("not run" if result.held_back else f"ran {result.ran}; {counts}"))
         for line in (*result.notes, *result.errors):
             typer.echo(f"  {line}")

@@ -15,21 +15,21 @@ from data_engine.planning.launches import divide_into_runs, work_for_all_files
 from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine.runtime.looking.look import Look
-from data_engine.runtime.run import LONGEST_SETTLING
+from data_engine.runtime.running.run import LONGEST_SETTLING
 from data_engine.storage.locks import lock_timeout
-from data_engine_dagster.cli.worker import Worker
+from data_engine_dagster.cli.run_process import RunProcess
 from data_engine_dagster.history import was_cancelled
+from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import run_request
-from data_engine_dagster.runs import close_dead_run
-from data_engine_dagster.watching import Watcher
+from data_engine_dagster.runs.active import close_dead_run
+from data_engine_dagster.runs.config import run_request
 
 ROUNDS_WITHOUT_PROGRESS = 3
 MOST_ROUNDS = 100
 
 
 @dataclass
-class Result:
+class PassResult:
     ran: int = 0
     statuses: list[Status] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ class FlowPass:
         project: Project,
         instance: dg.DagsterInstance,
         flow: FlowSpec,
-        worker: Worker,
+        worker: RunProcess,
         progress: Progress,
         *,
         force: bool,
@@ -52,7 +52,7 @@ class FlowPass:
     ) -> None:
         self._project, self._instance, self._flow = project, instance, flow
         self._worker, self._progress, self._inputs = worker, progress, inputs
-        self._watcher, self._ledger = Watcher(project, flow), project.open(flow, instance).ledger
+        self._looker, self._ledger = Looker(project, flow), project.open(flow, instance).ledger
         self._insists = force
         self._runs_everything = force or not flow.trigger.only_when_due
         self._task = progress.add_task(flow.id, visible=False)
@@ -60,11 +60,11 @@ class FlowPass:
         self._tried_alone: set[str] = set()
         self._last_error: str | None = None
 
-    def run(self) -> Result:
+    def run(self) -> PassResult:
         first = look = self._calm_look()
         if look.facts.blocked:
             self._alert()
-            return Result(statuses=list(look.statuses.values()), notes=look.problems, held_back=True)
+            return PassResult(statuses=list(look.statuses.values()), notes=look.problems, held_back=True)
         self._started = time.time()
         work, fruitless = self._owed(look, is_first=True), 0
         self._progress.update(self._task, total=len(work), visible=bool(work))
@@ -88,14 +88,14 @@ class FlowPass:
         """Wait out `settle`, and any other run that has this flow's files. A pause does not stop a try."""
         started = time.monotonic()
         while True:
-            self._last = watched = self._watcher.tend(self._instance, count_queued=False)
-            look, waited = watched.look, time.monotonic() - started
-            if watched.active and waited > 30 * lock_timeout():
+            self._last = seen = self._looker.look_and_report(self._instance, count_queued=False)
+            look, waited = seen.look, time.monotonic() - started
+            if seen.active and waited > 30 * lock_timeout():
                 raise DataEngineError(
-                    f"Run {watched.active[0].run_id} is still going. Let it finish, or cancel it."
+                    f"Run {seen.active[0].run_id} is still going. Let it finish, or cancel it."
                 )
             is_settling = look.counts["settling"] and waited <= self._flow.trigger.settle + LONGEST_SETTLING
-            if not (watched.active or is_settling):
+            if not (seen.active or is_settling):
                 return look.unblocked() if look.paused else look
             time.sleep(0.2)
 
@@ -159,12 +159,14 @@ class FlowPass:
         self._last_error = self._worker.execute(flow.id, request, run_id, follow_run)
         if was_cancelled(self._instance, run_id):
             close_dead_run(self._instance, run_id)
-            self._watcher.tend(self._instance, count_queued=False)  # This undoes what the run left half done.
+            self._looker.look_and_report(
+                self._instance, count_queued=False
+            )  # This undoes what the run left half done.
             raise DataEngineError(f"Run {run_id} was terminated. What it finished is kept.")
         self._files_finished += len(work)
         show_progress()
 
-    def _result(self, first: Look, last: Look, *, is_unfinished: bool) -> Result:
+    def _result(self, first: Look, last: Look, *, is_unfinished: bool) -> PassResult:
         earlier = {key: record.written_at for key, record in first.facts.records.items()}
         ran = sum(record.written_at > earlier.get(key, 0) for key, record in last.facts.records.items())
         statuses = list(last.statuses.values())
@@ -173,7 +175,7 @@ class FlowPass:
         ]
         if is_unfinished:
             why = self._last_error or "Some files kept changing while they were read. Run it again."
-            return Result(ran, statuses, [*errors, why])
+            return PassResult(ran, statuses, [*errors, why])
         if last.listing.unreachable or (self._flow.places.one_file and not last.statuses):
-            return Result(ran, statuses, [*errors, last.problems[0]])
-        return Result(ran, statuses, errors, last.problems)
+            return PassResult(ran, statuses, [*errors, last.problems[0]])
+        return PassResult(ran, statuses, errors, last.problems)

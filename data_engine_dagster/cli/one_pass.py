@@ -12,8 +12,8 @@ from rich.progress import Progress
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine_dagster.cli.flow_pass import FlowPass, Result
-from data_engine_dagster.cli.worker import Worker
+from data_engine_dagster.cli.flow_pass import FlowPass, PassResult
+from data_engine_dagster.cli.run_process import RunProcess
 from data_engine_dagster.project import Project
 
 SIDE_BY_SIDE = max(2, min(4, os.cpu_count() or 1))
@@ -24,23 +24,23 @@ def run_pass(
     instance: dg.DagsterInstance,
     flows: list[FlowSpec],
     progress: Progress,
-    workers: list[Worker],
+    workers: list[RunProcess],
     *,
     force: bool,
     inputs: Mapping[str, Any],
-) -> dict[str, Result]:
+) -> dict[str, PassResult]:
     """By flow id. Flows that do not depend on each other run side by side."""
     # The worker that was used last has loaded the definitions already.
-    idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+    idle: queue.LifoQueue[RunProcess] = queue.LifoQueue()
     for worker in reversed(workers):
         idle.put(worker)
 
-    def run_flow(flow: FlowSpec) -> Result:
+    def run_flow(flow: FlowSpec) -> PassResult:
         worker = idle.get()
         try:
             return FlowPass(project, instance, flow, worker, progress, force=force, inputs=inputs).run()
         except DataEngineError as error:
-            return Result(errors=[str(error)])
+            return PassResult(errors=[str(error)])
         finally:
             idle.put(worker)
 
@@ -48,8 +48,8 @@ def run_pass(
     upstream = {flow.id: project.upstream_ids(flow) for flow in project.flows.values()}
     order = graphlib.TopologicalSorter(upstream)
     order.prepare()
-    results: dict[str, Result] = {}
-    going: dict[Future[Result], str] = {}
+    results: dict[str, PassResult] = {}
+    going: dict[Future[PassResult], str] = {}
     pool = ThreadPoolExecutor(len(workers))  # No `with`, for Ctrl+C must not wait for the steps.
     while order.is_active():
         for flow_id in order.get_ready():
@@ -61,7 +61,7 @@ def run_pass(
             if flow_id not in chosen:
                 order.done(flow_id)
             elif obstacles:
-                results[flow_id] = Result(
+                results[flow_id] = PassResult(
                     notes=[f"waits for {min(obstacles)}, which did not finish"], held_back=True
                 )
                 order.done(flow_id)
@@ -70,12 +70,12 @@ def run_pass(
         for future in wait(going, timeout=0.5, return_when=FIRST_COMPLETED).done:
             results[going[future]] = future.result()
             order.done(going.pop(future))
-    list(pool.map(Worker.close, workers))
+    list(pool.map(RunProcess.close, workers))
     pool.shutdown()
     return results
 
 
-def _stops_others(flow: FlowSpec, result: Result) -> bool:
+def _stops_others(flow: FlowSpec, result: PassResult) -> bool:
     """One bad file among good ones does not."""
     some_good = flow.places.per_file and any(one.state in ("done", "archived") for one in result.statuses)
     return result.held_back or (bool(result.errors) and not some_good)

@@ -18,13 +18,14 @@ from watchdog.observers import Observer
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.launches import FILES_PER_EXTRA_RUN, divide_into_runs
-from data_engine_dagster import internals, naming, partitions
-from data_engine_dagster.cli.worker import Worker
+from data_engine_dagster import internals, naming
+from data_engine_dagster.cli.run_process import RunProcess
 from data_engine_dagster.history import was_cancelled
+from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import run_request
-from data_engine_dagster.runs import close_dead_run
-from data_engine_dagster.watching import Watcher
+from data_engine_dagster.reporting import partitions
+from data_engine_dagster.runs.active import close_dead_run
+from data_engine_dagster.runs.config import run_request
 
 QUIET_SECONDS = 0.05
 """How long a folder must have had no event, so that files which are dropped together share a run."""
@@ -37,7 +38,7 @@ _log = logging.getLogger("data_engine")
 
 
 @contextmanager
-def waking(project: Project, instance: dg.DagsterInstance, worker: Worker) -> Iterator[None]:
+def waking(project: Project, instance: dg.DagsterInstance, worker: RunProcess) -> Iterator[None]:
     """An instance that launches its runs elsewhere must not have them run here, so it gets no waker."""
     waker, observer = Waker(project, instance, worker), Observer()
     observer.start()
@@ -60,7 +61,7 @@ def waking(project: Project, instance: dg.DagsterInstance, worker: Worker) -> It
 
 
 class Waker:
-    def __init__(self, project: Project, instance: dg.DagsterInstance, worker: Worker) -> None:
+    def __init__(self, project: Project, instance: dg.DagsterInstance, worker: RunProcess) -> None:
         self._project, self._instance, self._worker = project, instance, worker
         self._versions = {flow.id: flow.version for flow in project.flows.values()}
         self._due_at: dict[str, float] = {}
@@ -92,21 +93,21 @@ class Waker:
         project, instance = self._project, self._instance
         if internals.is_switched_off(instance, naming.sensor_name(loaded.id)):
             return
-        watched = Watcher(project, loaded).observe(instance)
-        flow, statuses = watched.look.flow, watched.look.statuses.values()
-        if watched.look.counts["settling"]:
+        seen = Looker(project, loaded).look(instance)
+        flow, statuses = seen.look.flow, seen.look.statuses.values()
+        if seen.look.counts["settling"]:
             self.wake(flow.id, max(flow.trigger.settle / 4, QUIET_SECONDS))
         work = [
             status for status in statuses if status.needs_run and status.action not in ("retry", "resume")
         ]
-        if not (work and flow.trigger.starts_itself) or watched.active or len(work) > FILES_PER_EXTRA_RUN:
+        if not (work and flow.trigger.starts_itself) or seen.active or len(work) > FILES_PER_EXTRA_RUN:
             return
-        if any(Watcher(project, other).observe(instance).is_busy for other in project.catalog.upstream(flow)):
+        if any(Looker(project, other).look(instance).is_busy for other in project.catalog.upstream(flow)):
             return
         if self._versions[flow.id] != flow.version:  # Its assets and checks may have changed too.
             self._versions[flow.id] = flow.version
             self._worker.close()
-        partitions.register(instance, watched.opened, (one.key for one in work if one.action != "remove"))
+        partitions.register(instance, seen.opened, (one.key for one in work if one.action != "remove"))
         [launch] = divide_into_runs(work, slots=flow.trigger.max_parallel, force=False)
         run_id = str(uuid.uuid4())
 

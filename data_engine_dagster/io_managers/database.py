@@ -17,11 +17,11 @@ from data_engine.destinations.duckdb import DuckDBDestination
 from data_engine.model.address import Address
 from data_engine.model.receipts import Location
 from data_engine.model.seams import Destination
-from data_engine.runtime.outcome import Written
+from data_engine.runtime.running.outcome import Written
 from data_engine.storage.duckdb.rows import read_rows, write_rows
 from data_engine_dagster import internals
 from data_engine_dagster.io_managers.flow_outputs import as_annotated, eager, load_flow_output
-from data_engine_dagster.metadata import frame_metadata
+from data_engine_dagster.reporting.metadata import frame_metadata
 
 PARTITION = "partition_key"
 

@@ -9,9 +9,9 @@ import polars as pl
 
 from data_engine.destinations import Opener
 from data_engine.model.steps import REJECTS
-from data_engine.runtime.first_sight import prepare
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.preparing import prepare
 from data_engine.runtime.scratch import lasting_folder
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.folders import open_workspace
@@ -21,22 +21,22 @@ from data_engine_dagster.history import DagsterHistory
 ADDRESS = "data_engine/address"
 
 
-class Place(NamedTuple):
+class FlowOutput(NamedTuple):
     workspace: Path
     flow: str
     output: str
 
 
-def address(place: Place, history: dg.AssetKey) -> dict[str, dg.JsonMetadataValue]:
+def address(place: FlowOutput, history: dg.AssetKey) -> dict[str, dg.JsonMetadataValue]:
     """Definition metadata from which any process can find the output."""
     fields = place._asdict() | {"workspace": str(place.workspace), "history": list(history.path)}
     return {ADDRESS: dg.JsonMetadataValue(fields)}
 
 
-def keys_by_place(assets: Iterable[Any]) -> dict[Place, dg.AssetKey]:
+def keys_by_output(assets: Iterable[Any]) -> dict[FlowOutput, dg.AssetKey]:
     """The keys of those assets that are flows or their outputs, whatever they were translated to."""
     found = ((asset.metadata[ADDRESS].data, asset.key) for asset in assets if ADDRESS in asset.metadata)
-    return {Place(Path(at["workspace"]), at["flow"], at["output"]): key for at, key in found}
+    return {FlowOutput(Path(at["workspace"]), at["flow"], at["output"]): key for at, key in found}
 
 
 def load_flow_output(context: dg.InputContext, opener: Opener) -> pl.LazyFrame | None:

@@ -12,11 +12,11 @@ from data_engine.destinations import open_destination
 from data_engine.model.address import Address
 from data_engine.model.receipts import Location
 from data_engine.model.seams import Destination
-from data_engine.runtime.outcome import Written
+from data_engine.runtime.running.outcome import Written
 from data_engine.storage.atomic import replacing
 from data_engine.storage.widening import combine
 from data_engine_dagster.io_managers.flow_outputs import as_annotated, load_flow_output
-from data_engine_dagster.metadata import frame_metadata
+from data_engine_dagster.reporting.metadata import frame_metadata
 
 
 class MirrorIOManager(BasePolarsUPathIOManager):

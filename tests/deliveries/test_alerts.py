@@ -13,7 +13,7 @@ import pytest
 from aiosmtpd.controller import Controller
 
 from data_engine.runtime.alerting import sending
-from data_engine.runtime.watching import watch
+from data_engine.runtime.tick import recover_and_look
 from tests.support.dev import free_port
 from tests.support.direct import Direct
 
@@ -223,7 +223,7 @@ def test_a_pause_is_one_message_however_often_the_flow_tries_again(site, webhook
 def test_a_share_that_drops_and_returns_resolves_and_repeats_nothing(files, webhook, leaves_a_mount_point):
     def news():
         direct.sync()
-        sending.alert_about_files(opened := direct.open(), watch(opened))
+        sending.alert_about_files(opened := direct.open(), recover_and_look(opened))
         return [line for message in webhook.messages() for line in message.splitlines() if line[:1] == "-"]
 
     files.flow(

@@ -4,8 +4,8 @@ import pytest
 
 from data_engine.errors import FlowValidationError
 from data_engine.model.receipts import Location
-from data_engine.runtime import upkeep
-from data_engine.runtime.watching import watch
+from data_engine.runtime.commands import restore_and_forget
+from data_engine.runtime.tick import recover_and_look
 from tests.support.direct import Direct
 
 WATCH = "Flow(group='D').watch(mode='poll', source='../../inbox', interval='1s', settle=0).read()"
@@ -57,8 +57,8 @@ def test_respelling_a_url_leaves_nothing_over_and_loses_nothing(files, request, 
     assert not direct.tick()
     files.drop("a.csv", 10)
     direct.sync()
-    assert not watch(direct.open()).leftovers
-    upkeep.restore(direct.open())
+    assert not recover_and_look(direct.open()).leftovers
+    restore_and_forget.restore(direct.open())
     assert sorted(files.load("reader").preview().lazy().collect()["n"]) == [2, 3, 10]
 
 

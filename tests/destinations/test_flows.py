@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 from data_engine.errors import UnavailableError
-from data_engine.runtime import upkeep
-from data_engine.runtime.watching import watch
+from data_engine.runtime.commands import restore_and_forget
+from data_engine.runtime.tick import recover_and_look
 from tests.support.direct import Crash, Direct
 from tests.test_docs import save_examples
 
@@ -71,7 +71,7 @@ def test_outputs_follow_the_folder_and_outlive_the_ledger(files, target):
     direct.sync()
     assert target.values() == [2, 10]
     assert sorted(files.load("reader").preview().lazy().collect()["n"]) == [2, 10]
-    upkeep.restore(direct.open())
+    restore_and_forget.restore(direct.open())
     assert target.values() == [2, 3, 10]
 
     shutil.rmtree(files.workspace.parent / ".state")
@@ -135,16 +135,16 @@ def test_a_database_that_is_no_longer_declared_blocks_nothing(files, target, mon
     (direct := Direct(files)).sync()
     assert files.sql("SELECT n FROM t") == [(3,)]
     with pytest.raises(UnavailableError, match=r"no longer declares.*PGPASSWORD.*All else was forgotten"):
-        upkeep.forget(direct.open())
+        restore_and_forget.forget(direct.open())
     direct.sync()
-    assert watch(direct.open()).leftovers and len(target.values()) == 2
+    assert recover_and_look(direct.open()).leftovers and len(target.values()) == 2
     assert "secret" not in json.dumps(
         [one.to_json() for one in direct.open().ledger.records("ws/docs").values()]
     )
 
     monkeypatch.setenv("PGPASSWORD", "dummy/pg@secret")
-    upkeep.forget(direct.open())
-    assert target.values() == [] and not watch(direct.open()).leftovers
+    restore_and_forget.forget(direct.open())
+    assert target.values() == [] and not recover_and_look(direct.open()).leftovers
     assert direct.states() == {"a.csv": "done"}
 
 

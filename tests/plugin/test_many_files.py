@@ -5,19 +5,20 @@ import shutil
 import dagster as dg
 import pytest
 
-from data_engine.runtime import resting, watching
-from data_engine_dagster import partitions
+from data_engine.runtime import tick
+from data_engine.runtime.looking import idle
+from data_engine_dagster.reporting import partitions
 from tests.plugin.test_follow_the_folder import FAIL_ON_NEGATIVE, ROWS, TABLE
 
 
 @pytest.fixture
 def looks(monkeypatch):
     """The whole looks that ticks have made."""
-    made, look_at = [], watching.look_at
+    made, look_at = [], tick.look_at
     monkeypatch.setattr(
-        watching, "look_at", lambda *given, **options: made.append(1) or look_at(*given, **options)
+        tick, "look_at", lambda *given, **options: made.append(1) or look_at(*given, **options)
     )
-    monkeypatch.setattr(resting, "FEWEST_FILES", 2)
+    monkeypatch.setattr(idle, "FEWEST_FILES", 2)
     return made
 
 

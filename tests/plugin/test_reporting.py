@@ -9,8 +9,8 @@ import xlsxwriter
 
 from data_engine.errors import DataEngineError
 from data_engine.ledger.ledger import open_ledger
-from data_engine_dagster import flow_checks, tick_reporter
 from data_engine_dagster.history import RECORD
+from data_engine_dagster.reporting import flow_checks, tick_reporter
 from tests.support import shown
 from tests.support.site import instance_config
 
@@ -210,7 +210,7 @@ def test_what_dagster_has_lost_is_told_again_and_no_step_runs(site, empty_home, 
     site.drop("a.csv")
     site.drop("b.csv", "tbc")
     monkeypatch.setattr(tick_reporter, "TRUST_SECONDS", 0)
-    monkeypatch.setattr("data_engine_dagster.partitions.TRUST_SECONDS", 0)
+    monkeypatch.setattr("data_engine_dagster.reporting.partitions.TRUST_SECONDS", 0)
     site.sync("docs", "whole")
     site.calls()
     for run in site.instance.get_runs() if loss == "runs" else ():

@@ -7,8 +7,8 @@ from rich.progress import Progress
 from data_engine.errors import DataEngineError
 from data_engine_dagster import internals
 from data_engine_dagster.cli.flow_pass import FlowPass
+from data_engine_dagster.cli.run_process import workers
 from data_engine_dagster.cli.waker import Waker, waking
-from data_engine_dagster.cli.worker import workers
 from data_engine_dagster.project import Project
 from tests.plugin.test_composition import UPSTREAM
 from tests.support.site import eventually

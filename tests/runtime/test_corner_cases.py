@@ -12,10 +12,10 @@ import pytest
 
 from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.planning.launches import Launch
-from data_engine.runtime import fetching
-from data_engine.runtime.run import Run
-from data_engine.runtime.upkeep import restore
-from data_engine.runtime.watching import watch
+from data_engine.runtime.commands.restore_and_forget import restore
+from data_engine.runtime.running import fetching
+from data_engine.runtime.running.run import Run
+from data_engine.runtime.tick import recover_and_look
 from tests.stored.test_formats import HERE, unpack
 from tests.support.direct import Crash, Direct
 
@@ -314,7 +314,7 @@ def test_a_crash_and_then_an_output_that_is_open_pause_the_flow(files, direct):
     with unlinking_raises(Crash), pytest.raises(Crash):
         delete(direct, "a.csv")
     with unlinking_raises(PermissionError(13, "Permission denied")):
-        assert "Permission denied" in watch(direct.open()).paused
+        assert "Permission denied" in recover_and_look(direct.open()).paused
     direct.sync()
     assert list(files.outputs()) == ["anchor_0.txt"]
 
@@ -390,7 +390,7 @@ def test_the_advice_to_forget_says_that_kept_rows_would_go_too(files, direct):
     delete(direct, "a.csv")
     files.flow(f"inbox(on_delete='keep'){TABLE}")
     direct.sync()
-    [notice] = watch(direct.open()).notices
+    [notice] = recover_and_look(direct.open()).notices
     assert notice.endswith("also deletes the orphans' outputs for good.")
 
 

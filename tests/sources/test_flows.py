@@ -271,7 +271,7 @@ import sys
 from data_engine import load_flow
 from data_engine.planning.launches import Launch
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.run import Run
+from data_engine.runtime.running.run import Run
 from data_engine.workspace.catalog import Catalog
 
 flow = load_flow("docs", data_root="workspaces/ws")

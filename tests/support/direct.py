@@ -15,8 +15,8 @@ from data_engine.errors import UnavailableError
 from data_engine.ledger.database import LedgerDatabase
 from data_engine.planning.launches import divide_into_runs
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.run import Run
-from data_engine.runtime.watching import watch
+from data_engine.runtime.running.run import Run
+from data_engine.runtime.tick import recover_and_look
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.folders import open_workspace
 
@@ -49,11 +49,11 @@ class Direct:
         return OpenFlow(flow, self.catalog, history=self.history)
 
     def states(self, name="docs"):
-        return {key: status.state for key, status in watch(self.open(name)).statuses.items()}
+        return {key: status.state for key, status in recover_and_look(self.open(name)).statuses.items()}
 
     def tick(self, name="docs"):
         """One look, and the runs that it calls for. Says whether there were any."""
-        look, run_id = watch(opened := self.open(name)), uuid.uuid4().hex
+        look, run_id = recover_and_look(opened := self.open(name)), uuid.uuid4().hex
         due = [status for status in look.statuses.values() if status.needs_run]
         for launch in divide_into_runs(due, slots=opened.flow.trigger.max_parallel, force=False):
             with suppress(UnavailableError), Run(self.open(name), launch, run_id=run_id) as run:

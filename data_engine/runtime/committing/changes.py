@@ -16,7 +16,7 @@ from data_engine.planning.resends import superseded_reason
 from data_engine.planning.status import Removal
 from data_engine.runtime.committing.commit import Change
 from data_engine.runtime.committing.set_aside import SetAside, frames_of
-from data_engine.runtime.open_flow import OpenFlow, Stores
+from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.retyping import conformed, types_given_by
 from data_engine.runtime.steps.checks import require_keys
 
@@ -122,7 +122,7 @@ def set_aside_record(old: Record, aside: tuple[Receipt, ...], what: str) -> Reco
     )
 
 
-def owned_files(stores: Stores, record: Record, paths: Sequence[str]) -> list[tuple[str, str]]:
+def owned_files(stores: FlowStores, record: Record, paths: Sequence[str]) -> list[tuple[str, str]]:
     """Those of a unit's hand-written files that have not passed to another, as a folder and a name."""
     owners = stores.ledger.owners(paths) if paths else []
     inside = f"{record.mirror}/"
@@ -175,7 +175,7 @@ def _require_present_key(receipt: Receipt, frame: pl.DataFrame, key: Sequence[st
         raise DataError(f"The rows of {receipt.key} cannot be put back in {receipt.name}. {error}") from None
 
 
-def forgetting(stores: Stores, record: Record, *, all_of_it: bool) -> Change:
+def forgetting(stores: FlowStores, record: Record, *, all_of_it: bool) -> Change:
     """Delete for good what a unit has left over and set aside and, with `all_of_it`, its outputs too."""
     if not all_of_it:
         leftovers = [receipt for receipt in record.leftovers if not receipt.match]

@@ -16,7 +16,7 @@ from data_engine.model.records import Claim, Record, receipt_from_json, receipt_
 from data_engine.model.seams import Staged
 from data_engine.runtime.committing.set_aside import SetAside
 from data_engine.runtime.committing.undeclared import out_of_reach
-from data_engine.runtime.open_flow import Stores
+from data_engine.runtime.open_flow import FlowStores
 from data_engine.storage.names import located
 
 
@@ -52,7 +52,7 @@ class Change:
 
 
 def commit(
-    stores: Stores,
+    stores: FlowStores,
     run_id: str,
     change: Change,
     *,
@@ -95,14 +95,14 @@ def commit(
     return records
 
 
-def abandon(stores: Stores, commit_id: str, keys: Iterable[str]) -> None:
+def abandon(stores: FlowStores, commit_id: str, keys: Iterable[str]) -> None:
     """Whatever was published all the same has a receipt, so the next look finds it."""
     with suppress(UnavailableError):
         stores.ledger.drop_commit(stores.id, commit_id, list(keys))
 
 
 def publish(
-    stores: Stores,
+    stores: FlowStores,
     staged: Sequence[Staged],
     remove: Sequence[Receipt],
     reading_blocked: ExitStack | None = None,
@@ -127,7 +127,7 @@ def publish(
     return {receipt.slot: receipt for receipts in stored for receipt in receipts}
 
 
-def roll_forward(stores: Stores, open_commit: OpenCommit) -> list[Record]:
+def roll_forward(stores: FlowStores, open_commit: OpenCommit) -> list[Record]:
     """Finish the commit of a dead run.
 
     Gives the records whose outputs were not all published, to run again.
@@ -163,7 +163,7 @@ def roll_forward(stores: Stores, open_commit: OpenCommit) -> list[Record]:
     return cut_short
 
 
-def _record_hand_written(stores: Stores, unfinished: list[Record]) -> None:
+def _record_hand_written(stores: FlowStores, unfinished: list[Record]) -> None:
     """These units' hand-written files were kept, and have no receipts by which a look would find them."""
     known = stores.ledger.records(stores.id, [record.key for record in unfinished])
     records = []
@@ -181,7 +181,7 @@ def _record_hand_written(stores: Stores, unfinished: list[Record]) -> None:
         stores.ledger.save(stores.id, records, report=False)
 
 
-def require_free(stores: Stores, claims: Sequence[tuple[Claim, str]], own_keys: set[str]) -> None:
+def require_free(stores: FlowStores, claims: Sequence[tuple[Claim, str]], own_keys: set[str]) -> None:
     """Raise unless each unit may write what it claims. The units of `own_keys` give up what they had."""
     claims = [(claim, key) for claim, key in claims if claim.is_exclusive]
     by_folded, still_claimed = defaultdict(list), {(claim.item, key) for claim, key in claims}
@@ -198,7 +198,7 @@ def require_free(stores: Stores, claims: Sequence[tuple[Claim, str]], own_keys: 
         by_folded[claim.item.casefold()].append(Owner(claim.item, stores.id, key, True, ()))
 
 
-def _collide(stores: Stores, claim: Claim, owner: Owner) -> bool:
+def _collide(stores: FlowStores, claim: Claim, owner: Owner) -> bool:
     if not claim.is_file:  # Files of one flow may share a file_hash, if its author wants that.
         return owner.item == claim.item and owner.flow != stores.id
     if owner.item == claim.item:
@@ -206,7 +206,7 @@ def _collide(stores: Stores, claim: Claim, owner: Owner) -> bool:
     return not is_url(claim.item) and ignores_case(located(claim.item, stores.home).parent)
 
 
-def _taken_message(stores: Stores, claim: Claim, key: str, owner: Owner) -> str:
+def _taken_message(stores: FlowStores, claim: Claim, key: str, owner: Owner) -> str:
     if not claim.is_file:
         return (
             f"{stores.id} would replace the rows that {owner.flow} wrote with the same file_hash. Use "
@@ -227,7 +227,7 @@ def _with_receipts(record: Record, stored: dict[object, Receipt]) -> Record:
 
 
 def _finish(
-    stores: Stores,
+    stores: FlowStores,
     commit_id: str,
     records: list[Record],
     files: Sequence[Sequence[str]],

@@ -10,13 +10,13 @@ from data_engine.model.seams import Staged
 from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.committing.set_aside import SetAside
 from data_engine.runtime.committing.undeclared import out_of_reach
-from data_engine.runtime.open_flow import Stores
+from data_engine.runtime.open_flow import FlowStores
 
 
 class EarlyWrites:
     """Each write first notes in the ledger how to undo it, so that it is rolled back even after a crash."""
 
-    def __init__(self, stores: Stores, run_id: str, commit_id: str) -> None:
+    def __init__(self, stores: FlowStores, run_id: str, commit_id: str) -> None:
         self._stores, self._run_id, self._commit_id = stores, run_id, commit_id
         self._turn = threading.Lock()
         self._slots: set[object] = set()
@@ -48,7 +48,7 @@ class EarlyWrites:
         return OpenCommit(self._commit_id, self._run_id, "running", details)
 
 
-def roll_back(stores: Stores, open_commit: OpenCommit) -> None:
+def roll_back(stores: FlowStores, open_commit: OpenCommit) -> None:
     written, copied = ([*map(receipt_from_json, open_commit.details[name])] for name in ("written", "copied"))
     copies = SetAside(stores, open_commit.id)
     closed = out_of_reach(stores, [*written, *copied])

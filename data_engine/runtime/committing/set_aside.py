@@ -12,14 +12,14 @@ from data_engine.errors import MissingError, UnavailableError
 from data_engine.model.files import base_name
 from data_engine.model.receipts import PARQUET, SOURCE_FILE, Location, Receipt
 from data_engine.model.seams import Destination
-from data_engine.runtime.open_flow import Stores
+from data_engine.runtime.open_flow import FlowStores
 from data_engine.runtime.scratch import scratch_folder
 from data_engine.storage.names import portable, short_hash
 
 _READ_AT_ONCE = 200
 
 
-def frames_of(stores: Stores, receipts: Sequence[Receipt]) -> Iterator[tuple[Receipt, pl.DataFrame]]:
+def frames_of(stores: FlowStores, receipts: Sequence[Receipt]) -> Iterator[tuple[Receipt, pl.DataFrame]]:
     """What is in each of these slots, as it was staged. A slot that is empty gives nothing."""
     by_output = defaultdict(list)
     for receipt in receipts:
@@ -58,7 +58,7 @@ def _split(frame: pl.DataFrame, receipts: Sequence[Receipt]) -> Iterator[tuple[R
 class SetAside:
     """`label` keeps apart the copies that only serve to undo one attempt."""
 
-    def __init__(self, stores: Stores, label: str = "") -> None:
+    def __init__(self, stores: FlowStores, label: str = "") -> None:
         self._stores, self._label = stores, label
         self._location = Location(PARQUET, portable(stores.state / "set_aside", stores.home))
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from data_engine.runtime.attempt import Attempt
+from data_engine.runtime.running.attempt import Attempt
 from data_engine.storage.names import short_hash
 
 

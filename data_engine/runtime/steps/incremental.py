@@ -9,7 +9,7 @@ import polars as pl
 
 from data_engine.errors import FlowValidationError
 from data_engine.model.steps import Incremental
-from data_engine.runtime.attempt import Attempt
+from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.steps.checks import quoted, require_keys
 from data_engine.runtime.steps.frames import current_frame, row_hashes
 from data_engine.storage.names import short_hash

@@ -11,7 +11,7 @@ import polars as pl
 from data_engine.context.batch import Batch
 from data_engine.errors import FlowValidationError
 from data_engine.model.steps import Map
-from data_engine.runtime.attempt import Attempt, item_rejects
+from data_engine.runtime.running.attempt import Attempt, item_rejects
 from data_engine.storage.fingerprints import digest_of, signature_of
 from data_engine.storage.names import short_hash
 

@@ -16,10 +16,10 @@ from data_engine.model.files import FileVersion, base_name, in_order, is_watched
 from data_engine.model.pattern import FieldValue
 from data_engine.model.seams import Source
 from data_engine.planning.doubts import unreadable_message
-from data_engine.runtime.attempt import Attempt
-from data_engine.runtime.fetching import FileMovedError, PutOff, feeds_only_a_cache, fetch_the_rest
 from data_engine.runtime.looking.dependencies import collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.fetching import FileMovedError, PutOff, feeds_only_a_cache, fetch_the_rest
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.widening import cast_exactly
 

@@ -12,8 +12,8 @@ import polars as pl
 from data_engine.errors import DataError, FlowValidationError, describe_error
 from data_engine.model import steps as kinds
 from data_engine.model.steps import MAIN, Step, declared_columns
-from data_engine.runtime.attempt import Attempt
-from data_engine.runtime.outcome import Written
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.outcome import Written
 from data_engine.runtime.steps import reading, writing
 from data_engine.runtime.steps.cache_version import cache_version
 from data_engine.runtime.steps.incremental import run_incremental

@@ -15,7 +15,7 @@ import polars as pl
 from data_engine.context.batch import Batch, FileRef
 from data_engine.errors import FlowValidationError
 from data_engine.model.steps import StoredCall
-from data_engine.runtime.attempt import Attempt
+from data_engine.runtime.running.attempt import Attempt
 from data_engine.storage.atomic import replacing
 from data_engine.storage.names import short_hash
 

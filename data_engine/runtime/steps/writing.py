@@ -12,10 +12,10 @@ from data_engine.model.receipts import Receipt
 from data_engine.model.seams import Staged
 from data_engine.model.steps import MAIN, REJECTS, Output, StoredCall, WriteParquet, WriteTable
 from data_engine.planning.order import rank
-from data_engine.runtime.attempt import Attempt
 from data_engine.runtime.committing import rebuild
 from data_engine.runtime.committing.commit import publish
-from data_engine.runtime.outcome import Written
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.outcome import Written
 from data_engine.runtime.steps.checks import quoted, require_keys
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.fingerprints import digest_of, signature_of

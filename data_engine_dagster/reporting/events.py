@@ -8,11 +8,11 @@ import dagster as dg
 from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, StoredCall
-from data_engine.runtime.outcome import Report
+from data_engine.runtime.running.outcome import StepsReport
 from data_engine_dagster import naming
-from data_engine_dagster.metadata import Metadata, asset_metadata
-from data_engine_dagster.partitions import partition_of
 from data_engine_dagster.project import Project
+from data_engine_dagster.reporting.metadata import Metadata, asset_metadata
+from data_engine_dagster.reporting.partitions import partition_of
 
 
 def assets_in_order(flow: FlowSpec) -> list[str]:
@@ -57,23 +57,29 @@ class FlowEvents:
     def key(self, output: str = MAIN) -> dg.AssetKey:
         return self.project.spec(self.flow, output).key
 
-    def metadata(self, output: str, record: Record, report: Report | None) -> Metadata:
+    def metadata(self, output: str, record: Record, report: StepsReport | None) -> Metadata:
         note: Metadata = self.shared if report else {"note": dg.MetadataValue.text(describe(record))}
         return note | asset_metadata(self.flow, output, record, report)
 
-    def materialization(self, output: str, record: Record, report: Report | None) -> dg.AssetMaterialization:
+    def materialization(
+        self, output: str, record: Record, report: StepsReport | None
+    ) -> dg.AssetMaterialization:
         return dg.AssetMaterialization(
             self.key(output),
             partition=partition_of(self.flow, record.key),
             metadata=self.metadata(output, record, report),
         )
 
-    def materializations(self, record: Record, report: Report | None) -> Iterator[dg.AssetMaterialization]:
+    def materializations(
+        self, record: Record, report: StepsReport | None
+    ) -> Iterator[dg.AssetMaterialization]:
         # The main asset's event is the one that is looked for later, so it goes last.
         for output in sorted(assets_in_order(self.flow), key=lambda name: name == MAIN):
             yield self.materialization(output, record, report)
 
-    def observation(self, record: Record, reason: str, report: Report | None = None) -> dg.AssetObservation:
+    def observation(
+        self, record: Record, reason: str, report: StepsReport | None = None
+    ) -> dg.AssetObservation:
         undone = report and replace(report, written={})
         return dg.AssetObservation(
             self.key(),

@@ -22,7 +22,7 @@ class Written:
 
 
 @dataclass
-class Report:
+class StepsReport:
     """What the steps did."""
 
     seconds: list[tuple[str, float]] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Report:
 @dataclass(frozen=True)
 class Outcome:
     record: Record
-    report: Report | None = None
+    report: StepsReport | None = None
     """`None` when no step ran."""
     error: FlowExecutionError | None = None
     context: FlowContext | None = None

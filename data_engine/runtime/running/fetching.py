@@ -12,7 +12,7 @@ from data_engine.model.records import BatchMember, Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Map
 from data_engine.runtime.looking.listing import fetch, version_now
-from data_engine.runtime.run_state import RunState
+from data_engine.runtime.running.state import RunState
 from data_engine.storage.fingerprints import digest_of
 from data_engine.storage.names import short_hash
 

@@ -14,10 +14,11 @@ from data_engine.model.records import Record, stored_path
 from data_engine.planning.present import judge_present
 from data_engine.planning.status import Removal, Status
 from data_engine.runtime import failures
-from data_engine.runtime.attempt import Attempt
 from data_engine.runtime.committing.changes import taking_away
 from data_engine.runtime.committing.commit import abandon
-from data_engine.runtime.fetching import (
+from data_engine.runtime.looking.listing import version_now
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.fetching import (
     Fetched,
     FileMovedError,
     fetch_the_rest,
@@ -25,11 +26,10 @@ from data_engine.runtime.fetching import (
     has_moved,
     puts_off_downloads,
 )
-from data_engine.runtime.finishing import change_for
-from data_engine.runtime.groups import GroupCommitter
-from data_engine.runtime.looking.listing import version_now
-from data_engine.runtime.outcome import Outcome
-from data_engine.runtime.run_state import RunState
+from data_engine.runtime.running.finishing import change_for
+from data_engine.runtime.running.group_commit import GroupCommitter
+from data_engine.runtime.running.outcome import Outcome
+from data_engine.runtime.running.state import RunState
 from data_engine.runtime.steps.running import run_steps
 from data_engine.storage.unit_hooks import active_unit
 

@@ -14,12 +14,12 @@ from data_engine.errors import FlowExecutionError, KeyConflictError, TypeConflic
 from data_engine.model.records import Record
 from data_engine.model.steps import WriteTable
 from data_engine.runtime import failures
-from data_engine.runtime.attempt import Attempt
 from data_engine.runtime.committing import rebuild
 from data_engine.runtime.committing.commit import Change, OutputTakenError, commit
 from data_engine.runtime.looking.dependencies import BusyError
-from data_engine.runtime.outcome import Outcome
-from data_engine.runtime.run_state import RunState
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.outcome import Outcome
+from data_engine.runtime.running.state import RunState
 
 MOST_UNITS = 500
 MOST_BYTES = 64 << 20

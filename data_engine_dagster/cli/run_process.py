@@ -18,7 +18,7 @@ from data_engine_dagster import internals, naming
 from data_engine_dagster.cli.home import open_instance, open_repositories
 
 
-class Worker:
+class RunProcess:
     """One process, kept from run to run, and replaced when it dies."""
 
     may_fork = False
@@ -80,9 +80,9 @@ class Worker:
 
 
 @contextmanager
-def workers(count: int) -> Iterator[list[Worker]]:
+def workers(count: int) -> Iterator[list[RunProcess]]:
     """The first of them loads the definitions while the command is still getting ready."""
-    started = [Worker().start_early(load=number == 0) for number in range(count)]
+    started = [RunProcess().start_early(load=number == 0) for number in range(count)]
     try:
         yield started
     finally:

@@ -13,18 +13,19 @@ from data_engine.model.places import WHOLE
 from data_engine.model.receipts import PARQUET
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import StoredCall
-from data_engine.runtime.run import Run
-from data_engine.runtime.watching import watch
-from data_engine_dagster import internals, naming, partitions
-from data_engine_dagster.events import FlowEvents, assets_in_order
+from data_engine.runtime.running.run import Run
+from data_engine.runtime.tick import recover_and_look
+from data_engine_dagster import internals, naming
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
-from data_engine_dagster.metadata import inputs_metadata
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import launch_from
-from data_engine_dagster.run_reporter import RunReporter, Scope
-from data_engine_dagster.runs import as_reexecuted
+from data_engine_dagster.reporting import partitions
+from data_engine_dagster.reporting.events import FlowEvents, assets_in_order
+from data_engine_dagster.reporting.metadata import inputs_metadata
+from data_engine_dagster.reporting.run_reporter import RunReporter, RunScope
+from data_engine_dagster.reporting.tick_reporter import TickReporter
+from data_engine_dagster.runs.active import as_reexecuted
+from data_engine_dagster.runs.config import launch_from
 from data_engine_dagster.sensors import USUAL_TICK_SECONDS, tick_seconds
-from data_engine_dagster.tick_reporter import TickReporter
 
 
 def materialize(context: dg.AssetExecutionContext, project: Project, loaded: FlowSpec) -> Iterator[Any]:
@@ -54,7 +55,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, loaded: FlowSpec) 
     steps = _steps_alone(flow, selected)
     planned = [naming.file_of(key) for key in keys or ()] if flow.places.per_file else [WHOLE]
     as_results = bool(planned) and (not flow.places.per_file or launch.keys == planned)
-    scope = Scope(selected, set(planned), steps is not None, as_results, launch.force)
+    scope = RunScope(selected, set(planned), steps is not None, as_results, launch.force)
     reporter = RunReporter(context, opened, events, scope)
     with (
         Run(opened, launch, run_id=context.run.run_id, steps=steps) as run,
@@ -67,7 +68,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, loaded: FlowSpec) 
         yield from reporter.conclude()
     if tick_seconds(loaded) > USUAL_TICK_SECONDS:  # The flow's checks would be out of date for that long.
         with suppress(UnavailableError):
-            TickReporter(project, loaded).report_flow(instance, opened, watch(opened))
+            TickReporter(project, loaded).report_flow(instance, opened, recover_and_look(opened))
     reporter.raise_failures(len(run.keys))
 
 

@@ -13,9 +13,9 @@ import dagster as dg
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import WriteTable
 from data_engine.runtime.looking.look import INBOX_QUESTION, Look
-from data_engine_dagster import picture
 from data_engine_dagster.naming import markdown_text, printable
 from data_engine_dagster.project import Project
+from data_engine_dagster.reporting import status_text
 
 HEALTH_CHECK = "all_files_ok"
 """The UI opens an asset's checks at the first by name, which this is likely to be."""
@@ -59,9 +59,13 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> dg.TableMeta
 
 
 def _health(look: Look) -> Verdict:
-    rows = [row for row in (*picture.file_rows(look), *picture.ignored_rows(look)) if row.state != "done"]
+    rows = [
+        row for row in (*status_text.file_rows(look), *status_text.ignored_rows(look)) if row.state != "done"
+    ]
     rows.sort(key=lambda row: (*_GRAVEST_FIRST, row.state).index(row.state))
-    metadata: dict[str, dg.MetadataValue[Any]] = {"counts": dg.MetadataValue.text(picture.counts_line(look))}
+    metadata: dict[str, dg.MetadataValue[Any]] = {
+        "counts": dg.MetadataValue.text(status_text.counts_line(look))
+    }
     if rows:
         named = ((row.file or "(all files)", row.state, row.reason) for row in rows)
         metadata["files"] = table(("file", "state", "reason"), named)
@@ -69,7 +73,7 @@ def _health(look: Look) -> Verdict:
         more = f"{len(rows) - MOST_ROWS} more. For all, run: data-engine status {look.flow.id}"
         metadata["not listed"] = dg.MetadataValue.text(more)
     warnings = (look.stale_upstream, *look.undelivered)
-    trouble = [text for text in (picture.headline(look), *look.problems[:10], *warnings) if text]
+    trouble = [text for text in (status_text.headline(look), *look.problems[:10], *warnings) if text]
     # Waiting for another flow, or for a recipient of alerts, is the other's fault and only a warning here.
     only_waits = bool(trouble) and {*trouble} <= {look.facts.blocked, *warnings} and not look.paused
     severity = dg.AssetCheckSeverity.WARN if only_waits else dg.AssetCheckSeverity.ERROR

@@ -15,19 +15,19 @@ from data_engine.model.records import Record
 from data_engine.model.seams import Staged
 from data_engine.planning.facts import Facts
 from data_engine.runtime import failures
-from data_engine.runtime.attempt import Attempt
 from data_engine.runtime.committing.commit import publish
-from data_engine.runtime.fetching import Fetched, fetch_unit
-from data_engine.runtime.first_sight import prepare
 from data_engine.runtime.handwritten.databases import Databases
 from data_engine.runtime.handwritten.mirror import DATABASE_SUFFIXES, MirrorFiles
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.listing import Listing
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.outcome import Outcome
-from data_engine.runtime.run_state import RunState
+from data_engine.runtime.preparing import prepare
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.fetching import Fetched, fetch_unit
+from data_engine.runtime.running.outcome import Outcome
+from data_engine.runtime.running.state import RunState
+from data_engine.runtime.running.unit import run_in_scope
 from data_engine.runtime.steps.running import run_steps
-from data_engine.runtime.working import run_in_scope
 from data_engine.storage.locks import hold_database
 from data_engine.storage.names import short_hash
 

@@ -13,10 +13,10 @@ from data_engine.model.receipts import PARQUET, Location
 from data_engine.model.records import Record
 from data_engine.model.steps import MAIN, Load
 from data_engine.planning.present import BACKOFF
-from data_engine.runtime.first_sight import prepare
 from data_engine.runtime.looking.dependencies import BusyError, Dependencies
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.preparing import prepare
 from data_engine.sources.local import tree_digest
 from data_engine.storage.fingerprints import signature_of
 from data_engine.storage.names import located, short_hash
@@ -28,7 +28,7 @@ SHORTEST_REST = 60
 last whole look's duration, if that is longer."""
 
 
-class Rest:
+class IdleDigest:
     """Make one before a look, so that whatever changes during the look shows at the next."""
 
     def __init__(self, opened: OpenFlow, outside: object) -> None:

@@ -13,14 +13,21 @@ from data_engine.model.steps import WriteTable
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine_dagster import file_checks, flow_checks, internals, naming
-from data_engine_dagster.events import FlowEvents, assets_in_order, describe, failure_in, has_new_outputs
-from data_engine_dagster.flow_checks import HEALTH_CHECK, Verdict
+from data_engine_dagster import internals, naming
 from data_engine_dagster.history import MATERIALIZATION, OBSERVATION, chunks, latest_event
-from data_engine_dagster.metadata import ROW_COUNT
-from data_engine_dagster.partitions import partition_of, partitions_def
 from data_engine_dagster.project import Project
-from data_engine_dagster.run_config import FLOW_TAG
+from data_engine_dagster.reporting import file_checks, flow_checks
+from data_engine_dagster.reporting.events import (
+    FlowEvents,
+    assets_in_order,
+    describe,
+    failure_in,
+    has_new_outputs,
+)
+from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, Verdict
+from data_engine_dagster.reporting.metadata import ROW_COUNT
+from data_engine_dagster.reporting.partitions import partition_of, partitions_def
+from data_engine_dagster.runs.config import FLOW_TAG
 
 TRUST_SECONDS = 60
 """How long Dagster is taken to remember what it was told. Nothing announces that a run was deleted."""

@@ -14,11 +14,11 @@ from data_engine.model.workspace import Workspace
 from data_engine.runtime.committing.changes import carrying, forgetting
 from data_engine.runtime.committing.commit import Change, commit
 from data_engine.runtime.committing.undeclared import out_of_reach
-from data_engine.runtime.first_sight import prepare
-from data_engine.runtime.lease import RunLease, Share, live_leases
+from data_engine.runtime.lease import LeaseTerms, RunLease, live_leases
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
-from data_engine.runtime.open_flow import OpenFlow, Stores
+from data_engine.runtime.open_flow import FlowStores, OpenFlow
+from data_engine.runtime.preparing import prepare
 from data_engine.runtime.recovery import finish_commits, recover
 from data_engine.runtime.steps.unit_cache import UnitCache
 from data_engine.workspace.folders import has_vanished
@@ -26,7 +26,7 @@ from data_engine.workspace.folders import has_vanished
 
 class VanishedFlow(NamedTuple):
     id: str
-    stores: Stores
+    stores: FlowStores
     records: list[Record]
 
 
@@ -75,9 +75,9 @@ def forget(opened: OpenFlow, files: Collection[str] = ()) -> list[str]:
 
 def vanished_flows(workspace: Workspace) -> list[VanishedFlow]:
     """The flows that the workspace's ledger knows, and whose modules are gone."""
-    ledger = Stores("", workspace.project).ledger
+    ledger = FlowStores("", workspace.project).ledger
     return [
-        VanishedFlow(flow_id, Stores(flow_id, workspace.project), records)
+        VanishedFlow(flow_id, FlowStores(flow_id, workspace.project), records)
         for flow_id in ledger.flows()
         if flow_id and has_vanished(flow_id, workspace)
         if (records := [one for one in ledger.records(flow_id).values() if one.written_at or one.leftovers])
@@ -107,7 +107,7 @@ def forget_vanished(flow: VanishedFlow, files: Collection[str] = ()) -> list[str
     return sorted(record.key or "(all files)" for record in chosen)
 
 
-def _forget_what_can_be_reached(stores: Stores, run_id: str, changes: list[Change]) -> None:
+def _forget_what_can_be_reached(stores: FlowStores, run_id: str, changes: list[Change]) -> None:
     """Each change is one unit's. What cannot be reached stays on its record, and is an error afterwards."""
     closed = out_of_reach(stores, (receipt for change in changes for receipt in change.remove))
     for change in changes:
@@ -128,7 +128,7 @@ def _to_itself(opened: OpenFlow) -> Iterator[tuple[Look, str]]:
     notes, run_id = prepare(opened), f"local-{uuid.uuid4().hex}"
     lease = RunLease(opened, run_id)
     try:
-        lease.take(Share((), True, 1), opened.flow.trigger.max_parallel, partial(recover, opened))
+        lease.take(LeaseTerms((), True, 1), opened.flow.trigger.max_parallel, partial(recover, opened))
         yield look_at(opened, Dependencies(opened, prepare), notes, {}), run_id
     finally:
         lease.end(finished=True)

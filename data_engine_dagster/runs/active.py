@@ -9,10 +9,10 @@ import dagster as dg
 from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.launches import Launch
-from data_engine.runtime.lease import Share, live_leases, run_lock
+from data_engine.runtime.lease import LeaseTerms, live_leases, run_lock
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine_dagster import internals, naming
-from data_engine_dagster.run_config import RETRY_TAG, VERSION_TAG, launch_of
+from data_engine_dagster.runs.config import RETRY_TAG, VERSION_TAG, launch_of
 
 _Status = dg.DagsterRunStatus
 _UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
@@ -45,9 +45,9 @@ def active_runs(instance: dg.DagsterInstance, opened: OpenFlow) -> tuple[list[Ac
         else:
             dead.append(run.run_id)
     for lease in live_leases(opened):
-        share, is_retry = Share(**lease.lease), lease.run_id in active and active[lease.run_id].is_retry
+        terms, is_retry = LeaseTerms(**lease.lease), lease.run_id in active and active[lease.run_id].is_retry
         active[lease.run_id] = ActiveRun(
-            lease.run_id, share.keys or (), share.workers, share.sweep, is_retry, True
+            lease.run_id, terms.keys or (), terms.workers, terms.sweep, is_retry, True
         )
     return list(active.values()), dead
 

@@ -8,27 +8,27 @@ from data_engine.planning.doubts import unreadable_message
 from data_engine.runtime.looking.look import Look
 
 
-class Row(NamedTuple):
+class StatusRow(NamedTuple):
     file: str | None
     """`None` stands for all of the flow's files."""
     state: str
     reason: str
 
 
-def file_rows(look: Look) -> Iterator[Row]:
+def file_rows(look: Look) -> Iterator[StatusRow]:
     """One row for each unit, each late file, and each folder that could not be listed."""
     for key, status in sorted(look.statuses.items()):
-        yield Row(look.flow.places.file_name(key), status.state, status.reason)
-    yield from (Row(late.key, late.state, late.reason) for late in look.late)
+        yield StatusRow(look.flow.places.file_name(key), status.state, status.reason)
+    yield from (StatusRow(late.key, late.state, late.reason) for late in look.late)
     reasons = {status.reason for status in look.statuses.values()}
     unreadable = (unreadable_message(*entry) for entry in look.listing.unreadable.items())
     for problem in (look.listing.unreachable, *unreadable):
         if problem and problem not in reasons:
-            yield Row(None, "pending", problem)
+            yield StatusRow(None, "pending", problem)
 
 
-def ignored_rows(look: Look) -> list[Row]:
-    return [Row(file, "ignored", why) for file, why in sorted(look.listing.ignored.items())]
+def ignored_rows(look: Look) -> list[StatusRow]:
+    return [StatusRow(file, "ignored", why) for file, why in sorted(look.listing.ignored.items())]
 
 
 def counts_line(look: Look) -> str:

@@ -8,11 +8,11 @@ import dagster as dg
 from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import REJECTS, Check, Expect, Load
-from data_engine.runtime.outcome import Report
+from data_engine.runtime.running.outcome import StepsReport
 from data_engine_dagster import internals, naming
-from data_engine_dagster.flow_checks import FLOW_CHECKS
 from data_engine_dagster.history import MATERIALIZATION, latest_by_partition, latest_event
-from data_engine_dagster.partitions import partitions_def
+from data_engine_dagster.reporting.flow_checks import FLOW_CHECKS
+from data_engine_dagster.reporting.partitions import partitions_def
 
 UPSTREAM_CHECK = "no_failed_files_upstream"
 REJECTS_CHECK = "no_rejected_rows"
@@ -38,13 +38,13 @@ def check_specs(flow: FlowSpec, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
         ]
 
 
-def problems_of_steps(flow: FlowSpec, report: Report | None) -> Problems:
+def problems_of_steps(flow: FlowSpec, report: StepsReport | None) -> Problems:
     """For an attempt that failed, or ran only some steps: the checks that it reached."""
     names = _step_checks(flow)
     return {names[number]: problem for number, problem in report.checks.items()} if report else {}
 
 
-def problems_of_outputs(flow: FlowSpec, record: Record, report: Report | None) -> Problems:
+def problems_of_outputs(flow: FlowSpec, record: Record, report: StepsReport | None) -> Problems:
     """For a file whose outputs stand. With no report, its record tells how the checks went."""
     problems = problems_of_steps(flow, report)
     if record.outcome == "done" and record.version == flow.version:  # A check that fails, fails its file.

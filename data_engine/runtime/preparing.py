@@ -15,7 +15,7 @@ from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.committing.set_aside import SetAside
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.outputs import compare_outputs, slots_taken_over
-from data_engine.runtime.open_flow import OpenFlow, Stores
+from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.recovery import finish_commits
 from data_engine.workspace.code import read_code
 from data_engine.workspace.folders import has_vanished
@@ -123,7 +123,7 @@ def _version_as(opened: OpenFlow, other: str) -> str:
 def _take_over(opened: OpenFlow, other: str) -> None:
     """Give this flow the files of its earlier name. Where both have a file's outputs, the earlier ones go."""
     flow, ledger = opened.flow, opened.ledger
-    old = Stores(other, opened.home, opened.opener, opened.addresses)
+    old = FlowStores(other, opened.home, opened.opener, opened.addresses)
     if live_leases(old):  # Were this flow to start meanwhile, it would take every file for a new one.
         raise UnavailableError(f"A run of {other}, as this flow was called before, is still going.")
     if live_leases(opened) or other not in ledger.flows():

@@ -11,7 +11,7 @@ from dagster.components.definitions import LazyDefinitions
 
 from data_engine.errors import DataEngineError, describe_error
 from data_engine.workspace.folders import read_toml
-from data_engine_dagster.io_managers.flow_outputs import Place, keys_by_place
+from data_engine_dagster.io_managers.flow_outputs import FlowOutput, keys_by_output
 from data_engine_dagster.project import Project
 from data_engine_dagster.translator import DataEngineAssetData, DataEngineTranslator
 
@@ -49,19 +49,19 @@ def load_repositories(modules: list[str]) -> list[dg.RepositoryDefinition]:
 
 def project_of(repositories: list[dg.RepositoryDefinition]) -> Project:
     """All their workspaces as one project, however many components or calls they came from."""
-    keys = keys_by_place(node for repository in repositories for node in repository.asset_graph.asset_nodes)
+    keys = keys_by_output(node for repository in repositories for node in repository.asset_graph.asset_nodes)
     return Project(sorted({place.workspace for place in keys}), _AsDefined(keys))
 
 
 @dataclass(frozen=True)
 class _AsDefined(DataEngineTranslator):
-    keys: dict[Place, dg.AssetKey]
+    keys: dict[FlowOutput, dg.AssetKey]
 
     def get_asset_spec(self, data: DataEngineAssetData) -> dg.AssetSpec:
         spec = super().get_asset_spec(data)
         if data.flow is None or data.kind == "source":
             return spec
-        place = Place(data.flow.workspace.root, data.name, data.output)
+        place = FlowOutput(data.flow.workspace.root, data.name, data.output)
         return spec.replace_attributes(key=self.keys.get(place, spec.key))
 
 

@@ -10,17 +10,24 @@ import dagster as dg
 from data_engine.errors import DataEngineError
 from data_engine.model.records import Record
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.outcome import Outcome
-from data_engine_dagster import file_checks, internals, naming, partitions
-from data_engine_dagster.events import FlowEvents, assets_in_order, describe, failure_in, has_new_outputs
-from data_engine_dagster.metadata import Metadata, report_metadata
-from data_engine_dagster.partitions import partition_of
+from data_engine.runtime.running.outcome import Outcome
+from data_engine_dagster import internals, naming
+from data_engine_dagster.reporting import file_checks, partitions
+from data_engine_dagster.reporting.events import (
+    FlowEvents,
+    assets_in_order,
+    describe,
+    failure_in,
+    has_new_outputs,
+)
+from data_engine_dagster.reporting.metadata import Metadata, report_metadata
+from data_engine_dagster.reporting.partitions import partition_of
 
 FAILURES_SHOWN = 20
 _FILES_A_FLUSH = 200
 
 
-class Scope(NamedTuple):
+class RunScope(NamedTuple):
     """What Dagster expects of the run."""
 
     outputs: list[str]
@@ -36,7 +43,7 @@ class Scope(NamedTuple):
 
 class RunReporter:
     def __init__(
-        self, context: dg.AssetExecutionContext, opened: OpenFlow, events: FlowEvents, scope: Scope
+        self, context: dg.AssetExecutionContext, opened: OpenFlow, events: FlowEvents, scope: RunScope
     ) -> None:
         self._context, self._opened, self._flow = context, opened, opened.flow
         self._events, self._scope = events, scope

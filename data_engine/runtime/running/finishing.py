@@ -7,9 +7,9 @@ from data_engine.model.receipts import Receipt
 from data_engine.model.records import Record, item_of, stored_path
 from data_engine.model.steps import MAIN
 from data_engine.planning.archiving import free_name
-from data_engine.runtime.attempt import Attempt
 from data_engine.runtime.committing.changes import owned_files, set_aside_record
 from data_engine.runtime.committing.commit import Change
+from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.steps.writing import hand_written_frame
 from data_engine.storage.atomic import flush
 from data_engine.storage.fingerprints import digest_of, signature_of

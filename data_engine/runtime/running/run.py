@@ -16,21 +16,22 @@ from data_engine.model.records import Record
 from data_engine.planning.launches import Launch, choose_work, group_by_stem
 from data_engine.planning.status import Status
 from data_engine.redaction import redacting
-from data_engine.runtime import failures, sweeping, watching
-from data_engine.runtime.fetching import FileMovedError
-from data_engine.runtime.first_sight import prepare
-from data_engine.runtime.groups import GroupCommitter
-from data_engine.runtime.lease import RunLease, Share
+from data_engine.runtime import failures, tick
+from data_engine.runtime.lease import LeaseTerms, RunLease
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.outcome import Outcome
-from data_engine.runtime.pool import Pool
+from data_engine.runtime.preparing import prepare
 from data_engine.runtime.recovery import interrupted, recover
-from data_engine.runtime.run_state import RunState
+from data_engine.runtime.running import sweeping
+from data_engine.runtime.running.fetching import FileMovedError
+from data_engine.runtime.running.group_commit import GroupCommitter
+from data_engine.runtime.running.outcome import Outcome
+from data_engine.runtime.running.pool import Pool
+from data_engine.runtime.running.state import RunState
+from data_engine.runtime.running.unit import MOVED, work_on
 from data_engine.runtime.scratch import scratch_folder
 from data_engine.runtime.steps.unit_cache import UnitCache, prune_debug
-from data_engine.runtime.working import MOVED, work_on
 
 LONGEST_SETTLING = 60
 _MOST_ROUNDS = 50
@@ -54,7 +55,7 @@ class Run:
         self._launch = launch if opened.flow.places.per_file else replace(launch, keys=[WHOLE], sweep=True)
         self._steps, self._lasting = steps, lasting
         self._inputs = parse_inputs(opened.flow.manual_inputs, launch.inputs)
-        self._exits, self._share, self._has_finished = ExitStack(), Share((), False, 0), False
+        self._exits, self._terms, self._has_finished = ExitStack(), LeaseTerms((), False, 0), False
         self._finished: set[str] = set()
         self._digests: dict[str, tuple[str, str]] = {}
         """For each file that has been read, its revision then and its digest."""
@@ -69,14 +70,16 @@ class Run:
             exits.callback(lambda: self._lease.end(finished=self._has_finished))
             resumes = not (self._steps or self._lasting) and (launch.force or not watch.starts_itself)
             workers = min(launch.workers or watch.max_parallel, len(launch.keys or ()) or watch.max_parallel)
-            wanted = Share(launch.keys, launch.sweep, workers, resumes, as_given(self._inputs), launch.force)
-            self._share = self._lease.take(wanted, watch.max_parallel, partial(recover, opened, self._run_id))
+            wanted = LeaseTerms(
+                launch.keys, launch.sweep, workers, resumes, as_given(self._inputs), launch.force
+            )
+            self._terms = self._lease.take(wanted, watch.max_parallel, partial(recover, opened, self._run_id))
             scratch = exits.enter_context(scratch_folder(opened.state))
             self.look = self._settled_look()
             self.keys = in_order(self.look.facts.units) if launch.keys is None else list(launch.keys)
             if launch.keys is None:
-                self._lease.update(share := replace(self._share, keys=self.keys))
-                self._share = share
+                self._lease.update(terms := replace(self._terms, keys=self.keys))
+                self._terms = terms
             self._state = RunState(
                 opened=opened,
                 run_id=self._run_id,
@@ -187,9 +190,9 @@ class Run:
         look = self.look
         noted = {key: status.noted for key, status in look.statuses.items() if status.noted}
         if self._launch.sweep:
-            watching.store_notes(self._opened, self._notes, watching.folder_note(look))
+            tick.store_notes(self._opened, self._notes, tick.folder_note(look))
         if records := {**look.found, **noted}:
-            yield from map(Outcome, watching.save_noted(self._opened, look, records))
+            yield from map(Outcome, tick.save_noted(self._opened, look, records))
             self._use(
                 replace(look, found={}, facts=replace(look.facts, records={**look.facts.records, **records}))
             )
@@ -234,12 +237,12 @@ class Run:
                 yield outcome
 
         try:
-            if len(work) == 1 or (self._lasting and self._share.workers == 1):
+            if len(work) == 1 or (self._lasting and self._terms.workers == 1):
                 # On this thread, where a cancellation reaches the step itself.
                 for key in (key for group in group_by_stem(work) for key in group):
                     work_on_key(key)
             else:
-                self._pool.start(work_on_key, group_by_stem(work), self._share.workers, committer.commit_all)
+                self._pool.start(work_on_key, group_by_stem(work), self._terms.workers, committer.commit_all)
                 while self._pool.is_busy(wait=0.1):
                     committer.commit_if_due()
                     yield from told()
@@ -260,7 +263,7 @@ class Run:
             raise failures.error_for(self._flow, None, look.listing.unreachable)
         for key in (key for key in self.keys if key not in self._finished):
             status = look.statuses.get(key) if key in look.facts.units else None
-            if status and status.state == "settling" and self._share.resume:
+            if status and status.state == "settling" and self._terms.resume:
                 yield from map(Outcome, self._interrupt([key], MOVED))
             elif self._launch.force and (outcome := self._excuse(key)):
                 yield outcome
@@ -284,7 +287,7 @@ class Run:
         return Outcome(record, error=failures.error_for(self._flow, name, why), is_news=False)
 
     def _interrupt(self, keys: Sequence[str], reason: str) -> list[Record]:
-        records = interrupted(self._opened, keys, self._share, reason)
+        records = interrupted(self._opened, keys, self._terms, reason)
         self._opened.ledger.save(self._flow.id, records, report=False)
         return records
 
@@ -295,10 +298,10 @@ class Run:
         except failures.STEP_ERRORS as error:
             if not (reason := failures.pause_reason(error)):
                 raise
-            watching.pause(self._opened, reason)
+            tick.pause(self._opened, reason)
             with suppress(UnavailableError):
-                if self._share.resume:
-                    self._interrupt(self._share.keys or (), "its run was paused")
+                if self._terms.resume:
+                    self._interrupt(self._terms.keys or (), "its run was paused")
                 self._has_finished = True
             raise UnavailableError(
                 f"{self._flow.short_name} is paused, and resumes by itself. {reason}"

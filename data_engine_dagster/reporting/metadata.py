@@ -15,7 +15,7 @@ from data_engine.model.inputs import DateRange
 from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
-from data_engine.runtime.outcome import Report, Written
+from data_engine.runtime.running.outcome import StepsReport, Written
 from data_engine_dagster.history import RECORD
 
 Metadata = dict[str, "dg.MetadataValue[Any]"]
@@ -34,7 +34,7 @@ def frame_metadata(written: Written, *, is_partition: bool = False) -> Metadata:
     return _entries({"path": dg.MetadataValue.path(written.where), **found} if written.where else found)
 
 
-def asset_metadata(flow: FlowSpec, output: str, record: Record, report: Report | None) -> Metadata:
+def asset_metadata(flow: FlowSpec, output: str, record: Record, report: StepsReport | None) -> Metadata:
     source, name = flow.places.source_root, flow.places.file_name(record.key)
     if record.archived:
         source = flow.places.archive
@@ -62,7 +62,7 @@ def inputs_metadata(inputs: Mapping[str, DateRange | None]) -> Metadata:
     )
 
 
-def report_metadata(report: Report) -> Metadata:
+def report_metadata(report: StepsReport) -> Metadata:
     seconds = {f"{number}. {label}": round(took, 4) for number, (label, took) in enumerate(report.seconds, 1)}
     values = {**report.metadata, "step_seconds": seconds, "warnings": report.warnings, **report.counts}
     dull = {

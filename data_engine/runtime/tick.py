@@ -8,18 +8,18 @@ from typing import Any
 from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.errors import UnavailableError
 from data_engine.model.records import Record
-from data_engine.runtime.first_sight import prepare
-from data_engine.runtime.lease import Share, live_leases
+from data_engine.runtime.lease import LeaseTerms, live_leases
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.preparing import prepare
 from data_engine.runtime.recovery import needs_recovery, recover
 
 PAUSE_BACKOFF = (2, 5, 10, 30, 60)
 """Seconds before a paused flow's surroundings are probed, by how often in a row it has paused."""
 
 
-def watch(
+def recover_and_look(
     opened: OpenFlow, queued: Set[str] = frozenset(), on_dead_run: Callable[[str], None] | None = None
 ) -> Look:
     """Make dead runs good, look at the flow, and store what the look has learned.
@@ -38,15 +38,15 @@ def watch(
         notes, is_ready = opened.ledger.notes(opened.id) | {"pause": {"reason": str(error)}}, False
     # Leases are read before records. A run that ends between the two reads then still looks active, which
     # delays its files by one look. In the other order they would be launched twice.
-    shares = [Share(**lease.lease) for lease in live_leases(opened)]
-    running = {*queued, *(key for share in shares for key in share.keys or ())}
+    all_terms = [LeaseTerms(**lease.lease) for lease in live_leases(opened)]
+    running = {*queued, *(key for terms in all_terms for key in terms.keys or ())}
     stored = opened.ledger.records(opened.id)
     sightings = dict(notes.get("sightings") or {})
     look = look_at(opened, Dependencies(opened, prepare), notes, sightings, running=running)
     if is_ready:
         store_notes(opened, notes, {"sightings": sightings or None, **folder_note(look)})
         if look.found or any(status.noted for status in look.statuses.values()):
-            _store_records(opened, look, stored, was_idle=not shares)
+            _store_records(opened, look, stored, was_idle=not all_terms)
     return look
 
 
@@ -99,14 +99,14 @@ def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
 def _store_records(opened: OpenFlow, look: Look, stored: Mapping[str, Record], *, was_idle: bool) -> None:
     """Only what no run has touched since the look began, or could be touching now."""
     with opened.gate():
-        shares = [Share(**lease.lease) for lease in live_leases(opened)]
-        if any(share.sweep for share in shares):
+        all_terms = [LeaseTerms(**lease.lease) for lease in live_leases(opened)]
+        if any(terms.sweep for terms in all_terms):
             return
         now = opened.ledger.records(opened.id)
-        leased = {key for share in shares for key in share.keys or ()}
+        leased = {key for terms in all_terms for key in terms.keys or ()}
         # Receipts that a live run has published and not yet recorded look just like those of a restored
         # backup.
-        trusts_found = was_idle and not shares and now is stored
+        trusts_found = was_idle and not all_terms and now is stored
         records = dict(look.found) if trusts_found else {}
         for key, status in look.statuses.items():
             if (

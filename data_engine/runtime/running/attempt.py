@@ -25,11 +25,11 @@ from data_engine.model.seams import Staged
 from data_engine.planning.status import Removal
 from data_engine.runtime.committing.commit import Change, require_free
 from data_engine.runtime.committing.early import EarlyWrites
-from data_engine.runtime.fetching import Fetched, PutOff, fetch_the_rest, puts_off_downloads
 from data_engine.runtime.handwritten.databases import Databases
 from data_engine.runtime.handwritten.mirror import MirrorFiles
-from data_engine.runtime.outcome import Outcome, Report, Written
-from data_engine.runtime.run_state import RunState
+from data_engine.runtime.running.fetching import Fetched, PutOff, fetch_the_rest, puts_off_downloads
+from data_engine.runtime.running.outcome import Outcome, StepsReport, Written
+from data_engine.runtime.running.state import RunState
 from data_engine.runtime.steps.frames import content_of
 from data_engine.runtime.steps.unit_cache import UnitCache
 from data_engine.storage.fingerprints import signature_of
@@ -71,7 +71,7 @@ class Attempt:
         self.databases, self.mirror = self._open()
         in_workspace = self.flow.origin.workspace and not self.is_preview
         self.cache = UnitCache(self.flow.state_folder if in_workspace else run.scratch, self.key)
-        self.report = Report()
+        self.report = StepsReport()
         self.uses: dict[str, str] = {}
         self.returned: list[Path] = []
         self.rejects: list[pl.DataFrame] = []

@@ -14,9 +14,9 @@ from data_engine.planning.status import Status
 from data_engine.runtime import failures
 from data_engine.runtime.committing.changes import carrying, taking_away
 from data_engine.runtime.committing.commit import commit
-from data_engine.runtime.fetching import FileMovedError, fetch_unit
-from data_engine.runtime.outcome import Outcome
-from data_engine.runtime.run_state import RunState
+from data_engine.runtime.running.fetching import FileMovedError, fetch_unit
+from data_engine.runtime.running.outcome import Outcome
+from data_engine.runtime.running.state import RunState
 from data_engine.storage.fingerprints import digest_of
 
 _REMOVED_AT_ONCE = 500

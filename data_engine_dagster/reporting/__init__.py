@@ -1,0 +1,1 @@
+"""Showing in Dagster what the ledger says: partitions, events, metadata and checks."""

@@ -1,0 +1,1 @@
+"""Dagster runs of a flow: their config, the op that they execute, and which of them are alive."""
