@@ -41,7 +41,8 @@ def judge_present(file: FileVersion, facts: Facts, digest: str | None = None) ->
     if record.unread and digest is None and file.revision not in (record.revision, record.rival):
         return _judge_unread(record, facts)
     is_same = record.revision == file.revision or digest == record.digest
-    if record.is_orphan and not facts.is_batch and not is_same:
+    # In a flow with one unit, new content is an edit, whether or not a look fell between the two files.
+    if record.is_orphan and facts.per_file and not is_same:
         return _judge_rival(file, record, digest, facts)
     if record.outcome == "interrupted":
         return due(key, record.reason, facts, "resume")
