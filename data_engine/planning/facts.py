@@ -39,6 +39,8 @@ class Facts:
     running: Set[str] = frozenset()
     blocked: str | None = None
     """Why nothing can run: the flow is paused, or something that it loads is not ready."""
+    stale: Set[str] = frozenset()
+    """The units that were made from another flow's output, which has since been emptied."""
 
     @cached_property
     def may_be_an_inbox(self) -> bool:

@@ -41,5 +41,7 @@ def _stuck(status: Status, facts: Facts) -> Status | None:
 def _held_back(status: Status, facts: Facts) -> Status:
     if status.action == "note":
         return status
+    if status.state == "pending" and status.key in facts.stale and status.key in facts.units:
+        return Status(status.key, "outdated", facts.blocked or "")
     reason = f"{status.reason}; {facts.blocked}" if status.state == "pending" else status.reason
     return Status(status.key, status.state, reason)

@@ -41,7 +41,7 @@ class Dependencies:
         return self._loaded[target]
 
     def stale_upstream(self) -> str | None:
-        """Why what this flow loads is old, if a flow between it and a failed one cannot run."""
+        """Why what this flow loads is old, if a flow between it and a failed or empty one cannot run."""
         waiting, seen = [self], {self._opened.id}
         while waiting:
             below = waiting.pop()
@@ -49,7 +49,8 @@ class Dependencies:
                 # A flow further up that cannot be read says so itself, and must not stop this one.
                 with suppress(DataEngineError):
                     loaded = below.loaded(step.target)
-                    if below is not self and loaded.may_have_failed_wholly and (why := loaded.obstacle()):
+                    may_block = loaded.may_have_failed_wholly or loaded.is_empty
+                    if below is not self and may_block and (why := loaded.obstacle()):
                         return f"What this flow loads may be out of date: {below._opened.id} {why}."
                     if loaded.flow.id not in seen:
                         seen.add(loaded.flow.id)

@@ -123,8 +123,12 @@ class LoadedOutput:
         has_rows = self.receipts or (self.name == REJECTS and len(self.failed_here) < len(self.records))
         if self.failed_here and not (has_rows and self.flow.places.per_file):
             return f"waits for {self.flow.id}, {'which failed' if failed else 'whose output is missing'}"
-        ran = any(record.written_at for record in self.records.values())
-        return None if ran else f"waits for {self.flow.id}, which has no output yet"
+        return f"waits for {self.flow.id}, which has no output" if self.is_empty else None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the flow has never succeeded, or every file that it had loaded is gone."""
+        return not any(record.written_at for record in self.records.values())
 
     def read(self, folder: Path, keys: Collection[str] | None = None) -> pl.LazyFrame:
         """The committed rows of these units, by default all, scanned from a copy in `folder`."""

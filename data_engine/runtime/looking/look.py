@@ -183,9 +183,9 @@ def look_at(
     )
     paused = _pause(notes, listing) or outputs.unavailable
     uses: dict[str, str] = {}
+    stale_units: set[str] = set()
     try:
-        loads = (dependencies.loaded(step.target) for step in flow.steps if isinstance(step, Load))
-        obstacle = next(filter(None, (loaded.obstacle() for loaded in loads)), None)
+        obstacle, stale_units = _upstream_obstacle(flow, dependencies, records)
         uses = _values_now(dependencies, records)
     except UnavailableError as error:
         obstacle, paused = None, paused or str(error)
@@ -211,6 +211,7 @@ def look_at(
         inbox_names=listing.inbox_names,
         unsettled=unsettled | _being_written(opened, changed),
         running=running,
+        stale=stale_units,
         blocked=f"Paused: {paused}" if paused else obstacle,
     )
     remembered = notes.get("folders") or {}
@@ -228,6 +229,21 @@ def _pause(notes: Mapping[str, Any], listing: Listing) -> str | None:
     if listing.is_paused:
         return listing.unreachable
     return pause["reason"] if (pause := notes.get("pause")) and not pause.get("resuming") else None
+
+
+def _upstream_obstacle(
+    flow: FlowSpec, dependencies: Dependencies, records: Mapping[str, Record]
+) -> tuple[str | None, set[str]]:
+    """Why the flow must wait for one that it loads, and the units that still show that flow's former rows."""
+    loads = {step.target: dependencies.loaded(step.target) for step in flow.steps if isinstance(step, Load)}
+    for target, loaded in loads.items():
+        used = (key for key, one in records.items() if one.written_at and f"load:{target}" in one.uses)
+        if loaded.is_empty and (stale := set(used)):
+            return (
+                f"This flow's outputs are stale: they were made from rows of {loaded.flow.id}, which has "
+                "no output now. They are made again when it has one."
+            ), stale
+    return next(filter(None, (loaded.obstacle() for loaded in loads.values())), None), set()
 
 
 def _values_now(dependencies: Dependencies, records: Mapping[str, Record]) -> dict[str, str]:
