@@ -1,6 +1,7 @@
 """Whose fault an error is, and the record and the message that follow from it."""
 
 import errno
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,6 +38,12 @@ def pause_reason(error: BaseException) -> str | None:
         if is_full or (isinstance(cause, OSError) and cause.errno in _NO_ROOM):
             return f"The disk is full or cannot be written to. Free some space. The system said: {said}"
     return None
+
+
+def held_database(error: BaseException) -> str | None:
+    """The path of the DuckDB file that another program has open, if that is what the error says."""
+    said = (str(cause) for cause in _chain(error) if is_held_elsewhere(cause))
+    return next((found[1] for text in said if (found := re.search(r'file "(.+?)": ', text))), None)
 
 
 def kind_of(error: BaseException) -> FailureKind:

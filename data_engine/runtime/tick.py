@@ -7,6 +7,7 @@ from typing import Any
 
 from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.errors import UnavailableError
+from data_engine.model.receipts import Location
 from data_engine.model.records import Record
 from data_engine.runtime.lease import LeaseTerms, live_leases
 from data_engine.runtime.looking.dependencies import Dependencies
@@ -72,10 +73,12 @@ def save_noted(opened: OpenFlow, look: Look, records: Mapping[str, Record]) -> l
     return news
 
 
-def pause(opened: OpenFlow, reason: str) -> None:
+def pause(opened: OpenFlow, reason: str, database: str | None = None) -> None:
+    """`database` is a DuckDB file that a step could not open. The flow resumes only when that is free."""
     with suppress(UnavailableError):  # The ledger may be on the very disk that is full.
         tries = (opened.ledger.notes(opened.id).get("pause") or {}).get("tries", 0) + 1
-        opened.ledger.set_notes(opened.id, {"pause": {"reason": reason, "at": time.time(), "tries": tries}})
+        note = {"reason": reason, "at": time.time(), "tries": tries, "database": database}
+        opened.ledger.set_notes(opened.id, {"pause": note})
 
 
 def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
@@ -90,6 +93,8 @@ def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
         LocalFolder(opened.state).probe()
         for location in opened.declared_locations:
             opened.destination(location).probe()
+        if database := paused.get("database"):
+            opened.destination(Location("duckdb", database)).probe()
     except UnavailableError:
         return notes
     opened.ledger.set_notes(opened.id, resumed := {"pause": paused | {"resuming": True}})

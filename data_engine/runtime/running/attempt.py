@@ -79,6 +79,8 @@ class Attempt:
         self.last_frame: Written | None = None
         self.step_label: str | None = None
         self.sank_elsewhere = False
+        self.has_sent = False
+        """Like `sank_elsewhere`, but also set in a flow with one unit, whose sinks run at every change."""
         self.blame: dict[int, Path] = {}
         """The item on which `map` raised, by the error's id."""
         self.file_name = self.flow.places.file_name(self.key)

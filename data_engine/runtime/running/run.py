@@ -298,7 +298,7 @@ class Run:
         except failures.STEP_ERRORS as error:
             if not (reason := failures.pause_reason(error)):
                 raise
-            tick.pause(self._opened, reason)
+            tick.pause(self._opened, reason, failures.held_database(error))
             with suppress(UnavailableError):
                 if self._terms.resume:
                     self._interrupt(self._terms.keys or (), "its run was paused")

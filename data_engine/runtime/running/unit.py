@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from data_engine.errors import DataEngineError, FlowValidationError
+from data_engine.errors import DataEngineError, FlowValidationError, UnavailableError
 from data_engine.helpers.reading.listener import read_listener
 from data_engine.model.files import FileVersion, revision_of_all
 from data_engine.model.inputs import as_given
@@ -157,7 +157,8 @@ def _attempt(attempt: Attempt, committer: GroupCommitter) -> None:
                 return
             undo.pop_all()
     except failures.STEP_ERRORS as cause:
-        if failures.pause_reason(cause):
+        if reason := failures.pause_reason(cause):
+            _limit_repeats(attempt, reason)
             raise
         moved = isinstance(cause, FileMovedError) or has_moved(run, attempt.fetched)
         committer.add_outcome(_moved(attempt) if moved else committer.failure(attempt, cause))
@@ -165,6 +166,25 @@ def _attempt(attempt: Attempt, committer: GroupCommitter) -> None:
         committer.add(attempt)
     finally:
         run.in_flight(attempt.key, None)
+
+
+def _limit_repeats(attempt: Attempt, pause_reason: str) -> None:
+    """Let an attempt that paused after a sink or its own SQL be resumed once, and not at every resume."""
+    run, previous = attempt.run, attempt.previous
+    is_resumed = not (run.steps or run.keeps_contexts)
+    may_do_harm = attempt.has_sent or attempt.databases.changed_by_steps()
+    if not (is_resumed and may_do_harm) or run.flow.trigger.on_code_change == "rerun":
+        return
+    what = (
+        "it was paused twice after a sink or its own SQL had run, and each try repeats those. "
+        f"Force a run when this is mended: {pause_reason}"
+    )
+    error = failures.error_for(run.flow, attempt.file_name, what)
+    record = failures.as_failed(replace(attempt.seen, uses=attempt.uses), previous, str(error), "data")
+    if not (record.attempts > 1 and previous and previous.outcome == "interrupted"):
+        record = replace(record, outcome="interrupted", failure="", reason="its run was paused")
+    with suppress(UnavailableError):  # The ledger may be on the very disk that is full.
+        run.opened.ledger.save(run.flow.id, [record], report=record.outcome == "failed")
 
 
 def _take_away_replaced(attempt: Attempt) -> None:

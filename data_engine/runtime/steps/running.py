@@ -108,8 +108,8 @@ def _sink(step: kinds.Sink, attempt: Attempt) -> None:
     it."""
     before = attempt.mirror.uses, attempt.databases.uses
     _noting_path(step.fn(attempt.context), step, attempt)
-    if attempt.flow.places.per_file and (attempt.mirror.uses, attempt.databases.uses) == before:
-        attempt.sank_elsewhere = True
+    if (attempt.mirror.uses, attempt.databases.uses) == before:
+        attempt.has_sent, attempt.sank_elsewhere = True, attempt.flow.places.per_file
 
 
 @contextmanager
