@@ -50,6 +50,10 @@ class DagsterHistory:
         last = latest_event(self.instance, self.keys_of(flow)[0], MATERIALIZATION)
         return float(((last and _record_of(last)) or {}).get("at", 0))
 
+    def names_beside(self, flow: FlowSpec) -> list[str]:
+        prefix = self.keys_of(flow)[0].path[:-1]
+        return [key.path[-1] for key in self.instance.all_asset_keys() if key.path[:-1] == prefix]
+
     def last_wipe(self, flow: FlowSpec) -> float:
         return max(internals.last_wipe(self.instance, key) for key in self.keys_of(flow))
 

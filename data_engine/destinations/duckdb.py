@@ -114,6 +114,13 @@ class DuckDBDestination:
                 for one in self._table(db, name).receipts()
             }
 
+    def flows_in(self, table: str) -> list[str]:
+        """The `source_flow` values of a table's rows."""
+        with self._transaction(write=False) as db:
+            stored = DuckDBTable(db, *split_name(table))
+            query = f"SELECT DISTINCT {SOURCE_FLOW} FROM {stored.sql}"
+            return [name for (name,) in db.run(query) if name] if stored.find(SOURCE_FLOW) else []
+
     def files_without_receipts(self, table: str, flow_id: str) -> list[str]:
         """The files that have rows of this flow in the table but no receipt, as release 0.1 left them."""
         with self._transaction(write=False) as db:

@@ -40,9 +40,7 @@ def import_records(
     flow: FlowSpec, events: Iterable[Data], open_at: Callable[[Location], Destination]
 ) -> list[Record]:
     """The flow's records in today's format. Its rows in DuckDB are given receipts."""
-    # An owner's copy of a record names only some of its outputs, so an event of the same moment wins.
-    stored = [*(entry["record"] for _, entry in _owner_entries(flow)), *_logged_records(flow), *events]
-    newest = {data["key"]: data for data in sorted(stored, key=lambda data: data["at"])}
+    newest = stored_records(flow, events)
     records = {key: _converted(flow, data) for key, data in newest.items() if data["outcome"] != "removed"}
     for key, record in list(records.items()):
         if record.outcome == "held" and (old := records.pop(record.renamed_from, None)):
@@ -51,10 +49,49 @@ def import_records(
     return _with_row_counts(list(records.values()), open_at)
 
 
+def stored_records(flow: FlowSpec, events: Iterable[Data]) -> dict[str, Data]:
+    """By key, the newest record that release 0.1 left of the flow."""
+    # An owner's copy of a record names only some of its outputs, so an event of the same moment wins.
+    owned = (entry["record"] for _, entry in _owner_entries(flow.home, flow.id))
+    stored = [*owned, *_logged_records(flow), *(data for data in events if data["format"] == 1)]
+    return {data["key"]: data for data in sorted(stored, key=lambda data: data["at"])}
+
+
+def flows_sharing_outputs(flow: FlowSpec, open_at: Callable[[Location], Destination]) -> set[str]:
+    """The ids under which release 0.1 wrote rows to this flow's tables, or files to its mirror."""
+    found = {
+        other
+        for name, database in _duckdb_tables(flow, open_at)
+        for other in database.flows_in(name)
+        if other != flow.id and database.files_without_receipts(name, other)
+    }
+    if mirror := flow.places.local_mirror:
+        for _, entry in _owner_entries(flow.home):
+            names = (*entry["record"].get("outputs", ()), *entry["record"].get("shared", ()))
+            if any((mirror / name).exists() for name in names):
+                found.add(entry["flow"])
+    return found
+
+
+def reads_same_files(flow: FlowSpec, records: Iterable[Data]) -> bool:
+    """Whether a file in the flow's source has the name and the bytes that one of these records has.
+
+    Release 0.1 did not record a flow's source, so this stands in for comparing sources.
+    """
+    root = flow.places.source_root
+    for data in records:
+        if root and root.path and (name := flow.places.file_name(data["key"])):
+            with suppress(OSError):
+                if digest_of(root.path / name) == data.get("digest"):
+                    return True
+    return False
+
+
 def clear_away(flow: FlowSpec) -> None:
     """Delete the flow's part of the old stores, once the ledger has it."""
     owners, runs = flow.home / ".state" / "owners", flow.workspace.root / ".state" / "runs"
-    for file in [*(file for file, _ in _owner_entries(flow)), *runs.glob(f"{short_hash(flow.short_name)}.*")]:
+    owned = (file for file, _ in _owner_entries(flow.home, flow.id))
+    for file in [*owned, *runs.glob(f"{short_hash(flow.short_name)}.*")]:
         file.unlink(missing_ok=True)
     if not any(owners.glob("*.json")):
         for file in owners.glob("*.born"):
@@ -67,10 +104,10 @@ def clear_away(flow: FlowSpec) -> None:
 _OF_THE_NEW_NAME = ("key", "outcome", "at", "revision", "size", "modified", "renamed_from")
 
 
-def _owner_entries(flow: FlowSpec) -> Iterator[tuple[Path, Data]]:
-    for file in (flow.home / ".state" / "owners").glob("*.json"):
+def _owner_entries(home: Path, flow_id: str | None = None) -> Iterator[tuple[Path, Data]]:
+    for file in (home / ".state" / "owners").glob("*.json"):
         with suppress(FileNotFoundError, json.JSONDecodeError):
-            if (entry := json.loads(file.read_bytes()))["flow"] == flow.id:
+            if (entry := json.loads(file.read_bytes()))["flow"] == flow_id or flow_id is None:
                 yield file, entry
 
 
@@ -169,16 +206,23 @@ def _row_receipts(flow: FlowSpec, record: Record, data: Data) -> Iterator[Receip
             yield _receipt(flow, record, location, table, match=(column, value))
 
 
+def _duckdb_tables(
+    flow: FlowSpec, open_at: Callable[[Location], Destination]
+) -> Iterator[tuple[str, DuckDBDestination]]:
+    """The tables that the flow writes file by file, in DuckDB files that exist."""
+    for name, step in flow.outputs.items():
+        if isinstance(step, WriteTable) and flow.places.rows_by_file:
+            database, path = open_at(flow.locations[name]), flow.destinations[name].address.path
+            if isinstance(database, DuckDBDestination) and path and path.exists():
+                yield name, database
+
+
 def _add_unrecorded_rows(
     flow: FlowSpec, records: dict[str, Record], open_at: Callable[[Location], Destination]
 ) -> None:
     """Rows whose events were deleted or wiped still say which flow and file they came from."""
-    for name, step in flow.outputs.items():
-        if not (isinstance(step, WriteTable) and flow.places.rows_by_file):
-            continue
-        location, path = flow.locations[name], flow.destinations[name].address.path
-        if not (isinstance(database := open_at(location), DuckDBDestination) and path and path.exists()):
-            continue
+    for name, database in _duckdb_tables(flow, open_at):
+        location = flow.locations[name]
         for file in database.files_without_receipts(name, flow.id):
             key = file if flow.places.per_file else ""
             record = records.get(key) or Record(

@@ -32,6 +32,9 @@ class History(Protocol):
     def last_recorded(self, flow: FlowSpec) -> float:
         """When the record in the flow's latest materialization was made, or 0."""
 
+    def names_beside(self, flow: FlowSpec) -> Iterable[str]:
+        """The last parts of the asset keys that differ from the flow's only there. They may be flows' names."""
+
     def last_wipe(self, flow: FlowSpec) -> float:
         """When one of the flow's assets was last wiped, or 0."""
 

@@ -39,9 +39,12 @@ def prepare(opened: OpenFlow) -> dict[str, Any]:
         return notes
     with opened.gate():
         notes = ledger.notes(flow.id)
+        unread_history = _history_knows_more(opened, notes)
+        if flow.version and not earlier and ("identity" not in notes or unread_history):
+            imported = _import_earlier_names(opened, identity)
+            earlier = [other for other in imported if _was_this_flow(opened, other, identity)]
         for other in earlier:
             _take_over(opened, other)
-        unread_history = _history_knows_more(opened, notes)
         if "identity" not in notes or unread_history:
             _import(opened, with_history=unread_history)
         if wiped_at > notes.get("wiped_at", 0):
@@ -91,6 +94,42 @@ def _import(opened: OpenFlow, *, with_history: bool) -> None:
         raise UnavailableError(comparison.unavailable)
     ledger.save(flow.id, list((news | comparison.found).values()), report=False)
     format_1.clear_away(flow)
+
+
+def _import_earlier_names(opened: OpenFlow, identity: Mapping[str, Any]) -> list[str]:
+    """Import the vanished flows of release 0.1 that may be this one, renamed before its first look."""
+    flow, ledger, history = opened.flow, opened.ledger, opened.history
+    sharing = format_1.flows_sharing_outputs(flow, opened.destination)
+    beside = (f"{flow.workspace.name}/{name}" for name in (history.names_beside(flow) if history else ()))
+    candidates = [
+        other
+        for other in sorted({*sharing, *beside})
+        if other.startswith(f"{flow.workspace.name}/") and has_vanished(other, flow.workspace)
+        if "identity" not in ledger.notes(other)
+    ]
+    if not candidates or _stored_by_0_1(opened):
+        return []
+    imported = []
+    for other in candidates:
+        name = other.partition("/")[2]
+        former = opened.other(replace(flow, name=name, origin=replace(flow.origin, name=name)))
+        stored, version = _stored_by_0_1(former), _version_as(opened, other)
+        is_same_code = any(data.get("version") == version for data in stored)
+        # The same code has the same source, unless the source is named after the module.
+        is_certain = is_same_code and flow.short_name not in (flow.trigger.source or "")
+        if is_certain or ((is_same_code or other in sharing) and format_1.reads_same_files(flow, stored)):
+            _import(former, with_history=True)
+            ledger.set_notes(other, {"identity": {**identity, "version": version if is_same_code else ""}})
+            imported.append(other)
+        elif other in sharing and not stored:
+            # Only its rows are left, and they do not say where they came from. `status` lists them.
+            _import(former, with_history=False)
+    return imported
+
+
+def _stored_by_0_1(opened: OpenFlow) -> list[Mapping[str, Any]]:
+    events = opened.history.records(opened.flow) if opened.history else ()
+    return list(format_1.stored_records(opened.flow, events).values())
 
 
 def _was_this_flow(opened: OpenFlow, other: str, identity: Mapping[str, Any]) -> bool:
