@@ -54,6 +54,8 @@ class Record:
     size: int = 0
     modified: float = 0
     members: Mapping[str, BatchMember] = field(default_factory=dict)
+    failed_members: Mapping[str, str] = field(default_factory=dict)
+    """In a batch with `latest_by`, the error of each file that was passed over for an earlier one."""
     version: str = ""
     uses: Mapping[str, str] = field(default_factory=dict)
     """The configs, lookups and loaded outputs that the steps used, each with a digest."""

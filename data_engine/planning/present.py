@@ -19,11 +19,12 @@ _CHANGES = {
     "load": "{}, which it loads, changed",
     "lookup": "{}, which it reads, changed",
     "folder": "{}, which it collects from, changed",
+    "earlier": "the files that {} replaces changed",
     "owner": "{} is free",
     "table": "the table that it did not fit changed",
     "table_rows": "the table that it did not fit changed",
 }
-_KINDS_OF_DATA = ("load", "lookup", "folder")
+_KINDS_OF_DATA = ("load", "lookup", "folder", "earlier")
 _UNREPEATABLE = {"sql": "its own SQL may append", "sink": "its sink may send it twice"}
 
 

@@ -1,9 +1,10 @@
 """Files as deliveries: a resend replaces its original, and an inbox is emptied into an archive."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from data_engine.model.files import FileVersion
+from data_engine.model.pattern import FieldValue
 from data_engine.model.records import Record
 from data_engine.planning.facts import Facts
 from data_engine.planning.gone import removal_kind
@@ -118,3 +119,30 @@ def _superseded(leaving: Removal, record: Record | None, facts: Facts) -> Status
 
 def superseded_reason(successor: str) -> str:
     return f"replaced by {successor}, which is later"
+
+
+def earlier_files(
+    files: Mapping[str, FileVersion],
+    fields: Mapping[str, Mapping[str, FieldValue]],
+    latest_by: tuple[str, ...],
+) -> dict[str, list[str]]:
+    """For the latest file of each group in a batch, the files that it replaces, the latest first."""
+    groups = defaultdict(list)
+    for key in sorted(files, key=lambda key: rank(files[key], fields[key]), reverse=True):
+        groups[group_of(fields[key], latest_by)].append(key)
+    return {latest: earlier for latest, *earlier in groups.values() if earlier}
+
+
+def judge_batch_files(earlier: Mapping[str, Sequence[str]], failed: Mapping[str, str]) -> dict[str, Status]:
+    """The files of a batch that do not count: those that failed, and those that a later one replaces."""
+    statuses = {}
+    for latest, others in earlier.items():
+        counting = None
+        for key in (latest, *others):
+            if counting:
+                statuses[key] = Status(key, "superseded", superseded_reason(counting))
+            elif key in failed:
+                statuses[key] = Status(key, "failed", failed[key])
+            else:
+                counting = key
+    return statuses

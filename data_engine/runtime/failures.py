@@ -46,14 +46,18 @@ def held_database(error: BaseException) -> str | None:
     return next((found[1] for text in said if (found := re.search(r'file "(.+?)": ', text))), None)
 
 
+def is_about_system(error: BaseException) -> bool:
+    return any(isinstance(cause, OSError) for cause in _chain(error))
+
+
 def kind_of(error: BaseException) -> FailureKind:
     # Windows says "permission denied" of a workbook that someone has open.
     if any(isinstance(cause, PermissionError) for cause in _chain(error)):
         return "busy"
     is_about_data = isinstance(error, DataError | FlowValidationError) and not isinstance(error, MissingError)
     # A file that could not be opened, because it was away for a moment or its share failed, is not bad data.
-    is_about_system = any(isinstance(cause, OSError) and cause.errno for cause in _chain(error))
-    return "data" if is_about_data and not is_about_system else "error"
+    has_errno = any(isinstance(cause, OSError) and cause.errno for cause in _chain(error))
+    return "data" if is_about_data and not has_errno else "error"
 
 
 def as_failed(seen: Record, previous: Record | None, reason: str, failure: FailureKind) -> Record:

@@ -33,7 +33,7 @@ class History(Protocol):
         """When the record in the flow's latest materialization was made, or 0."""
 
     def names_beside(self, flow: FlowSpec) -> Iterable[str]:
-        """The last parts of the asset keys that differ from the flow's only there. They may be flows' names."""
+        """The names of the assets whose keys have the same prefix as the flow's."""
 
     def last_wipe(self, flow: FlowSpec) -> float:
         """When one of the flow's assets was last wiped, or 0."""

@@ -169,7 +169,7 @@ class FlowPass:
     def _result(self, first: Look, last: Look, *, is_unfinished: bool) -> PassResult:
         earlier = {key: record.written_at for key, record in first.facts.records.items()}
         ran = sum(record.written_at > earlier.get(key, 0) for key, record in last.facts.records.items())
-        statuses = list(last.statuses.values())
+        statuses = [*last.statuses.values(), *last.batch_files.values()]
         errors = [
             one.reason for one in statuses if one.state == "failed" and one.key not in last.facts.doubts
         ]

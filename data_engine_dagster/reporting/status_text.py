@@ -19,6 +19,7 @@ def file_rows(look: Look) -> Iterator[StatusRow]:
     """One row for each unit, each late file, and each folder that could not be listed."""
     for key, status in sorted(look.statuses.items()):
         yield StatusRow(look.flow.places.file_name(key), status.state, status.reason)
+    yield from (StatusRow(key, one.state, one.reason) for key, one in sorted(look.batch_files.items()))
     yield from (StatusRow(late.key, late.state, late.reason) for late in look.late)
     reasons = {status.reason for status in look.statuses.values()}
     unreadable = (unreadable_message(*entry) for entry in look.listing.unreadable.items())
@@ -49,7 +50,7 @@ def headline(look: Look) -> str | None:
         return "The listing is in doubt."
     if not (failed := look.counts["failed"]):
         return None
-    first = min(key for key, status in look.statuses.items() if status.state == "failed")
+    first = min(key for key, status in (look.statuses | look.batch_files).items() if status.state == "failed")
     name = look.flow.places.file_name(first) or "The flow"
     return f"{name} failed." if failed == 1 else f"{failed} files failed, the first being {name}."
 

@@ -282,3 +282,16 @@ def test_a_url_that_cannot_work_says_why_before_it_is_needed(site, webhook, monk
     assert advice in status
     assert TOKEN not in status + caplog.text
     assert site.outputs() == {"good.parquet": [1]}
+
+
+def test_a_resend_that_a_batch_passes_over_is_reported_until_it_loads(files, webhook, deliver):
+    read = ".collect('csv').map(lambda file: helpers.read_file(file, columns={'n': pl.Int64}))"
+    files.flow(f"inbox(run_as='batch', latest_by=()){read}")
+    direct = Direct(files)
+    deliver("a.csv", 1, at=1)
+    for value, words in (("tbc", "- b.csv failed"), (2, "- b.csv has loaded")):
+        deliver("b.csv", value, at=2)
+        direct.sync()
+        sending.alert_about_files(opened := direct.open(), recover_and_look(opened))
+        [message] = webhook.messages()
+        assert words in message

@@ -2,10 +2,15 @@
 
 import itertools
 from contextlib import contextmanager
+from datetime import date, timedelta
 
 import pytest
 
 from data_engine.destinations.duckdb import DuckDBDestination
+from data_engine.errors import FlowExecutionError
+from data_engine.runtime.tick import recover_and_look
+from data_engine.testing import run_flow
+from tests.support.direct import Direct
 
 WATCH = "pattern='Sales_{branch}_{month:%Y-%m}*.csv', latest_by=('branch', 'month')"
 WRITES = ".step(noted).read(columns={'n': pl.Int64}).write_parquet().write_table('db.duckdb', 'docs')"
@@ -125,11 +130,99 @@ def test_adding_and_dropping_latest_by_follows_the_code(site, deliver):
         assert rows(site) == expected
 
 
+READ = """
+def read_one(file):
+    return helpers.read_file(file, columns={"n": pl.Int64})
+
+def read_all(context):
+    return [read_one(file) for file in context.current]
+
+def stack(context):
+    note("stacked")
+    return pl.concat(context.current)
+"""
+
+
+def batch(site, reading=".map(read_one)", code=""):
+    site.flow(f"inbox({WATCH}, run_as='batch').collect('.csv'){reading}.step(stack)", READ + code)
+
+
 def test_a_batch_takes_the_latest_of_each(site, deliver):
-    stack = ".collect('.csv').map(lambda file: helpers.read_file(file, columns={'n': pl.Int64}))"
-    site.flow(f"inbox({WATCH}, run_as='batch'){stack}.step(lambda context: pl.concat(context.current))")
+    batch(site)
     for name, number in ((FIRST, 1), (SECOND, 2), (SOUTH, 10)):
         deliver(name, number, at=number)
     site.sync()
     assert sorted(site.outputs()["docs.parquet"]) == [2, 10]
-    assert f"{FIRST}: replaced by {SECOND}" in site.command("status", "docs").output
+    assert f"superseded {FIRST}: replaced by {SECOND}" in site.command("status", "docs").output
+
+    deliver(THIRD, "tbc", at=3)
+    site.sync()
+    assert site.states() == {None: "done", FIRST: "superseded", THIRD: "failed"}
+    assert '"tbc"' in site.status()[THIRD]["reason"]
+    assert site.tick().skip_message.startswith(f"{THIRD} failed.")
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [".map(read_one)", ".step(read_all)", pytest.param(".map(read_one, cache=True)", marks=pytest.mark.slow)],
+)
+def test_in_a_batch_only_the_latest_that_loads_counts(files, deliver, reading):
+    batch(files, reading)
+    direct = Direct(files)
+
+    def synced():
+        direct.sync()
+        failed = [
+            key for key, one in recover_and_look(direct.open()).batch_files.items() if one.state == "failed"
+        ]
+        return sorted(files.outputs()["docs.parquet"]), sorted(failed), len(files.calls())
+
+    for name, value, at in ((FIRST, 1, 1), (SECOND, "tbc", 2), (THIRD, "tbc", 3), (SOUTH, 10, 1)):
+        deliver(name, value, at=at)
+    assert synced() == ([1, 10], sorted([SECOND, THIRD]), 1)
+    deliver(SOUTH, 10, at=2)  # Only touched.
+    assert synced() == ([1, 10], sorted([SECOND, THIRD]), 0)
+    deliver(SECOND, 2, at=2)
+    assert synced() == ([2, 10], [THIRD], 1)
+    (files.inbox / SECOND).unlink()
+    assert synced() == ([1, 10], [THIRD], 1)
+
+    deliver(FIRST, "tbc", at=1)  # With no good file left in a group, the batch fails and keeps its output.
+    assert (synced(), direct.states()) == (([1, 10], [THIRD], 0), {"": "failed"})
+    deliver(FIRST, 4, at=1)
+    assert synced() == ([4, 10], [THIRD], 1)
+    deliver(THIRD, 3, at=3)
+    assert synced() == ([3, 10], [], 1)
+
+
+def test_a_file_that_a_batch_passes_over_is_still_late(files, deliver):
+    flow = "inbox(pattern='stock_{month:%Y-%m}.csv', latest_by=(), run_as='batch')"
+    files.flow(f"{flow}.expect_files(every='month', within='1d').collect('csv').map(read_one)", READ)
+    months = [f"{date.today().replace(day=15) - timedelta(days=days):%Y-%m}" for days in (90, 60)]
+    deliver(f"stock_{months[0]}.csv", 1, at=1)
+    deliver(f"stock_{months[1]}.csv", "tbc", at=2)
+    (direct := Direct(files)).sync()
+    assert f"stock_{months[1]}.csv" in [late.key for late in recover_and_look(direct.open()).late]
+
+
+def test_a_batch_does_not_take_an_earlier_file_because_the_latest_is_open_elsewhere(files, deliver):
+    batch(files, ".map(locked)", f"def locked(file):\n    if file.name == {SECOND!r}: raise PermissionError")
+    deliver(FIRST, 1, at=1)
+    deliver(SECOND, 2, at=2)
+    with pytest.raises(FlowExecutionError, match="PermissionError"):
+        files.load().run_once()
+    assert files.calls() == []
+
+
+def test_a_bad_file_that_a_batch_passes_over_is_reported_to_scripts_and_downstream(files, deliver):
+    batch(files)
+    files.flow("Flow(group='Docs').load('docs')", name="total")
+    good, bad = deliver(FIRST, 1, at=1), deliver(SECOND, "tbc", at=2)
+    with pytest.raises(FlowExecutionError, match="tbc"):
+        files.load().run_once()
+    assert files.outputs() == {"docs.parquet": [1]}
+    files.load("total").run_once()
+    [record] = recover_and_look(Direct(files).open("total")).facts.records.values()
+    assert list(record.left_out) == [f"ws/docs: {SECOND}"]
+    with pytest.raises(FlowExecutionError, match="tbc"):
+        run_flow("docs", files={FIRST: good, SECOND: bad})

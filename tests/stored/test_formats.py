@@ -34,6 +34,16 @@ def restore(site, stored, **changes):
     site.instance.report_runless_asset_event(event)
 
 
+def unpack_with_events(site, stored):
+    unpack(site, HERE / stored)
+    for event in json.loads((HERE / stored / "events.json").read_text()):
+        kind = dg.AssetMaterialization if event["materialized"] else dg.AssetObservation
+        metadata = {"data_engine/record": event["record"]}
+        site.instance.report_runless_asset_event(
+            kind(["ws", event["flow"]], partition=event["partition"], metadata=metadata)
+        )
+
+
 def test_records_and_stored_steps_of_format_1_open(site):
     restore(site, HERE / "format_1")
     written = (site.out / "docs/a.parquet").stat().st_mtime_ns
@@ -69,13 +79,7 @@ FLOWS = ("kept", "usual", "by_hand", "batch", "total")
     ],
 )
 def test_a_stored_project_opens_whole_runs_nothing_again_and_goes_on_following_its_folder(site, stored, lost):
-    unpack(site, HERE / stored)
-    for event in json.loads((HERE / stored / "events.json").read_text()):
-        kind = dg.AssetMaterialization if event["materialized"] else dg.AssetObservation
-        metadata = {"data_engine/record": event["record"]}
-        site.instance.report_runless_asset_event(
-            kind(["ws", event["flow"]], partition=event["partition"], metadata=metadata)
-        )
+    unpack_with_events(site, stored)
     for state in list(site.root.rglob(lost)) if lost else ():
         shutil.rmtree(state)
 
@@ -106,3 +110,52 @@ def test_a_stored_project_opens_whole_runs_nothing_again_and_goes_on_following_i
     assert (rows("by_file"), rows("batch"), rows("log")) == ([1, 20], [1, 20], [1, 2, 3, 20])
     assert site.outputs("kept") == {"b.parquet": [20], "c.parquet": [3], "z.parquet": [1]}
     assert site.outputs("total") == {"total.parquet": [24]}
+
+
+def rename_module(site, old, new, *edit):
+    module = site.workspace / f"flow_modules/{old}.py"
+    module.with_stem(new).write_text(module.read_text().replace(*edit or ("", "")))
+    module.unlink()
+
+
+def values(site, table):
+    return [n for (n,) in site.sql(f"SELECT n FROM {table} ORDER BY n")]
+
+
+@pytest.mark.parametrize("edit", [(), pytest.param(("Docs", "Papers"), marks=pytest.mark.slow)], ids=str)
+def test_a_module_that_is_renamed_before_its_first_look_takes_over_what_release_0_1_stored(site, edit):
+    unpack_with_events(site, "format_1_tables")
+    for name in ("kept", "usual", "by_hand"):
+        rename_module(site, name, f"new_{name}", *edit)
+    site.sync("new_kept", "new_usual", "new_by_hand")
+    assert [values(site, table) for table in ("kept", "usual", "log")] == [[1, 2, 3]] * 3
+    assert site.states("new_usual") == {"a.csv": "done", "b.csv": "done", "c.csv": "orphaned"}
+    assert "ws/usual" not in site.command("status").output
+
+
+@pytest.mark.slow
+def test_a_flow_on_other_files_of_the_same_names_takes_over_nothing_from_release_0_1(site):
+    unpack_with_events(site, "format_1_tables")
+    rename_module(site, "usual", "other", "../../inbox", "../../inbox/other")
+    site.drop("other/a.csv", 10)
+    site.sync("other")
+    assert values(site, "usual") == [1, 2, 3, 10]
+
+
+@pytest.mark.slow
+def test_rows_of_release_0_1_that_nothing_ties_to_a_renamed_module_are_listed_until_forgotten(site):
+    unpack(site, HERE / "format_1_tables")
+    rename_module(site, "usual", "new_usual")
+    site.sync("new_usual")
+    assert "ws/usual: 3 orphaned" in site.command("status").output
+    site.command("forget", "usual")
+    assert values(site, "usual") == [1, 2]
+
+
+@pytest.mark.slow
+def test_rows_that_a_script_doubled_after_such_a_rename_go_once_the_events_are_read(site):
+    unpack_with_events(site, "format_1_tables")
+    rename_module(site, "usual", "new_usual")
+    site.load("new_usual").run_once()
+    site.sync("new_usual")
+    assert values(site, "usual") == [1, 2, 3]

@@ -33,6 +33,9 @@ class ListedHistory:
     def last_recorded(self, flow):
         return max((data["at"] for _, flow_id, data in self.events if flow_id == flow.id), default=0)
 
+    def names_beside(self, flow):
+        return {flow_id.partition("/")[2] for _, flow_id, _ in self.events}
+
     def last_wipe(self, flow):
         return self.wiped_at
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from data_engine.model.places import WHOLE
 from data_engine.model.records import Record
 from data_engine.model.steps import REJECTS
 from data_engine.planning import present
@@ -50,7 +51,10 @@ class FlowConcerns:
             return None if look.paused else "can be listed again"
         if kind == "late":
             return None if self._may_be_late(key) else "is no longer late"
-        state = look.statuses[key].state if key in look.statuses else "removed"
+        status = look.statuses.get(key) or look.batch_files.get(key)
+        if status is None and look.facts.is_batch and key in look.listing.files | look.listing.superseded:
+            status = look.statuses.get(WHOLE)
+        state = status.state if status else "removed"
         record = look.facts.records.get(key)
         # A file that cannot be seen just now has not been mended, and would be reported again on its return.
         if state in _UNDER_WAY or key in look.facts.doubts or (record and record.doubted):
@@ -76,6 +80,11 @@ class FlowConcerns:
 
     def _of_files(self) -> Iterator[Concern]:
         look = self._look
+        for key, status in look.batch_files.items():
+            if status.state == "failed":
+                yield self._concern(
+                    "failed", key, f"failed: {status.reason.removeprefix(f'{look.flow.short_name}: ')}"
+                )
         for key, status in look.statuses.items():
             if (record := look.facts.records.get(key)) is None or key in look.facts.doubts:
                 continue

@@ -65,6 +65,8 @@ def contexts_of(flow: FlowSpec, outcomes: Iterable[Outcome]) -> list[FlowContext
             errors.append(outcome.error or FlowExecutionError(moved, flow_name=flow.short_name))
         else:
             contexts.append(outcome.context)
+        passed_over = outcome.record.failed_members.values()
+        errors += [FlowExecutionError(reason, flow_name=flow.short_name) for reason in passed_over]
     if len(errors) > 1:
         first = errors[0]
         raise FlowExecutionError(

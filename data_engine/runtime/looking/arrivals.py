@@ -53,4 +53,5 @@ def _members(
         # After a failure, the files that are older than the last success were in it.
         was_in = record and (file.changed or file.modified) < record.written_at
         assert status
-        yield key, max(file.modified, 0), "loaded" if was_in or status.state == "done" else status.state
+        state = "loaded" if was_in or status.state == "done" else status.state
+        yield key, max(file.modified, 0), "failed" if record and key in record.failed_members else state

@@ -16,8 +16,7 @@ from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.workspace import MODULES
 from data_engine.planning.archiving import archive_names, name_as_delivered
-from data_engine.planning.order import group_of, rank
-from data_engine.planning.resends import superseded_reason
+from data_engine.planning.resends import earlier_files
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import portable
 
@@ -37,7 +36,9 @@ class Listing:
     near_misses: list[str] = field(default_factory=list)
     """The ignored names that almost match the pattern."""
     superseded: dict[str, FileVersion] = field(default_factory=dict)
-    """In a batch, the ignored files that a later one replaces."""
+    """In a batch, the files that a later one replaces. They are not in `files`."""
+    earlier: dict[str, list[str]] = field(default_factory=dict)
+    """For each of `files` that replaces others in a batch, those others, the latest first."""
     inbox_names: dict[str, str] = field(default_factory=dict)
     """In a flow with an archive, the files that are still in the inbox, and their names there."""
     unreachable: str | None = None
@@ -128,6 +129,17 @@ def units_of(flow: FlowSpec, listing: Listing) -> Mapping[str, FileVersion]:
     return {WHOLE: FileVersion(WHOLE, revision_of_all(files), 0, 0, changed)}
 
 
+def fallback_uses(listing: Listing, failed: Collection[str]) -> dict[str, str]:
+    """What a batch depends on once a latest file has failed: the earlier files that may take its place."""
+    return {
+        f"earlier:{latest}": revision_of_all(
+            {key: listing.superseded[key] for key in listing.earlier[latest]}
+        )
+        for latest in failed
+        if latest in listing.earlier
+    }
+
+
 def fields_of(flow: FlowSpec, key: str) -> dict[str, FieldValue] | None:
     """`None` if the name does not match the flow's pattern."""
     if (pattern := flow.trigger.pattern) is None:
@@ -196,13 +208,10 @@ def _apply_pattern(flow: FlowSpec, listing: Listing) -> None:
             how = "almost matches" if is_near else "does not match"
             listing.ignored[key] = f"{how} the pattern {watch.pattern.text}"
     if flow.places.is_batch and watch.latest_by is not None:
-        latest: dict[tuple[str, ...], str] = {}
-        for key in sorted(
-            listing.files, key=lambda key: rank(listing.files[key], listing.fields[key]), reverse=True
-        ):
-            if (later := latest.setdefault(group_of(listing.fields[key], watch.latest_by), key)) != key:
-                listing.superseded[key] = listing.files.pop(key)
-                listing.ignored[key] = superseded_reason(later)
+        listing.earlier = earlier_files(listing.files, listing.fields, watch.latest_by)
+        listing.superseded = {
+            key: listing.files.pop(key) for keys in listing.earlier.values() for key in keys
+        }
 
 
 def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, records: Mapping[str, Record]) -> None:

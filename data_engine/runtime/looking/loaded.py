@@ -92,7 +92,10 @@ class LoadedOutput:
 
     @cached_property
     def failed_further_up(self) -> dict[str, str]:
-        return {name: how for record in self.records.values() for name, how in record.left_out.items()}
+        """What this flow's steps went without: files upstream, and resends that a batch passed over."""
+        found = {name: how for record in self.records.values() for name, how in record.left_out.items()}
+        passed_over = (name for record in self.records.values() for name in record.failed_members)
+        return found | {f"{self.flow.id}: {name}": "failed; an earlier file is used" for name in passed_over}
 
     @property
     def left_out(self) -> dict[str, str]:

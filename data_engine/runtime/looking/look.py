@@ -18,11 +18,19 @@ from data_engine.planning import doubts
 from data_engine.planning.facts import Facts
 from data_engine.planning.lateness import LateFile, Lateness
 from data_engine.planning.plan import plan
+from data_engine.planning.resends import judge_batch_files
 from data_engine.planning.status import Status
 from data_engine.runtime.looking import settling
 from data_engine.runtime.looking.arrivals import lateness_of
 from data_engine.runtime.looking.dependencies import BusyError, Dependencies
-from data_engine.runtime.looking.listing import Listing, fields_of, hint_about_base, list_flow, units_of
+from data_engine.runtime.looking.listing import (
+    Listing,
+    fallback_uses,
+    fields_of,
+    hint_about_base,
+    list_flow,
+    units_of,
+)
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.looking.outputs import compare_outputs
 from data_engine.runtime.open_flow import OpenFlow
@@ -52,7 +60,13 @@ class Look:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        return Counter(map(attrgetter("state"), self.statuses.values()))
+        return Counter(map(attrgetter("state"), (*self.statuses.values(), *self.batch_files.values())))
+
+    @cached_property
+    def batch_files(self) -> dict[str, Status]:
+        """In a batch with `latest_by`, the files that do not count. `statuses` has only the batch itself."""
+        batch = self.facts.records.get(WHOLE)
+        return judge_batch_files(self.listing.earlier, batch.failed_members if batch else {})
 
     @cached_property
     def lateness(self) -> Lateness | None:
@@ -189,6 +203,8 @@ def look_at(
         uses = _values_now(dependencies, records)
     except UnavailableError as error:
         obstacle, paused = None, paused or str(error)
+    if batch := records.get(WHOLE):
+        uses |= fallback_uses(listing, batch.failed_members)
     loaded = opened.catalog.loaded_outputs(flow) if only is None else set()
     facts = Facts(
         trigger=flow.trigger,
@@ -271,7 +287,9 @@ def _doubts(
     gone = {places.file_name(key) or "": key for key in missing if facts.records[key].kept in ("", "unseen")}
     present: Collection[str] = [key for key in facts.records if key in listing.files] if gone else ()
     if batch and batch.outcome != "removed":
-        absent = batch.members.keys() - listing.files.keys() - listing.ignored.keys()
+        absent = (
+            batch.members.keys() - listing.files.keys() - listing.ignored.keys() - listing.superseded.keys()
+        )
         gone, present = gone | dict.fromkeys(absent, WHOLE), batch.members.keys() - absent
     swapped = doubts.swapped_folders(gone, present, listing.folders, identities)
     everywhere = listing.unreachable

@@ -76,6 +76,8 @@ class Attempt:
         self.returned: list[Path] = []
         self.rejects: list[pl.DataFrame] = []
         self.last_reading: Reading | None = None
+        self.being_read: Path | None = None
+        """The file that `read_file` has begun and not finished."""
         self.last_frame: Written | None = None
         self.step_label: str | None = None
         self.sank_elsewhere = False
@@ -181,6 +183,7 @@ class Attempt:
     def before_read(self, path: Path) -> None:
         """A file that a step reads is a lookup, unless it is the unit's own source or output."""
         mirror, real = self.mirror.root, Path(os.path.normpath(path))
+        self.being_read = real
         is_output = (
             mirror and real.is_relative_to(mirror) and self.mirror.was_asked_for(self.mirror.relative(real))
         )
@@ -202,7 +205,7 @@ class Attempt:
                 self.uses.pop(f"lookup:{name}", None)
 
     def after_read(self, reading: Reading) -> None:
-        self.last_reading = reading
+        self.last_reading, self.being_read = reading, None
         if reading.rejects.height:
             is_own_file = reading.path == self.source_path
             named = {"source_file": pl.lit(self.file_name)} if is_own_file else {}

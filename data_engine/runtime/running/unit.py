@@ -18,6 +18,7 @@ from data_engine.runtime.committing.changes import taking_away
 from data_engine.runtime.committing.commit import abandon
 from data_engine.runtime.looking.listing import version_now
 from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.batch_resends import with_earlier_file
 from data_engine.runtime.running.fetching import (
     Fetched,
     FileMovedError,
@@ -64,9 +65,10 @@ def work_on(
                     Outcome(failures.as_failed(seen, previous, str(error), "busy"), error=error)
                 )
             return
-        _attempt(
-            Attempt(run, fetched, _seen(run, fetched, status.removals), status.removals, folder), committer
-        )
+        seen = _seen(run, fetched, status.removals)
+        attempt: Attempt | None = Attempt(run, fetched, seen, status.removals, folder)
+        while attempt:
+            attempt = _attempt(attempt, committer)
     finally:
         if folder.exists() and not run.keeps_contexts:
             shutil.rmtree(folder, ignore_errors=True)
@@ -90,6 +92,8 @@ def _needs_no_step(run: RunState, committer: GroupCommitter, fetched: Fetched, p
         return False
     if status.noted:
         members = fetched.members if run.flow.places.is_batch else {}
+        if status.noted.failed_members:  # The batch was made from other files than the latest.
+            members = dict(status.noted.members)
         committer.add_outcome(Outcome(replace(status.noted, members=members), is_news=False))
     elif status.action == "carry":
         committer.digests_for_next_look[status.key] = fetched.digest
@@ -105,6 +109,7 @@ def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Reco
         source=flow.source_id,
         members=fetched.members if flow.places.is_batch else {},
         version=flow.version,
+        failed_members={},
         uses={},
         inputs=as_given(run.inputs),
         made_by=_made_by(run, key),
@@ -126,7 +131,8 @@ def _made_by(run: RunState, key: str) -> tuple[str, ...]:
     return next(((*owner.made_by, owner.flow) for owner in owners), ())
 
 
-def _attempt(attempt: Attempt, committer: GroupCommitter) -> None:
+def _attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
+    """Gives another attempt to make, if this one is a batch that failed on a resend."""
     run = attempt.run
     run.in_flight(attempt.key, attempt.seen)
     attempt.cache.forget_debug()
@@ -148,24 +154,28 @@ def _attempt(attempt: Attempt, committer: GroupCommitter) -> None:
                 setting := attempt.changed_setting()
             ):
                 committer.add_outcome(_never_still(attempt, f"{setting} changed while it was being used"))
-                return
+                return None
             attempt.change = change_for(attempt)
             # What cannot be staged holds locks, or must not be repeated, so it is committed at once.
             if attempt.mirror or attempt.databases or attempt.early or attempt.sank_elsewhere:
                 committer.commit_alone(attempt)
                 undo.pop_all()
-                return
+                return None
             undo.pop_all()
     except failures.STEP_ERRORS as cause:
         if reason := failures.pause_reason(cause):
             _limit_repeats(attempt, reason)
             raise
         moved = isinstance(cause, FileMovedError) or has_moved(run, attempt.fetched)
-        committer.add_outcome(_moved(attempt) if moved else committer.failure(attempt, cause))
+        outcome = _moved(attempt) if moved else committer.failure(attempt, cause)
+        if not moved and (another := with_earlier_file(attempt, cause, outcome.record.reason)):
+            return another
+        committer.add_outcome(outcome)
     else:
         committer.add(attempt)
     finally:
         run.in_flight(attempt.key, None)
+    return None
 
 
 def _limit_repeats(attempt: Attempt, pause_reason: str) -> None:
