@@ -1,7 +1,8 @@
 """Keeping secrets out of text.
 
-A secret is known by its place in a URL, or because a flow gave it in a URL or an option. Libraries quote
-secrets in forms that no rule foresees, so the process remembers each one that it is given.
+There are two rules. The password and query of any URL in a text are left out. And since libraries quote
+secrets in forms that no rule foresees, each secret that a flow gives in a URL or an option is remembered,
+and is then hidden wherever it appears.
 """
 
 import re
@@ -15,7 +16,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 HIDDEN = "***"
 _SHORTEST = 4
-"""Hiding a shorter text wherever it appears would garble messages, and so give it away."""
+"""A shorter secret is not remembered. Hiding it everywhere would garble messages, and so give it away."""
 
 _SECRET_NAME = re.compile(
     r"secret|pass|pwd|token|key|credential|connection_string|auth|cookie|sas|^sig", re.I
@@ -27,17 +28,20 @@ _SETTING = re.compile(r"(?:^|[?&;])\s*([\w.-]+)=([^&;]*)")
 _URL_IN_TEXT = re.compile(r"(?<![A-Za-z0-9+.])[A-Za-z][A-Za-z0-9+.]*://(?:(?!::\w+://)[^\s\"'<>])+")
 _URL_PARTS = re.compile(
     r"(?P<scheme>[^:]+)://"
-    # A password may hold any character. Only digits before a slash are surely a port and no password.
+    # A password may hold any character. Digits before a / or a ? are taken for a port here.
     r"(?:(?P<user>[^:/?]*)(?::(?!\d+(?:[/?]|$))(?P<password>.*))?@)?"
     r"(?P<place>[^?]*)(?:\?(?P<query>.*))?",
     re.S,
 )
-# A folder's name may hold an @ and a database's does not, so here even 12/ab before an @ is a password.
-_POSTGRES_PARTS = re.compile(
-    r"(?P<scheme>postgres[^:]*)://(?P<user>[^:/?]*):(?P<password>\d+/[^?]*)@"
+# In me:123/abc@host, what looks like a host and a port is a user and a password. An @ that is in the value
+# of a query's setting, as in host:8080/in?mail=me@example.org, does not count.
+_URL_WITH_PASSWORD_LIKE_A_PORT = re.compile(
+    r"(?P<scheme>[^:]+)://(?P<user>[^:/?]*):(?P<password>(?=\d+[/?])(?:(?!\?[^@]*=).)*)@"
     r"(?P<place>[^?]*)(?:\?(?P<query>.*))?",
-    re.S | re.I,
+    re.S,
 )
+_CODE_WITH_A_SECRET = re.compile(r"storage_options|://[^/\s]*:.*@")
+"""Matches source code that may spell out a secret which was never remembered, as when the call failed."""
 # Outside these schemes, as in https://token@host, what stands before the @ may itself be the secret.
 _HAS_USER_NAMES = re.compile(r"sftp|ssh|smb|ftp|abfss?|az|postgres.*", re.I)
 
@@ -47,7 +51,10 @@ _adding = threading.Lock()
 
 def split_url(url: str) -> dict[str, str]:
     """The `scheme`, `user`, `password`, `place` and `query`, as written. A missing part is empty."""
-    found = _POSTGRES_PARTS.fullmatch(url) or _URL_PARTS.fullmatch(url)
+    found = _URL_WITH_PASSWORD_LIKE_A_PORT.fullmatch(url)
+    # In me@host:22/in@box the user has been named already, and the second @ is in a folder's name.
+    if not found or ("@" in found["user"] and not url.lower().startswith("postgres")):
+        found = _URL_PARTS.fullmatch(url)
     assert found
     return found.groupdict("")
 
@@ -84,6 +91,7 @@ def remember_secrets(value: Any, name: str = "") -> None:
 
 
 def redact(text: str) -> str:
+    """The text with every remembered secret hidden, and with every URL in its public form."""
     for secret in sorted((secret for secret in _known if secret in text), key=len, reverse=True):
         # A password such as "postgres" must not eat into the longer words around it.
         edges = (r"(?<![^\W_])", r"(?![^\W_])") if len(secret) < 12 else ("", "")
@@ -98,15 +106,15 @@ def with_public_urls(text: str) -> str:
 def redact_error(error: BaseException) -> BaseException:
     """The error, made safe to print with its whole traceback.
 
-    Each error in the chain that shows a secret gives way to a stand-in with the same name. Even a context
-    that `from None` hides is treated, because Dagster shows it.
+    Each error in the chain that shows a secret is replaced by a stand-in with the same name. That includes a
+    context that `from None` hides, because Dagster shows it all the same.
     """
     return _redact_chain(error, {})
 
 
 @contextmanager
 def redacting() -> Iterator[None]:
-    """For a block that raises our own errors, whose text is safe already: makes their causes safe too."""
+    """Redact the causes and traceback of a `DataEngineError` that leaves the block. Its own text is safe."""
     try:
         yield
     except Exception as error:
@@ -127,27 +135,27 @@ def _redact_chain(error: BaseException, seen: dict[int, BaseException]) -> BaseE
 
 def _shows_a_secret(error: BaseException) -> bool:
     text = "".join(traceback.format_exception_only(error))
-    if isinstance(error, SyntaxError) and "storage_options" in (error.text or ""):
+    if isinstance(error, SyntaxError) and _CODE_WITH_A_SECRET.search(error.text or ""):
         return True
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     return redact(text) != text or any(redact_error(member) is not member for member in members)
 
 
 def _safe_frames(first: TracebackType | None) -> TracebackType | None:
-    """A traceback quotes the code, in which an author may have spelled out a secret."""
+    """The traceback less each frame whose line of code, which it would quote, may spell out a secret."""
     frames, safe = [], None
     while first:
         frames.append(first)
         first = first.tb_next
     for frame in reversed(frames):
         code = "".join(traceback.format_tb(frame, limit=1))
-        if "storage_options" not in code and redact(code) == code:
+        if not _CODE_WITH_A_SECRET.search(code) and redact(code) == code:
             safe = TracebackType(safe, frame.tb_frame, frame.tb_lasti, frame.tb_lineno)
     return safe
 
 
 def _stand_in(error: BaseException) -> BaseException:
-    """Of the error's own class where that can hold plain text, so that `except` still catches it."""
+    """An error with the redacted text. It has the same class if possible, so that `except` catches it."""
     text, kind = redact(str(error)), type(error)
     safe: BaseException = type(kind.__name__, (Exception,), {"__module__": kind.__module__})(text)
     with suppress(Exception):

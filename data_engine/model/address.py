@@ -162,7 +162,8 @@ def _check_url(url: str) -> None:
     if re.search(r"[/?#]", split_url(url)["password"]):
         raise FlowValidationError(
             f"It is not clear where the password ends in the URL of {without_secrets(url)}. Write /, ? and # "
-            "in it as %2F, %3F and %23, or give it apart from the URL, as in storage_options."
+            "in it as %2F, %3F and %23, or give it apart from the URL, as in storage_options. If the @ is in "
+            "a folder's name, put the user in the URL, as in sftp://me@host:22/in@box."
         )
 
 
