@@ -4,7 +4,7 @@ FROM python:3.12-slim
 COPY pyproject.toml README.md /tmp/source/
 COPY data_engine /tmp/source/data_engine
 COPY data_engine_dagster /tmp/source/data_engine_dagster
-# Add what the flows need besides, as in --build-arg EXTRAS=s3,delta,sftp.
+# Name the other extras that the flows need, as in --build-arg EXTRAS=s3,delta,sftp.
 ARG EXTRAS=s3
 RUN pip install --no-cache-dir "/tmp/source[celery,postgres,${EXTRAS}]" && rm -r /tmp/source
 

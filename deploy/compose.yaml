@@ -15,12 +15,12 @@ x-dagster: &dagster
     - path: ${PROJECT_DIR:?Set it to the absolute path of the project}/.env
       required: false
   environment:
-    # Name the driver: SQLAlchemy's default is not the one that dagster-postgres installs.
-    DAGSTER_POSTGRES_URL: postgresql+psycopg2://dagster@postgres/dagster
-    DATA_ENGINE_LEDGER: postgresql://dagster@postgres/dagster
+    # The password is in these URLs, because libpq would offer PGPASSWORD to a flow's own database too.
+    # The first names its driver, because SQLAlchemy's default is not the one that dagster-postgres installs.
+    DAGSTER_POSTGRES_URL: postgresql+psycopg2://dagster:${POSTGRES_PASSWORD:?Choose a password of letters and digits}@postgres/dagster
+    DATA_ENGINE_LEDGER: postgresql://dagster:${POSTGRES_PASSWORD:?Choose a password of letters and digits}@postgres/dagster
     # A container's clock is in UTC, whatever its host's is. Schedules with no timezone= follow this.
     TZ: ${TZ:?Set it to a time zone such as Europe/Berlin}
-    PGPASSWORD: ${POSTGRES_PASSWORD:?Choose a password for Postgres}
     DAGSTER_REDIS_URL: redis://redis:6379/0
     DAGSTER_CODE_HOST: code
     DAGSTER_CODE_PORT: "4000"
@@ -34,7 +34,7 @@ x-dagster: &dagster
       condition: service_healthy
 
 services:
-  # Makes or upgrades the tables once, before several processes can race to.
+  # This makes or upgrades Dagster's tables before the other services start, so that they do not race to do it.
   migrate:
     <<: *dagster
     command: dagster instance migrate
@@ -70,7 +70,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: dagster
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Choose a password for Postgres}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Choose a password of letters and digits}
     volumes:
       - history:/var/lib/postgresql/data
     healthcheck:

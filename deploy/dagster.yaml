@@ -27,14 +27,14 @@ compute_logs:
     base_dir: .dagster/logs
 
 run_queue:
-  # Keep this at workers times --concurrency. Runs beyond that wait in Redis, against the start timeout.
+  # Keep this at the number of workers times --concurrency. More runs would wait in Redis, and time out there.
   max_concurrent_runs: 4
   dequeue_interval_seconds: 1
 run_monitoring:
   enabled: true
   poll_interval_seconds: 30
   start_timeout_seconds: 300
-  # A flow resumes file by file, in a new run.
+  # A dead run is not resumed, because the sensor launches a new one for the files that it had not finished.
   max_resume_run_attempts: 0
 retention:
   sensor:

@@ -7,11 +7,11 @@ from celery.signals import worker_process_init
 
 broker_url = result_backend = os.environ["DAGSTER_REDIS_URL"]
 
-# Take a run only with a process free for it. One held in reserve would be stranded if the worker died.
+# A worker takes a run only when it has a free process. A run held in reserve would be stranded if it died.
 worker_disable_prefetch = True
 worker_prefetch_multiplier = 1
 
-# A new process for each run, so that it loads the definitions as they are now, and gives its memory back.
+# Each run gets a new process, so that it loads the definitions as they are now, and gives its memory back.
 worker_max_tasks_per_child = 1
 
 

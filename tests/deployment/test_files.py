@@ -1,6 +1,8 @@
 """What can be known of deploy/ without a container engine."""
 
+import os
 import re
+import subprocess
 
 import yaml
 
@@ -18,14 +20,32 @@ def test_only_the_ui_is_published_and_only_on_loopback():
 def test_passwords_must_come_from_the_environment():
     settings = [item for service in SERVICES.values() for item in service.get("environment", {}).items()]
     passwords = [value for name, value in settings if "PASSWORD" in name]
+    passwords += [found for _, value in settings for found in re.findall(r"://[^/@:]*:([^/@]*)@", value)]
     assert passwords
     assert all(value.startswith("${POSTGRES_PASSWORD:?") for value in passwords)
-    assert not [value for _, value in settings if re.search(r"://[^/@]*:[^/@]*@", value)]
+
+
+def test_the_password_of_dagsters_database_is_offered_to_no_other_server():
+    """libpq would send PGPASSWORD to any server whose URL has no password, such as a flow's warehouse."""
+    environment = SERVICES["worker"]["environment"]
+    assert "PGPASSWORD" not in environment
+    for name in ("DAGSTER_POSTGRES_URL", "DATA_ENGINE_LEDGER"):
+        assert "${POSTGRES_PASSWORD" in environment[name]
+
+
+def test_the_manuals_commands_set_every_variable_that_compose_requires():
+    page = (REPO / "docs" / "deployment.md").read_text(encoding="utf-8")
+    script = "\n".join([*re.findall(r"^\$ (export .*)", page, re.M), "env"])
+    lines = subprocess.check_output(["bash", "-ec", script], env={"PATH": os.environ["PATH"]}, text=True)
+    exported = dict(line.split("=", 1) for line in lines.splitlines())
+    required = set(re.findall(r"\$\{(\w+):\?", (DEPLOY / "compose.yaml").read_text()))
+    assert required and all(exported.get(name) for name in required)
+    assert exported["POSTGRES_PASSWORD"].isalnum()
 
 
 def test_compose_sets_every_variable_that_the_settings_read():
     text = (DEPLOY / "dagster.yaml").read_text() + (DEPLOY / "workspace.yaml").read_text()
-    read_elsewhere = {"PGPASSWORD", "DATA_ENGINE_LEDGER", "TZ"}
+    read_elsewhere = {"DATA_ENGINE_LEDGER", "TZ"}
     assert {*re.findall(r"env: (\w+)", text), *read_elsewhere} == SERVICES["worker"]["environment"].keys()
 
 
