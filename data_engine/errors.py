@@ -1,4 +1,4 @@
-"""The errors Data Engine raises."""
+"""The errors that Data Engine raises."""
 
 from pathlib import Path
 
@@ -58,6 +58,6 @@ class LockTimeoutError(UnavailableError, TimeoutError):
 
 
 def describe_error(error: BaseException) -> str:
-    """Our own errors are sentences; others need their type to make sense."""
+    """An error's text, with no secret. Unless it is one of ours, its class is named too."""
     ours = isinstance(error, DataEngineError)
     return redact(str(error) if ours else f"{type(error).__name__}: {error}".removesuffix(": "))

@@ -1,6 +1,8 @@
-"""Remote files, for sources and destinations alike: `with connected(address) as (fs, root)`.
+"""Connections to remote files, for sources and destinations alike: `with connected(address) as (fs, root)`.
 
-Importing this package imports no library of any extra. Each protocol's module is loaded on first use.
+`protocols.py` has the table of protocols. Each one's module has a subclass of its fsspec file system, which
+adds timeouts and works around the library's faults. That module is imported on first use, since it needs
+an extra.
 """
 
 from data_engine.filesystems.connections import connected

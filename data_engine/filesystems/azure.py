@@ -19,7 +19,7 @@ class FileSystem(AzureBlobFileSystem):
 
     @staticmethod
     def locate(url: Url) -> tuple[dict[str, Any], str]:
-        """Either `az://container/folder` or `abfss://container@account.dfs.core.windows.net/folder`."""
+        """The URL is `az://container/folder` or `abfss://container@account.dfs.core.windows.net/folder`."""
         account = url.host.partition(".")[0] if url.user else None
         return {"account_name": account, "sas_token": url.query}, f"{url.user or url.host}/{url.path}"
 
@@ -31,7 +31,7 @@ class FileSystem(AzureBlobFileSystem):
         )
 
     def do_connect(self) -> None:
-        """adlfs passes no settings to its client, which then takes a minute to say that a server is down."""
+        """Replace adlfs's client, which takes no timeouts and needs a minute to find a server down."""
         super().do_connect()
         self.service_client = BlobServiceClient(
             self.service_client.url,

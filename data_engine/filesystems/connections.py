@@ -1,4 +1,4 @@
-"""Lending out connections, and turning their failures into `UnavailableError`."""
+"""A pool of connections to remote files, which turns their failures into `UnavailableError`."""
 
 import errno
 import os
@@ -15,16 +15,16 @@ from data_engine.model.address import Address
 from data_engine.redaction import redact, redacting
 
 _LONGEST_IDLE = 60
-"""Seconds. Firewalls drop a quiet connection without a word, and using it then costs a whole timeout."""
+"""Seconds for which an idle connection is kept. Firewalls drop one silently, and using it then times out."""
 
 
-class _Connection(NamedTuple):
+class _PooledConnection(NamedTuple):
     fs: Any
     root: str
     last_used: float
 
 
-_free: defaultdict[object, list[_Connection]] = defaultdict(list)
+_free: defaultdict[object, list[_PooledConnection]] = defaultdict(list)
 _locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
 
 
@@ -32,10 +32,10 @@ _locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
 def connected(address: Address) -> Iterator[tuple[Any, str]]:
     """An fsspec file system that is safe to use inside the block, and the address as a path in it.
 
-    `FileNotFoundError`, `FileExistsError` and our own errors leave the block as what they are. Any other
-    becomes `UnavailableError`. None shows a secret, nor does any error behind it.
+    `FileNotFoundError`, `FileExistsError` and our own errors keep their class when they leave the block. Any
+    other error becomes `UnavailableError`. No error shows a secret, and neither do its causes.
     """
-    protocol_of(address)
+    protocol_of(address)  # A missing extra is an error in the flow, and must not pass for an outage.
     key = (os.getpid(), address.url, repr(address.options))
     connection, failure, is_sound = None, None, False
     try:
@@ -57,7 +57,7 @@ def connected(address: Address) -> Iterator[tuple[Any, str]]:
             raise failure from None
 
 
-def _borrow(key: object, address: Address) -> _Connection:
+def _borrow(key: object, address: Address) -> _PooledConnection:
     """An asynchronous file system serves every thread from one event loop. Any other serves one at a time."""
     with _locks[key]:
         free = _free[key]
@@ -68,31 +68,31 @@ def _borrow(key: object, address: Address) -> _Connection:
             is_alive = getattr(connection.fs, "is_alive", lambda: True)
             if time.monotonic() - connection.last_used < _LONGEST_IDLE and is_alive():
                 return connection
-            _hang_up(connection)
-        connection = _Connection(*open_filesystem(address), time.monotonic())
+            _disconnect(connection)
+        connection = _PooledConnection(*open_filesystem(address), time.monotonic())
         if connection.fs.async_impl:
             free.append(connection)
         return connection
 
 
-def _give_back(key: object, connection: _Connection, *, is_broken: bool) -> None:
-    """A broken one is dropped, so that the next call connects anew and reads its credentials again."""
+def _give_back(key: object, connection: _PooledConnection, *, is_broken: bool) -> None:
+    """After a failure the address's connections are all closed, so that credentials are read again."""
     if is_broken:
         with _locks[key]:
             others, _free[key] = _free[key], []
         for one in (connection, *others):
-            _hang_up(one)
+            _disconnect(one)
     elif not connection.fs.async_impl:
         _free[key].append(connection._replace(last_used=time.monotonic()))
 
 
-def _hang_up(connection: _Connection) -> None:
+def _disconnect(connection: _PooledConnection) -> None:
     with suppress(Exception):
-        getattr(connection.fs, "hang_up", lambda: None)()
+        getattr(connection.fs, "disconnect", lambda: None)()
 
 
 def _translated(error: Exception, address: Address, *, was_open: bool) -> Exception:
-    # What is not found while connecting is a key file or the like, and says nothing of the remote files.
+    # A file that is not found while connecting is a local one, such as a key. No remote file is missing then.
     for kind, number in ((FileNotFoundError, errno.ENOENT), (FileExistsError, errno.EEXIST)):
         if was_open and isinstance(error, kind):
             return kind(number, os.strerror(number), redact(str(error.filename or error)))

@@ -42,9 +42,9 @@ class FileSystem(GCSFileSystem):
     def _on_revision(self, call: Any, *arguments: str, revision: str) -> None:
         try:
             sync(self.loop, call, *arguments, ifGenerationMatch=revision)
-        except FileExistsError as error:  # This is gcsfs's word for any condition that fails.
+        except FileExistsError as error:  # gcsfs raises this whenever a precondition fails.
             raise FileNotFoundError(*error.args) from None
         except OSError as error:
-            if str(error).startswith("Forbidden"):  # gcsfs has no class for it.
+            if str(error).startswith("Forbidden"):  # gcsfs raises a plain OSError for a 403.
                 raise PermissionError(*error.args) from None
             raise

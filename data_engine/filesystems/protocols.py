@@ -1,4 +1,4 @@
-"""What differs from one protocol to the next."""
+"""The table of remote protocols, and opening the file system that a URL names."""
 
 import importlib
 from collections.abc import Mapping
@@ -17,26 +17,26 @@ TRIES = 3
 
 
 @dataclass(frozen=True)
-class Protocol:
+class RemoteProtocol:
     extra: str = ""
-    """Also the name of the module beside this one whose `FileSystem` mends the library's."""
+    """The extra to install. The module of the same name in this folder has the protocol's `FileSystem`."""
     library: str = "fsspec"
     tags: tuple[str, ...] = ("ETag", "etag", "sha", "CRC")
-    """The fields of a file's details that may hold its revision. With none, size and time stand in."""
+    """The fields of a file's details that may hold its revision. If none does, size and time serve."""
     is_object_store: bool = False
     """There are no folders and no renames, and the file system is an `ObjectStore`."""
     renames: bool = False
     """The file system has `mv_new`, a rename that the server refuses if the new name is taken."""
     time_step: float = 0
-    """Two edits that are fewer seconds apart may be given the same time."""
+    """The precision of the server's times, in seconds. Two edits within it may be given the same time."""
 
 
-_S3 = Protocol("s3", "s3fs", ("ETag",), is_object_store=True)
-_AZURE = Protocol("azure", "adlfs", ("etag",), is_object_store=True)
-_GCS = Protocol("gcs", "gcsfs", ("generation",), is_object_store=True)
-_SFTP = Protocol("sftp", "paramiko", (), renames=True, time_step=1)
-_SMB = Protocol("smb", "smbclient", ("revision",), renames=True)
-_SHAREPOINT = Protocol("sharepoint", "msgraphfs", ("cTag", "eTag"), renames=True)
+_S3 = RemoteProtocol("s3", "s3fs", ("ETag",), is_object_store=True)
+_AZURE = RemoteProtocol("azure", "adlfs", ("etag",), is_object_store=True)
+_GCS = RemoteProtocol("gcs", "gcsfs", ("generation",), is_object_store=True)
+_SFTP = RemoteProtocol("sftp", "paramiko", (), renames=True, time_step=1)
+_SMB = RemoteProtocol("smb", "smbclient", ("revision",), renames=True)
+_SHAREPOINT = RemoteProtocol("sharepoint", "msgraphfs", ("cTag", "eTag"), renames=True)
 
 PROTOCOLS = {
     **dict.fromkeys(["s3", "s3a"], _S3),
@@ -48,9 +48,9 @@ PROTOCOLS = {
 }
 
 
-def protocol_of(address: Address) -> Protocol:
+def protocol_of(address: Address) -> RemoteProtocol:
     """Raises `FlowValidationError` if its library is not installed. Imports nothing."""
-    protocol = PROTOCOLS.get(split_url(address.url)["scheme"].lower(), Protocol(time_step=1))
+    protocol = PROTOCOLS.get(split_url(address.url)["scheme"].lower(), RemoteProtocol(time_step=1))
     if not find_spec(protocol.library):
         raise FlowValidationError(
             f"{address} needs the extra `{protocol.extra}` of data-engine-dagster. Add it where you install "
@@ -61,7 +61,7 @@ def protocol_of(address: Address) -> Protocol:
 
 @dataclass(frozen=True)
 class Url:
-    """A URL's parts. The path is a name as it stands, in which neither `%` nor `#` is special."""
+    """A URL's parts. The path is taken literally, so neither `%` nor `#` is special in it."""
 
     user: str | None
     password: str | None

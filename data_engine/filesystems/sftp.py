@@ -25,7 +25,7 @@ class FileSystem(SFTPFileSystem):
         return options, f"/{url.path}"
 
     def _connect(self) -> None:
-        """fsspec's own reads no known hosts, and accepts any key."""
+        """fsspec's version of this method reads no known hosts, and accepts any server's key."""
         options = dict.fromkeys(_TIMEOUTS, protocols.TIMEOUT) | self.ssh_kwargs
         del options["use_listings_cache"]
         options["port"] = int(options.get("port", 22))
@@ -34,7 +34,7 @@ class FileSystem(SFTPFileSystem):
         self.client = paramiko.SSHClient()
         for file in filter(Path.exists, files):
             _load_known_hosts(self.client, file)
-        self.client.set_missing_host_key_policy(_Refuse(self.host, options["port"], files[-1]))
+        self.client.set_missing_host_key_policy(_RefuseUnknownHost(self.host, options["port"], files[-1]))
         try:
             self.client.connect(self.host, **options)
             channel = self.client.get_transport().open_session()
@@ -42,7 +42,7 @@ class FileSystem(SFTPFileSystem):
             channel.invoke_subsystem("sftp")
             self.ftp = paramiko.SFTPClient(channel)
         except BaseException as error:
-            self.hang_up()
+            self.disconnect()
             if isinstance(error, paramiko.BadHostKeyException):
                 raise UnavailableError(
                     f"The SFTP server {self.host} shows the key {error.key.fingerprint}, and {files[-1]} has "
@@ -54,7 +54,7 @@ class FileSystem(SFTPFileSystem):
     def is_alive(self) -> bool:
         return not self.ftp.get_channel().closed
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         self.client.close()
 
     def ls(self, path: str, detail: bool = False) -> list[Any]:
@@ -80,24 +80,25 @@ class FileSystem(SFTPFileSystem):
 
     @staticmethod
     def _decode_stat(found: Any) -> dict[str, Any]:
-        """fsspec's own fails where a server gives a folder no time, and takes a pipe for a file."""
+        """fsspec's version fails where a server gives a folder no time, and takes a pipe for a file."""
         kind = _KINDS.get(stat.S_IFMT(found.st_mode or 0), "other")
         return {"type": kind, "size": found.st_size, "mtime": found.st_mtime}
 
     def _leads_back(self, link: str) -> bool:
+        """Whether a link leads to a folder above it, which would make the listing endless."""
         target = self.ftp.normalize(link)
         return any(self.ftp.normalize(str(above)) == target for above in PurePosixPath(link).parents)
 
 
 def _load_known_hosts(client: Any, file: Path) -> None:
-    """paramiko checks no certificates, and one line that names their authority makes it refuse the file."""
+    """Load the file less its `@cert-authority` lines, since one of those makes paramiko refuse it all."""
     lines = [line for line in file.read_bytes().splitlines() if not line.startswith(b"@cert-authority")]
     with TemporaryDirectory() as folder:
         (copy := Path(folder, "known_hosts")).write_bytes(b"\n".join(lines))
         client.load_system_host_keys(str(copy))
 
 
-class _Refuse(paramiko.MissingHostKeyPolicy):
+class _RefuseUnknownHost(paramiko.MissingHostKeyPolicy):
     def __init__(self, host: str, port: int, known_hosts: Path) -> None:
         self.command = f"ssh-keyscan -p {port} {host} >> {known_hosts}"
 

@@ -17,7 +17,7 @@ from data_engine.filesystems.protocols import Url
 _GRAPH = "https://graph.microsoft.com"
 _THROTTLED = (429, 503, 504)
 _LONGEST_WAIT = 10
-_NUMBERS = {403: errno.EACCES, 404: errno.ENOENT, 409: errno.EEXIST, 423: errno.EACCES}
+_ERRNOS = {403: errno.EACCES, 404: errno.ENOENT, 409: errno.EEXIST, 423: errno.EACCES}
 
 
 class FileSystem(MSGDriveFS):
@@ -55,7 +55,7 @@ class FileSystem(MSGDriveFS):
             await asyncio.sleep(int(wait))
         if response.is_error:
             reason = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
-            raise OSError(_NUMBERS.get(response.status_code, errno.EIO), reason)
+            raise OSError(_ERRNOS.get(response.status_code, errno.EIO), reason)
         return response
 
     async def _get_site_id(self) -> str:
@@ -89,7 +89,7 @@ class FileSystem(MSGDriveFS):
         return entries if detail else list(named)
 
     async def _pipe_file(self, path: str, value: bytes, **_: Any) -> None:
-        """One request, which Graph takes whole or not at all, up to 250 MB. It makes the folders too."""
+        """Upload up to 250 MB in one request, which Graph applies atomically. Graph makes the folders."""
         await self._msgraph_put(await self._path_to_url_async(path, action="content"), content=value)
 
     async def _get_file(self, rpath: str, lpath: str, **_: Any) -> None:

@@ -1,7 +1,7 @@
 """Windows and Samba shares.
 
 fsspec's own class shares one login among all users of a server, asks for each listed file separately,
-waits for ever, and locks colleagues out of the file that it reads. So this one calls smbclient itself.
+has no timeout, and locks colleagues out of the file that it reads. So the class here calls smbclient itself.
 """
 
 import errno
@@ -23,7 +23,7 @@ from smbprotocol.header import NtStatus
 from data_engine.filesystems import protocols
 from data_engine.filesystems.protocols import Url
 
-_NUMBERS = {
+_ERRNOS = {
     NtStatus.STATUS_ACCESS_DENIED: errno.EACCES,
     NtStatus.STATUS_DELETE_PENDING: errno.ENOENT,
     NtStatus.STATUS_NOT_A_DIRECTORY: errno.ENOENT,
@@ -39,7 +39,9 @@ class FileSystem(AbstractFileSystem):
     ) -> None:
         super().__init__(use_listings_cache=use_listings_cache)
         self.host, port = host, int(port)
-        self._connection = _Connection(uuid.uuid4(), host, port, login.get("require_signing", True))
+        self._connection = _ConnectionWithTimeout(
+            uuid.uuid4(), host, port, login.get("require_signing", True)
+        )
         self._connection.timeout = timeout or protocols.TIMEOUT
         self._connections = {f"{host.lower()}:{port}": self._connection}
         self._login = login | {"port": port, "connection_cache": self._connections}
@@ -47,7 +49,7 @@ class FileSystem(AbstractFileSystem):
             self._connection.connect(timeout=self._connection.timeout)
             smbclient.register_session(host, **self._login)
         except BaseException:
-            self.hang_up()
+            self.disconnect()
             raise
 
     @staticmethod
@@ -59,7 +61,7 @@ class FileSystem(AbstractFileSystem):
     def is_alive(self) -> bool:
         return bool(self._connection.transport.connected)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         for connection in self._connections.values():
             connection.disconnect(close=False)
 
@@ -68,7 +70,7 @@ class FileSystem(AbstractFileSystem):
         return entries if detail else [entry["name"] for entry in entries]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
-        """Asked of the folder, because a file's own details can differ from those in a listing."""
+        """The details come from the folder's listing, because those of the file itself can differ."""
         if "\\" in path:
             raise FileNotFoundError(path)
         folder, _slash, name = path.rstrip("/").rpartition("/")
@@ -114,7 +116,7 @@ class FileSystem(AbstractFileSystem):
                 "hidden": bool(one.file_attributes & FILE_ATTRIBUTE_HIDDEN),
                 "size": one.end_of_file,
                 "mtime": one.last_write_time.replace(tzinfo=UTC),
-                # The change time is part of it, because an edit can keep both the size and the date.
+                # The change time is included, because an edit can keep both the size and the date.
                 "revision": f"{one.end_of_file} {one.last_write_time} {one.change_time}",
             }
             for one in found
@@ -127,7 +129,7 @@ class FileSystem(AbstractFileSystem):
         return f"//{self.host}{path}".replace("/", "\\")
 
 
-class _Connection(Connection):
+class _ConnectionWithTimeout(Connection):
     timeout: float
 
     def receive(self, request: Any, wait: bool = True, timeout: float | None = None, **options: Any) -> Any:
@@ -140,6 +142,6 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except SMBOSError as error:
-        number = _NUMBERS.get(error.ntstatus, error.errno)
+        number = _ERRNOS.get(error.ntstatus, error.errno)
         reason = "Permission denied" if number == errno.EACCES else error.strerror
         raise OSError(number, reason, error.filename) from None

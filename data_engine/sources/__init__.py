@@ -1,4 +1,8 @@
-"""Where files are listed and fetched."""
+"""Where a flow's files are listed and fetched. Each kind of source is one module here.
+
+A source follows the protocol `Source` in `model/seams.py`. `local.py` serves paths, and `remote.py` serves
+every URL that fsspec knows, through `filesystems/`. Any other kind is a new module, named in `KINDS`.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +12,7 @@ from data_engine.sources.local import LocalSource
 from data_engine.sources.remote import RemoteSource
 
 KINDS: dict[str, Callable[[Address], Source]] = {}
-"""By URL scheme, the sources that do not go through fsspec."""
+"""The sources that do not go through fsspec, each under its URL scheme."""
 
 
 def open_source(address: Address) -> Source:

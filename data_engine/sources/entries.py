@@ -1,4 +1,4 @@
-"""From the details that fsspec gives of a file to its `FileVersion`."""
+"""Turning an entry of an fsspec listing into a `FileVersion`, or into the reason why it cannot be read."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from data_engine.filesystems.protocols import Protocol
+from data_engine.filesystems.protocols import RemoteProtocol
 from data_engine.model.files import FileVersion, Page
 
 _TIMES = ("mtime", "LastModified", "last_modified", "modified", "modify", "updated", "created")
@@ -15,7 +15,7 @@ _FORBIDDEN = re.compile(r'[\0-\x1f\\:*?"<>|]|[. ](/|$)' if os.name == "nt" else 
 _LONGEST_NAME = 255
 
 
-def add_entry(page: Page, key: str, entry: Mapping[str, Any], protocol: Protocol) -> None:
+def add_entry(page: Page, key: str, entry: Mapping[str, Any], protocol: RemoteProtocol) -> None:
     if entry["type"] != "file":
         if entry["type"] == "link" and not key.rpartition("/")[2].startswith("."):
             page.unreadable[key] = "it is a link that leads nowhere"
@@ -27,7 +27,7 @@ def add_entry(page: Page, key: str, entry: Mapping[str, Any], protocol: Protocol
         page.unreadable[key] = "the server gives it no date or version, so an edit could not be seen"
 
 
-def version_of(key: str, entry: Mapping[str, Any], protocol: Protocol) -> FileVersion | None:
+def version_of(key: str, entry: Mapping[str, Any], protocol: RemoteProtocol) -> FileVersion | None:
     tag = next((entry[name] for name in protocol.tags if entry.get(name)), None)
     modified = next((_seconds(entry[name]) for name in _TIMES if entry.get(name) is not None), None)
     if tag is None and modified is None:
@@ -37,7 +37,7 @@ def version_of(key: str, entry: Mapping[str, Any], protocol: Protocol) -> FileVe
 
 
 def why_unsafe(key: str) -> str | None:
-    """A key becomes a path under the download folder and under the mirror, and must stay there."""
+    """Why a key cannot be used as a path under the download folder and the mirror, or `None` if it can."""
     parts = key.split("/")
     if any(part in ("", ".", "..") for part in parts):
         return 'a part of its name is empty, "." or ".."'

@@ -1,4 +1,4 @@
-"""A folder on a server or in an object store, reached through fsspec."""
+"""A source that is a folder on a server or in an object store, reached through fsspec."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 from data_engine.errors import UnavailableError
 from data_engine.filesystems import connected, protocol_of
-from data_engine.filesystems.objects import ObjectStore
+from data_engine.filesystems.object_store import ObjectStore
 from data_engine.model.address import Address
 from data_engine.model.files import FileVersion, Page
 from data_engine.model.seams import Source
@@ -26,7 +26,7 @@ class RemoteSource:
         self.address, self._protocol = address, protocol_of(address)
 
     def list(self, *, recursive: bool = True) -> Iterator[Page]:
-        """One page, once all has been read. So no caller sees a part of a listing that then fails."""
+        """Give the whole listing as one page, so that no caller sees a part of a listing that then fails."""
         page = Page()
         with connected(self.address) as (fs, root):
             if self._protocol.is_object_store:
@@ -40,13 +40,13 @@ class RemoteSource:
             return self._stat(fs, root, key)
 
     def fetch(self, file: FileVersion, folder: Path) -> Path:
-        """Raises `PermissionError` if the server shows the file, and refuses to give it."""
+        """Raises `PermissionError` if the server lists the file but refuses to give it."""
         if why := why_unsafe(file.key):
             raise OSError(errno.EINVAL, why, file.key)
         target = folder / file.key
         target.parent.mkdir(parents=True, exist_ok=True)
         target.touch()
-        self._outwait_time_step(file)
+        self._wait_for_next_time_step(file)
         try:
             with connected(self.address) as (fs, root):
                 is_refused = not self._download(fs, root, file, target)
@@ -137,7 +137,11 @@ class RemoteSource:
             raise FileNotFoundError(self.address.joined(file.key))
 
     def _download(self, fs: Any, root: str, file: FileVersion, target: Path) -> bool:
-        """Gives `False` if just this file is refused. If the login is, asking for its details raises."""
+        """Gives `False` if the server refuses just this file.
+
+        After an error, the file's details are asked for. That raises if the file has changed, or if it is
+        the login that the server refuses.
+        """
         try:
             if self._protocol.is_object_store:
                 fs.get_revision(f"{root}/{file.key}", file.revision, target)
@@ -161,13 +165,13 @@ class RemoteSource:
         fs.put_file(str(path), draft := f"{folder}/.{short_hash(name)}.tmp")
         (fs.mv_new if self._protocol.renames else fs.mv)(draft, target)
 
-    def _outwait_time_step(self, file: FileVersion) -> None:
+    def _wait_for_next_time_step(self, file: FileVersion) -> None:
         """Where times are whole seconds, an edit later in the same second would never be noticed."""
         if 0 < (rest := file.modified + self._protocol.time_step - time.time()) <= self._protocol.time_step:
             time.sleep(rest)
 
     def _can_rename_into(self, other: "RemoteSource") -> bool:
-        """Only under one top folder, since another may be another share, library or disk."""
+        """Renaming needs the same top folder, since another may be on another share, library or disk."""
         trees = [one.url.split("/")[:4] for one in (self.address, other.address)]
         return (
             self._protocol.renames and trees[0] == trees[1] and self.address.options == other.address.options
@@ -180,7 +184,7 @@ class RemoteSource:
 
 
 def _require_free(fs: Any, root: str, key: str) -> None:
-    """fsspec's `exists` would take any failure for a no."""
+    """Raise `FileExistsError` if the name is taken. fsspec's `exists` would answer no after any failure."""
     if why := why_unsafe(key):
         raise UnavailableError(f"{key} cannot be stored: {why}.")
     with suppress(FileNotFoundError):

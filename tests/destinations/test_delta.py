@@ -29,7 +29,7 @@ def test_many_small_files_make_few_commits(files):
 def test_small_files_are_merged_and_old_files_of_ours_deleted(place, monkeypatch):
     monkeypatch.setattr(destination, "MOST_SMALL_FILES", 2)
     monkeypatch.setattr(change, "_MOST_SMALL_FILES", 2)
-    monkeypatch.setattr(destination, "COMMITS_BETWEEN_SWEEPS", 1)
+    monkeypatch.setattr(destination, "COMMITS_BETWEEN_CLEANUPS", 1)
     monkeypatch.setattr(destination, "RETENTION", 0)
     for n in range(7):
         place.put(str(9 - n), pl.DataFrame({"id": [0, n + 1], "n": [n, n]}), key=["id"])

@@ -22,7 +22,7 @@ _MOST_SMALL_FILES = 16
 
 
 class DeltaChange:
-    """Making it raises `DataError` if the rows do not fit. It reads the table, and writes nothing."""
+    """The plan for one commit. Creating it reads the table, and raises `DataError` if the rows do not fit."""
 
     def __init__(self, before: Snapshot, staged: Sequence[Staged], remove: Sequence[Receipt]) -> None:
         self._before, old = before, before.receipts
@@ -52,9 +52,9 @@ class DeltaChange:
             found = files_with_bad_keys((frame.filter(_is_of(lasting)) for frame in rows), self.key)
             keys.refuse_lasting_rows(before.store, self.key, found)
         # Rows that a person has deleted may have been hiding others, under any key.
-        self._moves = self._contest(every_key=has_new_key or old != list(before.manifest.receipts))
+        self._moves = self._find_moves(every_key=has_new_key or old != list(before.manifest.receipts))
         self._moving = self._moves.owners() if self._moves else set()
-        self._opened = self._files_to_open()
+        self._rewritten_files = self._files_to_rewrite()
 
     @property
     def condition(self) -> str:
@@ -67,25 +67,27 @@ class DeltaChange:
         if not self._moves:
             yield from chain(kept, self._frames)
             return
-        yield from (among(frame, self._moves.sinking, "anti") for frame in kept)
+        yield from (among(frame, self._moves.to_hide, "anti") for frame in kept)
         yield from (
-            among(frame, self._moves.rising) for frame in chain(self._hidden(self._opened), self._frames)
+            among(frame, self._moves.to_show)
+            for frame in chain(self._hidden(self._rewritten_files), self._frames)
         )
 
     def hidden_rows(self) -> Iterator[pl.DataFrame]:
         """The rows to hide in new files."""
         if self._moves:
-            for frame in chain(self._hidden(self._opened), self._frames):
-                yield among(frame, self._moves.rising, "anti")
-            for frame in self._shown(self._moving) if self._moves.sinking.height else ():
-                yield among(frame, self._moves.sinking)
+            for frame in chain(self._hidden(self._rewritten_files), self._frames):
+                yield among(frame, self._moves.to_show, "anti")
+            for frame in self._shown(self._moving) if self._moves.to_hide.height else ():
+                yield among(frame, self._moves.to_hide)
 
     def untouched_files(self) -> dict[str, dict[Owner, int]]:
         """The files of hidden rows that stay as they are."""
         hidden = self._before.manifest.hidden if self._moves else {}
-        return {name: counts for name, counts in hidden.items() if name not in self._opened}
+        return {name: counts for name, counts in hidden.items() if name not in self._rewritten_files}
 
-    def _contest(self, *, every_key: bool) -> Moves | None:
+    def _find_moves(self, *, every_key: bool) -> Moves | None:
+        """The rows to show and to hide, or `None` if `key=` plays no part in this commit."""
         before, hidden = self._before, self._before.manifest.hidden
         if (
             self._is_batch
@@ -100,16 +102,16 @@ class DeltaChange:
         key = (
             TableKey(tuple(columns), tuple(order_by)) if len(columns) == len(self.key.columns) else TableKey()
         )
-        slim = list(dict.fromkeys([*OWNER, *key.columns, *key.order_by]))
-        shown = self._shown(None, slim) if key.columns else iter(())
-        waiting = (frame.select(slim) for frame in self._hidden(hidden))
-        new = [frame.select(slim) for frame in self._frames]
-        empty = pl.DataFrame(schema={name: self.schema[name] for name in slim})
+        needed = list(dict.fromkeys([*OWNER, *key.columns, *key.order_by]))
+        shown = self._shown(None, needed) if key.columns else iter(())
+        waiting = (frame.select(needed) for frame in self._hidden(hidden))
+        new = [frame.select(needed) for frame in self._frames]
+        empty = pl.DataFrame(schema={name: self.schema[name] for name in needed})
         if key.columns and not every_key:
             leaving = before.shown(
-                [name for name in slim if name in before.schema], before.condition(self._gone)
+                [name for name in needed if name in before.schema], before.condition(self._gone)
             )
-            uncovered = pl.concat([empty, *(self._conformed(frame, slim) for frame in leaving)]).select(
+            uncovered = pl.concat([empty, *(self._conformed(frame, needed) for frame in leaving)]).select(
                 key.columns
             )
             touched = pl.concat([uncovered, *(frame.select(key.columns) for frame in new)]).unique()
@@ -123,16 +125,18 @@ class DeltaChange:
             pl.concat([empty, *shown]), pl.concat([empty, *waiting, *new]), key, [*map(owner_of, in_order)]
         )
 
-    def _files_to_open(self) -> list[str]:
+    def _files_to_rewrite(self) -> list[str]:
+        """The files of hidden rows that lose some rows, and the small ones if there are many."""
         hidden = self._before.manifest.hidden
         small = [
             name for name, counts in hidden.items() if sum(counts.values()) < table_rows.ROWS_IN_MEMORY / 4
         ]
-        rising = self._moves.owners(only_rising=True) if self._moves else set()
-        touched = self._before.files_hiding(self._gone | rising)
+        to_show = self._moves.owners(only_to_show=True) if self._moves else set()
+        touched = self._before.files_hiding(self._gone | to_show)
         return sorted({*touched, *(small if len(small) > _MOST_SMALL_FILES else ())})
 
     def _columns(self, *, reshape: bool, abandoned: Collection[str]) -> pl.Schema:
+        """The table's schema after the commit."""
         schema = pl.Schema(self._before.schema)
         if self._is_batch and (given := {name.lower() for frame in self._frames for name in frame.columns}):
             schema = schema if {name.lower() for name in schema} <= given else pl.Schema()
@@ -143,9 +147,11 @@ class DeltaChange:
                     schema[name] = nearest_type(column.dtype)
                 elif column.null_count() < len(column) and column.dtype != schema[name]:
                     values = partial(self._values, name, self._frames[:place])
-                    is_free = reshape and not _has_any(values())
+                    may_take_any_type = reshape and not _has_any(values())
                     chosen = (
-                        column.dtype if is_free else type_for_both(schema[name], column, values, nearest_type)
+                        column.dtype
+                        if may_take_any_type
+                        else type_for_both(schema[name], column, values, nearest_type)
                     )
                     if chosen is None:
                         raise TypeConflictError(
@@ -160,7 +166,7 @@ class DeltaChange:
         return pl.Schema({name: dtype for name, dtype in schema.items() if name not in unused})
 
     def _values(self, name: str, earlier: Sequence[pl.DataFrame]) -> Iterator[pl.Series]:
-        """What a column is to keep: in the table, hidden, and in this change's `earlier` frames."""
+        """The values that a column must go on holding: shown, hidden, and in the `earlier` new frames."""
         before = self._before
         stored = self._staying(None, [name]) if name in before.schema else iter(())
         hidden = (frame.filter(~_is_of(self._gone)) for frame in before.hidden(before.manifest.hidden))

@@ -1,4 +1,4 @@
-"""A Delta table, which gains one commit for each group of files."""
+"""The destination for a Delta table, which gains one commit for each group of files."""
 
 import io
 import logging
@@ -30,12 +30,12 @@ from data_engine.storage.locks import lock_timeout
 FILE_SIZE = 16 << 20
 """Replacing one file's rows rewrites each data file that holds some, so data files are kept small."""
 MOST_SMALL_FILES = 24
-COMMITS_BETWEEN_SWEEPS = 50
+COMMITS_BETWEEN_CLEANUPS = 50
 RETENTION = 7 * 86400
 """Seconds for which a table can be restored together with its receipts. Delta keeps old rows as long."""
 
-_known: dict[Address, tuple[object, list[Receipt]]] = {}
-"""Each table's receipts while it has no new commit."""
+_receipt_cache: dict[Address, tuple[object, list[Receipt]]] = {}
+"""Each table's receipts, kept until it has a new commit."""
 
 
 class DeltaDestination:
@@ -48,7 +48,7 @@ class DeltaDestination:
 
     @contextmanager
     def publish(self, staged: Sequence[Staged], remove: Sequence[Receipt]) -> Iterator[Sequence[Receipt]]:
-        """Delta has no locks. A writer that another has overtaken works its change out again."""
+        """Delta has no locks. If another writer commits first, the change is worked out again."""
         with self._store.errors():
             change = DeltaChange(before := self._snapshot(), staged, remove)
         yield [item.receipt for item in staged]
@@ -63,9 +63,13 @@ class DeltaDestination:
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt]:
         with self._store.errors():
             now, address = self._snapshot(), self._store.address
-            if address not in _known or _known[address][0] != (now.version, now.marker, self._location):
-                _known[address] = (now.version, now.marker, self._location), now.receipts
-            return _known[address][1]
+            if address not in _receipt_cache or _receipt_cache[address][0] != (
+                now.version,
+                now.marker,
+                self._location,
+            ):
+                _receipt_cache[address] = (now.version, now.marker, self._location), now.receipts
+            return _receipt_cache[address][1]
 
     def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
         with self._store.errors():
@@ -144,12 +148,12 @@ class DeltaDestination:
             )
 
     def _tidy(self, manifest: Manifest, marker: int) -> None:
-        """Merge small data files, and delete old files of ours. The commit stands even if this fails."""
+        """Merge small data files, and delete old manifests and hidden rows. A failure here undoes nothing."""
         try:
             with self._store.errors():
                 if (table := self._store.open()) and _small_files(table) > MOST_SMALL_FILES:
                     table.optimize.compact(target_size=FILE_SIZE)
-                if (manifest.version + 1) % COMMITS_BETWEEN_SWEEPS == 0:
+                if (manifest.version + 1) % COMMITS_BETWEEN_CLEANUPS == 0:
                     times = self._store.modified_times()
                     oldest = times[Manifest.file_name(marker)] - RETENTION
                     for name in times.keys() - manifest.hidden.keys():
@@ -176,7 +180,7 @@ def _in_large_parts(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 @contextmanager
 def _spooled(frames: Iterable[pl.DataFrame], schema: pl.Schema) -> Iterator[pa.RecordBatchReader]:
-    """The rows by way of a nameless file, so that memory stays flat and a crash leaves nothing behind."""
+    """Pass the rows through a nameless file, so that memory stays low and a crash leaves nothing behind."""
     with tempfile.TemporaryFile() as file:
         with closing(pa.ipc.new_stream(file, pl.DataFrame(schema=schema).to_arrow().schema)) as writer:
             for frame in frames:

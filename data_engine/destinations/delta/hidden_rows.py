@@ -1,4 +1,4 @@
-"""Which row shows for each key, worked out in Polars. `sql/hidden.py` has the same rules in SQL."""
+"""Applying `key=` in Polars. `shared/sql/hidden_rows.py` has the same rules in SQL."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -14,33 +14,34 @@ _PLACE, _IS_SHOWN = "\0place", "\0is shown"
 
 
 class Moves(NamedTuple):
-    """Rows, each named by its owner and its key."""
+    """The rows that change sides. Each is identified by its flow, its file and its key."""
 
-    rising: pl.DataFrame
-    sinking: pl.DataFrame
+    to_show: pl.DataFrame
+    to_hide: pl.DataFrame
 
-    def owners(self, *, only_rising: bool = False) -> set[Owner]:
-        frames = [self.rising] if only_rising else list(self)
+    def owners(self, *, only_to_show: bool = False) -> set[Owner]:
+        frames = [self.to_show] if only_to_show else list(self)
         return {(flow, file) for frame in frames for flow, file in frame.select(OWNER).unique().rows()}
 
 
 def find_moves(shown: pl.DataFrame, waiting: pl.DataFrame, key: TableKey, in_order: Sequence[Owner]) -> Moves:
-    """`waiting` are hidden and new rows, and `in_order` has the latest file last.
+    """Find each key's winner among the `shown` rows and the `waiting` ones, which are hidden or new.
 
-    A row that was written before the table had this key may have a null in it. It competes with none.
+    `in_order` has the latest file last. A row from before the table had this key may have a null in the key.
+    Such a row is always shown.
     """
     identity = list(dict.fromkeys([*OWNER, *key.columns]))
     if not key.columns:
         return Moves(waiting.select(identity).unique(), shown.select(identity))
     places = pl.DataFrame(in_order, dict.fromkeys(OWNER, pl.String), orient="row").with_row_index(_PLACE)
     sides = (frame.with_columns(pl.lit(frame is shown).alias(_IS_SHOWN)) for frame in (shown, waiting))
-    rivals = pl.concat(sides).join(places, on=OWNER)
-    rivals = rivals.sort([*key.order_by, _PLACE], descending=True, nulls_last=True)
+    candidates = pl.concat(sides).join(places, on=OWNER)
+    candidates = candidates.sort([*key.order_by, _PLACE], descending=True, nulls_last=True)
     columns = [pl.col(name) for name in key.columns]
     wins = (pl.col(_PLACE).first().over(columns) == pl.col(_PLACE)) | pl.any_horizontal(
         c.is_null() for c in columns
     )
-    misplaced = rivals.filter(wins != pl.col(_IS_SHOWN))
+    misplaced = candidates.filter(wins != pl.col(_IS_SHOWN))
     return Moves(*(misplaced.filter(pl.col(_IS_SHOWN) == side)[identity] for side in (False, True)))
 
 

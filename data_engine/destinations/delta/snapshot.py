@@ -1,8 +1,8 @@
 """One version of a Delta table, with its receipts and hidden rows.
 
-Delta has no second table to commit with the first. So each commit is preceded by a manifest, which holds the
-receipts and names the files of hidden rows. The commit names that manifest in its transaction marker.
-Markers outlive the log's old entries, and a manifest that no commit names is never read.
+A Delta commit cannot change a second table, so receipts are not in one. Before each commit a manifest is
+written, which holds the receipts and names the files of hidden rows. The commit names that manifest in its
+transaction marker. Markers outlive the log's old entries, and a manifest that no commit names is never read.
 """
 
 import gzip
@@ -36,11 +36,11 @@ def owner_of(receipt: Receipt) -> Owner:
 @dataclass(frozen=True)
 class Manifest:
     version: int = -1
-    """The version that its commit made. In any later one, a person may have changed the rows."""
+    """The table version that this manifest's commit made. In a later one, a person may have changed rows."""
     receipts: Sequence[Receipt] = ()
     key: TableKey = field(default_factory=TableKey)
     hidden: dict[str, dict[Owner, int]] = field(default_factory=dict)
-    """Each file of hidden rows, with the number that it has of each owner."""
+    """For each file of hidden rows, the number of rows that each owner has in it."""
 
     @staticmethod
     def file_name(marker: int) -> str:
@@ -91,7 +91,7 @@ class Snapshot:
 
     @cached_property
     def receipts(self) -> list[Receipt]:
-        """Each with the number of rows that it has now."""
+        """The receipts, each with the number of rows that the table holds for it now."""
         manifest = self.manifest
         if manifest.version == self.version or not manifest.receipts:
             return list(manifest.receipts)
@@ -136,7 +136,7 @@ class Snapshot:
         return counts.total() if self._has_every_row(batch) else counts[None, None]
 
     def _manifest_of(self, table: DeltaTable | None) -> Manifest:
-        """RESTORE puts back an earlier version's rows and not its marker, so that is looked up here."""
+        """RESTORE puts back a version's rows but not its marker, so after one that version is asked."""
         if not table or (marker := table.transaction_version(MARKER)) is None:
             return Manifest()
         try:

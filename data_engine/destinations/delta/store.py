@@ -1,4 +1,4 @@
-"""A Delta table's location: its log, the files of ours beside it, and its failures as our own errors."""
+"""Reaching a Delta table and Data Engine's own files in its folder, and translating deltalake's errors."""
 
 import io
 import re
@@ -22,8 +22,8 @@ from data_engine.storage.atomic import flush
 FOLDER = "_data_engine"
 """Delta's readers, and its VACUUM, leave alone a folder whose name starts with an underscore."""
 
-# So that one set of options serves a source and a table. delta-rs would ignore these names, and sign in as
-# whoever it found in the environment.
+# s3fs's names for options are translated, so that one set serves a source and a table. deltalake would
+# ignore them, and sign in with whatever credentials it found in the environment.
 _FROM_S3FS = {"key": "aws_access_key_id", "secret": "aws_secret_access_key", "token": "aws_session_token"}
 _COLOURS_AND_ARROWS = re.compile(r"\x1b\[\d+m|↳")
 
@@ -59,12 +59,12 @@ class DeltaStore:
         self._files.delete_file(f"{FOLDER}/{name}")
 
     def modified_times(self) -> dict[str, float]:
-        """Of our own files."""
+        """When each file in `FOLDER` was last written."""
         found = self._files.get_file_info_selector(FOLDER, True, True)
         return {one.base_name: one.mtime_ns / 1e9 for one in found if one.is_file}
 
     def flush_since(self, moment: float) -> None:
-        """delta-rs leaves a local commit in the system's cache, where a power cut would tear it."""
+        """Flush the newer files of a local table. deltalake does not, and a power cut could tear a commit."""
         if root := self.address.path:
             for folder in (root, root / "_delta_log"):
                 with suppress(FileNotFoundError):  # Another writer's draft may vanish meanwhile.
@@ -76,7 +76,7 @@ class DeltaStore:
             yield
         except DataEngineError:
             raise
-        except Exception as error:  # The store's failures reach Python under many classes, even the plainest.
+        except Exception as error:  # deltalake raises many classes, including a plain Exception.
             said = redact(" ".join(_COLOURS_AND_ARROWS.sub("", str(error)).split()))
             if isinstance(error, SchemaMismatchError | DeltaProtocolError) or "failed validation" in said:
                 said = said.partition("Preview")[0].rstrip(". ")

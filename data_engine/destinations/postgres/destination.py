@@ -1,4 +1,7 @@
-"""Tables in Postgres. Their receipts are rows of `_data_engine.receipts`, in the same transactions."""
+"""The destination for tables in Postgres.
+
+Receipts are rows of `_data_engine.receipts`, and are written in the same transaction as the table's rows.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -23,11 +26,11 @@ from data_engine.storage.postgres.session import PostgresSession
 from data_engine.storage.postgres.table import PostgresTable, take_advisory_lock
 from data_engine.storage.sql_table import BOOKKEEPING, split_name
 
-_OF_THE_SURROUNDINGS = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "XX")
+_PAUSING_STATES = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "XX")
 """The SQLSTATE classes that no file is to blame for: connections, rights, deadlocks, locks, a full disk."""
 
-_known: dict[tuple[Address, str], tuple[object, list[Receipt]]] = {}
-"""Each table's receipts while it is unchanged, so that an idle tick reads none."""
+_receipt_cache: dict[tuple[Address, str], tuple[object, list[Receipt]]] = {}
+"""Each table's receipts, kept until the table changes, so that an idle look need not read them."""
 
 
 class PostgresDestination:
@@ -48,8 +51,8 @@ class PostgresDestination:
         with self._session(patience=5 * lock_timeout()) as session:
             self._set_up(session)
             self._begin(session, "ISOLATION LEVEL READ COMMITTED", lock_timeout())
-            # By default the planner prices a spinning disk, and scans a large table to find a few keys.
-            session.run(f"SET LOCAL {hand_edits.OURS} = 'on'; SET LOCAL random_page_cost = 1.1")
+            # By default the planner assumes a spinning disk, and would scan a large table for a few keys.
+            session.run(f"SET LOCAL {hand_edits.IS_WRITING} = 'on'; SET LOCAL random_page_cost = 1.1")
             for name, _, _ in changes:
                 take_advisory_lock(session, f"table {table_in(self._location, name)}")
             for name, new, old in changes:
@@ -57,7 +60,7 @@ class PostgresDestination:
                 was_unedited = hand_edits.is_unedited(table)
                 table.change(new, old)
                 if table.parts and not (was_unedited and hand_edits.is_unedited(table)):
-                    hand_edits.watch(table)
+                    hand_edits.track(table)
             session.run("SET CONSTRAINTS ALL IMMEDIATE")
             yield [item.receipt for item in staged]
             session.run("COMMIT")
@@ -69,18 +72,18 @@ class PostgresDestination:
             for name, state in states.items():
                 if not (others or name in wanted):
                     continue
-                known = _known.get((self._address, name))
-                if state is None or known is None or known[0] != state:
+                cached = _receipt_cache.get((self._address, name))
+                if state is None or cached is None or cached[0] != state:
                     try:
                         with self._snapshot(session, name, patience=1) as table:
-                            state = state if hand_edits.is_watched(table) else None
-                            known = _known[self._address, name] = (
+                            state = state if hand_edits.is_tracked(table) else None
+                            cached = _receipt_cache[self._address, name] = (
                                 state,
                                 table.receipts(hand_edits.is_unedited),
                             )
                     except psycopg.errors.LockNotAvailable:
                         return None
-                found += known[1]
+                found += cached[1]
         return found
 
     def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
@@ -125,7 +128,7 @@ class PostgresDestination:
         session.run("COMMIT")
 
     def _begin(self, session: PostgresSession, how: str, patience: float) -> None:
-        """With keep-alives the server frees the locks of a worker whose machine has died."""
+        """Begin a transaction. The keep-alives let the server free the locks of a machine that has died."""
         session.run(
             f"BEGIN {how}; SET LOCAL lock_timeout = {max(1, int(patience * 1000))}; "
             "SET LOCAL TimeZone = 'UTC'; "
@@ -135,7 +138,11 @@ class PostgresDestination:
 
     @contextmanager
     def _snapshot(self, session: PostgresSession, name: str, patience: float) -> Iterator[OutputTable]:
-        """The lock comes first: to an earlier snapshot, a table whose column was widened looks empty."""
+        """The table in a read-only transaction.
+
+        It is locked before the first query takes the snapshot. Widening a column rewrites the table, which
+        would then look empty to a snapshot from before.
+        """
         stored = _stored(session, name)
         self._begin(session, "ISOLATION LEVEL REPEATABLE READ, READ ONLY", patience)
         if stored.columns:
@@ -153,7 +160,7 @@ class PostgresDestination:
         except psycopg.Error as error:
             said = what_the_server_said(error)
             if isinstance(error, psycopg.DataError) or not (error.sqlstate or "08").startswith(
-                _OF_THE_SURROUNDINGS
+                _PAUSING_STATES
             ):
                 raise DataError(
                     f"{self._address} refused the rows, and is unchanged. Postgres said: {said}."

@@ -1,1 +1,1 @@
-"""Connections to Postgres, its types, and its tables. All but `types` import psycopg."""
+"""Connections to Postgres, its types, and its tables. Every module but `types` imports psycopg."""

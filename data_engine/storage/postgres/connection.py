@@ -1,4 +1,4 @@
-"""Connections that give up on a server which has fallen silent."""
+"""Connections to Postgres that time out when the server stops answering."""
 
 import os
 from typing import Any
@@ -50,6 +50,6 @@ def connect(url: str, **options: Any) -> PostgresConnection:
 
 
 def what_the_server_said(error: BaseException) -> str:
-    """On one line, with no secret, and without the details in which Postgres quotes whole rows."""
+    """The error's text on one line, with no secret, and without the details that quote whole rows."""
     primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
     return redact(" ".join((primary or str(error)).split())).rstrip(".")

@@ -1,4 +1,4 @@
-"""SQL and frames on one connection to Postgres."""
+"""The `SqlSession` of Postgres: running SQL, and moving frames in and out, on one connection."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -13,7 +13,7 @@ from data_engine.storage.sql_table import quote
 
 _ROWS_SENT_AT_ONCE = 20_000
 _ROWS_FETCHED_AT_ONCE = 50_000
-"""They pass through Python objects, which take far more room than a frame."""
+"""Fetched rows pass through Python objects, which take far more room than a frame."""
 
 
 class PostgresSession:

@@ -1,4 +1,4 @@
-"""A table in Postgres, which changes shape rather than change a value."""
+"""A table in Postgres. Its columns are added and widened so that no value is changed."""
 
 from collections.abc import Iterator, Sequence
 
@@ -31,7 +31,7 @@ SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND indpred IS NULL A
 
 
 def take_advisory_lock(session: PostgresSession, name: str) -> None:
-    """Take a lock that the transaction keeps. It binds only other writers of ours, and no reader."""
+    """Take a lock until the transaction ends. Only Data Engine's other writers wait for it."""
     session.run("SELECT pg_advisory_xact_lock($1::bigint)", int(short_hash("data_engine", name)[:15], 16))
 
 
@@ -49,22 +49,22 @@ class PostgresTable(SqlTable[PostgresSession]):
         return f'table "{self.schema}.{self.name}" of {self.session.label}'
 
     def append(self, frame: pl.DataFrame, *, to_twin: bool = False) -> None:
-        """The frame has been through `types.storable`."""
+        """The frame must come from `types.storable`."""
         if not frame.width:
             return
         if not self.columns:
-            self._create({column.name: _kind(column) for column in frame})
+            self._create({column.name: _sql_type(column) for column in frame})
         target = self.twin if to_twin and self.twin else self
         fitted = []
         for column in frame:
-            name = self.find(column.name) or self._add_column(column.name, _kind(column))
+            name = self.find(column.name) or self._add_column(column.name, _sql_type(column))
             fitted.append(self._fit(name, column).alias(target.find(name) or name))
         if frame.height:
             self.session.copy(target.sql, pl.DataFrame(fitted))
-            target.note_new_rows(frame.height)
+            target._analyze_after_insert(frame.height)
 
-    def note_new_rows(self, count: int) -> None:
-        """Autovacuum would count them too late for the plans of this very transaction."""
+    def _analyze_after_insert(self, count: int) -> None:
+        """Update the planner's statistics after a large insert. Autovacuum would be too late."""
         if count > max(200, self._known_rows / 10):
             self.session.run(f"ANALYZE (SKIP_LOCKED) {self.sql}")
             self._known_rows = max(self._known_rows, 0) + count
@@ -86,9 +86,9 @@ class PostgresTable(SqlTable[PostgresSession]):
     def retype_empty_columns(self, frame: pl.DataFrame) -> None:
         for column in frame:
             name = self.find(column.name)
-            if name and column.dtype != pl.Null and self.columns[name] != _kind(column):  # noqa: SIM102
+            if name and column.dtype != pl.Null and self.columns[name] != _sql_type(column):  # noqa: SIM102
                 if not self.has_values(name):
-                    self._retype(name, _kind(column), "NULL")
+                    self._retype(name, _sql_type(column), "NULL")
 
     def has_unique_index(self) -> bool:
         query = (
@@ -124,13 +124,15 @@ class PostgresTable(SqlTable[PostgresSession]):
         stored = types.polars_type(kind)
         chosen = type_for_both(stored, values, lambda: self._values(name), types.nearest_type)
         if chosen is None or (cast := cast_exactly(values, chosen)) is None:
-            raise self._conflict(name, _kind(values))
+            raise self._conflict(name, _sql_type(values))
         if chosen != stored or types.would_round(cast, kind):
-            # Numbers meet by their digits. Postgres would keep only 15 of a float's.
+            # Decimals are converted through text, because a direct cast keeps only 15 digits of a float.
             has_digits = chosen.is_decimal() or stored.is_decimal()
             using = f"CAST({quote(name)} AS text)" if has_digits else quote(name)
             self._retype(
-                name, _kind(cast), f"CAST({using} AS {_kind(cast)})" if self.has_values(name) else "NULL"
+                name,
+                _sql_type(cast),
+                f"CAST({using} AS {_sql_type(cast)})" if self.has_values(name) else "NULL",
             )
         return cast
 
@@ -146,7 +148,7 @@ class PostgresTable(SqlTable[PostgresSession]):
             table.columns[name] = kind
 
 
-def _kind(column: pl.Series) -> str:
+def _sql_type(column: pl.Series) -> str:
     kind = types.sql_type(column.dtype)
     assert kind, "Staging has refused the types that Postgres lacks."
     return kind

@@ -41,7 +41,7 @@ def nearest_type(dtype: pl.DataType) -> pl.DataType:
 
 
 def sql_type(dtype: pl.DataType) -> str | None:
-    """As `format_type` spells it. A column that has no type yet is text until it gets a value."""
+    """The Postgres type as `format_type` spells it, if there is one. A column of only nulls is text."""
     if isinstance(dtype, pl.List):
         inner = pl.Series(dtype=dtype.inner).dtype
         return None if inner.is_nested() or not (kind := sql_type(inner)) else f"{kind}[]"
@@ -60,7 +60,7 @@ def polars_type(kind: str) -> pl.DataType:
 
 
 def would_round(values: pl.Series, kind: str) -> bool:
-    """Postgres rounds a time to its column's digits of a second, and cuts trailing spaces, without a word."""
+    """Whether Postgres would silently round a time, or cut a text's trailing spaces, to fit this type."""
     values = _flat(values)
     if longest := re.match(r"character(?: varying)?\((\d+)\)", kind):
         return bool((values.str.len_chars() > int(longest[1])).any())
