@@ -23,6 +23,7 @@ def eager(df: AnyFrame) -> pl.DataFrame:
 
 
 def text(value: str, argument: str) -> str:
+    """Check that `value` is a string that is not blank."""
     if not isinstance(value, str):
         raise TypeError(f"{argument} must be a string, not {type(value).__name__}.")
     if not value.strip():
@@ -31,7 +32,7 @@ def text(value: str, argument: str) -> str:
 
 
 def names(values: Names, argument: str) -> list[str]:
-    """One or more column names, each given once."""
+    """Check that `values` is one or more column names, each given once, and return them as a list."""
     listed = [text(name, argument) for name in ([values] if isinstance(values, str) else values)]
     if not listed:
         raise ValueError(f"{argument} needs at least one column name.")
@@ -48,7 +49,7 @@ def refuse_repeats(values: Iterable[str], argument: str) -> None:
 
 
 def columns_of(frame: pl.DataFrame, wanted: Iterable[str]) -> pl.DataFrame:
-    """The named columns, taken literally: `select` would read `^a$` as a pattern."""
+    """Select columns by their exact names. Polars' `select` would read `^a$` as a pattern."""
     wanted = list(wanted)
     for name in wanted:
         if name not in frame.schema:

@@ -1,4 +1,4 @@
-"""The rules of `expect`, applied to a frame. Messages go into the history, so they quote no values."""
+"""Apply the rules of `expect` to a frame. Errors are stored in Dagster's history, so they quote no values."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,14 +7,16 @@ import polars as pl
 
 from data_engine.errors import DataError
 from data_engine.helpers._arguments import columns_of
-from data_engine.helpers.reading.cells import shown
 from data_engine.helpers.reading.listener import REJECTS_SCHEMA
+from data_engine.helpers.reading.messages import counted, listed
 from data_engine.helpers.reading.options import check_max_rejects
-from data_engine.helpers.reading.place import counted, listed
-from data_engine.helpers.reading.rejects import LISTED, as_line
+from data_engine.helpers.reading.rejects import MOST_LISTED, as_line
+from data_engine.helpers.reading.values.cells import cell_text
 
 
 class _Breach(NamedTuple):
+    """The rows that break one rule. `problem` words that for an error, and `reason` for a reject."""
+
     names: Sequence[str]
     rows: pl.Series
     problem: str
@@ -80,6 +82,7 @@ def _breaches(
 
 
 def _origin(frame: pl.DataFrame, known: pl.DataFrame | None) -> pl.DataFrame:
+    """Each row's sheet and row number in the file, with nulls where they are unknown."""
     source = frame if known is None else known
     has_rows = "source_row" in source.schema and source["source_row"].dtype.is_integer()
     nulls = pl.repeat(None, frame.height, eager=True)
@@ -93,9 +96,9 @@ def _origin(frame: pl.DataFrame, known: pl.DataFrame | None) -> pl.DataFrame:
 
 def _where(rows: pl.Series, origin: pl.DataFrame) -> str:
     indexes = rows.arg_true()
-    first = indexes.head(LISTED)
+    first = indexes.head(MOST_LISTED)
     places = origin[first].rows()
-    more = ", ..." if len(indexes) > LISTED else ""
+    more = ", ..." if len(indexes) > MOST_LISTED else ""
     if any(row is None for _, row in places):
         numbers = f"{_numbered([index + 1 for index in first])}{more} of the frame, not of the file"
     else:
@@ -117,8 +120,8 @@ def _reject(
     own = [breach for breach in breaches if breach.rows[index]]
     cells, (sheet, row) = frame.row(index, named=True), origin.row(index)
     names = own[0].names
-    value = shown(cells[names[0]]) if len(names) == 1 else as_line(cells[name] for name in names)
+    value = cell_text(cells[names[0]]) if len(names) == 1 else as_line(cells[name] for name in names)
     reason = "; ".join(breach.reason for breach in own)
     if row is None:
         reason += f" (row {index + 1} of the frame, not of the file)"
-    return source_file, shown(sheet), row, ", ".join(names), value, reason, as_line(cells.values())
+    return source_file, cell_text(sheet), row, ", ".join(names), value, reason, as_line(cells.values())

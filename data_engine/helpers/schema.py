@@ -1,4 +1,4 @@
-"""Column names, and a table's expected shape."""
+"""Normalize column names, and describe how to select, cast, rename and drop a table's columns."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ def normalize_column_name(name: object) -> str:
 
 
 def normalized_column_renames(columns: Iterable[object]) -> dict[str, str]:
-    """Old name to new, for the names that normalizing changes."""
+    """Map each name that normalizing would change to its new form."""
     return {old: new for old in map(str, columns) if (new := normalize_column_name(old)) != old}
 
 
@@ -50,7 +50,7 @@ class ColumnSelection(tuple[str, ...]):
         return super().__new__(cls, _stripped(columns, "columns"))
 
     def apply(self, df: FrameT) -> FrameT:
-        """Select the columns; all of them if none are listed."""
+        """Select the listed columns, or all columns if none are listed."""
         return df.select(self) if self else df
 
     def normalize_column_names(self, df: FrameT) -> FrameT:
@@ -59,7 +59,7 @@ class ColumnSelection(tuple[str, ...]):
 
 
 class ColumnCasts(dict[str, PolarsDataType]):
-    """Column name to type."""
+    """The type to cast each column to, by name."""
 
     def apply(self, df: FrameT) -> FrameT:
         """Cast the listed columns that are present, and the rest to text."""
@@ -71,7 +71,7 @@ class ColumnCasts(dict[str, PolarsDataType]):
 
 
 def _cast(column: pl.Expr, current: pl.DataType, wanted: PolarsDataType) -> pl.Expr:
-    # Polars no longer casts text to dates. ISO only, since its parser would guess at 03/04/2026.
+    # Polars cannot cast text to dates. Parse only the ISO form, since its parser would guess at 03/04/2026.
     if current == pl.String and wanted == pl.Date:
         return column.str.to_date("%Y-%m-%d")
     if current == pl.String and wanted == pl.Time:
@@ -87,7 +87,7 @@ def _cast(column: pl.Expr, current: pl.DataType, wanted: PolarsDataType) -> pl.E
 
 
 class ColumnRenames(dict[str, str]):
-    """Old name to new."""
+    """The new name of each column, by its old name."""
 
     def apply(self, df: FrameT) -> FrameT:
         """Rename the columns, which must be present."""
@@ -101,7 +101,7 @@ class ColumnDrops(tuple[str, ...]):
         return super().__new__(cls, _stripped(columns, "drop"))
 
     def apply(self, df: FrameT) -> FrameT:
-        """Drop those that are present."""
+        """Drop the listed columns that are present."""
         return df.drop(self, strict=False)
 
 

@@ -6,11 +6,11 @@ from tests.helpers.writers import write_book, write_csv, write_xlsx
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Send small files the ways that only large ones go."""
-    monkeypatch.setattr("data_engine.helpers.reading.xlsx.TIDY_FROM", 0)
-    monkeypatch.setattr("data_engine.helpers.reading.survey._WORTH_THREADS", 0)
-    monkeypatch.setattr("data_engine.helpers.reading.survey._SHORT", 0)
-    monkeypatch.setattr("data_engine.helpers.reading.delimited.BLOCK", 32)
-    monkeypatch.setattr("data_engine.helpers.reading.delimited._WORTH_POLARS", 0)
+    monkeypatch.setattr("data_engine.helpers.reading.formats.xlsx.COLUMNAR_FROM", 0)
+    monkeypatch.setattr("data_engine.helpers.reading.values.plain._WORTH_THREADS", 0)
+    monkeypatch.setattr("data_engine.helpers.reading.values.plain._SHORT", 0)
+    monkeypatch.setattr("data_engine.helpers.reading.formats.delimited.BLOCK", 32)
+    monkeypatch.setattr("data_engine.helpers.reading.formats.delimited._WORTH_POLARS", 0)
 
 
 @pytest.fixture(params=["small", "large"])

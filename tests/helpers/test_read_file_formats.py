@@ -217,6 +217,6 @@ def test_both_workbook_parsers_give_the_same_frame(tmp_path, monkeypatch):
     for pair in combinations_with_replacement(cells, 2):
         path, frames = write_xlsx(tmp_path / "a.xlsx", [["id", " x\n"], *enumerate(pair)]), []
         for threshold in (0, 1 << 30):
-            monkeypatch.setattr("data_engine.helpers.reading.xlsx.TIDY_FROM", threshold)
+            monkeypatch.setattr("data_engine.helpers.reading.formats.xlsx.COLUMNAR_FROM", threshold)
             frames.append(read_file(path))
         assert (frames[0].schema, frames[0].rows()) == (frames[1].schema, frames[1].rows()), pair

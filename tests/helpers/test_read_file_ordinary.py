@@ -7,7 +7,7 @@ import pytest
 
 from data_engine.errors import DataError
 from data_engine.helpers import read_file
-from data_engine.helpers.reading.delimited import LONGEST_VALUE
+from data_engine.helpers.reading.formats.delimited import LONGEST_VALUE
 from tests.helpers.writers import grid, write_csv
 
 

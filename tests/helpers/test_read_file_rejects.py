@@ -10,7 +10,7 @@ import pytest
 from data_engine.errors import DataError
 from data_engine.helpers import read_file, write_rejects
 from data_engine.helpers.expectations import apply_expectations
-from data_engine.helpers.reading import delimited
+from data_engine.helpers.reading.formats import delimited
 from data_engine.helpers.reading.listener import REJECTS_SCHEMA, read_listener
 from tests.helpers.writers import grid, write_csv
 

@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 
 import xlsxwriter
 
-from data_engine.helpers.reading.words import is_error
+from data_engine.helpers.reading.values.text_kinds import is_error
 
 FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm", timedelta: "[h]:mm"}
 

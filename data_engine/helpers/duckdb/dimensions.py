@@ -35,7 +35,7 @@ def attach_dimension(
     _check_key_is_free(frame, key_column)
     natural = columns_of(frame, on)
     keys = _look_up(natural, read_table(db_path, table, select=[*on, key_column]), table)
-    return _with(frame, keys, on if drop_key else [])
+    return _with_columns(frame, keys, on if drop_key else [])
 
 
 def normalize_columns(
@@ -58,7 +58,7 @@ def normalize_columns(
     mapping = _build(db_path, table, natural, key_column)
     if returns != "df":
         return mapping if returns else None
-    return _with(frame, _look_up(natural, mapping, table), on if drop_key else [])
+    return _with_columns(frame, _look_up(natural, mapping, table), on if drop_key else [])
 
 
 def denormalize_columns(
@@ -83,7 +83,7 @@ def denormalize_columns(
     natural = natural.rename(
         {column: f"{column}_right" for column in natural.columns if column in frame.schema}
     )
-    return _with(frame, natural, [key_column] if drop_key else [])
+    return _with_columns(frame, natural, [key_column] if drop_key else [])
 
 
 def _build(db_path: StrPath, table: str, frame: pl.DataFrame, key_column: str) -> pl.DataFrame:
@@ -102,7 +102,7 @@ def _build(db_path: StrPath, table: str, frame: pl.DataFrame, key_column: str) -
                     f"The columns of {stored} are {', '.join(stored.columns)}, not {', '.join(columns)}. "
                     "A dimension keeps one natural key: select those columns, or use another table."
                 )
-            # Compacting drops a column that holds only nulls.
+            # A column may be missing because `compact_database` dropped it when it held only nulls.
             present = [column for column in columns if stored.find(column)]
             dimension = db.frame(f"SELECT {selection(stored, present)} FROM {stored.sql}")
             dimension = dimension.with_columns(pl.lit(None).alias(c) for c in columns if c not in present)
@@ -138,5 +138,5 @@ def _look_up(keys: pl.DataFrame, dimension: pl.DataFrame, table: str) -> pl.Data
     )
 
 
-def _with(frame: pl.DataFrame, added: pl.DataFrame, dropped: list[str]) -> pl.DataFrame:
+def _with_columns(frame: pl.DataFrame, added: pl.DataFrame, dropped: list[str]) -> pl.DataFrame:
     return pl.DataFrame([*(column for column in frame if column.name not in dropped), *added])

@@ -1,4 +1,4 @@
-"""Replacing and reading the rows of a table."""
+"""Replace and read the rows of a DuckDB table."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -64,7 +64,7 @@ def replace_rows_by_values(
                 f"WHERE held.{quote(found)} IS NOT DISTINCT FROM wanted.value"
             )
         elif stored.columns and stored.has_rows("true"):
-            stored.column(column)  # Raises: adding it would keep the very rows meant to be replaced.
+            stored.column(column)  # This raises. Adding the column would keep the rows to be replaced.
         stored.append(frame)
     return frame if return_df else None
 

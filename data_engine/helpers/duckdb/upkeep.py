@@ -1,4 +1,4 @@
-"""Indexes, and shedding what a database no longer needs."""
+"""Make indexes, and compact a database."""
 
 import re
 from hashlib import sha1

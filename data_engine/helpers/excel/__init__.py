@@ -1,4 +1,4 @@
-"""Workbooks made of frames."""
+"""Write frames to Excel workbooks, either new ones or copies of a template."""
 
 from data_engine.helpers.excel.rejects import write_rejects
 from data_engine.helpers.excel.sheets import ExcelSheet

@@ -1,4 +1,4 @@
-"""Make the ranges that covered exactly a table's rows cover them again after it is refilled."""
+"""After a template's table is refilled, adjust the ranges that covered exactly its rows."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ _CORNER = re.compile(r"(\$?)([A-Z]+)(\$?)([0-9]+)")
 
 @dataclass(frozen=True)
 class Refill:
-    """Where a table was and is. Both areas include its header and its totals row."""
+    """A table's area before and after it was refilled. Both include the header and the totals row."""
 
     sheet: str
     old: CellRange
@@ -30,10 +30,10 @@ class Refill:
     """The first row of data."""
     has_totals: bool
     columns: Mapping[int, int]
-    """Where each column that is still there has gone."""
+    """The new position of each column that remains, by its old position."""
 
-    def followed(self, area: str, *, single_cells: bool) -> str:
-        """The area, if it began at the header or the first row and ended at the last row or the totals."""
+    def adjusted_area(self, area: str, *, single_cells: bool) -> str:
+        """Fit an area to the new table, if it ran from the header or first row to the last row or totals."""
         corners = _CORNER.findall(area)
         (left, top), (right, bottom) = (
             (column_index_from_string(c[1]), int(c[3])) for c in (corners[0], corners[-1])
@@ -53,45 +53,45 @@ class Refill:
         places = ((corners[0], left, top), (corners[-1], right, bottom))
         return ":".join(f"{old[0]}{get_column_letter(x)}{old[2]}{y}" for old, x, y in places)
 
-    def in_formula(self, formula: str, home: str | None, *, single_cells: bool = False) -> str:
-        """`home` is the sheet that a reference with no sheet means."""
+    def adjusted_formula(self, formula: str, home: str | None, *, single_cells: bool = False) -> str:
+        """Adjust each range in a formula. A reference that names no sheet is on the sheet `home`."""
 
-        def follow(match: re.Match[str]) -> str:
+        def adjust(match: re.Match[str]) -> str:
             sheet = match["sheet"].strip("'").replace("''", "'") if match["sheet"] else home
             if not match["area"] or (sheet or "").lower() != self.sheet.lower():
                 return match[0]
-            return match[0].removesuffix(match["area"]) + self.followed(
+            return match[0].removesuffix(match["area"]) + self.adjusted_area(
                 match["area"], single_cells=single_cells
             )
 
-        return _REFERENCE.sub(follow, formula)
+        return _REFERENCE.sub(adjust, formula)
 
 
-def follow(workbook: Any, refill: Refill) -> None:
+def adjust_ranges(workbook: Any, refill: Refill) -> None:
     worksheet = workbook[refill.sheet]
     for sheet in (*workbook.worksheets, *workbook.chartsheets):
         for chart in sheet._charts:
-            _follow_in_chart(chart, refill)
+            _adjust_chart(chart, refill)
     for sheet in workbook.worksheets:
-        _follow_in_rules(sheet, refill)
-        _follow_in_cells(sheet, refill)
+        _adjust_rules(sheet, refill)
+        _adjust_formulas(sheet, refill)
     for sheet in (None, *workbook.worksheets):
         for name in (sheet or workbook).defined_names.values():
-            name.attr_text = refill.in_formula(name.attr_text, None)
+            name.attr_text = refill.adjusted_formula(name.attr_text, None)
     if worksheet.print_area:
         areas = worksheet._print_area.ranges
-        worksheet.print_area = [_followed_print_area(area, refill) for area in sorted(areas, key=str)]
+        worksheet.print_area = [_adjusted_print_area(area, refill) for area in sorted(areas, key=str)]
 
 
-def _follow_in_chart(chart: Any, refill: Refill) -> None:
+def _adjust_chart(chart: Any, refill: Refill) -> None:
     for plot in chart._charts:
         for series in plot.series:
-            # A series' name is one cell, which is no range even above a table of one row.
+            # Skip the series' name. It is one cell, which must not grow with a table of one row.
             for source in _data_sources(series, skipped=series.tx):
-                if (followed := refill.in_formula(source.f, None, single_cells=True)) != source.f:
-                    source.f = followed
+                if (adjusted := refill.adjusted_formula(source.f, None, single_cells=True)) != source.f:
+                    source.f = adjusted
                     for cache in ("numCache", "strCache", "multiLvlStrCache"):
-                        if hasattr(source, cache):  # It holds the template's values.
+                        if hasattr(source, cache):  # The cache still holds the template's values.
                             setattr(source, cache, None)
 
 
@@ -103,24 +103,29 @@ def _data_sources(part: Any, skipped: Any) -> Iterator[Any]:
             yield from _data_sources(value, skipped)
 
 
-def _follow_in_rules(sheet: Any, refill: Refill) -> None:
-    """Conditional formats and validations: the cells that they apply to, and the ranges in their formulas."""
+def _adjust_rules(sheet: Any, refill: Refill) -> None:
+    """Adjust conditional formats and validations: where they apply, and the ranges in their formulas."""
 
     def applied_to(ranges: Any) -> str:
-        return refill.in_formula(str(ranges), sheet.title, single_cells=True)
+        return refill.adjusted_formula(str(ranges), sheet.title, single_cells=True)
 
     formats, sheet.conditional_formatting = sheet.conditional_formatting, ConditionalFormattingList()
     for entry in formats:
         for rule in entry.rules:
-            rule.formula = [refill.in_formula(formula, sheet.title) for formula in rule.formula]
+            rule.formula = [refill.adjusted_formula(formula, sheet.title) for formula in rule.formula]
             sheet.conditional_formatting.add(applied_to(entry.sqref), rule)
     for validation in sheet.data_validations.dataValidation:
         validation.sqref = applied_to(validation.sqref)
-        validation.formula1 = validation.formula1 and refill.in_formula(validation.formula1, sheet.title)
+        validation.formula1 = validation.formula1 and refill.adjusted_formula(
+            validation.formula1, sheet.title
+        )
 
 
-def _follow_in_cells(sheet: Any, refill: Refill) -> None:
-    """Formulas in the table's rows of data, or beside a table of one row, are about their own row."""
+def _adjust_formulas(sheet: Any, refill: Refill) -> None:
+    """Adjust cells' formulas, except those in the table's rows or beside its only row.
+
+    Those formulas are about their own row, so their ranges must not grow.
+    """
     new, last_row = refill.new, refill.new.max_row - refill.has_totals
     had_one_row = refill.old.max_row - refill.has_totals == refill.first_row
     for (row, column), cell in sheet._cells.items():
@@ -130,13 +135,13 @@ def _follow_in_cells(sheet: Any, refill: Refill) -> None:
         if sheet.title == refill.sheet and (is_inside or (had_one_row and row == refill.first_row)):
             continue
         if isinstance(cell.value, ArrayFormula):
-            cell.value.text = refill.in_formula(cell.value.text or "", sheet.title)
+            cell.value.text = refill.adjusted_formula(cell.value.text or "", sheet.title)
         elif isinstance(cell.value, str):
-            cell.value = refill.in_formula(cell.value, sheet.title)
+            cell.value = refill.adjusted_formula(cell.value, sheet.title)
 
 
-def _followed_print_area(area: CellRange, refill: Refill) -> str:
-    """A print area usually takes in a title too, so it follows if it holds the table and ends with it."""
+def _adjusted_print_area(area: CellRange, refill: Refill) -> str:
+    """Adjust a print area that holds the table and ends with it. It may start above, at a title."""
     old, new = refill.old, refill.new
     if area.isdisjoint(old) or area.min_row > refill.first_row or area.max_row != old.max_row:
         return area.coord

@@ -1,4 +1,4 @@
-"""What a sheet is to hold, checked against what Excel can."""
+"""Describe a sheet to write, and check that Excel can hold it."""
 
 import re
 from collections.abc import Mapping
@@ -88,7 +88,7 @@ def _checked_cells(sheet: str, cells: Mapping[str, Any]) -> dict[tuple[int, int]
 
 
 def check_cells_are_outside(sheet: CheckedSheet, top: int, left: int, bottom: int, right: int) -> None:
-    """The table's corners are zero-based."""
+    """Refuse a single cell that lies inside the table with these zero-based corners."""
     from xlsxwriter.utility import xl_rowcol_to_cell  # type: ignore[import-untyped]
 
     for row, column in sheet.cells:
@@ -122,7 +122,7 @@ def cell_index(position: str | tuple[int, int]) -> tuple[int, int]:
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """Lists, structs and objects as Polars writes them to a cell; other columns as they are."""
+    """Turn lists, structs and objects into text, as Polars writes them to a cell."""
     if column.dtype.is_nested() or column.dtype == pl.Object:
         return pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
     return column
@@ -139,11 +139,12 @@ def _check_table_name(name: str) -> None:
 
 
 def _length(value: str) -> int:
+    """The length as Excel counts it, in UTF-16 units."""
     return len(value.encode("utf-16-le")) // 2
 
 
 def _first_misfit(column: pl.Series) -> tuple[int, str] | None:
-    """The number of the first value that Excel cannot hold, and why."""
+    """The row number of the first value that Excel cannot hold, and the reason."""
     column = as_text(column)
     dtype = column.dtype
     if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):

@@ -1,4 +1,4 @@
-"""Refilling the tables of a workbook that a person laid out."""
+"""Refill the tables of a template, which is a workbook that a person laid out."""
 
 import math
 import re
@@ -22,7 +22,7 @@ from openpyxl.worksheet.filters import AutoFilter
 from openpyxl.worksheet.table import Table, TableColumn, TableStyleInfo
 
 from data_engine.errors import DataError
-from data_engine.helpers.excel.ranges import Refill, follow
+from data_engine.helpers.excel.ranges import Refill, adjust_ranges
 from data_engine.helpers.excel.sheets import (
     MAX_TEXT,
     CheckedSheet,
@@ -33,7 +33,7 @@ from data_engine.helpers.excel.sheets import (
 )
 from data_engine.helpers.excel.workbook import SHEET_OPTIONS
 
-# What openpyxl may leave out when it saves, and how each shows in a workbook's XML.
+# openpyxl may lose these features when it saves. Each has a pattern that finds it in a workbook's XML.
 _FRAGILE = {
     "pictures other than PNG, JPEG and GIF": rb"<(?:\w+:)?pic[ >]",
     "shapes or text boxes": rb"<(?:xdr:)?(?:sp|cxnSp)[ >]",
@@ -51,9 +51,9 @@ _FRAGILE = {
 def fill_template(template: Path, file: Path, sheets: Sequence[CheckedSheet], *, macros: bool) -> None:
     """Save to `file` a copy of `template` whose tables hold `sheets`."""
     try:
-        before = _inventory(template)
+        before = _count_fragile(template)
         with template.open("rb") as stream, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # What it drops is an error below.
+            warnings.filterwarnings("ignore", module="openpyxl")  # A lost feature raises an error below.
             workbook = openpyxl.load_workbook(stream, keep_vba=macros, rich_text=True)
     except (OSError, BadZipFile, KeyError) as error:
         raise ValueError(f"The template {template} is not a readable xlsx or xlsm file: {error}") from error
@@ -66,19 +66,19 @@ def fill_template(template: Path, file: Path, sheets: Sequence[CheckedSheet], *,
         named = (one for one in workbook.worksheets if one.title.lower() == sheet.name.lower())
         worksheet = next(named, None) or workbook.create_sheet(sheet.name)
         if sheet.frame.width or not sheet.cells:
-            _fill(worksheet, sheet)
+            _fill_table(worksheet, sheet)
         _fill_cells(worksheet, sheet)
     workbook.template = False
     workbook.calculation.fullCalcOnLoad = True
     workbook.save(file)
-    if lost := before - _inventory(file):
+    if lost := before - _count_fragile(file):
         raise DataError(
             f"The template {template} has {' and '.join(lost)}, which would be lost. Nothing was written. "
             "Take them out, or keep them in a workbook that links to this one."
         )
 
 
-def _inventory(workbook: Path) -> Counter[str]:
+def _count_fragile(workbook: Path) -> Counter[str]:
     found: Counter[str] = Counter()
     with ZipFile(workbook) as archive:
         for part in archive.namelist():
@@ -89,7 +89,7 @@ def _inventory(workbook: Path) -> Counter[str]:
 
 
 @dataclass
-class _Column:
+class _TemplateColumn:
     """A table column's definition, and copies of the cells that show how it looked."""
 
     definition: TableColumn
@@ -98,7 +98,7 @@ class _Column:
     total: Any = None
 
 
-def _fill(worksheet: Any, sheet: CheckedSheet) -> None:
+def _fill_table(worksheet: Any, sheet: CheckedSheet) -> None:
     frame, options = sheet.frame, sheet.options
     if not frame.width:
         raise DataError(f'Sheet "{sheet.name}": a table needs a column, and the frame has none.')
@@ -106,7 +106,7 @@ def _fill(worksheet: Any, sheet: CheckedSheet) -> None:
     if table:
         area = CellRange(table.ref)
         top, left = area.min_row, area.min_col
-        old = _empty(worksheet, table, area)
+        old = _clear_table(worksheet, table, area)
     else:
         top, left = (index + 1 for index in cell_index(options["position"]))
         table, old = Table(displayName=options["table_name"] or next(_spare_names(worksheet))), {}
@@ -124,18 +124,18 @@ def _fill(worksheet: Any, sheet: CheckedSheet) -> None:
 
     table.tableColumns = []
     for place, header in enumerate(headers):
-        column, x = old.get(header.lower()) or _Column(TableColumn(id=0, name=header)), left + place
+        column, x = old.get(header.lower()) or _TemplateColumn(TableColumn(id=0, name=header)), left + place
         column.definition.id, column.definition.name = place + 1, _escape(header).replace("\n", "_x000a_")
         table.tableColumns.append(column.definition)
         if first > top:
-            _put(worksheet.cell(top, x), header, column.header)
+            _write_cell(worksheet.cell(top, x), header, column.header)
         if header in frame.schema:
             column.definition.calculatedColumnFormula = None
             values = as_text(frame[header])
             for y, value in enumerate(values.to_list(), first):
-                _put(worksheet.cell(y, x), value, column.body)
+                _write_cell(worksheet.cell(y, x), value, column.body)
             if options["autofit"] and not column.body:
-                _fit(worksheet, x, values)
+                _fit_width(worksheet, x, values)
         else:
             _repeat_formula(worksheet, column, x, range(first, last + 1))
         if column.total:
@@ -147,13 +147,13 @@ def _fill(worksheet: Any, sheet: CheckedSheet) -> None:
         places = {header.lower(): x for x, header in enumerate(headers, left)}
         moves = {x: places[key] for x, key in enumerate(old, left) if key in places}
         refill = Refill(worksheet.title, CellRange(table.ref), area, first, bool(table.totalsRowCount), moves)
-        follow(worksheet.parent, refill)
+        adjust_ranges(worksheet.parent, refill)
     table.ref, table.sortState = area.coord, None
     filtered = CellRange(min_col=left, min_row=top, max_col=right, max_row=last)
     table.autoFilter = AutoFilter(ref=filtered.coord) if options["autofilter"] and first > top else None
     if is_new:
         worksheet.add_table(table)
-    _apply_looks(worksheet, table, options)
+    _apply_style(worksheet, table, options)
 
 
 def _fill_cells(worksheet: Any, sheet: CheckedSheet) -> None:
@@ -166,7 +166,7 @@ def _fill_cells(worksheet: Any, sheet: CheckedSheet) -> None:
             raise DataError(
                 f'Sheet "{sheet.name}": {cell.coordinate} is hidden by a merged range. Fill its first cell.'
             )
-        _put(cell, value, None)
+        _write_cell(cell, value, None)
 
 
 def _find_table(worksheet: Any, sheet: CheckedSheet) -> Any:
@@ -197,7 +197,7 @@ def _spare_names(worksheet: Any) -> Iterator[str]:
     return (f"Frame{number}" for number in count() if f"frame{number}" not in taken)
 
 
-def _empty(worksheet: Any, table: Any, area: CellRange) -> dict[str, _Column]:
+def _clear_table(worksheet: Any, table: Any, area: CellRange) -> dict[str, _TemplateColumn]:
     """Clear a table's cells, and give its columns by lower-case name."""
     columns = {}
     first = area.min_row + (table.headerRowCount != 0)
@@ -206,16 +206,17 @@ def _empty(worksheet: Any, table: Any, area: CellRange) -> dict[str, _Column]:
         if first == area.min_row:
             header.value = None
         name = definition.name.replace("_x000a_", "\n").lower()
-        columns[name] = _Column(definition, header, body, total if table.totalsRowCount else None)
+        columns[name] = _TemplateColumn(definition, header, body, total if table.totalsRowCount else None)
     for y, x in area.cells:
         worksheet._cells.pop((y, x), None)
-    if table.autoFilter and table.autoFilter.filterColumn:  # The filter goes, and must not hide new rows.
+    if table.autoFilter and table.autoFilter.filterColumn:  # Show the rows that the old filter hid.
         for y in range(first, area.max_row + 1):
             worksheet.row_dimensions[y].hidden = False
     return columns
 
 
 def _check_free(worksheet: Any, table: Table, area: CellRange, headers: Sequence[str]) -> None:
+    """Refuse to grow the table over another table, a merged range or a filled cell."""
     others = [CellRange(other.ref) for other in worksheet.tables.values() if other is not table]
     blocked = [
         other.coord for other in (*others, *worksheet.merged_cells.ranges) if not area.isdisjoint(other)
@@ -236,12 +237,12 @@ def _check_free(worksheet: Any, table: Table, area: CellRange, headers: Sequence
 
 
 def _escape(text: str) -> str:
-    """Excel's own spelling of control characters, and of text that looks like that spelling."""
+    """Escape control characters as Excel does, and also text that looks like such an escape."""
     pattern = r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
     return re.sub(pattern, lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
-def _put(cell: Any, value: Any, model: Any) -> None:
+def _write_cell(cell: Any, value: Any, model: Any) -> None:
     if model:
         cell._style = copy(model._style)
     if isinstance(value, str):
@@ -251,14 +252,14 @@ def _put(cell: Any, value: Any, model: Any) -> None:
                 f'Sheet "{cell.parent.title}", {cell.coordinate}: the text is too long for a cell.'
             )
         cell.value = escaped
-        cell.data_type = "s"  # Never a formula or an error code.
+        cell.data_type = "s"  # Keep it text, even if it looks like a formula or an error code.
     elif isinstance(value, float) and not math.isfinite(value):
         cell.value = "#NUM!" if math.isnan(value) else "#DIV/0!"
     else:
         cell.value = value
 
 
-def _repeat_formula(worksheet: Any, column: _Column, x: int, rows: range) -> None:
+def _repeat_formula(worksheet: Any, column: _TemplateColumn, x: int, rows: range) -> None:
     definition: Any = column.definition.calculatedColumnFormula
     formula = Translator(f"={definition.attr_text}", f"A{rows.start}")
     for y in rows:
@@ -266,14 +267,14 @@ def _repeat_formula(worksheet: Any, column: _Column, x: int, rows: range) -> Non
         cell._style = copy(column.body._style)
 
 
-def _fit(worksheet: Any, x: int, values: pl.Series) -> None:
+def _fit_width(worksheet: Any, x: int, values: pl.Series) -> None:
     letter = get_column_letter(x)
     if letter not in worksheet.column_dimensions:  # A width that the template sets stays.
         widest = max(len(str(value)) for value in (values.name, *values.drop_nulls().head(1000)))
         worksheet.column_dimensions[letter].width = min(widest + 4, 100)
 
 
-def _apply_looks(worksheet: Any, table: Table, options: dict[str, Any]) -> None:
+def _apply_style(worksheet: Any, table: Table, options: dict[str, Any]) -> None:
     if style := options["table_style"]:
         style = {"style": style} if isinstance(style, str) else style
         table.tableStyleInfo = TableStyleInfo(

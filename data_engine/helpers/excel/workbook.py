@@ -1,4 +1,4 @@
-"""Writing a workbook: a new one with XlsxWriter, or a copy of a template."""
+"""Write a workbook: a new one with XlsxWriter, or a copy of a template."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, time, timedelta
@@ -91,13 +91,13 @@ def write_workbook(file: Path, sheets: Sequence[CheckedSheet]) -> None:
 
 
 def _write_text(worksheet: Any, row: int, column: int, text: str, *style: Any) -> Any:
-    """Text as text, where XlsxWriter would see a formula, a link or its own rich-text markup."""
+    """Write text as text, even where XlsxWriter would see a formula, a link or its rich-text markup."""
     if text.startswith("<r>") and text.endswith("</r>"):
         return worksheet.write_rich_string(row, column, text[0], text[1], text[2:], *filter(None, style))
     return worksheet.write_string(row, column, text, *style) if text else None
 
 
 def _write_first_day(worksheet: Any, row: int, column: int, moment: datetime, *style: Any) -> Any:
-    """1 January 1900, a common stand-in for "no date", which XlsxWriter would write as a bare time."""
+    """Write 1 January 1900, which often stands for "no date". XlsxWriter would make it a bare time."""
     days = (moment - datetime(1899, 12, 31)) / timedelta(days=1)
     return worksheet.write_number(row, column, days, *style) if days < 2 else None

@@ -30,7 +30,7 @@ def networkdays(
         count, off = pl.lit(0), pl.lit(True)
     if count_first_day:
         count += off.cast(pl.Int64)
-    sign = 1 - 2 * (span < 0).cast(pl.Int64)  # Null if either date is.
+    sign = 1 - 2 * (span < 0).cast(pl.Int64)  # This is null if either date is null.
     return (sign * count).alias(_name(first))
 
 
@@ -74,7 +74,7 @@ def _day(value: Day | None, argument: str) -> pl.Expr:
         return pl.lit(value, pl.Date)
     if not isinstance(value, str | pl.Expr):
         raise TypeError(f"{argument} must be a column name, an expression or a date, not {value!r}.")
-    # coalesce() types an all-null column; dt.date() takes the local day, where a cast takes UTC's.
+    # `coalesce` gives an all-null column a type. `dt.date` takes the local day, and a cast would take UTC's.
     return pl.coalesce(value, pl.lit(None, pl.Date)).dt.date()
 
 

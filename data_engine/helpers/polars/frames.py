@@ -1,4 +1,4 @@
-"""Whole frames: pruning them, and writing them so that a reader never meets half a file."""
+"""Drop a frame's empty columns, and write frames so that a reader never sees half a file."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Expressions that look along a group's rows in an order of their own."""
+"""Expressions that sort each group's rows, and return their results in the frame's own order."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, TypedDict, Unpack, get_args
@@ -28,7 +28,7 @@ def propagate_value(
     nulls_last: bool = False,
     ignore_nulls: bool = True,
 ) -> pl.Expr:
-    """The value of a group's first or last matching row, or of that row's neighbour, on all its rows."""
+    """Repeat one row's value on all rows of its group: the first or last match, or the row beside that."""
     if which not in get_args(Which):
         raise ValueError(f"which must be one of {', '.join(get_args(Which))}, not {which!r}.")
     column = _column(value, "value")
@@ -63,24 +63,24 @@ def visit_counter(
     descending: bool | Sequence[bool] = False,
     nulls_last: bool = False,
 ) -> pl.Expr:
-    """Which unbroken visit to its own value a row belongs to: `a a b b a` gives `1 1 1 1 2`."""
+    """Count, for each row, the separate runs of its value so far: `a a b b a` gives `1 1 1 1 2`."""
     groups = _columns(over, "over")
-    # Whole-frame sorts rather than over(), which would do all this once for each group.
+    # Sort the whole frame, since `over()` would repeat all of this work for each group.
     order = _order(sort_by, descending, nulls_last)
     order = order.sort_by([group.gather(order) for group in groups], maintain_order=True)
     column = _column(value, "value")
     name = column.meta.output_name(raise_if_undetermined=False) or "visit"
-    place = pl.struct(part.alias(str(number)) for number, part in enumerate([*groups, column]))
-    # Line the runs up value by value, then number each from its value's first.
-    by_value = pl.int_range(pl.len()).sort_by(place.gather(order), maintain_order=True)
-    run = place.gather(order).rle_id().gather(by_value).rle_id()
+    group_and_value = pl.struct(part.alias(str(number)) for number, part in enumerate([*groups, column]))
+    # Put the runs of each value together, and then number them from that value's first run.
+    by_value = pl.int_range(pl.len()).sort_by(group_and_value.gather(order), maintain_order=True)
+    run = group_and_value.gather(order).rle_id().gather(by_value).rle_id()
     rows = order.gather(by_value)
-    first_run = pl.when(place.gather(rows).rle_id().is_first_distinct()).then(run).forward_fill()
+    first_run = pl.when(group_and_value.gather(rows).rle_id().is_first_distinct()).then(run).forward_fill()
     return (run - first_run + 1).gather(rows.arg_sort()).cast(pl.Int64).alias(name)
 
 
 def _order(sort_by: Columns, descending: bool | Sequence[bool], nulls_last: bool) -> pl.Expr:
-    """Row numbers in sorted order; ties stay as they are in the frame."""
+    """The row indexes in sorted order. Ties keep the frame's order."""
     keys = _columns(sort_by, "sort_by")
     if not isinstance(descending, bool) and len(descending) != len(keys):
         raise ValueError(f"descending has {len(descending)} values for {len(keys)} sort_by columns.")

@@ -1,4 +1,4 @@
-"""`read_file`: from a path to a typed frame."""
+"""The public function `read_file`, and what it reports to its caller and to a running flow."""
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
@@ -6,13 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.helpers.reading.formats import DATA_FILES, TEXTS, WORKBOOKS, Reader
-from data_engine.helpers.reading.limits import Allowance
 from data_engine.helpers.reading.listener import Reading, read_listener
-from data_engine.helpers.reading.options import Options, checked_options, names_several
-from data_engine.helpers.reading.parts import Part, check_same_table, stacked
-from data_engine.helpers.reading.place import Place, counted
+from data_engine.helpers.reading.messages import PlaceInFile, counted
+from data_engine.helpers.reading.options import checked_options
+from data_engine.helpers.reading.pipeline import read_tables
 from data_engine.helpers.reading.rejects import Rejects
+from data_engine.helpers.reading.stacking import stacked
 
 
 def read_file(
@@ -59,49 +58,22 @@ def read_file(
     if listener := read_listener.get():
         listener.before_read(path)
     rejects = Rejects(path.name, max_rejects)
-    parts = _parts(path, options, rejects)
+    tables = read_tables(path, options, rejects)
     rejects.check()
-    frame = stacked(parts)
-    is_handed_over = bool(on_reject and rejects.count)
+    frame = stacked(tables)
     if on_reject and rejects.count:
         on_reject(rejects.frame())
     elif rejects.count and not listener:
         advice = "Pass on_reject to get them as a frame"
-        Place(path.name).warn(
+        PlaceInFile(path.name).warn(
             f"set aside {counted(rejects.count, 'bad row')}.\n{rejects.listing()}\n{advice}"
         )
     if listener:
-        sources = [(part.place.sheet, part.rows) for part in parts]
-        kept = rejects.frame().clear() if is_handed_over else rejects.frame()
-        error_cells = sum(part.error_cells for part in parts)
+        sources = [(table.place.sheet, table.rows) for table in tables]
+        kept = rejects.frame().clear() if on_reject else rejects.frame()
+        error_cells = sum(table.error_cells for table in tables)
         listener.after_read(Reading(path, frame, lambda: _origin(sources), kept, error_cells))
     return frame
-
-
-def _parts(path: Path, options: Options, rejects: Rejects) -> list[Part]:
-    place, is_zip = Place(path.name), path.suffix.lower() == ".zip"
-    if not (is_zip or path.name.lower().endswith(DATA_FILES)):
-        kinds = ", ".join((*WORKBOOKS, *TEXTS, ".parquet", ".zip"))
-        raise place.error(
-            "this kind of file cannot be read", f"Save it as one of {kinds}, or text as .csv.gz"
-        )
-    if not path.is_file():
-        raise place.error(f"there is no such file in {path.parent}", "Check the path")
-    reader = Reader(options, Allowance(path.stat().st_size, place), rejects)
-    with path.open("rb") as stream:
-        members = list(reader.members(stream, place)) if is_zip else []
-        parts = [part for _, part in members] or reader.parts(stream, place)
-    if is_zip:
-        check_same_table(parts, options)
-    for name, part in members:
-        part.add("source_member", pl.Series([name]), "a zip")
-    for part in parts:
-        if options.origin or (names_several(options.sheet) and part.place.sheet is not None):
-            option = "origin" if options.origin else "sheet"
-            part.add("source_sheet", pl.Series([part.place.sheet], dtype=pl.String), option)
-        if options.origin:
-            part.add("source_row", part.rows.cast(pl.Int64), "origin")
-    return parts
 
 
 def _origin(sources: list[tuple[str | None, pl.Series]]) -> pl.DataFrame:

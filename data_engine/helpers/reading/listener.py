@@ -27,7 +27,7 @@ class Reading:
 
     path: Path
     frame: pl.DataFrame
-    """The very object that `read_file` returns."""
+    """The same object that `read_file` returns."""
     origin: Callable[[], pl.DataFrame]
     """Gives `source_sheet` and `source_row` for each row of `frame`, with nulls where they are unknown."""
     rejects: pl.DataFrame

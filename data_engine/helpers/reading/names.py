@@ -3,11 +3,14 @@
 from collections.abc import Collection, Sequence
 from itertools import count
 
-from data_engine.helpers.reading.place import Place, listed
+from data_engine.helpers.reading.messages import PlaceInFile, listed
 
 
 def unique_names(headers: Sequence[tuple[int, str | None]]) -> list[str]:
-    """Names that differ in more than case, as databases need. A name used once never changes."""
+    """Name each column so that no two names differ only in case, which databases refuse.
+
+    A name that the header has only once never changes.
+    """
     tidy = [" ".join((header or "").split()) for _, header in headers]
     written = {name.casefold() for name in tidy}
     taken: set[str] = set()
@@ -22,13 +25,13 @@ def unique_names(headers: Sequence[tuple[int, str | None]]) -> list[str]:
     return names
 
 
-def with_declared_names(names: list[str], declared: Collection[str], place: Place) -> list[str]:
+def with_declared_names(names: list[str], declared: Collection[str], place: PlaceInFile) -> list[str]:
     """`names`, with each declared column spelled as it was declared."""
     renames: dict[str, str] = {}
     missing = []
     for wanted in declared:
         matches = [name for name in names if name.casefold() == wanted.casefold()] or [
-            name for name in names if key(name) == key(wanted) and name not in declared
+            name for name in names if name_key(name) == name_key(wanted) and name not in declared
         ]
         if len(matches) > 1:
             raise place.error(f'"{wanted}" could be any of {listed(matches)}', "Declare its exact name")
@@ -45,9 +48,10 @@ def with_declared_names(names: list[str], declared: Collection[str], place: Plac
 
 
 def holds_names(cells: Collection[str], names: Collection[str]) -> bool:
-    return bool(names) and set(map(key, names)) <= set(map(key, cells))
+    """Whether the cells include every one of the names. With no names, this is false."""
+    return bool(names) and set(map(name_key, names)) <= set(map(name_key, cells))
 
 
-def key(name: str) -> str:
-    """What two spellings of one name share."""
+def name_key(name: str) -> str:
+    """The name without case, spaces and underscores, which do not matter when names are matched."""
     return "".join(name.replace("_", " ").split()).casefold()

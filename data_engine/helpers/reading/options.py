@@ -11,34 +11,35 @@ import polars as pl
 _ADDRESS = re.compile(r"(?:'?(?P<sheet>.+?)'?!)?\$?(?P<column>[A-Za-z]{1,3})\$?(?P<row>[1-9][0-9]{0,6})")
 
 
-class Address(NamedTuple):
-    """A cell. Rows count from 1, as Excel's do, and positions of columns from 0."""
+class CellAddress(NamedTuple):
+    """A cell's row number, its column's position, and its sheet if one was named."""
 
     row: int
     position: int
     sheet: str | None = None
 
 
-def address(text: str) -> Address:
+def parse_cell_address(text: str) -> CellAddress:
     if not (found := _ADDRESS.fullmatch(text)):
         raise ValueError(f'{text!r} is not a cell. Write "B2", or "Cover!B2" for one on another sheet.')
     letters = enumerate(reversed(found["column"].upper()))
     number = sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in letters)
-    return Address(int(found["row"]), number - 1, found["sheet"])
+    return CellAddress(int(found["row"]), number - 1, found["sheet"])
 
 
-def names_several(sheet: str | Sequence[str] | None) -> bool:
-    """Excel allows none of these characters in a sheet's name, so they always mean a pattern."""
+def selects_several(sheet: str | Sequence[str] | None) -> bool:
+    """Whether `sheet` is a list or a pattern. Excel allows none of `*?[` in a sheet's name."""
     return sheet is not None and (not isinstance(sheet, str) or any(symbol in sheet for symbol in "*?["))
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     sheet: str | Sequence[str] | None
     declared: dict[str, pl.DataType]
+    """The `columns` option."""
     header_rows: tuple[int, ...]
     names: list[str]
-    cells: dict[str, Address]
+    cells: dict[str, CellAddress]
     separator: str | None
     date_format: str | None
     decimal_comma: bool | None
@@ -55,7 +56,7 @@ class Options:
         return [name for name in self.declared if name not in self.cells]
 
 
-def checked_options(*, columns: Any, header_row: Any, names: Any, cells: Any, **given: Any) -> Options:
+def checked_options(*, columns: Any, header_row: Any, names: Any, cells: Any, **given: Any) -> ReadOptions:
     for name, kind in (
         ("separator", str),
         ("date_format", str),
@@ -79,7 +80,7 @@ def checked_options(*, columns: Any, header_row: Any, names: Any, cells: Any, **
         codecs.lookup(given["encoding"])
     except LookupError as error:
         raise ValueError(f"There is no encoding called {given['encoding']!r}.") from error
-    return Options(
+    return ReadOptions(
         declared=_declared_types(columns),
         header_rows=_header_rows(header_row),
         names=_names(names),
@@ -137,9 +138,9 @@ def _names(names: Any) -> list[str]:
     return list(names)
 
 
-def _cells(cells: Any) -> dict[str, Address]:
+def _cells(cells: Any) -> dict[str, CellAddress]:
     if cells is None:
         return {}
     if not isinstance(cells, Mapping) or not all(isinstance(v, str) for v in (*cells, *cells.values())):
         raise TypeError(f'cells must map names to cells, as in {{"branch": "B2"}}, not {cells!r}.')
-    return {name: address(text) for name, text in cells.items()}
+    return {name: parse_cell_address(text) for name, text in cells.items()}

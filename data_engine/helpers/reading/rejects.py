@@ -1,4 +1,4 @@
-"""The bad rows of one file: set aside up to `max_rejects`, and an error that lists them beyond it."""
+"""The bad rows of one file. Up to `max_rejects` are set aside, and more than that fail the file."""
 
 import csv
 import io
@@ -9,19 +9,19 @@ from typing import NamedTuple
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.helpers.reading.cells import shown
 from data_engine.helpers.reading.listener import REJECTS_SCHEMA
-from data_engine.helpers.reading.place import Place, counted
-from data_engine.helpers.reading.table import Fault, Table
+from data_engine.helpers.reading.messages import PlaceInFile, counted
+from data_engine.helpers.reading.table import BadRows, RawTable
+from data_engine.helpers.reading.values.cells import cell_text
 
-LISTED = 20
+MOST_LISTED = 20
 
 _LONGEST_QUOTE = 200
 _NONE = pl.DataFrame(schema=REJECTS_SCHEMA)
 
 
 class _Problem(NamedTuple):
-    place: Place
+    place: PlaceInFile
     value: str | None
     reason: str
     advice: str
@@ -44,30 +44,31 @@ class Rejects:
 
     @property
     def _room(self) -> int:
-        return max(self.max_rejects, LISTED) - len(self._rows)
+        return max(self.max_rejects, MOST_LISTED) - len(self._rows)
 
-    def add(self, table: Table, faults: Sequence[Fault]) -> pl.Series:
-        """Record the table's bad rows, and give their indexes."""
-        bad = pl.concat([fault.indexes for fault in faults]).unique().sort()
+    def add(self, table: RawTable, bad_rows: Sequence[BadRows]) -> pl.Series:
+        """Record the table's bad rows, and return their indexes."""
+        bad = pl.concat([group.indexes for group in bad_rows]).unique().sort()
         problems: dict[int, list[_Problem]] = {index: [] for index in bad.head(self._room)}
-        for indexes, at, reason, advice in sorted(faults, key=lambda fault: fault.position or 0):
+        for indexes, at, reason, advice in sorted(bad_rows, key=lambda group: group.position or 0):
             for index in indexes.head(len(problems)):
                 if index in problems:
-                    value = None if at is None else shown(table.columns[at].values[index])
+                    value = None if at is None else cell_text(table.columns[at].values[index])
                     problems[index].append(_Problem(table.place_of(index, at), value, reason, advice))
         self._rows += [(found, _row_text(table, index)) for index, found in problems.items()]
         self.count += len(bad)
-        self._problems += sum(len(fault.indexes) for fault in faults)
+        self._problems += sum(len(group.indexes) for group in bad_rows)
         return bad
 
-    def add_unparsed(self, place: Place, text: str, reason: str, advice: str) -> None:
+    def add_unparsed(self, place: PlaceInFile, text: str, reason: str, advice: str) -> None:
+        """Record a line that could not be split into cells."""
         if self._room:
             self._rows.append(([_Problem(place, None, reason, advice)], text))
         self.count += 1
         self._problems += 1
 
     def _in_order(self) -> list[tuple[list[_Problem], str]]:
-        """Ragged rows are found before misfits, but a person reads each sheet from the top."""
+        """The bad rows from the top of each sheet, which is not the order in which they were found."""
         sheets = list(dict.fromkeys((found[0].place.file, found[0].place.sheet) for found, _ in self._rows))
 
         def order(row: tuple[list[_Problem], str]) -> tuple[int, int]:
@@ -77,14 +78,17 @@ class Rejects:
         return sorted(self._rows, key=order)
 
     def listing(self) -> str:
-        problems = [problem for found, _ in self._in_order()[:LISTED] for problem in found][:LISTED]
-        more = [f"And {self._problems - LISTED:,} more."] if self._problems > LISTED else []
+        problems = [problem for found, _ in self._in_order()[:MOST_LISTED] for problem in found][:MOST_LISTED]
+        more = [f"And {self._problems - MOST_LISTED:,} more."] if self._problems > MOST_LISTED else []
         return "\n".join([*map(str, problems), *more])
 
     def check(self) -> None:
+        """Raise if there are more bad rows than `max_rejects`."""
         if self.count <= self.max_rejects:
             return
-        advice = list(dict.fromkeys(f"{one.advice}." for found, _ in self._rows[:LISTED] for one in found))
+        advice = list(
+            dict.fromkeys(f"{one.advice}." for found, _ in self._rows[:MOST_LISTED] for one in found)
+        )
         if self._problems == 1:
             raise DataError(f"{self.listing()}\n{advice[0]}")
         limit = f", and max_rejects is {self.max_rejects:,}" if self.max_rejects else ""
@@ -93,7 +97,7 @@ class Rejects:
         raise DataError("\n".join([summary, self.listing(), *advice]))
 
     def frame(self) -> pl.DataFrame:
-        """One row for each bad row. It names the first bad cell, and its reason tells of any others."""
+        """One row for each bad row, which names its first bad cell. The reason tells of any others."""
         if not self._rows:
             return _NONE.clone()
         records = []
@@ -106,12 +110,14 @@ class Rejects:
 
 
 def as_line(cells: Iterable[object], separator: str = ",") -> str:
+    """The cells as one line of CSV."""
     line = io.StringIO()
-    csv.writer(line, delimiter=separator).writerow(map(shown, cells))
+    csv.writer(line, delimiter=separator).writerow(map(cell_text, cells))
     return line.getvalue().removesuffix("\r\n")
 
 
-def _row_text(table: Table, index: int) -> str:
+def _row_text(table: RawTable, index: int) -> str:
+    """The row as a line of text. A ragged row keeps the number of values that it had."""
     separator = table.separator or ","
     cells = [table.columns[at].values[index] for at in table.names]
     if table.lengths is None:

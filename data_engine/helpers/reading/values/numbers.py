@@ -4,8 +4,8 @@ import re
 
 import polars as pl
 
-PLAIN = r"^-?(?:0|[1-9][0-9]{0,14})$"
-# Codes, not amounts: a number would drop the zeros, the plus, or digits beyond a float's fifteen.
+WHOLE = r"^-?(?:0|[1-9][0-9]{0,14})$"
+# These are codes. As numbers they would lose leading zeros, a plus sign, or digits beyond the fifteenth.
 CODE = r"^-?0[0-9]|^\+[0-9]{7,}$|^[-+]?[0-9]{16}|^[0-9]+[eE][0-9]+$"
 
 _SHAPE = re.compile(r"[-+\u2212($€£¥\s]*[.,]?\d[-+\d.,'\u2019\seE%)$€£¥]*")
@@ -17,9 +17,9 @@ def may_be_number(text: str) -> bool:
 
 
 def other_units(text: pl.Series) -> pl.Series:
-    """Where the unit changes: several currencies, or percentages among plain numbers, do not add up."""
-    if not (marked := text.str.contains(f"{_CURRENCY}|%").fill_null(False)).any():
-        return marked
+    """A mask of the cells whose unit, a currency or a percent sign, differs from the first cell's."""
+    if not (special := text.str.contains(f"{_CURRENCY}|%").fill_null(False)).any():
+        return special
     units = text.str.extract(f"({_CURRENCY}|%)")
     if (units == "%").any():
         units = units.fill_null("").set(text.is_null(), None)
@@ -27,23 +27,26 @@ def other_units(text: pl.Series) -> pl.Series:
 
 
 def are_grouped_codes(text: pl.Series, *, continental: bool) -> bool:
-    """Whether all are like `10.100.200.250` or `555 123 456`. On the continent, `1.234.567` is an amount."""
+    """Whether all cells are codes like `10.100.200.250` or `555 123 456`.
+
+    In a `continental` file, one with semicolons or decimal commas, `1.234.567` is an amount.
+    """
     lead = "{3}" if continental else "{1,3}"
     code = rf"^(?:[0-9]{lead}(?:[. ][0-9]{{3}}){{2,}}|[0-9]+(?:\.[012][0-9]{{2}}){{3}})$"
     return text.str.contains(code).all()
 
 
-def two_spellings(plain: pl.Series) -> tuple[str, str] | None:
+def two_spellings(standard: pl.Series) -> tuple[str, str] | None:
     """Two texts that are one fraction, like the accounts `4000.1` and `4000.10`, if there are any."""
-    padded = plain.filter(plain.str.contains(r"\.[0-9]*[1-9]0+$")).unique(maintain_order=True)
+    padded = standard.filter(standard.str.contains(r"\.[0-9]*[1-9]0+$")).unique(maintain_order=True)
     if padded.is_empty():
         return None
     short = padded.str.strip_chars_end("0")
-    clashes = short.is_in(plain.drop_nulls().implode()).arg_true()
+    clashes = short.is_in(standard.drop_nulls().implode()).arg_true()
     return (short[clashes[0]], padded[clashes[0]]) if len(clashes) else None
 
 
-def to_plain(text: pl.Series, *, decimal_comma: bool) -> pl.Series:
+def standardized(text: pl.Series, *, decimal_comma: bool) -> pl.Series:
     """Each value as `-1234.5`, or null where it is not a number under that convention."""
     mark, group = (",", r"\.") if decimal_comma else (r"\.", ",")
     grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{3}})+|(?:[\s'\u2019][0-9]{{3}})+)"
@@ -58,10 +61,10 @@ def to_plain(text: pl.Series, *, decimal_comma: bool) -> pl.Series:
             .str.replace(r"^\((.+)\)$|^(.*[.,][0-9]+)-$", "-${1}${2}")
             .str.replace(r"\s*%$", "e-2")
         )
-    plain = text.str.replace_all(rf"{group}|[\s'\u2019]", "")
+    standard = text.str.replace_all(rf"{group}|[\s'\u2019]", "")
     if decimal_comma:
-        plain = plain.str.replace(",", ".", literal=True)
-    return plain.set(~text.str.contains(number).fill_null(False), None)
+        standard = standard.str.replace(",", ".", literal=True)
+    return standard.set(~text.str.contains(number).fill_null(False), None)
 
 
 def to_text(numbers: pl.Series) -> pl.Series:
@@ -70,7 +73,7 @@ def to_text(numbers: pl.Series) -> pl.Series:
 
 
 def narrowed(numbers: pl.Series) -> pl.Series:
-    """Excel stores every number as a float, whole or not."""
+    """The floats as integers if they are all whole. Excel stores every number as a float."""
     whole = numbers.cast(pl.Int64, strict=False)
     fits = whole.null_count() == numbers.null_count() and not (whole.cast(pl.Float64) != numbers).sum()
     return whole if fits else numbers

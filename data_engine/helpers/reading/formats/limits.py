@@ -1,4 +1,4 @@
-"""Refuse files that would exhaust memory, since the workbook parser aborts the process when they do."""
+"""The limits on a file's size. The workbook parser aborts the whole process if memory runs out."""
 
 import re
 import string
@@ -6,28 +6,29 @@ from dataclasses import dataclass
 from zipfile import ZipFile
 
 from data_engine.errors import DataError
-from data_engine.helpers.reading.place import Place
+from data_engine.helpers.reading.messages import PlaceInFile
 
 ALWAYS_ALLOWED_CELLS = 5_000_000
 MAX_CELLS = 20_000_000
 MAX_UNPACKED = 1 << 30
 MAX_RATIO = 100
 RATIO_APPLIES_FROM = 32 << 20
-TRIAL_MEMORY = 2 << 30
+CHILD_MEMORY = 2 << 30
 
 _DIMENSION = re.compile(r'dimension ref="(?:\w+:)?([A-Z]{1,3})\d')
 _UNPLACED_CELL = r'[<:]c(?:[>\t\r\n]| [^r]| r[^=]| r=[^"]| r="[^A-Z])'
 
 
 @dataclass
-class Allowance:
-    """What one file may unpack to, over all its parts and the archives within it."""
+class UnpackBudget:
+    """Counts the bytes that one file unpacks to, archives within it included, and refuses too many."""
 
     packed: int
-    place: Place
+    place: PlaceInFile
     spent: int = 0
 
     def spend(self, size: int, *, is_all: bool = True) -> None:
+        """Count `size` more bytes. `is_all` is false while more may follow."""
         self.spent += size
         if self.spent > min(MAX_UNPACKED, max(RATIO_APPLIES_FROM, MAX_RATIO * self.packed)):
             raise self.place.error(
@@ -43,12 +44,18 @@ class Allowance:
 
 
 def allowed_cells(size: int) -> int:
-    """The parser keeps every empty cell in memory, so only a file with much in it may span many."""
+    """How many cells a sheet may span in a workbook that unpacks to `size` bytes.
+
+    The parser keeps every empty cell in memory, so only a file with much in it may span many.
+    """
     return min(max(size // 4, ALWAYS_ALLOWED_CELLS), MAX_CELLS)
 
 
 def outside_box(start: str, cells: int) -> str:
-    """A pattern for cells beyond a box of that many, or whose place cannot be seen."""
+    """A pattern that finds a cell with no address, or outside a box of `cells` cells, in a sheet's XML.
+
+    The box is as wide as the dimension tag says in `start`, the beginning of the XML.
+    """
     dimension = _DIMENSION.search(start, 0, 1 << 13)
     last_column = dimension[1] if dimension and dimension[1] != "A" else "Z"
     width = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(last_column)))
@@ -68,7 +75,7 @@ def _after(last: str, symbols: str) -> str:
     return "|".join([f"{anything}{{{len(last) + 1},}}", *same_length])
 
 
-def unreadable(place: Place, *, protected: bool = False) -> DataError:
+def unreadable_error(place: PlaceInFile, *, protected: bool = False) -> DataError:
     if protected:
         return place.error("the file is password-protected", "Save a copy with no password")
     return place.error(
@@ -76,7 +83,7 @@ def unreadable(place: Place, *, protected: bool = False) -> DataError:
     )
 
 
-def too_many_cells(place: Place, size: int, problem: str) -> DataError:
+def too_many_cells_error(place: PlaceInFile, size: int, problem: str) -> DataError:
     return place.error(
         f"{problem}. The limit is {allowed_cells(size):,} cells for a file of this size, empty ones included",
         "Press Ctrl+End in Excel to look for a stray cell and delete it, or save the data as CSV",

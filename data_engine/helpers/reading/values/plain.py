@@ -1,7 +1,7 @@
-"""One quick look at each column of text, which spares most columns every later search.
+"""Scan each column of text once, so that most columns need no later search.
 
-Most files are written by programs. A column of theirs is plain: each cell is a number, an ISO date or a
-boolean that can be read in only one way. It then holds no blank, error cell, label or misfit either.
+Most files are written by programs, and most of their columns are plain: every cell is a number, an ISO date
+or a boolean that can be read in only one way. A plain column has no blank, error cell, label or misfit.
 """
 
 import re
@@ -11,41 +11,41 @@ from datetime import date
 
 import polars as pl
 
-from data_engine.helpers.reading import numbers
-from data_engine.helpers.reading.cells import Cells
-from data_engine.helpers.reading.words import TOTAL_STEMS
+from data_engine.helpers.reading.values import numbers
+from data_engine.helpers.reading.values.cells import Cells
+from data_engine.helpers.reading.values.text_kinds import TOTAL_STEMS
 
 _WORTH_THREADS = 50_000
-# Each Polars query has a fixed cost, so Python searches a column of up to this many cells sooner.
+# Each Polars query has a fixed cost, so Python is quicker on a column of up to this many cells.
 _SHORT = 1_000
 _JOINED_ROWS = 200_000
 _SAMPLE = 30
 _WHOLE = "-?(?:0|[1-9][0-9]{0,14})"
 _ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SPARE_ZERO = re.compile(r"\.[0-9]+0$")
-_MARK = rf"^\s*(?:#|$)|(?i:{TOTAL_STEMS})"
+_SPECIAL = rf"^\s*(?:#|$)|(?i:{TOTAL_STEMS})"
 
 
-def survey(columns: Iterable[Cells]) -> None:
-    """Fill in `plain`, or else `marked`."""
+def scan_text_columns(columns: Iterable[Cells]) -> None:
+    """Set `plain` on each column of text that is plain, and `special` on the others."""
     texts = [cells for cells in columns if cells.values.dtype == pl.String and cells.plain is None]
     if len(texts) > 1 and len(texts[0].values) > _WORTH_THREADS:
         with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            list(pool.map(_survey, texts))
+            list(pool.map(_scan, texts))
     else:
         for cells in texts:
-            _survey(cells)
+            _scan(cells)
 
 
-def _survey(cells: Cells) -> None:
-    cells.plain = plain(cells)
-    if cells.plain is None and _may_have_marks(cells.values):
-        marked = cells.values.str.contains(_MARK)
-        cells.marked = marked if marked.sum() else None
+def _scan(cells: Cells) -> None:
+    cells.plain = parse_plain(cells)
+    if cells.plain is None and _may_have_special_cells(cells.values):
+        special = cells.values.str.contains(_SPECIAL)
+        cells.special = special if special.sum() else None
 
 
-def _may_have_marks(values: pl.Series) -> bool:
-    """One search of all the text takes a third of the time of a search in each cell."""
+def _may_have_special_cells(values: pl.Series) -> bool:
+    """Search all the text at once, which takes a third of the time of a search in each cell."""
     if values.null_count() == len(values):
         return False
     if str(values.min()) < "$" or str(values.max()) >= "\x85":
@@ -58,7 +58,8 @@ def _may_have_marks(values: pl.Series) -> bool:
     return any(part.to_frame().select(has_stem).item() for part in parts)
 
 
-def plain(cells: Cells) -> pl.Series | None:
+def parse_plain(cells: Cells) -> pl.Series | None:
+    """The column as numbers, dates or booleans, or `None` if it is not plain."""
     values = cells.values
     if cells.mixed is not None or values.dtype != pl.String or values.null_count() == len(values):
         return None
@@ -72,7 +73,7 @@ def plain(cells: Cells) -> pl.Series | None:
             return is_true if _all(is_true | (values == false)) else None
     if not re.fullmatch(rf"{_WHOLE}(?:\.[0-9]+)?", sample[0]):
         return None
-    if cells.all_read(whole := values.cast(pl.Int64, strict=False)):
+    if cells.all_converted(whole := values.cast(pl.Int64, strict=False)):
         # Only text that sorts before "1" can start with a sign or a zero.
         unsure = values.filter(values < "1")
         fits = max(abs(end) for end in (whole.min(), whole.max()) if isinstance(end, int)) < 10**15
@@ -81,12 +82,12 @@ def plain(cells: Cells) -> pl.Series | None:
 
 
 def _plain_fractions(values: pl.Series, sample: list[str]) -> pl.Series | None:
-    """Fractions that all have as many places, or no spare zero, so that no number has two spellings."""
+    """Parse fractions that all have as many places, or no spare zero, so that none has two spellings."""
     padded = next(filter(_SPARE_ZERO.search, sample), None)
     places = f"[0-9]{{{len(padded.rpartition('.')[2])}}}" if padded else "(?:0|[0-9]*[1-9])"
     if not _all_match(values, rf"{_WHOLE}(?:\.{places})?"):
         return None
-    # Unless some value is unlike 1.234, the point may separate thousands.
+    # If every value is like 1.234, the point could separate thousands.
     unlike = re.compile(r"^-?(?:0|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$")
     if not any(map(unlike.search, sample)) and not values.str.contains(unlike.pattern).any():
         return None
@@ -101,7 +102,7 @@ def _all_match(values: pl.Series, pattern: str) -> bool:
     if not (texts := [text for text in values.to_list() if text is not None]):
         return True
     lines = "\n".join(texts) + "\n"
-    return lines.count("\n") == len(texts) and bool(re.fullmatch(f"(?:{pattern}\n)*+", lines))
+    return lines.count("\n") == len(texts) and bool(re.fullmatch(f"(?:{pattern}\n)*", lines))
 
 
 def _iso_dates(values: pl.Series) -> pl.Series | None:
@@ -118,5 +119,5 @@ def _iso_dates(values: pl.Series) -> pl.Series | None:
 
 
 def _all(mask: pl.Series) -> bool:
-    """Summing costs a tenth of `Series.all` on a small column."""
+    """Like `mask.all()`, which takes ten times as long on a small column."""
     return mask.sum() == len(mask) - mask.null_count()

@@ -1,4 +1,4 @@
-"""What an xlsx file tells and the parser does not: formulas, formats, and whether a sheet is safe to load."""
+"""Read from an xlsx file's XML what the parser does not report: formulas, formats and a sheet's size."""
 
 import io
 import posixpath
@@ -11,12 +11,12 @@ from zipfile import ZipFile
 
 import polars as pl
 
-from data_engine.helpers.reading import limits
-from data_engine.helpers.reading.options import Address, address
+from data_engine.helpers.reading.formats import limits
+from data_engine.helpers.reading.options import CellAddress, parse_cell_address
 from data_engine.helpers.reading.table import Merge
 
 TOP_BYTES = 1 << 18
-TIDY_FROM = 1 << 17
+COLUMNAR_FROM = 1 << 17
 
 _CHUNK = 1 << 19
 _OVERLAP = 1 << 13
@@ -32,7 +32,7 @@ _BUILT_IN_FORMATS = {"14": "d/m/y", "15": "d-m-y", "22": "d/m/y h:m"} | dict.fro
 
 
 @dataclass
-class Scan:
+class SheetScan:
     fits: bool = True
     """Whether the sheet is surely within the limit on cells."""
     merges: set[Merge] = field(default_factory=set)
@@ -45,7 +45,8 @@ class Xlsx:
         self._archive = archive
         self._parts = parts = {part.lower(): part for part in archive.namelist()}
         for key, part in parts.items():
-            # The parser unpacks these whatever size they claim. Here a larger one fails its checksum.
+            # The parser would unpack these parts whatever size they claim. Read them here first, where
+            # a part that is larger than it claims fails its checksum.
             if posixpath.basename(key) in ("sharedstrings.xml", "styles.xml", ".rels"):
                 with archive.open(part) as stream:
                     while stream.read(_CHUNK):
@@ -70,17 +71,20 @@ class Xlsx:
     def size(self, sheet: str) -> int:
         return self._archive.getinfo(self._sheet_parts[sheet]).file_size
 
-    def may_be_tidy(self, sheet: str) -> bool:
+    def may_load_columnar(self, sheet: str) -> bool:
         """Whether the sheet is large, and its first row is text from edge to edge."""
-        if self.size(sheet) < TIDY_FROM:
+        if self.size(sheet) < COLUMNAR_FROM:
             return False
         with self._archive.open(self._sheet_parts[sheet]) as part:
             start = _FIRST_ROW.search(part.read(_OVERLAP).decode("latin-1"))
-        return bool(start and len(_TEXT_CELL.findall(start[2])) == address(start[1]).position + 1)
+        return bool(start and len(_TEXT_CELL.findall(start[2])) == parse_cell_address(start[1]).position + 1)
 
-    def scan(self, sheet: str, allowed_cells: int) -> Scan:
-        """The dimension tag only suggests where to draw the allowed box. Every cell is checked against it."""
-        scan, outside = Scan(), ""
+    def scan(self, sheet: str, allowed_cells: int) -> SheetScan:
+        """Go through the sheet's XML once, before it is loaded.
+
+        The sheet's dimension tag may be wrong, so the address of every cell is checked against the limit.
+        """
+        scan, outside = SheetScan(), ""
         zeros: list[str] = []
         calculated_columns: set[str] = set()
         for chunk in self._chunks(sheet):
@@ -94,13 +98,14 @@ class Xlsx:
                     zeros += _references(xml, _FORMULA + "<v>0</v>").to_list()
                     others = _references(xml, _FORMULA + "<v>(?:[^0<]|0[^<])")
                     calculated_columns.update(others.str.strip_chars_end("0123456789").unique())
-        # Programs that cannot calculate store 0 and ask Excel to. One that gives results leaves few zeros.
+        # A program that cannot calculate stores 0 for each formula, and asks Excel to recalculate. So zeros
+        # are real results only in a column where some formula has another result.
         scan.uncalculated += [cell for cell in zeros if cell.rstrip("0123456789") not in calculated_columns]
         return scan
 
     def formatted_numbers(
         self, sheet: str, wanted: Callable[[str], object], value: str = "[^<]+"
-    ) -> Iterator[tuple[Address, float, str]]:
+    ) -> Iterator[tuple[CellAddress, float, str]]:
         """The numbers whose format is a wanted one and whose text matches `value`, each with its format."""
         if not (styles := [str(style) for style, code in enumerate(self._formats) if wanted(code)]):
             return
@@ -110,7 +115,7 @@ class Xlsx:
         )
         for chunk in self._chunks(sheet):
             for cell, style, number in pattern.findall(chunk):
-                yield address(cell), float(number), self._formats[int(style)]
+                yield parse_cell_address(cell), float(number), self._formats[int(style)]
 
     @cached_property
     def _formats(self) -> list[str]:
@@ -123,8 +128,8 @@ class Xlsx:
         codes = (custom.get(one) or _BUILT_IN_FORMATS.get(one, "") for one in ids)
         return [re.sub(r"\[[^\]]{3,}\]", "", code).partition(";")[0] for code in codes]
 
-    def with_only_tops(self, sheets: Collection[str]) -> bytes:
-        """A workbook of the first rows of those sheets, as the parser can only load a sheet whole."""
+    def first_rows_only(self, sheets: Collection[str]) -> bytes:
+        """Copy the workbook with only the first rows of those sheets, as the parser loads a sheet whole."""
         wanted, buffer = {self._sheet_parts[sheet] for sheet in sheets}, io.BytesIO()
         with ZipFile(buffer, "w") as copy:
             for key, part in self._parts.items():
@@ -136,6 +141,7 @@ class Xlsx:
         return buffer.getvalue()
 
     def _chunks(self, sheet: str) -> Iterator[str]:
+        """The sheet's XML in pieces that overlap, so that no tag is missed at a cut."""
         tail = b""
         with self._archive.open(self._sheet_parts[sheet]) as part:
             while chunk := part.read(_CHUNK):
@@ -155,7 +161,7 @@ def _references(xml: pl.Series, pattern: str) -> pl.Series:
 
 
 def _merge(first: str, last: str) -> Merge:
-    (top, left, _), (bottom, right, _) = address(first), address(last)
+    (top, left, _), (bottom, right, _) = parse_cell_address(first), parse_cell_address(last)
     return Merge(range(top, bottom + 1), range(left, right + 1))
 
 

@@ -1,4 +1,7 @@
-"""A script that loads a workbook under a memory cap, and prints its sheets' sizes."""
+"""A script that loads a workbook under a memory cap, and prints the size of each sheet.
+
+`Workbook` runs it as a child process, so that a file which exhausts memory ends only the child.
+"""
 
 import io
 import json
@@ -22,14 +25,14 @@ def main(path: str, memory: int, wanted: list[str]) -> int:
         try:
             book = calamine.load_workbook(io.BytesIO(Path(path).read_bytes()))
         except calamine.CalamineError:
-            # Bytes are read whatever the file is called, but only a path gets an error that says why.
+            # The parser reads bytes whatever the file's ending, but says why it failed only for a path.
             book = calamine.load_workbook(path)
-        print("{}", flush=True)  # The workbook opens, whatever becomes of its sheets.
+        print("{}", flush=True)  # Tell the parent that the workbook opened, even if a sheet then fails.
         sheets = [one.name for one in book.sheets_metadata if one.typ == calamine.SheetTypeEnum.WorkSheet]
         for name in wanted or sheets:
             last_row, last_column = book.get_sheet_by_name(name, load_merged_cells=False).end or (0, 0)
             print(json.dumps({name: [last_row + 1, last_column + 1]}), flush=True)
-    except BaseException as error:  # A Rust panic is no Exception.
+    except BaseException as error:  # A panic in the Rust parser does not derive from Exception.
         cause = str(error).partition("\n")[0].lower()
         return TOO_LARGE if "limit exceeded" in cause else PROTECTED if "password" in cause else DAMAGED
     return 0

@@ -1,4 +1,4 @@
-"""Where something is, in the terms of the person who has the file open."""
+"""Errors and log lines that say where in a file something is, as the person who has it open sees it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from data_engine.storage.unit_hooks import inform, warn
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class PlaceInFile:
     file: str
     sheet: str | None = None
     row: int | None = None

@@ -1,22 +1,24 @@
-"""Find the header among titles."""
+"""Tell the header's row from the titles above it.
+
+Each filled row is tried from the top. It is the header unless a lower row, its rival, could be the header
+instead. Then the row is skipped if it is plainly a title, and otherwise the caller is asked which is meant.
+"""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from data_engine.helpers.reading.messages import PlaceInFile, listed
 from data_engine.helpers.reading.names import holds_names
-from data_engine.helpers.reading.place import Place, listed
-from data_engine.helpers.reading.table import Row
-from data_engine.helpers.reading.words import is_label
-
-SEARCHED_ROWS = 50
+from data_engine.helpers.reading.table import SEARCHED_ROWS, Row
+from data_engine.helpers.reading.values.text_kinds import is_label
 
 _TITLE_ROWS = 12
 
 
 @dataclass(frozen=True, slots=True)
-class _Row:
+class _FilledRow:
     number: int
     cells: Row
 
@@ -29,31 +31,37 @@ class _Row:
 
     @property
     def is_caption(self) -> bool:
-        """Like `Region: | North`, but not a header whose names all end in a colon."""
+        """Whether the row is like `Region: | North`. A header whose names all end in a colon is not."""
         return len(self.cells) == 2 and [cell.endswith(":") for cell in self.cells.values()] == [True, False]
 
     @property
     def values(self) -> set[int]:
+        """The positions of the numbers and dates, which seldom name a column."""
         return {position for position, cell in self.cells.items() if not is_label(cell)}
 
-    def lacks_only_first(self, other: "_Row") -> bool:
-        """Like a header that leaves a column of row labels unnamed."""
+    def lacks_only_first(self, other: "_FilledRow") -> bool:
+        """Whether this row is like a header that leaves only the first column of `other` unnamed."""
         return other.number == self.number + 1 and list(self.cells) == list(other.cells)[1:]
 
 
 @dataclass(frozen=True, slots=True)
 class _Rival:
-    row: _Row
-    between: list[_Row]
+    """A lower row that could be the header instead of the row that is being tried."""
+
+    row: _FilledRow
+    between: list[_FilledRow]
+    """The filled rows between the two."""
     height: int
-    """How many rows, from this one down, speak for it."""
+    """How many rows the rival's table would have."""
     after_gap: bool
+    """Whether an empty row is right above the rival."""
     heads_values: bool
+    """Whether numbers or dates are right below the rival."""
 
 
-def find_header(rows: Sequence[Row], expected: Collection[str], place: Place) -> int:
+def find_header_row(rows: Sequence[Row], expected: Collection[str], place: PlaceInFile) -> int:
     """The number of the header's row, given the file's first rows."""
-    filled = [_Row(number, cells) for number, cells in enumerate(rows, 1) if cells]
+    filled = [_FilledRow(number, cells) for number, cells in enumerate(rows, 1) if cells]
     if not filled:
         raise place.error(
             f"the first {SEARCHED_ROWS} rows are empty",
@@ -90,7 +98,7 @@ def find_header(rows: Sequence[Row], expected: Collection[str], place: Place) ->
     return header.number
 
 
-def _is_like_its_rows(header: _Row, below: list[_Row]) -> bool:
+def _is_like_its_rows(header: _FilledRow, below: list[_FilledRow]) -> bool:
     """In a table of text alone, whether a name recurs in its column, or is a code like those below it."""
     if any(row.values for row in below):
         return False
@@ -107,19 +115,19 @@ def _form(text: str) -> str:
     return re.sub(r"^\S+@\S+\.\w+$", "@", re.sub("[0-9]", "0", text))
 
 
-def _rival(row: _Row, below: list[_Row]) -> _Rival | None:
+def _rival(row: _FilledRow, below: list[_FilledRow]) -> _Rival | None:
     """The first lower row that could be the header instead of `row`."""
     for index, (above, other) in enumerate(pairwise([row, *below])):
         wider, after_gap = other.width > row.width, other.number > above.number + 1
         if not (wider or after_gap or row.is_caption) or other.is_caption or other.values:
             continue
         if row.width > 1 and row.cells.items() <= other.cells.items():
-            return None  # The header again.
+            return None  # The lower row only repeats the header.
         between, table = below[:index], below[index:]
         heads_values = any(first.values & other.cells.keys() for first in table[1:2])
         height = sum(one.width > row.width for one in table) if wider else len(table)
         if not wider:
-            # The lower half of a header may stand between it and its values.
+            # Look two rows down, since the rival may be the upper half of a header.
             nears_values = any(one.values & other.cells.keys() for one in table[1:3])
             found = (nears_values or row.is_caption or row.values) and other.width >= min(row.width, 2)
             found = found and all(one.is_caption or not one.values or row.values for one in between)
@@ -135,8 +143,8 @@ def _rival(row: _Row, below: list[_Row]) -> _Rival | None:
     return None
 
 
-def _is_title(row: _Row, rival: _Rival) -> bool:
-    """Whether `row` plainly only introduces the rival's table, which must outweigh what is skipped."""
+def _is_title(row: _FilledRow, rival: _Rival) -> bool:
+    """Whether `row` is plainly a title. The rival's table must be larger than what would be skipped."""
     skipped = [row, *rival.between]
     if len(skipped) > _TITLE_ROWS or _has_rows(row, rival.between) or row.lacks_only_first(rival.row):
         return False
@@ -151,8 +159,11 @@ def _is_title(row: _Row, rival: _Rival) -> bool:
     return row.is_caption or bool(row.values) or set_apart or much_wider
 
 
-def _has_rows(row: _Row, below: list[_Row]) -> bool:
-    """Whether values of its own width follow. A title may have one, its date, and a caption any number."""
+def _has_rows(row: _FilledRow, below: list[_FilledRow]) -> bool:
+    """Whether rows of data as wide as `row` follow it.
+
+    A title may have one such row, its date, and a caption may have any number.
+    """
     if row.is_caption:
         return False
     rows = sum(other.width == row.width and not other.is_caption and bool(other.values) for other in below)

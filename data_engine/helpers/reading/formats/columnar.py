@@ -1,7 +1,7 @@
 """The quick way to load a large sheet whose first row is a header and whose columns each have one type.
 
-fastexcel builds such columns with no Python object for each cell. It changes or loses cells in any other
-sheet, so at the least doubt this gives nothing, and the sheet is parsed cell by cell.
+fastexcel builds such columns with no Python object for each cell. In any other sheet it would change or lose
+cells. So this module gives up at the least doubt, and `Sheet` then parses the sheet cell by cell.
 """
 
 import logging
@@ -9,16 +9,16 @@ import logging
 import fastexcel
 import polars as pl
 
-from data_engine.helpers.reading.words import is_value
+from data_engine.helpers.reading.values.text_kinds import is_value
 
 _REPEAT = "\x1f"
 
-# It logs a warning for each empty column.
+# fastexcel logs a warning for each empty column.
 logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)
 
 
-def load_tidy(reader: fastexcel.ExcelReader, name: str) -> list[pl.Series] | None:
-    """The columns from A on, named by their cells in row 1."""
+def load_columnar(reader: fastexcel.ExcelReader, name: str) -> list[pl.Series] | None:
+    """The columns from A on, named by their cells in row 1, or `None` if the sheet is not that simple."""
     try:
         sheet = reader.load_sheet(
             name,
@@ -37,7 +37,7 @@ def load_tidy(reader: fastexcel.ExcelReader, name: str) -> list[pl.Series] | Non
     for position, (info, array) in enumerate(zip(sheet.selected_columns, batch.columns, strict=True)):
         values = pl.Series(info.name.partition(_REPEAT)[0], array)
         is_named = info.column_name_from == "looked_up" and not is_value(values.name)
-        # A time of day comes as a moment in Excel's first years.
+        # fastexcel gives a time of day as a datetime near 1900.
         has_times = values.dtype == pl.Datetime and str(values.min()) < "1907"
         if info.absolute_index != position or not is_named or has_times or values.dtype == pl.Duration:
             return None

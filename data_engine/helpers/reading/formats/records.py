@@ -1,4 +1,4 @@
-"""Parquet and JSON, which name their columns and type their values, so that no layout has to be found."""
+"""Read Parquet and JSON. They name their own columns, so there is no layout to find."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,15 +6,15 @@ from typing import IO, Any, TextIO
 
 import polars as pl
 
-from data_engine.helpers.reading.cells import Cells
-from data_engine.helpers.reading.place import Place
+from data_engine.helpers.reading.messages import PlaceInFile
 from data_engine.helpers.reading.rejects import Rejects
-from data_engine.helpers.reading.table import Table, numbered
+from data_engine.helpers.reading.table import RawTable, row_numbers
+from data_engine.helpers.reading.values.cells import Cells
 
 _ADVICE = "Correct it, or export the file again"
 
 
-def read_parquet(stream: IO[bytes], place: Place) -> Table:
+def read_parquet(stream: IO[bytes], place: PlaceInFile) -> RawTable:
     try:
         named = [(column.name, column) for column in pl.read_parquet(stream)]
     except pl.exceptions.DuplicateError:
@@ -24,12 +24,12 @@ def read_parquet(stream: IO[bytes], place: Place) -> Table:
         named = list(zip(arrow.column_names, map(pl.Series, arrow.columns), strict=True))
     except (pl.exceptions.PolarsError, OSError) as error:
         raise place.error("the file is truncated, damaged or not Parquet", "Export it again") from error
-    rows = numbered(1, len(named[0][1]) if named else 0)
+    rows = row_numbers(1, len(named[0][1]) if named else 0)
     columns = {at: Cells(values) for at, (_, values) in enumerate(named)}
-    return Table(place, rows, columns, dict(enumerate(name for name, _ in named)))
+    return RawTable(place, rows, columns, dict(enumerate(name for name, _ in named)))
 
 
-def read_json(stream: TextIO, place: Place, rejects: Rejects) -> Table:
+def read_json(stream: TextIO, place: PlaceInFile, rejects: Rejects) -> RawTable:
     try:
         records = json.load(stream, object_pairs_hook=_record)
     except UnicodeError:
@@ -42,7 +42,7 @@ def read_json(stream: TextIO, place: Place, rejects: Rejects) -> Table:
     return _table(enumerate(records, 1), place, rejects)
 
 
-def read_json_lines(stream: TextIO, place: Place, rejects: Rejects) -> Table:
+def read_json_lines(stream: TextIO, place: PlaceInFile, rejects: Rejects) -> RawTable:
     def records() -> Iterator[tuple[int, Any]]:
         decode = json.JSONDecoder(object_pairs_hook=_record).decode
         for number, line in enumerate(stream, 1):
@@ -62,7 +62,7 @@ def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-def _table(records: Iterable[tuple[int, Any]], place: Place, rejects: Rejects) -> Table:
+def _table(records: Iterable[tuple[int, Any]], place: PlaceInFile, rejects: Rejects) -> RawTable:
     rows: list[int] = []
     columns: dict[str, list[Any]] = {}
     for number, record in records:
@@ -77,4 +77,4 @@ def _table(records: Iterable[tuple[int, Any]], place: Place, rejects: Rejects) -
         rows.append(number)
     padded = (cells + [None] * (len(rows) - len(cells)) for cells in columns.values())
     numbers = pl.Series(rows, dtype=pl.UInt32)
-    return Table(place, numbers, dict(enumerate(map(Cells.of, padded))), dict(enumerate(columns)))
+    return RawTable(place, numbers, dict(enumerate(map(Cells.of, padded))), dict(enumerate(columns)))

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from data_engine.helpers.reading import numbers
+from data_engine.helpers.reading.values import numbers
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _NO_INDEXES = pl.Series(dtype=pl.UInt32)
@@ -18,13 +18,13 @@ _NO_INDEXES = pl.Series(dtype=pl.UInt32)
 @dataclass
 class Cells:
     values: pl.Series
-    """Cells of one type keep it. Cells of several types are all here as text."""
+    """The cells in their own type if they all have the same one, and otherwise as text."""
     mixed: Sequence[Any] | None = None
-    """The cells of several types as they were, since they may be of one type once a row is left out."""
+    """The original cells if they have several types. Dropping a row may leave them with one type."""
     plain: pl.Series | None = None
-    """The text as numbers, dates or booleans, if all of it is spelled as programs do. See `survey`."""
-    marked: pl.Series | None = None
-    """Which cells may be blank, an error or the label of a total, if any may. See `survey`."""
+    """The text as numbers, dates or booleans, if the column is plain. See `plain.py`."""
+    special: pl.Series | None = None
+    """A mask of the cells that may be blank, an error or the label of a total, or `None` if none may."""
 
     @classmethod
     def of(cls, cells: Sequence[Any]) -> Self:
@@ -52,11 +52,11 @@ class Cells:
             limit, dtype = (2**53, pl.Float64) if float in kinds else (2**63, pl.Int64)
             if all(abs(cell) < limit for cell in cells if type(cell) is int):
                 return cls(pl.Series(cells, dtype=dtype))
-        return cls(pl.Series(list(map(shown, cells)), dtype=pl.String), cells)
+        return cls(pl.Series(list(map(cell_text, cells)), dtype=pl.String), cells)
 
     @cached_property
     def real_numbers(self) -> pl.Series | None:
-        """Among text, the cells that hold real numbers, which no decimal convention applies to."""
+        """In a mixed column, the cells that Excel stores as numbers. No decimal convention applies."""
         if self.mixed is None:
             return None
         real = [c if type(c) is float or (type(c) is int and abs(c) < 2**53) else None for c in self.mixed]
@@ -71,7 +71,7 @@ class Cells:
         if isinstance(values.dtype, pl.Datetime) and not values.dtype.time_zone:
             return values.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
         if values.dtype == pl.Duration or values.dtype.is_nested() or values.dtype == pl.Binary:
-            return pl.Series(list(map(shown, values)), dtype=pl.String)
+            return pl.Series(list(map(cell_text, values)), dtype=pl.String)
         return values.cast(pl.String)
 
     @cached_property
@@ -80,20 +80,23 @@ class Cells:
 
     @cached_property
     def first(self) -> str:
-        return str(shown(self.values.first(ignore_nulls=True))).strip()
+        """The first filled cell, as text."""
+        return str(cell_text(self.values.first(ignore_nulls=True))).strip()
 
     @cached_property
-    def typed(self) -> pl.Series:
-        """The cells that were typed as text, which a decimal convention applies to."""
+    def text_cells(self) -> pl.Series:
+        """The cells that the file stores as text, trimmed, with nulls for the others."""
         real = self.real_numbers
         return self.stripped if real is None else self.stripped.set(real.is_not_null(), None)
 
     @cached_property
     def with_point(self) -> pl.Series:
+        """Each cell as a number spelled `-1234.5`, if the decimal mark is a point. Null where it is none."""
         return self._as_numbers(decimal_comma=False)
 
     @cached_property
     def with_comma(self) -> pl.Series:
+        """Like `with_point`, if the decimal mark is a comma."""
         return self._as_numbers(decimal_comma=True)
 
     @cached_property
@@ -103,42 +106,43 @@ class Cells:
             return set()
         if self.plain is not None and self.plain.dtype.is_numeric():
             return {False, True} if self.plain.dtype.is_integer() else {False}
-        readings = {False: self.with_point, True: self.with_comma}
-        return {comma for comma, plain in readings.items() if self.all_read(plain)}
+        by_convention = {False: self.with_point, True: self.with_comma}
+        return {comma for comma, plain in by_convention.items() if self.all_converted(plain)}
 
     def _as_numbers(self, *, decimal_comma: bool) -> pl.Series:
-        plain = numbers.to_plain(self.typed, decimal_comma=decimal_comma)
+        plain = numbers.standardized(self.text_cells, decimal_comma=decimal_comma)
         return plain if self.real_numbers is None else numbers.to_text(self.real_numbers).fill_null(plain)
 
-    def all_read(self, result: pl.Series) -> bool:
+    def all_converted(self, result: pl.Series) -> bool:
+        """Whether `result`, a conversion of this column, has a value for every filled cell."""
         return result.null_count() == self.values.null_count()
 
-    def forget_readings(self) -> None:
+    def free_caches(self) -> None:
         """Free the cached copies of the column, which add up in a large file."""
         for name in ("text", "stripped", "typed", "with_point", "with_comma"):
             vars(self).pop(name, None)
 
     def matching(self, pattern: str) -> pl.Series:
-        """The indexes of the marked cells that match."""
-        if self.marked is None or self.values.dtype != pl.String:
+        """The indexes of the special cells that match."""
+        if self.special is None or self.values.dtype != pl.String:
             return _NO_INDEXES
-        indexes = self.marked.arg_true()
+        indexes = self.special.arg_true()
         return indexes.filter(self.values.gather(indexes).str.contains(pattern).fill_null(False))
 
     def filter(self, keep: pl.Series) -> Self:
-        marked = None if self.marked is None else self.marked.filter(keep)
+        special = None if self.special is None else self.special.filter(keep)
         if self.mixed is not None:
-            return replace(self.of(list(compress(self.mixed, keep.to_list()))), marked=marked)
+            return replace(self.of(list(compress(self.mixed, keep.to_list()))), special=special)
         plain = None if self.plain is None else self.plain.filter(keep)
         if plain is not None and plain.dtype.is_float() and numbers.narrowed(plain).dtype.is_integer():
             plain = None  # The rows that made it a column of fractions may be the ones that go.
-        return type(self)(self.values.filter(keep), None, plain, marked)
+        return type(self)(self.values.filter(keep), None, plain, special)
 
     def without(self, indexes: pl.Series) -> Self:
         """The column with those cells empty."""
         if self.mixed is not None:
-            return replace(self.with_values(dict.fromkeys(indexes)), marked=self.marked)
-        return type(self)(self.values.clone().scatter(indexes, None), marked=self.marked)
+            return replace(self.with_values(dict.fromkeys(indexes)), special=self.special)
+        return type(self)(self.values.clone().scatter(indexes, None), special=self.special)
 
     def with_values(self, changes: Mapping[int, Any]) -> Self:
         cells = self.values.to_list() if self.mixed is None else list(self.mixed)
@@ -147,7 +151,7 @@ class Cells:
         return self.of(cells)
 
 
-def shown(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
     """A cell as text, with nothing rounded away."""
     if cell is None or type(cell) is str:
         return cell

@@ -10,12 +10,14 @@ _NEAREST_STARTS = 4
 
 
 class Sum(NamedTuple):
-    """How a row adds up."""
+    """How a row's figures add up, from which `weight` judges whether that is chance."""
 
     addends: int
+    """How many figures other than zero were added."""
     columns: int
     """How many of its figures are sums other than zero."""
     digits: int
+    """The most significant digits that any of those sums has."""
     subtotals: int
     """How many totals of a lower level are in its group."""
     is_exact: bool
@@ -24,11 +26,13 @@ class Sum(NamedTuple):
 
     @property
     def weight(self) -> int:
-        """Two small numbers often add up to a third, as 1, 2 and 3 do. A weight above 1 is seldom chance."""
+        """How unlikely the sum is to be chance. Above 1, it seldom is: 1, 2 and 3 have a weight of 1."""
         return (self.addends - 1) * (self.columns + (self.digits > 2))
 
 
 class _Running(NamedTuple):
+    """The sum of some rows, and how many of them are not zero."""
+
     sum: float
     addends: int
 
@@ -46,6 +50,7 @@ class Figures:
         self._sums, self._addends = numbers.cum_sum(), (numbers != 0).cum_sum()
 
     def above(self, index: int) -> _Running:
+        """The sum of all the rows above the row."""
         return _Running(self._sums[index - 1], self._addends[index - 1]) if index else _Running(0, 0)
 
     def rounding(self, total: float, addends: int) -> float:
@@ -61,13 +66,15 @@ class Figures:
 
 
 class _Start(NamedTuple):
+    """A row at which a group may have begun, with the totals and the sums of data above it."""
+
     row: int
     totals_above: int
     data_above: dict[int, _Running]
 
 
 class Tally:
-    """Goes down a table, remembering the totals so far and each row at which a group may have begun."""
+    """Goes down a table, and remembers the totals so far and each row at which a group may have begun."""
 
     def __init__(self, figures: dict[int, Figures]) -> None:
         self.totals: dict[int, Sum] = {}
@@ -79,8 +86,8 @@ class Tally:
     def begin_group(self, index: int) -> None:
         self._starts.append(_Start(index, len(self.totals), self._data_above(index)))
 
-    def take(self, index: int, accept: Callable[[Sum], bool] = lambda _: True) -> bool:
-        """Count the row as a total, if it adds up in a way that `accept` agrees to."""
+    def try_as_total(self, index: int, accept: Callable[[Sum], bool] = lambda _: True) -> bool:
+        """Record the row as a total, and return true, if it adds up in a way that `accept` agrees to."""
         cells = ((at, column.values[index]) for at, column in self._figures.items())
         row = {at: value for at, value in cells if value is not None and math.isfinite(value)}
         above = self._data_above(index)
@@ -96,7 +103,7 @@ class Tally:
         return False
 
     def _depths(self, index: int, row: dict[int, float], above: dict[int, _Running]) -> Iterator[int]:
-        """The starts worth trying, nearest first. To try all for every row would take quadratic time."""
+        """The indexes in `_starts` that are worth trying, nearest first. Trying all would be quadratic."""
         for tried, depth in enumerate(range(len(self._starts) - 1, 0, -1)):
             before = self._starts[depth].data_above
             is_outgrown = all(abs(above[at].sum - before[at].sum) >= 2 * abs(row[at]) for at in row)

@@ -1,7 +1,8 @@
-"""CSV and other delimited text, as columns of text.
+"""Read CSV and other delimited text as columns of text.
 
-The file is read in blocks, so that it is never in memory whole. Polars parses each regular block. It is
-lenient about short rows and stray quotes, so the standard library parses any other block.
+The file is read in blocks, so that it is never in memory whole. A block is regular if each line has as many
+values as the header and its quotes are in order. Polars parses those quickly, but it would hide short rows
+and stray quotes, so the `csv` module parses every other block.
 """
 
 import codecs
@@ -17,12 +18,11 @@ from typing import IO, AnyStr, TextIO, TypeVar
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.helpers.reading.cells import Cells
-from data_engine.helpers.reading.header import SEARCHED_ROWS
-from data_engine.helpers.reading.options import Options
-from data_engine.helpers.reading.place import Place
-from data_engine.helpers.reading.separator import find_separator
-from data_engine.helpers.reading.table import Merge, Row, Table, filled, numbered
+from data_engine.helpers.reading.formats.separator import find_separator
+from data_engine.helpers.reading.messages import PlaceInFile
+from data_engine.helpers.reading.options import ReadOptions
+from data_engine.helpers.reading.table import SEARCHED_ROWS, Merge, RawTable, Row, as_row, row_numbers
+from data_engine.helpers.reading.values.cells import Cells
 
 BLOCK = 4 << 20
 LONGEST_VALUE = 1 << 24
@@ -35,19 +35,19 @@ _SPECIAL_STARTS = (codecs.BOM_UTF8, b"x^")
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
-class Delimited:
+class DelimitedText:
     """A text file as a `Grid`."""
 
     merges: Sequence[Merge] = ()
 
-    def __init__(self, stream: TextIO, place: Place, options: Options) -> None:
-        # The limit is one for the whole process, so it is only ever raised.
+    def __init__(self, stream: TextIO, place: PlaceInFile, options: ReadOptions) -> None:
+        # The whole process shares this limit, so never lower it.
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_VALUE))
         self.place, self._stream, self._options = place, stream, options
         skipped = options.header_rows[0] - 1 if options.header_rows else 0
         self._lines = lines = list(islice(stream, skipped + 2 * SEARCHED_ROWS))
         if "\0" in (start := "".join(lines)):
-            raise not_text(place, options.encoding, "it holds zero bytes")
+            raise not_text_error(place, options.encoding, "it holds zero bytes")
         if (
             start.lstrip()[:15]
             .lower()
@@ -61,11 +61,11 @@ class Delimited:
         self._top: list[list[str]] = []
 
     def top(self, height: int) -> list[Row]:
-        return [filled(cells) for cells in self._first_rows(height)]
+        return [as_row(cells) for cells in self._first_rows(height)]
 
     def value(self, row: int, position: int) -> str | None:
         rows = self._first_rows(row)
-        return filled(rows[-1]).get(position) if len(rows) == row else None
+        return as_row(rows[-1]).get(position) if len(rows) == row else None
 
     def padded_numbers(self, position: int) -> dict[int, str]:
         return {}
@@ -76,8 +76,8 @@ class Delimited:
             self._top = list(islice(self._rows(self._stream, 1, padded=True), height))
         return self._top[:height]
 
-    def below(self, header_row: int) -> Table:
-        """Values beyond the header's width are joined in one further column."""
+    def below(self, header_row: int) -> RawTable:
+        """The rows below the header. Values beyond the header's width are joined in one further column."""
         self._stream.seek(0)
         reader = csv.reader(self._stream, delimiter=self.separator, skipinitialspace=True)
         skipped = list(islice(reader, header_row))
@@ -92,15 +92,15 @@ class Delimited:
         frame = pl.concat(frames, how="diagonal") if frames else pl.DataFrame(schema=_schema(width))
         lengths = frame.drop_in_place("length").fill_null(width) if "length" in frame.columns else None
         columns = {int(values.name): Cells(values) for values in frame}
-        rows = numbered(header_row + 1, frame.height)
-        return Table(self.place, rows, columns, separator=self.separator, lengths=lengths)
+        rows = row_numbers(header_row + 1, frame.height)
+        return RawTable(self.place, rows, columns, separator=self.separator, lengths=lengths)
 
     def _body(self, above: list[str]) -> Iterator[bytes]:
         """The rest of the file, after the lines `above`, as blocks of UTF-8."""
         is_utf8 = codecs.lookup(self._options.encoding).name.startswith("utf-8")
         if not (is_utf8 and above and above[-1].endswith("\n")):
             return (block.encode() for block in _blocks(self._stream, BLOCK))
-        # To decode the text only to encode it again would take a tenth of the time.
+        # Read the bytes directly. Decoding and encoding them again would add a tenth to the time.
         raw = self._stream.buffer
         raw.seek(0)
         mark = len(codecs.BOM_UTF8) if raw.read(3) == codecs.BOM_UTF8 and above[0][0] != "\ufeff" else 0
@@ -121,13 +121,16 @@ class Delimited:
     def _parsed(
         self, body: Iterator[bytes], width: int, *, padded: bool
     ) -> Iterator[tuple[bytes, pl.DataFrame | None]]:
+        """Each block with its cells, or with `None` if it is not regular."""
+
         def parse(block: bytes) -> tuple[bytes, pl.DataFrame | None]:
             if b"\0" in block:
-                raise not_text(self.place, self._options.encoding, "it holds zero bytes")
+                raise not_text_error(self.place, self._options.encoding, "it holds zero bytes")
             return block, None if padded else _read_regular(block, self.separator, width)
 
         for block, frame in _in_threads(parse, body):
-            if frame is None:  # Most of it is usually regular, and need not go the slow way.
+            if frame is None:
+                # Try smaller blocks, so that only the few irregular lines go through the `csv` module.
                 yield from map(parse, _blocks(io.BytesIO(block), BLOCK // 32))
             else:
                 yield block, frame
@@ -135,6 +138,7 @@ class Delimited:
     def _read_irregular(
         self, block: str, later: Iterator[str], first_row: int, width: int, padded: bool
     ) -> pl.DataFrame:
+        """Parse a block with the `csv` module, and note how many values each row has."""
         waiting = deque(io.StringIO(block, newline=""))
 
         def lines() -> Iterator[str]:
@@ -173,7 +177,7 @@ class Delimited:
             ) from error
 
 
-def not_text(place: Place, encoding: str, sign: object) -> DataError:
+def not_text_error(place: PlaceInFile, encoding: str, sign: object) -> DataError:
     return place.error(
         f"the file is not {encoding.upper().removesuffix('-SIG')} text ({sign})",
         'Save it as "CSV UTF-8", or pass its encoding, such as encoding="cp1252" or encoding="utf-16"',
@@ -181,13 +185,13 @@ def not_text(place: Place, encoding: str, sign: object) -> DataError:
 
 
 def _blocks(stream: IO[AnyStr], size: int) -> Iterator[AnyStr]:
-    """Runs of whole lines."""
+    """Cut the stream into blocks of about `size`, each of whole lines."""
     while block := stream.read(size) + stream.readline():
         yield block
 
 
 def _in_threads(work: Callable[[bytes], _Result], blocks: Iterator[bytes]) -> Iterator[_Result]:
-    """Like a pool's `map`, but it reads only a few blocks ahead, and starts no thread for a small file."""
+    """Like a thread pool's `map`, but read only a few blocks ahead, and start no thread for one block."""
     start = list(islice(blocks, 2))
     if len(start) < 2:
         yield from map(work, start)
@@ -207,7 +211,7 @@ def _schema(width: int) -> dict[str, pl.DataType]:
 
 
 def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
-    """The block's cells, if each line is a row of that width and Polars reads it as `csv` would."""
+    """The block's cells, or `None` if the block is not regular."""
     quoted = b'"' in data
     if len(data) < _WORTH_POLARS and not quoted:
         return _split(data.decode(), separator, width)
@@ -250,6 +254,7 @@ def _as_columns(cells: Sequence[str | None], width: int) -> pl.DataFrame:
 
 
 def _is_well_quoted(block: str, separator: str, width: int) -> bool:
+    """Whether every row has `width` values, and every quote opens or closes a whole value."""
     sep = f"\\x{ord(separator):02x}"
     cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{sep}]*)'
     row = f"{cell}(?:{sep}{cell}){{{width - 1}}}"

@@ -5,17 +5,18 @@ import re
 from contextlib import suppress
 from itertools import groupby
 
+from data_engine.helpers.reading.messages import PlaceInFile
 from data_engine.helpers.reading.names import holds_names
-from data_engine.helpers.reading.options import Options
-from data_engine.helpers.reading.place import Place
-from data_engine.helpers.reading.words import is_label
+from data_engine.helpers.reading.options import ReadOptions
+from data_engine.helpers.reading.values.text_kinds import is_label
 
 ONE_COLUMN = "\x1f"
+"""The separator of a file with one column: a control character that no value holds."""
 
 _SEPARATORS = "\t;|,"
 
 
-def find_separator(lines: list[str], options: Options, place: Place) -> str:
+def find_separator(lines: list[str], options: ReadOptions, place: PlaceInFile) -> str:
     """The separator that gives the longest block of even rows.
 
     The sniffers of DuckDB and the standard library take decimal commas for separators, or give up at a title.
@@ -45,7 +46,7 @@ def find_separator(lines: list[str], options: Options, place: Place) -> str:
 
 
 def _may_be_phrases(lines: list[str], separator: str) -> bool:
-    """Like `name` above `Smith, John`: one cell, then only text with a space after each separator."""
+    """Whether the file could be one column of phrases, such as `name` above `Smith, John`."""
     if len(lines) < 2 or separator in lines[0] or not lines[0].strip() or not lines[1].strip():
         return False
     body = "".join(lines[1:])
@@ -54,6 +55,7 @@ def _may_be_phrases(lines: list[str], separator: str) -> bool:
 
 
 def _evenness(lines: list[str], separator: str) -> int:
+    """Score a separator by the longest run of rows that it splits, and of rows that it splits alike."""
     rows: list[list[str]] = []
     with suppress(csv.Error):  # The rows so far still count, and the real read reports what is wrong.
         rows.extend(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True))

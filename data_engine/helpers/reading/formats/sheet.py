@@ -11,11 +11,11 @@ import polars as pl
 from python_calamine import CalamineSheet
 
 from data_engine.errors import DataError
-from data_engine.helpers.reading.cells import Cells, shown
-from data_engine.helpers.reading.options import address
-from data_engine.helpers.reading.place import Place
-from data_engine.helpers.reading.table import Merge, Row, Table, filled, numbered
-from data_engine.helpers.reading.xlsx import Xlsx
+from data_engine.helpers.reading.formats.xlsx import Xlsx
+from data_engine.helpers.reading.messages import PlaceInFile
+from data_engine.helpers.reading.options import parse_cell_address
+from data_engine.helpers.reading.table import Merge, RawTable, Row, as_row, row_numbers
+from data_engine.helpers.reading.values.cells import Cells, cell_text
 
 _ZEROS = re.compile(r'0(?:[0 /-]|\\.|"[^"0]*")*0')
 _OUTSIDE_A_DAY = r"-[^<]+|[1-9][0-9]*(?:\.[0-9]+)?"
@@ -26,26 +26,26 @@ class Sheet:
 
     def __init__(
         self,
-        place: Place,
+        place: PlaceInFile,
         parse: Callable[[], CalamineSheet],
         *,
-        tidy: list[pl.Series] | None,
+        columnar: list[pl.Series] | None,
         merges: list[Merge],
         uncalculated: list[str],
         xlsx: Xlsx | None,
     ) -> None:
-        """With `tidy` columns, the sheet is parsed again only if their first row is not the header."""
-        self.place, self._parse, self._tidy, self._xlsx = place, parse, tidy, xlsx
-        self._uncalculated = {address(cell)[:2]: cell for cell in uncalculated}
+        """`columnar` is the result of `load_columnar`. It usually spares the slower call of `parse`."""
+        self.place, self._parse, self._columnar, self._xlsx = place, parse, columnar, xlsx
+        self._uncalculated = {parse_cell_address(cell)[:2]: cell for cell in uncalculated}
         self._top: list[Row] = []
-        if tidy:
-            self._left, self._width, self.height = 0, len(tidy), len(tidy[0]) + 1
+        if columnar:
+            self._left, self._width, self.height = 0, len(columnar), len(columnar[0]) + 1
         else:
             loaded = parse()
             self._left, self._width = loaded.start[1] if loaded.start else 0, loaded.width
             self._cells = _flattened(loaded)
             self.height = len(self._cells) // max(self._width, 1)
-        # A header may be merged past the last value, but no range needs to reach far beyond it.
+        # Clip the merged ranges, which may cover whole rows. A header's may reach past the last value.
         bottom, right = self.height + 1, self._left + 2 * self._width
         self.merges: Sequence[Merge] = [
             Merge(range(rows.start, min(rows.stop, bottom)), range(across.start, min(across.stop, right)))
@@ -59,11 +59,11 @@ class Sheet:
 
     def top(self, height: int) -> list[Row]:
         if len(self._top) < (height := min(height, self.height)):
-            if self._tidy:
-                columns = [[values.name, *values.head(height - 1).to_list()] for values in self._tidy]
+            if self._columnar:
+                columns = [[values.name, *values.head(height - 1).to_list()] for values in self._columnar]
             else:
                 columns = [self._cells[at : height * self._width : self._width] for at in range(self._width)]
-            self._top = [filled(map(shown, row), self._left) for row in zip(*columns, strict=True)]
+            self._top = [as_row(map(cell_text, row), self._left) for row in zip(*columns, strict=True)]
         return self._top[:height]
 
     def value(self, row: int, position: int) -> Any:
@@ -74,17 +74,17 @@ class Sheet:
         corner = self._corners.get((row, position), (row, position))
         return None if corner == (row, position) else self.value(*corner)
 
-    def below(self, header_row: int) -> Table:
+    def below(self, header_row: int) -> RawTable:
         for (row, _), cell in self._uncalculated.items():
             if row >= header_row:
                 raise self._uncalculated_error(cell)
-        if self._tidy and header_row == 1:
-            columns = {at: Cells(values) for at, values in enumerate(self._tidy)}
+        if self._columnar and header_row == 1:
+            columns = {at: Cells(values) for at, values in enumerate(self._columnar)}
         else:
             columns = self._columns(header_row)
             if any(map(_has_times, columns.values())) and self._correct_times():
                 columns = self._columns(header_row)
-        return Table(self.place, numbered(header_row + 1, max(self.height - header_row, 0)), columns)
+        return RawTable(self.place, row_numbers(header_row + 1, max(self.height - header_row, 0)), columns)
 
     def padded_numbers(self, position: int) -> dict[int, str]:
         return self._padded.get(position, {})
@@ -116,14 +116,17 @@ class Sheet:
         return padded
 
     def _correct_times(self) -> bool:
-        """The parser makes -1:30 or 25:30 a time of day, or a date in 1900, unless the format is `[h]:mm`."""
+        """Turn times below 0:00 or from 24:00 back into durations, and return whether there were any.
+
+        The parser makes -1:30 or 25:30 a time of day, or a date in 1900, unless the format is `[h]:mm`.
+        """
         if not self._xlsx:
             return False
         found = list(self._xlsx.formatted_numbers(self.place.sheet or "", _is_clock, _OUTSIDE_A_DAY))
         found += self._xlsx.formatted_numbers(self.place.sheet or "", _is_calendar, "-[^<]+")
         epoch = datetime(1904, 1, 1) if self._xlsx.is_1904 else datetime(1899, 12, 30)
         for cell, days, code in found:
-            # A clock format may also hide the date of a real moment.
+            # A large number in a clock format is a real datetime whose date is hidden.
             if (index := self._index(cell.row, cell.position)) is not None and -690_000 < days < 1_000:
                 span = timedelta(milliseconds=round(days * 86_400_000))
                 self._cells[index] = span if _is_clock(code) else epoch + span
@@ -151,7 +154,7 @@ def _is_clock(code: str) -> bool:
 
 
 def _with_zeros(number: int, code: str) -> str:
-    """58 under `000-000` is `000-058`. Digits beyond the zeros go in front, as Excel puts them."""
+    """Format a number as Excel does: 58 under `000-000` is `000-058`, and further digits go in front."""
     pattern = re.sub(r'["\\]', "", code)
     digits = list(str(number).zfill(pattern.count("0")))
     backwards = [digits.pop() if symbol == "0" else symbol for symbol in reversed(pattern)]
@@ -159,7 +162,7 @@ def _with_zeros(number: int, code: str) -> str:
 
 
 def _has_times(cells: Cells) -> bool:
-    """Whether the parser gave times of day, or the dates in Excel's first years that stand for long times."""
+    """Whether the parser gave times, or dates near 1900, which may really be durations."""
     if cells.mixed is not None:
         return not {time, datetime}.isdisjoint(map(type, cells.mixed))
     if cells.values.dtype in (pl.Date, pl.Datetime):

@@ -1,4 +1,4 @@
-"""From the cells of a sheet or a text file to the rows and named columns of its table."""
+"""Take the rows below the header, leave out those that are not data, and name the columns."""
 
 from collections import defaultdict
 from typing import Any
@@ -6,57 +6,57 @@ from typing import Any
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.helpers.reading.cells import Cells
-from data_engine.helpers.reading.columns import Typist
-from data_engine.helpers.reading.extras import drop_extras
-from data_engine.helpers.reading.heading import Heading
+from data_engine.helpers.reading.layout.extras import drop_extras
+from data_engine.helpers.reading.layout.header import Header
+from data_engine.helpers.reading.layout.ragged import ragged_rows
+from data_engine.helpers.reading.layout.totals import drop_totals
+from data_engine.helpers.reading.messages import counted
 from data_engine.helpers.reading.names import unique_names, with_declared_names
-from data_engine.helpers.reading.options import Options
-from data_engine.helpers.reading.place import counted
-from data_engine.helpers.reading.ragged import ragged_rows
+from data_engine.helpers.reading.options import ReadOptions
 from data_engine.helpers.reading.rejects import Rejects
-from data_engine.helpers.reading.survey import plain, survey
-from data_engine.helpers.reading.table import Grid, Row, Table
-from data_engine.helpers.reading.totals import drop_totals
-from data_engine.helpers.reading.words import is_value
+from data_engine.helpers.reading.table import Grid, RawTable, Row
+from data_engine.helpers.reading.values.cells import Cells
+from data_engine.helpers.reading.values.convert import ColumnConverter
+from data_engine.helpers.reading.values.plain import parse_plain, scan_text_columns
+from data_engine.helpers.reading.values.text_kinds import is_value
 
 
-def table_of(grid: Grid, heading: Heading, options: Options, rejects: Rejects) -> Table:
-    table = grid.below(heading.last_row)
+def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects) -> RawTable:
+    table = grid.below(header.last_row)
     # A text file with uneven rows has one further column, for the values beyond the header.
     height, width = len(table), len(table.columns) - 1
-    survey(table.columns.values())
+    scan_text_columns(table.columns.values())
     _drop_blanks(table)
-    _drop_repeated_headers(table, heading)
+    _drop_repeated_headers(table, header)
     positions = set(table.columns)
-    drop_extras(table, heading, options)
-    names = {at: name for at, name in heading.names.items() if at in table.columns or at not in positions}
-    _name_columns(table, names, options, beyond=None if table.lengths is None else width)
+    drop_extras(table, header, options)
+    names = {at: name for at, name in header.names.items() if at in table.columns or at not in positions}
+    _keep_and_name_columns(table, names, options, beyond=None if table.lengths is None else width)
     try:
-        drop_totals(table, Typist(table, options).figures, options)
+        drop_totals(table, ColumnConverter(table, options).figures, options)
     except DataError:
         # A ragged row upsets the total too, and is the better thing to report.
-        _drop_ragged(table, heading, width, rejects)
+        _drop_ragged(table, header, width, rejects)
         rejects.check()
         raise
-    _drop_ragged(table, heading, width, rejects)
-    # Only now are merged cells filled in, as a total counts each once and a note would look like a full row.
+    _drop_ragged(table, header, width, rejects)
+    # Fill in merged cells last. A total counts each range once, and a merged note would look like a full row.
     _restore_what_excel_shows(table, grid, options)
-    if len(table) < height:  # A column may be plain now that the rows that are no data have gone.
+    if len(table) < height:  # A column may have become plain now that its labels and notes are gone.
         for cells in table.columns.values():
-            cells.plain = plain(cells) if cells.plain is None else cells.plain
+            cells.plain = parse_plain(cells) if cells.plain is None else cells.plain
     return table
 
 
-def name_columns(table: Table, headers: Row, options: Options) -> None:
+def name_columns(table: RawTable, headers: Row, options: ReadOptions) -> None:
     names = unique_names([(at, headers.get(at)) for at in table.columns])
     table.names = dict(
         zip(table.columns, with_declared_names(names, options.expected, table.place), strict=True)
     )
 
 
-def _drop_blanks(table: Table) -> None:
-    """Make blank cells null, and leave out the rows that have no other."""
+def _drop_blanks(table: RawTable) -> None:
+    """Make blank cells null, and leave out the rows that are then empty."""
     for at, cells in table.columns.items():
         if len(blank := cells.matching(r"^\s*$")):
             table.columns[at] = cells.without(blank)
@@ -66,10 +66,13 @@ def _drop_blanks(table: Table) -> None:
             table.keep(wanted)
 
 
-def _drop_repeated_headers(table: Table, heading: Heading) -> None:
-    """Leave out the rows that give every name again, and the titles above them. One name could be a value."""
+def _drop_repeated_headers(table: RawTable, header: Header) -> None:
+    """Leave out the rows that repeat the header, and the titles above them.
+
+    A table of one column is left alone, since its name could also be a value.
+    """
     repeats: set[int] = set()
-    for written in heading.rows if len(heading.names) > 1 else ():
+    for written in header.rows if len(header.names) > 1 else ():
         words = [
             (table.columns[at], text)
             for at, text in written.items()
@@ -84,8 +87,8 @@ def _drop_repeated_headers(table: Table, heading: Heading) -> None:
                 repeats.add(index)
 
     def may_be_title(row: Row) -> bool:
-        """A lone number or date is one only if the first header has a title too."""
-        return len(row) == 1 and (heading.last_row > len(heading.rows) or not is_value(*row.values()))
+        """A lone number or date counts as a title only if the first header has a title too."""
+        return len(row) == 1 and (header.last_row > len(header.rows) or not is_value(*row.values()))
 
     for index in list(repeats):
         start = index
@@ -98,7 +101,11 @@ def _drop_repeated_headers(table: Table, heading: Heading) -> None:
     table.drop(list(repeats))
 
 
-def _name_columns(table: Table, headers: Row, options: Options, beyond: int | None) -> None:
+def _keep_and_name_columns(table: RawTable, headers: Row, options: ReadOptions, beyond: int | None) -> None:
+    """Keep the columns that have a name or a value, and name them.
+
+    `beyond` is the position of the column that holds the surplus values of ragged rows. It stays, unnamed.
+    """
     overflow = None if beyond is None else table.columns.pop(beyond, None)
     used = {at for at, cells in table.columns.items() if cells.values.null_count() < len(table)}
     named = headers.keys()
@@ -117,17 +124,17 @@ def _name_columns(table: Table, headers: Row, options: Options, beyond: int | No
         table.columns[beyond] = overflow
 
 
-def _drop_ragged(table: Table, heading: Heading, width: int, rejects: Rejects) -> None:
+def _drop_ragged(table: RawTable, header: Header, width: int, rejects: Rejects) -> None:
     if table.lengths is None:
         return
-    if faults := list(ragged_rows(table, width, named=max(heading.names) + 1)):
-        table.drop(rejects.add(table, faults))
+    if bad_rows := list(ragged_rows(table, width, named=max(header.names) + 1)):
+        table.drop(rejects.add(table, bad_rows))
     table.columns.pop(width, None)
     table.lengths = None
 
 
-def _restore_what_excel_shows(table: Table, grid: Grid, options: Options) -> None:
-    """Give every cell of a merged range its value, and a code the zeros that its format adds."""
+def _restore_what_excel_shows(table: RawTable, grid: Grid, options: ReadOptions) -> None:
+    """Give every cell of a merged range its value, and give codes the zeros that their format adds."""
     by_row: dict[int, dict[int, Any]] = defaultdict(dict)
     texts = {at for at, name in table.names.items() if options.declared.get(name) == pl.String}
     for at in texts:
@@ -143,4 +150,4 @@ def _restore_what_excel_shows(table: Table, grid: Grid, options: Options) -> Non
         for at, values in by_row.items():
             if changes := {indexes[row]: value for row, value in values.items() if row in indexes}:
                 table.columns[at] = table.columns[at].with_values(changes)
-                survey([table.columns[at]])
+                scan_text_columns([table.columns[at]])

@@ -39,7 +39,7 @@ def to_time(text: pl.Series) -> pl.Series:
     return pl.select(pl.coalesce(clock.str.to_time(f, strict=False) for f in _CLOCK_FORMATS)).to_series()
 
 
-def readings(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Series]:
+def day_first_and_month_first(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Series]:
     """The datetimes that `text` holds if days come first, and if months do. Null where it holds none."""
     if date_format is None and text.str.contains(_ZONED).all():
         zoned = text.str.replace("T", " ").str.to_datetime("%F %T%.f%#z", time_unit="us", strict=False)
@@ -52,7 +52,7 @@ def readings(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Se
     clock = to_time(parts["clock"].fill_null("00:00"))
     day = (
         parts["day"]
-        # Two-digit years as Excel takes them: 1930 to 2029.
+        # As in Excel, two-digit years are 1930 to 2029.
         .str.replace(r"^([0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]+[- ]))([0-2][0-9])$", "${1}20${2}")
         .str.replace(r"^([0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]+[- ]))([3-9][0-9])$", "${1}19${2}")
         .str.replace(",", "", literal=True)
@@ -75,7 +75,7 @@ def readings(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Se
         exact = pl.when(whole.dt.year() >= 1000).then(whole.cast(_DATETIME))
         given = pl.coalesce(exact, read(parts["day"], (date_format,)))
         if _MONTH_FIRST.match(date_format):
-            # The order holds whatever the mark, unless the column cannot be read that way.
+            # A month-first format also applies to dates with dots, unless fewer of them can then be read.
             others = tuple(f for f in _CLEAR_FORMATS if f != "%d.%m.%Y")
             ordered = read(day, (*others, "%m.%d.%Y"))
             fits = pl.coalesce(given, ordered).count() >= pl.coalesce(given, clear).count()
@@ -87,7 +87,7 @@ def readings(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Se
 
 
 def narrowed(values: pl.Series) -> pl.Series:
-    """Dates from datetimes with no time, and times of day from durations that are within one."""
+    """Make datetimes dates if none has a time, and durations times of day if all are under a day."""
     if values.dtype == pl.Duration:
         micros = values.dt.total_microseconds()
         in_a_day = micros.is_between(0, 86_400_000_000, closed="left").all()

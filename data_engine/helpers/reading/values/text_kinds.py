@@ -2,14 +2,14 @@
 
 import re
 
-from data_engine.helpers.reading import dates, numbers
+from data_engine.helpers.reading.values import dates, numbers
 
 ERROR_CELL = (
     r"#(?:N/A|NAME\?|GETTING_DATA|"
     r"(?:DIV/0|DATA|NULL|NUM|REF|VALUE|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|PYTHON|EXTERNAL|TIMEOUT|ERROR)!)"
 )
-# A word never makes a row a total, and a total needs none. It only says which sums are worth checking
-# when they do not add up, and which are beyond doubt when they do.
+# Arithmetic decides whether a row is a total. These words only add certainty: a labelled row that adds up is
+# dropped without asking, and one that does not add up is reported.
 TOTAL_STEMS = "total|totaal|sum|somme|gesamt"
 
 _TOTAL = (
@@ -28,17 +28,17 @@ _YEAR = re.compile(r"(19|20)\d\d")
 
 
 def is_value(text: str) -> bool:
-    """Whether it is a number, a date, a time or an error, and not words."""
+    """Whether the text is a number, a date, a time or an error, and not words."""
     return bool(_FIGURES.fullmatch(text)) or numbers.may_be_number(text) or dates.is_date_in_words(text)
 
 
 def is_label(text: str) -> bool:
-    """Whether it could name a column. Years do; other numbers and dates rarely."""
+    """Whether the text could name a column. Years often do, but other numbers and dates rarely."""
     return not is_value(text) or bool(_YEAR.fullmatch(text))
 
 
 def is_placeholder(text: str) -> bool:
-    """Like `n/a`, which stands where a value is missing."""
+    """Whether the text stands for a missing value, as `n/a` does."""
     return bool(_PLACEHOLDER.fullmatch(text))
 
 
@@ -47,10 +47,10 @@ def is_error(text: str) -> bool:
 
 
 def mentions_total(text: str) -> bool:
-    """Like `North total`, but also like the company `Total Energies`."""
+    """Whether the text has a word for a total, as `North total` and the company `Total Energies` do."""
     return bool(_HAS_TOTAL.search(text))
 
 
 def says_total(text: str) -> bool:
-    """Like `Total:` or `Subtotal North`, which name nothing else."""
+    """Whether the text can only mean a total, as `Total:` and `Subtotal North` do."""
     return bool(_ONLY_TOTAL.match(text))

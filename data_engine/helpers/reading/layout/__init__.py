@@ -1,0 +1,5 @@
+"""Step 2: find the table among a grid's cells.
+
+`sheet_choice.py` chooses the sheets and `header.py` finds the header. `data_rows.py` then takes the rows
+below it, except those that `extras.py`, `totals.py` and `ragged.py` recognise.
+"""
