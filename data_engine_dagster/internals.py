@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.events import AssetMaterializationPlannedData, AssetObservationData
 from dagster._core.execution.api import execute_run_iterator
 from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
+
+from data_engine_dagster.storage import EventLog
 
 CheckTarget = AssetCheckEvaluationTargetMaterializationData
 """The materialization that a check is about. The UI drops an evaluation that names none, or an old one."""
@@ -97,14 +99,20 @@ def recorded_run(
         instance.report_run_failed(run, failure)
 
 
+def events_in_bulk(instance: dg.DagsterInstance) -> AbstractContextManager[None]:
+    """Make the many events of the block cheaper to store. All of them are stored when it ends."""
+    log = instance.event_log_storage
+    return log.in_bulk() if isinstance(log, EventLog) else _kept_open(log)
+
+
 @contextmanager
-def event_log_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
-    """Hold an idle connection to a SQLite event log's index, which makes thousands of events cheaper.
+def _kept_open(log: object) -> Iterator[None]:
+    """Hold an idle connection to the index of Dagster's stock SQLite event log.
 
     Dagster connects anew for each event, and whoever closes a SQLite file last must flush and delete its
-    write-ahead log. The run's own file is left alone: the UI follows a run by watching for that flush.
+    write-ahead log. The run's own file is left alone, as the UI follows a run by watching for that flush.
     """
-    path_for = getattr(instance.event_log_storage, "path_for_shard", None)
+    path_for = getattr(log, "path_for_shard", None)
     with closing(sqlite3.connect(path_for("index") if path_for else ":memory:")) as connection:
         with suppress(sqlite3.Error):
             connection.execute("PRAGMA schema_version").fetchall()

@@ -1,36 +1,40 @@
-"""Dagster's SQLite storage, keeping its connections open. The files and their contents are Dagster's own.
+"""A faster form of Dagster's SQLite storage. The files and their contents stay Dagster's own.
 
-The stock classes build a SQLAlchemy engine for every query, which is most of what an event costs. These
-override private methods, so `tests/plugin/test_storage.py` checks that Dagster still has them.
+The stock classes build a SQLAlchemy engine for every query, and make two transactions for every event. The
+classes here keep their connections open, and can store many files' events in one transaction. They override
+private methods, so `tests/plugin/test_storage.py` checks that Dagster still has those.
 """
 
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
 import sqlalchemy as sa
+from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite import sqlite_event_log
 from dagster._core.storage.runs import SqliteRunStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 
 _MOST_RUN_LOGS_OPEN = 8
+_FILE_EVENTS = (dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION)
 
 
 class SqliteStorage(DagsterSqliteStorage):
-    """Name it in `dagster.yaml`, under `storage: custom:`, with the `base_dir` that `storage: sqlite:`
-    had."""
+    """Name this class in `dagster.yaml`, under `storage: custom:`. It takes the stock `base_dir`."""
 
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
         super().__init__(base_dir, inst_data)
         self._run_storage = _Runs(self._run_storage._conn_string)
-        self._event_log_storage = _EventLog(self._event_log_storage._base_dir)
+        self._event_log_storage = EventLog(self._event_log_storage._base_dir)
 
     @classmethod
     def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> Self:
@@ -40,7 +44,7 @@ class SqliteStorage(DagsterSqliteStorage):
 class _Runs(SqliteRunStorage):
     @cached_property
     def _engine(self) -> sa.Engine:
-        # One engine, for its cache of compiled SQL. Connections are not kept, as many threads share it.
+        # The engine is kept for its cache of compiled SQL. Its connections are not, as threads share it.
         return sa.create_engine(self._conn_string, poolclass=sa.NullPool)
 
     @contextmanager
@@ -49,17 +53,66 @@ class _Runs(SqliteRunStorage):
             yield connection
 
 
-class _EventLog(sqlite_event_log.SqliteEventLogStorage):
+class EventLog(sqlite_event_log.SqliteEventLogStorage):
     def __init__(self, base_dir: str) -> None:
         self._engines: dict[tuple[int, str], sa.Engine] = {}
         self._has_index_columns = False
+        self._this_thread = threading.local()
         super().__init__(base_dir)
 
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """Hold back the materializations and observations that this thread stores, until the block ends.
+
+        They are written sooner if the thread reads the log or stores another event, so their order holds.
+        """
+        self._this_thread.held = []
+        try:
+            yield
+        finally:
+            self._write_held()
+            self._this_thread.held = None
+
     def store_event(self, event: dg.EventLogEntry) -> None:
+        held = getattr(self._this_thread, "held", None)
+        if held is not None and event.dagster_event_type in _FILE_EVENTS:
+            held.append(event)
+            return
         super().store_event(event)
+        self._wake_followers(event.run_id)
+
+    def _write_held(self) -> None:
+        if not (held := getattr(self._this_thread, "held", None)):
+            return
+        self._this_thread.held = []
+        for run_id, events in groupby(held, key=lambda event: event.run_id):
+            self._store_together(run_id, list(events))
+            self._wake_followers(run_id)
+
+    def _store_together(self, run_id: str, events: list[dg.EventLogEntry]) -> None:
+        """Leave the same rows as the stock `store_event` would for each of these events in turn."""
+        table, rows = SqlEventLogStorageTable, [self._event_to_row(event) for event in events]
+        with self.run_connection(run_id) as connection:
+            connection.execute(table.insert(), rows)
+        with self.index_connection() as connection:
+            connection.execute(table.insert(), rows)
+            # The transaction is SQLite's only writer, so the new rows have consecutive ids.
+            last_id = connection.execute(sa.select(sa.func.max(table.c.id))).scalar_one()
+            ids = range(last_id - len(rows) + 1, last_id + 1)
+            self._store_asset_event_tags(connection, events, ids)
+            # An asset's own row describes only its latest event of each kind.
+            latest = {(row["asset_key"], row["dagster_event_type"]): at for at, row in enumerate(rows)}
+            for at in sorted(latest.values()):
+                self._store_asset_event(connection, events[at], ids[at])
+
+    def _wake_followers(self, run_id: str) -> None:
         # The UI follows a run by watching its file, which a write to the write-ahead log leaves unchanged.
         with suppress(OSError):
-            os.utime(self.path_for_shard(event.run_id))
+            os.utime(self.path_for_shard(run_id))
+
+    def has_table(self, table_name: str) -> bool:
+        with self.index_connection() as connection:
+            return sa.inspect(connection).has_table(table_name)
 
     def dispose(self) -> None:
         super().dispose()
@@ -69,6 +122,7 @@ class _EventLog(sqlite_event_log.SqliteEventLogStorage):
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sa.Connection]:
+        self._write_held()
         with self._db_lock:
             # A forked process must not use its parent's connections.
             engine = self._engines.pop((os.getpid(), shard), None) or self._open(shard)
@@ -94,8 +148,7 @@ class _EventLog(sqlite_event_log.SqliteEventLogStorage):
         return engine
 
     def _copy_empty_log(self, path: Path) -> bool:
-        """Start a run's log from a copy of an empty one, which is ten times quicker than making its
-        tables."""
+        """Start a run's log as a copy of an empty one, as making its tables takes ten times as long."""
         empty = path.with_name(f"empty-{dg.__version__}.template")
         if path.exists():
             return False
@@ -112,8 +165,7 @@ class _EventLog(sqlite_event_log.SqliteEventLogStorage):
         return False
 
     def _has_asset_key_index_cols_on_connection(self, conn: sa.Connection) -> bool:
-        """A migration only ever adds these columns, so once they are seen they need not be looked for
-        again."""
+        """A migration only ever adds these columns, so they are looked for only until they are found."""
         self._has_index_columns = self._has_index_columns or super()._has_asset_key_index_cols_on_connection(
             conn
         )

@@ -74,7 +74,9 @@ class LedgerDatabase:
         """
         with self._errors(), self._writing, self._engine.begin() as connection:
             if self.is_sqlite:
-                connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                if connection.info.get("durable") != durable:
+                    connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                    connection.info["durable"] = durable
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_lock_number('writing')})")

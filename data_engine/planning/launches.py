@@ -38,14 +38,21 @@ class Launch:
 
 
 def divide_into_runs(
-    work: Sequence[Status], *, slots: int, force: bool, most: int | None = MOST_PER_RUN
+    work: Sequence[Status],
+    *,
+    slots: int,
+    force: bool,
+    most: int | None = MOST_PER_RUN,
+    most_runs: int | None = None,
 ) -> list[Launch]:
-    """At most `slots` runs, with `slots` threads between them. Files beyond `most` a run must wait."""
+    """Runs that have `slots` threads between them. Each takes up to `most` files, and the rest must wait."""
     if slots < 1 or not work:
         return []
     groups = group_by_stem(status.key for status in work if status.action != "remove")
     sweep = any(status.needs_sweep or status.key == WHOLE for status in work)
-    runs = 1 if sweep else max(1, min(slots, math.ceil(len(groups) / FILES_PER_EXTRA_RUN)))
+    runs = (
+        1 if sweep else max(1, min(slots, most_runs or slots, math.ceil(len(groups) / FILES_PER_EXTRA_RUN)))
+    )
     size = min(most or len(groups), math.ceil(len(groups) / runs))
     removing, launches = [status.key for status in work if status.action == "remove"], []
     for number in range(runs):

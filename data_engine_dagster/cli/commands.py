@@ -36,7 +36,7 @@ from data_engine_dagster.cli.home import (
 from data_engine_dagster.cli.init import make_project
 from data_engine_dagster.cli.one_pass import SIDE_BY_SIDE, run_pass
 from data_engine_dagster.cli.own_definitions import DEFAULT_MODULE, named_modules
-from data_engine_dagster.cli.run_process import RunProcess, workers
+from data_engine_dagster.cli.run_process import RunProcesses
 from data_engine_dagster.cli.waker import waking
 from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
@@ -77,14 +77,14 @@ def run(
     """Start Dagster's daemon and UI; or, with --once, do what is due and stop."""
     with _errors_as_exits():
         if once:
-            with workers(SIDE_BY_SIDE) as started:
-                raise typer.Exit(_run_once(flows, force, _parse(inputs), started))
+            with RunProcesses(SIDE_BY_SIDE) as processes:
+                raise typer.Exit(_run_once(flows, force, _parse(inputs), processes))
         if flows or force or inputs:
             raise UsageError("FLOW, --force and --input need --once.")
-        with workers(1) as [worker]:
+        with RunProcesses(1) as processes:
             project = open_project()
             os.environ["DAGSTER_HOME"] = str(dagster_home())
-            with waking(project, open_instance(), worker):
+            with waking(project, open_instance(), processes.all[0]):
                 _run_dagster(port)
 
 
@@ -211,7 +211,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it 
     typer.echo(f"\nNext, in {folder}: data-engine run --once, or dagster dev for the UI.")
 
 
-def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], started: list[RunProcess]) -> int:
+def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], processes: RunProcesses) -> int:
     project = open_project()
     with open_instance() as instance:
         flows, broken = select(project, names)
@@ -225,10 +225,10 @@ def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], star
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         try:
             with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-                results = run_pass(project, instance, flows, progress, started, force=force, inputs=inputs)
+                results = run_pass(project, instance, flows, progress, processes, force=force, inputs=inputs)
         except KeyboardInterrupt:
             typer.echo("Stopped. What had finished is kept, and the next run resumes.", err=True)
-            os._exit(130)  # which ends the workers too, without waiting for their steps
+            os._exit(130)  # This ends the runs' processes too, without waiting for their steps.
     for workspace in project.workspaces:
         alert_about_loading(workspace, project.broken)
     for flow in flows:

@@ -3,7 +3,9 @@
 import time
 import uuid
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -11,13 +13,13 @@ from rich.progress import Progress
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.launches import divide_into_runs, work_for_all_files
+from data_engine.planning.launches import Launch, divide_into_runs, work_for_all_files
 from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.running.run import LONGEST_SETTLING
 from data_engine.storage.locks import lock_timeout
-from data_engine_dagster.cli.run_process import RunProcess
+from data_engine_dagster.cli.run_process import RunProcess, RunProcesses
 from data_engine_dagster.history import was_cancelled
 from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
@@ -44,19 +46,20 @@ class FlowPass:
         project: Project,
         instance: dg.DagsterInstance,
         flow: FlowSpec,
-        worker: RunProcess,
+        processes: RunProcesses,
         progress: Progress,
         *,
         force: bool,
         inputs: Mapping[str, Any],
     ) -> None:
         self._project, self._instance, self._flow = project, instance, flow
-        self._worker, self._progress, self._inputs = worker, progress, inputs
+        self._processes, self._progress, self._inputs = processes, progress, inputs
         self._looker, self._ledger = Looker(project, flow), project.open(flow, instance).ledger
         self._insists = force
         self._runs_everything = force or not flow.trigger.only_when_due
         self._task = progress.add_task(flow.id, visible=False)
         self._started, self._files_finished = 0.0, 0
+        self._started_by_run: dict[str, int] = {}
         self._tried_alone: set[str] = set()
         self._last_error: str | None = None
 
@@ -142,29 +145,36 @@ class FlowPass:
             )
 
     def _execute(self, work: list[Status], *, force: bool) -> None:
-        flow, run_id = self._flow, str(uuid.uuid4())
-        [launch] = divide_into_runs(work, slots=1, force=force, most=None)
-        launch = replace(launch, workers=None, retries=True, insist=self._insists, inputs=self._inputs)
-
-        def show_progress() -> None:
-            started = sum(one.started_units for one in self._ledger.leases(flow.id) if one.run_id == run_id)
-            self._progress.update(self._task, completed=self._files_finished + started)
-
-        def follow_run() -> None:
-            show_progress()
-            if was_cancelled(self._instance, run_id):
-                self._worker.kill()
-
-        request = run_request(self._project, flow, launch)
-        self._last_error = self._worker.execute(flow.id, request, run_id, follow_run)
-        if was_cancelled(self._instance, run_id):
-            close_dead_run(self._instance, run_id)
-            self._looker.look_and_report(
-                self._instance, count_queued=False
-            )  # This undoes what the run left half done.
-            raise DataEngineError(f"Run {run_id} was terminated. What it finished is kept.")
+        """A large backlog is shared between processes, because threads cannot share the Python work in it."""
+        slots = self._flow.trigger.max_parallel
+        divide = partial(divide_into_runs, work, slots=slots, force=force, most=None)
+        with self._processes.borrow(len(divide())) as processes:
+            launches = {str(uuid.uuid4()): launch for launch in divide(most_runs=len(processes))}
+            with ThreadPoolExecutor(len(processes)) as pool:
+                errors = list(pool.map(partial(self._execute_one, launches), launches, processes))
+        self._last_error = next(filter(None, errors), None)
+        if cancelled := [run_id for run_id in launches if was_cancelled(self._instance, run_id)]:
+            for run_id in cancelled:
+                close_dead_run(self._instance, run_id)
+            # The look undoes what a terminated run left half done.
+            self._looker.look_and_report(self._instance, count_queued=False)
+            raise DataEngineError(f"Run {cancelled[0]} was terminated. What it finished is kept.")
         self._files_finished += len(work)
-        show_progress()
+        self._progress.update(self._task, completed=self._files_finished)
+
+    def _execute_one(self, launches: Mapping[str, Launch], run_id: str, process: RunProcess) -> str | None:
+        def follow_run() -> None:
+            leases = (one for one in self._ledger.leases(self._flow.id) if one.run_id in launches)
+            self._started_by_run |= {lease.run_id: lease.started_units for lease in leases}
+            started = sum(self._started_by_run.get(one, 0) for one in launches)
+            self._progress.update(self._task, completed=self._files_finished + started)
+            if was_cancelled(self._instance, run_id):
+                process.kill()
+
+        launch = replace(launches[run_id], retries=True, insist=self._insists, inputs=self._inputs)
+        return process.execute(
+            self._flow.id, run_request(self._project, self._flow, launch), run_id, follow_run
+        )
 
     def _result(self, first: Look, last: Look, *, is_unfinished: bool) -> PassResult:
         earlier = {key: record.written_at for key, record in first.facts.records.items()}

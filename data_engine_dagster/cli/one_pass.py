@@ -2,7 +2,6 @@
 
 import graphlib
 import os
-import queue
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -13,7 +12,7 @@ from rich.progress import Progress
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
 from data_engine_dagster.cli.flow_pass import FlowPass, PassResult
-from data_engine_dagster.cli.run_process import RunProcess
+from data_engine_dagster.cli.run_process import RunProcess, RunProcesses
 from data_engine_dagster.project import Project
 
 SIDE_BY_SIDE = max(2, min(4, os.cpu_count() or 1))
@@ -24,25 +23,18 @@ def run_pass(
     instance: dg.DagsterInstance,
     flows: list[FlowSpec],
     progress: Progress,
-    workers: list[RunProcess],
+    processes: RunProcesses,
     *,
     force: bool,
     inputs: Mapping[str, Any],
 ) -> dict[str, PassResult]:
     """By flow id. Flows that do not depend on each other run side by side."""
-    # The worker that was used last has loaded the definitions already.
-    idle: queue.LifoQueue[RunProcess] = queue.LifoQueue()
-    for worker in reversed(workers):
-        idle.put(worker)
 
     def run_flow(flow: FlowSpec) -> PassResult:
-        worker = idle.get()
         try:
-            return FlowPass(project, instance, flow, worker, progress, force=force, inputs=inputs).run()
+            return FlowPass(project, instance, flow, processes, progress, force=force, inputs=inputs).run()
         except DataEngineError as error:
             return PassResult(errors=[str(error)])
-        finally:
-            idle.put(worker)
 
     chosen = {flow.id: flow for flow in flows}
     upstream = {flow.id: project.upstream_ids(flow) for flow in project.flows.values()}
@@ -50,7 +42,7 @@ def run_pass(
     order.prepare()
     results: dict[str, PassResult] = {}
     going: dict[Future[PassResult], str] = {}
-    pool = ThreadPoolExecutor(len(workers))  # No `with`, for Ctrl+C must not wait for the steps.
+    pool = ThreadPoolExecutor(SIDE_BY_SIDE)  # A `with` block would make Ctrl+C wait for the steps.
     while order.is_active():
         for flow_id in order.get_ready():
             obstacles = [
@@ -70,7 +62,7 @@ def run_pass(
         for future in wait(going, timeout=0.5, return_when=FIRST_COMPLETED).done:
             results[going[future]] = future.result()
             order.done(going.pop(future))
-    list(pool.map(RunProcess.close, workers))
+    list(pool.map(RunProcess.close, processes.all))
     pool.shutdown()
     return results
 

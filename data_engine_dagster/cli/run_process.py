@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -28,14 +29,10 @@ class RunProcess:
         self._process: BaseProcess | None = None
         self._has_run = False
 
-    def start_early(self, *, load: bool) -> Self:
-        """Call it before the command has loaded any flow.
-
-        With `load`, the process loads the definitions now.
-        """
+    def start_early(self, *, load: bool) -> None:
+        """Fork the process now, where that is safe. With `load`, it loads the definitions at once."""
         if self.may_fork:
             self._start("fork", load=load)
-        return self
 
     def execute(
         self, flow_id: str, request: dg.RunRequest, run_id: str, meanwhile: Callable[[], None]
@@ -79,15 +76,37 @@ class RunProcess:
         return process
 
 
-@contextmanager
-def workers(count: int) -> Iterator[list[RunProcess]]:
-    """The first of them loads the definitions while the command is still getting ready."""
-    started = [RunProcess().start_early(load=number == 0) for number in range(count)]
-    try:
-        yield started
-    finally:
-        for worker in started:
-            worker.kill()
+class RunProcesses:
+    """The command's processes, which its flows borrow. Enter it before the command has loaded any flow."""
+
+    def __init__(self, count: int) -> None:
+        self.all = [RunProcess() for _ in range(count)]
+        # The process that was used last comes first, because it has loaded the definitions already.
+        self._idle: queue.LifoQueue[RunProcess] = queue.LifoQueue()
+
+    def __enter__(self) -> Self:
+        for number, process in enumerate(self.all):
+            process.start_early(load=number == 0)
+        for process in reversed(self.all):
+            self._idle.put(process)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.all:
+            process.kill()
+
+    @contextmanager
+    def borrow(self, most: int) -> Iterator[list[RunProcess]]:
+        """Wait for one process, and also take those that are idle, up to `most` in all."""
+        borrowed = [self._idle.get()]
+        try:
+            with suppress(queue.Empty):
+                while len(borrowed) < most:
+                    borrowed.append(self._idle.get_nowait())
+            yield borrowed
+        finally:
+            for process in reversed(borrowed):
+                self._idle.put(process)
 
 
 def _serve(pipe: Connection, load: bool) -> None:

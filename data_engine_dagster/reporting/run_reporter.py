@@ -1,7 +1,7 @@
 """Telling Dagster a run's outcomes, from inside its op. Each is in the ledger before it is told."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -56,7 +56,14 @@ class RunReporter:
         """By file, the reason. Only the first few are kept, and the rest are empty."""
         self._first_cause: BaseException | None = None
 
-    def tell(self, outcome: Outcome) -> Iterator[Any]:
+    def tell(self, outcomes: Iterable[Outcome]) -> Iterator[Any]:
+        with internals.events_in_bulk(self._context.instance):
+            for outcome in outcomes:
+                yield from self._tell_one(outcome)
+        if len(self._told) >= _FILES_A_FLUSH:
+            yield from self._flush()
+
+    def _tell_one(self, outcome: Outcome) -> Iterator[Any]:
         record = outcome.record
         for notice in outcome.report.notices if outcome.report else ():
             self._context.log.info(f"{record.key or self._flow.short_name}: {notice}")
@@ -79,16 +86,15 @@ class RunReporter:
             self._held[record.key] = outcome
         else:
             yield from self._made(outcome)
-        if len(self._told) >= _FILES_A_FLUSH:
-            yield from self._flush()
 
     def conclude(self) -> Iterator[Any]:
         held = list(self._held.values())
-        if held and len(held) == len(self._scope.planned) and not self._failures:
-            yield from self._results(held)
-        else:
-            for outcome in held:
-                yield from self._made(outcome)
+        with internals.events_in_bulk(self._context.instance):
+            if held and len(held) == len(self._scope.planned) and not self._failures:
+                yield from self._results(held)
+            else:
+                for outcome in held:
+                    yield from self._made(outcome)
         yield from self._flush()
         partitions.unregister(self._context.instance, self._flow, self._without_partition)
 

@@ -176,7 +176,7 @@ class TickReporter:
 
     def _tell(self, instance: dg.DagsterInstance, flow: FlowSpec, news: Sequence[News]) -> None:
         events, checks = FlowEvents(self._project, flow), {}
-        with internals.event_log_kept_open(instance):
+        with internals.events_in_bulk(instance):
             for record, failure, is_made in news:
                 if is_made:
                     for event in events.materializations(record, None):

@@ -15,7 +15,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import StoredCall
 from data_engine.runtime.running.run import Run
 from data_engine.runtime.tick import recover_and_look
-from data_engine_dagster import internals, naming
+from data_engine_dagster import naming
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import partitions
@@ -57,14 +57,11 @@ def _run(context: dg.AssetExecutionContext, project: Project, loaded: FlowSpec) 
     as_results = bool(planned) and (not flow.places.per_file or launch.keys == planned)
     scope = RunScope(selected, set(planned), steps is not None, as_results, launch.force)
     reporter = RunReporter(context, opened, events, scope)
-    with (
-        Run(opened, launch, run_id=context.run.run_id, steps=steps) as run,
-        internals.event_log_kept_open(instance),
-    ):
+    with Run(opened, launch, run_id=context.run.run_id, steps=steps) as run:
         if launch.keys is None:
             partitions.register(instance, opened, run.keys[: partitions.MOST_PARTITIONS])
-        for outcome in run.outcomes():
-            yield from reporter.tell(outcome)
+        for outcomes in run.outcomes():
+            yield from reporter.tell(outcomes)
         yield from reporter.conclude()
     if tick_seconds(loaded) > USUAL_TICK_SECONDS:  # The flow's checks would be out of date for that long.
         with suppress(UnavailableError):

@@ -77,7 +77,7 @@ def test_the_instance_is_understood(site):
     assert internals.seconds_allowed(site.instance, dg.DagsterRunStatus.STARTING) == 180
     index = site.instance.event_log_storage.path_for_shard("index")
     with (
-        internals.event_log_kept_open(site.instance),
+        internals.events_in_bulk(site.instance),
         pytest.raises(sqlite3.OperationalError, match="locked"),
     ):
         sqlite3.connect(index, timeout=0).execute("PRAGMA journal_mode = DELETE")

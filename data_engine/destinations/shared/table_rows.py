@@ -23,7 +23,7 @@ def stage_rows(receipt: Receipt, frame: pl.DataFrame) -> Staged:
     if taken := [name for name in frame.columns if name.lower() in (SOURCE_FILE, SOURCE_FLOW)]:
         raise DataError(f'The table gets a column "{taken[0]}" of its own. Rename the one in the frame.')
     marks = (
-        pl.repeat(text, frame.height, dtype=pl.String, eager=True).alias(name)
+        pl.Series(name, [text], pl.String).new_from_index(0, frame.height)
         for name, text in ((SOURCE_FILE, as_valid_text(receipt.file)), (SOURCE_FLOW, receipt.flow))
     )
     return Staged(receipt, pl.DataFrame([*frame, *marks]))

@@ -5,6 +5,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 
 from data_engine.context.flow_context import FlowContext
@@ -36,7 +37,7 @@ def run_everything(opened: OpenFlow, inputs: Mapping[str, object] | None, lastin
     with Run(opened, Launch(inputs=inputs or {}), run_id=f"local-{uuid.uuid4().hex}", lasting=lasting) as run:
         require_source(opened.flow, run.look.listing)
         outcomes = {}
-        for outcome in run.outcomes():
+        for outcome in chain.from_iterable(run.outcomes()):
             if outcome.error or outcome.report or outcome.record.outcome == "interrupted":
                 outcomes[outcome.record.key] = outcome
     return contexts_of(opened.flow, (outcomes[key] for key in in_order(outcomes)))

@@ -36,7 +36,7 @@ class GroupCommitter:
         self._unsaved: list[Outcome] = []
         self._bytes, self._oldest = 0, 0.0
         self._adding, self._committing = threading.Lock(), threading.Lock()
-        self.outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         """What is in the ledger, and has yet to be told."""
         self.digests_for_next_look: dict[str, str] = {}
 
@@ -72,6 +72,10 @@ class GroupCommitter:
                 self._commit(_most_usual_first(attempts))
             finally:
                 self._save_records()
+
+    def take_outcomes(self) -> list[Outcome]:
+        """The outcomes that have reached the ledger since the last call."""
+        return [self._outcomes.get() for _ in range(self._outcomes.qsize())]
 
     def commit_alone(self, attempt: Attempt) -> None:
         """For an attempt that holds locks. Raises if it is refused."""
@@ -151,7 +155,7 @@ class GroupCommitter:
             if attempt := by_key.get(record.key):
                 with suppress(OSError):  # A cache that cannot be written is made again next time.
                     attempt.cache.commit(drop_unused=self._run.steps is None and bool(attempt.flow.version))
-            self.outcomes.put(attempt.outcome(record) if attempt else Outcome(record))
+            self._outcomes.put(attempt.outcome(record) if attempt else Outcome(record))
 
     def _save_records(self) -> None:
         with self._adding:
@@ -162,7 +166,7 @@ class GroupCommitter:
             if records := [outcome.record for outcome in outcomes if outcome.is_news == is_news]:
                 self._run.opened.ledger.save(self._run.flow.id, records, report=is_news)
         for outcome in outcomes:
-            self.outcomes.put(outcome)
+            self._outcomes.put(outcome)
 
     def _with_blockers(self, record: Record, values: dict[str, str]) -> Record:
         """What a failed file conflicts with is looked at only now, once the rest of its group is in place."""

@@ -101,27 +101,29 @@ class Run:
         self._has_finished |= error_type is None or self._lasting is not None
         self._pool.stop(then=self._exits.close)
 
-    def outcomes(self) -> Iterator[Outcome]:
+    def outcomes(self) -> Iterator[list[Outcome]]:
+        """Do the work, and give the outcomes in groups as they reach the ledger."""
         with redacting(), self._pausing():
             if self.look.listing.is_paused:
                 raise UnavailableError(self.look.listing.unreachable)
-            for outcome in self._rounds():
-                if outcome.record.outcome in ("removed", "gone") and self._flow.origin.workspace:
-                    UnitCache(self._flow.state_folder, outcome.record.key).forget()
-                yield outcome
-            yield from self._passed_over()
+            for outcomes in filter(None, self._rounds()):
+                for record in (outcome.record for outcome in outcomes):
+                    if record.outcome in ("removed", "gone") and self._flow.origin.workspace:
+                        UnitCache(self._flow.state_folder, record.key).forget()
+                yield outcomes
+            yield list(self._passed_over())
         if "pause" in self._opened.ledger.notes(self._flow.id):
             self._opened.ledger.set_notes(self._flow.id, {"pause": None})
         if self._flow.origin.workspace:
             prune_debug(self._flow.state_folder, self.keys)
 
-    def _rounds(self) -> Iterator[Outcome]:
+    def _rounds(self) -> Iterator[list[Outcome]]:
         """Each round acts on one plan. Another follows if the first may have left more to do."""
         launch, watch = self._launch, self._flow.trigger
         acted_on: set[tuple[str, object]] = set()
         for _ in range(_MOST_ROUNDS):
             self._read_possible_renames()
-            yield from self._store_what_was_learned()
+            yield self._store_what_was_learned()
             # Outputs that are to go do so first, so that no step sees their rows.
             clearing = [
                 one for one in self._planned("remove", "carry") if (one.key, one.action) not in acted_on
@@ -129,7 +131,7 @@ class Run:
             acted_on.update((status.key, status.action) for status in clearing)
             yield from sweeping.remove(self._state, [one for one in clearing if one.action == "remove"])
             for status in (one for one in clearing if one.action == "carry"):
-                yield from sweeping.carry(self._state, status)
+                yield sweeping.carry(self._state, status)
             work = {} if clearing else self._work()
             if work:
                 must_look_again = yield from self._run_units(work)
@@ -140,7 +142,7 @@ class Run:
                     return
             elif not clearing:
                 if moving := [status.key for status in self._planned("archive")]:
-                    yield from sweeping.archive(self._state, moving)
+                    yield sweeping.archive(self._state, moving)
                 return
             self._use(self._settled_look())
 
@@ -186,16 +188,17 @@ class Run:
         if current:
             self._use(self.look.knowing(current))
 
-    def _store_what_was_learned(self) -> Iterator[Outcome]:
+    def _store_what_was_learned(self) -> list[Outcome]:
         look = self.look
         noted = {key: status.noted for key, status in look.statuses.items() if status.noted}
         if self._launch.sweep:
             tick.store_notes(self._opened, self._notes, tick.folder_note(look))
-        if records := {**look.found, **noted}:
-            yield from map(Outcome, tick.save_noted(self._opened, look, records))
-            self._use(
-                replace(look, found={}, facts=replace(look.facts, records={**look.facts.records, **records}))
-            )
+        if not (records := {**look.found, **noted}):
+            return []
+        news = tick.save_noted(self._opened, look, records)
+        facts = replace(look.facts, records={**look.facts.records, **records})
+        self._use(replace(look, found={}, facts=facts))
+        return [Outcome(record) for record in news]
 
     def _planned(self, *actions: str) -> list[Status]:
         found = [status for status in self.look.statuses.values() if status.action in actions]
@@ -208,7 +211,7 @@ class Run:
         )
         return {key: status for key, status in work.items() if key not in self._finished}
 
-    def _run_units(self, work: Mapping[str, Status]) -> Generator[Outcome, None, bool]:
+    def _run_units(self, work: Mapping[str, Status]) -> Generator[list[Outcome], None, bool]:
         """Gives whether a file changed under the run, or needs a new plan, and is to be taken up again."""
         state, committer, launch, again = self._state, self._committer, self._launch, []
         takes_up_again = launch.force or not self._flow.trigger.starts_itself
@@ -229,13 +232,13 @@ class Run:
                 again.append(key) if takes_up_again else self._finished.add(key)
             committer.commit_if_due()
 
-        def told() -> Iterator[Outcome]:
-            while not committer.outcomes.empty():
-                outcome = committer.outcomes.get()
-                if outcome.record.outcome == "interrupted" and takes_up_again:
-                    again.append(outcome.record.key)
-                yield outcome
+        def committed() -> list[Outcome]:
+            outcomes = committer.take_outcomes()
+            if takes_up_again:
+                again.extend(one.record.key for one in outcomes if one.record.outcome == "interrupted")
+            return outcomes
 
+        state.note_makers(work)
         try:
             if len(work) == 1 or (self._lasting and self._terms.workers == 1):
                 # On this thread, where a cancellation reaches the step itself.
@@ -245,14 +248,14 @@ class Run:
                 self._pool.start(work_on_key, group_by_stem(work), self._terms.workers, committer.commit_all)
                 while self._pool.is_busy(wait=0.1):
                     committer.commit_if_due()
-                    yield from told()
+                    yield committed()
                 if self._pool.error:
                     raise self._pool.error
             committer.commit_all()
         except Exception:
-            yield from told()
+            yield committed()
             raise
-        yield from told()
+        yield committed()
         self._finished -= {*again, *committer.digests_for_next_look}
         return bool(again or committer.digests_for_next_look)
 

@@ -1,7 +1,7 @@
 """What the attempts of one run have in common."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from data_engine.model.inputs import DateRange
-from data_engine.model.records import Record
+from data_engine.model.records import Record, stored_path
 from data_engine.model.seams import WritingFlow
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.facts import Facts
@@ -35,6 +35,8 @@ class RunState:
     stopping: threading.Event = field(default_factory=threading.Event)
     in_flight: Callable[[str, Record | None], None] = lambda key, record: None
     """Told which file's steps are running, so that one which kills the process can be found."""
+    made_by: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each unit whose file is itself an output, the flows that the file came through."""
     _loaded: dict[str, pl.LazyFrame] = field(default_factory=dict)
     _loading: threading.Lock = field(default_factory=threading.Lock)
 
@@ -50,6 +52,16 @@ class RunState:
         }
         lasting = (key for key, record in records.items() if record.kept or not self.facts.repeats(record))
         return WritingFlow(frozenset({self.flow.id, *flows}), frozenset(lasting))
+
+    def note_makers(self, keys: Iterable[str]) -> None:
+        """Fill `made_by` for these units, with one query for all of them."""
+        places = self.flow.places
+        if places.source_root is None:
+            return
+        root = places.source_root.stored(self.flow.home)
+        by_path = {stored_path(root, name): key for key in keys if (name := places.file_name(key))}
+        owners = self.opened.ledger.owners(by_path)
+        self.made_by = {by_path[owner.item]: (*owner.made_by, owner.flow) for owner in owners}
 
     def stop_if_asked(self) -> None:
         if self.stopping.is_set():

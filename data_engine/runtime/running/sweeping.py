@@ -33,7 +33,7 @@ def read_digests(run: RunState, keys: Sequence[str]) -> dict[str, str]:
     return digests
 
 
-def remove(run: RunState, statuses: Sequence[Status]) -> Iterator[Outcome]:
+def remove(run: RunState, statuses: Sequence[Status]) -> Iterator[list[Outcome]]:
     """In groups. A group that fails is tried one by one, so that one stuck output stops no other."""
     for start in range(0, len(statuses), _REMOVED_AT_ONCE):
         group = statuses[start : start + _REMOVED_AT_ONCE]
@@ -41,16 +41,16 @@ def remove(run: RunState, statuses: Sequence[Status]) -> Iterator[Outcome]:
         try:
             change = taking_away(run.opened, leaving, run.facts.records, run.facts.units)
             change.records = [_placed(run, record) for record in change.records]
-            yield from map(Outcome, commit(run.opened, run.run_id, change))
+            yield [Outcome(record) for record in commit(run.opened, run.run_id, change)]
         except (OSError, DataEngineError) as cause:
             if len(group) == 1 or failures.pause_reason(cause):
-                yield _stuck(run, leaving[0].key, "its outputs cannot be removed yet", cause)
+                yield [_stuck(run, leaving[0].key, "its outputs cannot be removed yet", cause)]
                 continue
             for status in group:
                 yield from remove(run, [status])
 
 
-def carry(run: RunState, status: Status) -> Iterator[Outcome]:
+def carry(run: RunState, status: Status) -> list[Outcome]:
     """A file that must not run again gets the outputs that it had under its old name, or had set aside."""
     old = run.facts.records[status.removals[0].key if status.removals else status.key]
     new = replace(old.seeing(run.facts.units[status.key], old.digest), key=status.key, kept="", reason="")
@@ -60,12 +60,13 @@ def carry(run: RunState, status: Status) -> Iterator[Outcome]:
         is_held = False
     new = replace(new, outcome="held" if is_held else "done", renamed_from=renamed_from if is_held else "")
     try:
-        yield from map(Outcome, commit(run.opened, run.run_id, carrying(run.opened, old, _placed(run, new))))
+        change = carrying(run.opened, old, _placed(run, new))
+        return [Outcome(record) for record in commit(run.opened, run.run_id, change)]
     except (OSError, DataEngineError) as cause:
-        yield _stuck(run, old.key, f"its outputs cannot be given to {status.key}", cause)
+        return [_stuck(run, old.key, f"its outputs cannot be given to {status.key}", cause)]
 
 
-def archive(run: RunState, keys: Sequence[str]) -> Iterator[Outcome]:
+def archive(run: RunState, keys: Sequence[str]) -> list[Outcome]:
     """Move committed files out of the inbox.
 
     Each has had its name in the archive as its key from the start.
@@ -74,7 +75,7 @@ def archive(run: RunState, keys: Sequence[str]) -> Iterator[Outcome]:
     records = [_placed(run, record) for record in opened.ledger.records(opened.id, keys).values()]
     # The inbox names are stored first, so that a move which is cut short is known for what it is.
     opened.ledger.save(opened.id, records, report=False)
-    moved = []
+    moved, stuck = [], []
     try:
         for record in records:
             file = run.facts.units[record.key]._replace(key=record.inbox_name)
@@ -90,10 +91,11 @@ def archive(run: RunState, keys: Sequence[str]) -> Iterator[Outcome]:
                         )
                     )
             except (OSError, DataEngineError) as cause:
-                yield _stuck(run, record.key, "it has loaded, but cannot be moved to the archive yet", cause)
+                what = "it has loaded, but cannot be moved to the archive yet"
+                stuck.append(_stuck(run, record.key, what, cause))
     finally:
         opened.ledger.save(opened.id, moved)
-    yield from map(Outcome, moved)
+    return [*stuck, *map(Outcome, moved)]
 
 
 def _move(run: RunState, record: Record, file: FileVersion) -> FileVersion | None:

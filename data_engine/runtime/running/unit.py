@@ -10,7 +10,7 @@ from data_engine.errors import DataEngineError, FlowValidationError, Unavailable
 from data_engine.helpers.reading.listener import read_listener
 from data_engine.model.files import FileVersion, revision_of_all
 from data_engine.model.inputs import as_given
-from data_engine.model.records import Record, stored_path
+from data_engine.model.records import Record
 from data_engine.planning.present import judge_present
 from data_engine.planning.status import Removal, Status
 from data_engine.runtime import failures
@@ -112,7 +112,7 @@ def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Reco
         failed_members={},
         uses={},
         inputs=as_given(run.inputs),
-        made_by=_made_by(run, key),
+        made_by=run.made_by.get(key, ()),
         renamed_from=next((old.key for old in leaving if old.kind == "move"), last.renamed_from),
         kept=last.kept if last.kept != "unseen" and last.digest != fetched.digest else "",
         doubted=False,
@@ -123,16 +123,7 @@ def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Reco
     )
 
 
-def _made_by(run: RunState, key: str) -> tuple[str, ...]:
-    root, name = run.flow.places.source_root, run.flow.places.file_name(key)
-    if not (root and name):
-        return ()
-    owners = run.opened.ledger.owners([stored_path(root.stored(run.flow.home), name)])
-    return next(((*owner.made_by, owner.flow) for owner in owners), ())
-
-
-def _attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
-    """Gives another attempt to make, if this one is a batch that failed on a resend."""
+def _attempt(attempt: Attempt, committer: GroupCommitter) -> None:
     run = attempt.run
     run.in_flight(attempt.key, attempt.seen)
     attempt.cache.forget_debug()
