@@ -56,6 +56,7 @@ class _Runs(SqliteRunStorage):
 class EventLog(sqlite_event_log.SqliteEventLogStorage):
     def __init__(self, base_dir: str) -> None:
         self._engines: dict[tuple[int, str], sa.Engine] = {}
+        self._tables: set[str] = set()
         self._has_index_columns = False
         self._this_thread = threading.local()
         super().__init__(base_dir)
@@ -111,8 +112,10 @@ class EventLog(sqlite_event_log.SqliteEventLogStorage):
             os.utime(self.path_for_shard(run_id))
 
     def has_table(self, table_name: str) -> bool:
-        with self.index_connection() as connection:
-            return sa.inspect(connection).has_table(table_name)
+        """A migration only ever adds tables, so each is looked for only until it is found."""
+        if table_name not in self._tables and super().has_table(table_name):
+            self._tables.add(table_name)
+        return table_name in self._tables
 
     def dispose(self) -> None:
         super().dispose()

@@ -23,8 +23,9 @@ from data_engine.runtime.running.state import RunState
 
 MOST_UNITS = 500
 MOST_BYTES = 64 << 20
-LONGEST_WAIT = 1.0
-"""Seconds for which a finished unit may wait for others to share its commit."""
+SHORTEST_WAIT, LONGEST_WAIT = 1.0, 10.0
+"""Seconds for which a finished unit may wait for others to share its commit. Between these, the wait is ten
+times as long as the last commit took, so that a slow destination takes only a tenth of the run."""
 
 
 class GroupCommitter:
@@ -34,7 +35,7 @@ class GroupCommitter:
         self._run = run
         self._attempts: list[Attempt] = []
         self._unsaved: list[Outcome] = []
-        self._bytes, self._oldest = 0, 0.0
+        self._bytes, self._oldest, self._wait = 0, 0.0, SHORTEST_WAIT
         self._adding, self._committing = threading.Lock(), threading.Lock()
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         """What is in the ledger, and has yet to be told."""
@@ -59,7 +60,7 @@ class GroupCommitter:
     def commit_if_due(self) -> None:
         is_full = len(self._attempts) >= MOST_UNITS or self._bytes >= MOST_BYTES
         is_old = (
-            self._oldest and time.monotonic() - self._oldest > LONGEST_WAIT and not self._committing.locked()
+            self._oldest and time.monotonic() - self._oldest > self._wait and not self._committing.locked()
         )
         if is_full or is_old:
             self.commit_all()
@@ -69,7 +70,10 @@ class GroupCommitter:
             with self._adding:
                 attempts, self._attempts, self._bytes, self._oldest = self._attempts, [], 0, 0.0
             try:
+                started = time.monotonic()
                 self._commit(_most_usual_first(attempts))
+                if attempts:
+                    self._wait = min(max(10 * (time.monotonic() - started), SHORTEST_WAIT), LONGEST_WAIT)
             finally:
                 self._save_records()
 

@@ -123,7 +123,8 @@ def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Reco
     )
 
 
-def _attempt(attempt: Attempt, committer: GroupCommitter) -> None:
+def _attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
+    """Gives another attempt to make, if this one is a batch that failed on a resend."""
     run = attempt.run
     run.in_flight(attempt.key, attempt.seen)
     attempt.cache.forget_debug()
