@@ -13,4 +13,4 @@ def _blocks(language):
 
 [SCAFFOLD] = [block.removeprefix("$ ").split() for block in _blocks("console")]
 [DEFS_YAML] = _blocks("yaml")
-DEFINITIONS, DOWNSTREAM_ASSET = _blocks("python")
+DEFINITIONS, DOWNSTREAM_ASSET, STORED_ASSET = _blocks("python")
