@@ -1,12 +1,13 @@
 """The starter's month-end story, as docs/getting-started.md tells it."""
 
+import re
 import shutil
 
 import openpyxl
 import polars as pl
 import pytest
 
-from data_engine_dagster.scaffolder import STARTER
+from data_engine_dagster.scaffolder import starter_files
 from tests.support.site import REPO, copy_starter
 
 SALES = "example_data/Input/sales"
@@ -26,9 +27,15 @@ def total_of(*names):
     return sum(openpyxl.load_workbook(REPO / SALES / name).active["C13"].value for name in names)
 
 
-def run(site):
+def type_in(workbook, cell, value):
+    book = openpyxl.load_workbook(workbook)
+    book.active[cell] = value
+    book.save(workbook)
+
+
+def run(site, exit_code=0):
     result = site.command("run", "--once")
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == exit_code, result.output
     return site.status("month_end")
 
 
@@ -51,7 +58,11 @@ def test_the_month_end_story(site):
     ]
     assert len(list(site.root.glob("example_data/Output/example_mirror/*.parquet"))) == 3
 
-    shutil.copy(sales / "Sales_West_2025-01.xlsx", sales / "Sales_West_2025-02.xlsx")
+    shutil.copy(sales / "Sales_West_2025-01.xlsx", sales / "Sales West Feb.xlsx")
+    assert "Sales West Feb.xlsx" in site.status("month_end")[west]["reason"]
+
+    (sales / "Sales West Feb.xlsx").rename(sales / "Sales_West_2025-02.xlsx")
+    type_in(sales / "Sales_South_2025-02.xlsx", "B10", 3)
     (sales / "Sales_North_2025-02_resend.xlsx").unlink()
     products = site.root / "example_data/Settings/products.csv"
     products.write_text(products.read_text().replace("Lighting", "Lamps"))
@@ -60,16 +71,29 @@ def test_the_month_end_story(site):
     counting = [name.replace("_resend", "") for name in counting]
     assert report(site)["Sales"]["sales_amount"].sum() == total_of(*counting, "Sales_West_2025-01.xlsx")
     assert set(report(site)["Sales"]["category"]) == {"Furniture", "Lamps", "Stationery"}
+    assert report(site)["Rejected"]["value"].drop_nulls().is_empty()
+    assert "have the same bytes" in site.command("status", "month_end").output
+
+    amounts = "SELECT sales_amount FROM sales ORDER BY source_file, product"
+    site.workspace = site.root / "workspaces/example_workspace"
+    before = site.sql(amounts, "finance.duckdb")
+    type_in(sales / "Sales_North_2025-01.xlsx", "C7", 1)
+    edited = run(site, exit_code=1)["Sales_North_2025-01.xlsx"]
+    assert edited["state"] == "failed" and "add up" in edited["reason"]
+    assert site.sql(amounts, "finance.duckdb") == before
 
 
-def test_a_new_project_gets_the_same_story():
-    theirs = STARTER / "month_end"
-    for name in ("flow_modules/month_end.py", "tests/test_month_end.py"):
-        text = (REPO / "workspaces/example_workspace" / name).read_text()
-        text = text.replace("example_data/Input/", "data/").replace("example_data/Settings/", "data/")
-        assert (theirs / "workspaces/my_workspace" / name).read_text() == text
-    workbooks = [
-        {path.name: path.read_bytes() for path in folder.iterdir()}
-        for folder in (REPO / SALES, theirs / "data/sales")
-    ]
-    assert workbooks[0] == workbooks[1]
+def test_a_new_project_gets_the_same_flow_test_and_files():
+    """`init` needs a copy inside the package. It differs from the repository's only in where the data is."""
+    copies = {
+        "data/products.csv": REPO / "example_data/Settings/products.csv",
+        **{f"data/sales/{path.name}": path for path in (REPO / SALES).iterdir()},
+        **{
+            f"workspaces/my_workspace/{name}": REPO / "workspaces/example_workspace" / name
+            for name in ("flow_modules/month_end.py", "tests/test_month_end.py")
+        },
+    }
+    assert {path.as_posix(): content for path, content in starter_files("month_end").items()} == {
+        name: re.sub(rb"example_data/(Input|Settings)/", b"data/", path.read_bytes())
+        for name, path in copies.items()
+    }
