@@ -1,4 +1,4 @@
-"""BI tools' drivers lag behind DuckDB, and must open the files that flows make."""
+"""A DuckDB file in other hands: BI tools' older drivers must open it, and people edit its tables."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ import sys
 import polars as pl
 import pytest
 
+from tests.support.direct import Direct
 from tests.support.places import on
 
 
@@ -20,6 +21,24 @@ def database(place):
 def test_a_new_file_has_the_storage_version_of_duckdb_1_0(database):
     header = database.read_bytes()[8:20]
     assert (header[:4], int.from_bytes(header[4:], "little")) == (b"DUCK", 64)
+
+
+def test_the_edits_by_hand_that_the_manual_lists_are_noticed_or_undone_by_forcing(files):
+    files.flow("inbox().read().write_table('db.duckdb', 't')")
+    files.drop("a.csv", 1, 2)
+    files.drop("b.csv", 3)
+    (direct := Direct(files)).sync()
+    for edit, due in (
+        ("DROP TABLE t", ["a.csv", "b.csv"]),
+        ("DELETE FROM t WHERE n = 1", ["a.csv"]),
+        ("INSERT INTO t FROM t WHERE n = 3", ["b.csv"]),
+        ("UPDATE t SET n = 0", []),
+    ):
+        files.sql(edit)
+        assert sorted(key for key, state in direct.states().items() if state == "pending") == due, edit
+        direct.sync()
+    assert files.command("run", "--once", "--force", "docs").exit_code == 0
+    assert files.sql("SELECT n FROM t ORDER BY n") == [(1,), (2,), (3,)]
 
 
 @pytest.mark.slow
