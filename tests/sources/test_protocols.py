@@ -223,7 +223,7 @@ def test_a_backslash_in_a_name_leads_out_of_no_folder_on_a_share(monkeypatch):
     from data_engine.filesystems import smb
 
     calls = Mock()
-    monkeypatch.setattr(smb, "_Connection", Mock())
+    monkeypatch.setattr(smb, "_ConnectionWithTimeout", Mock())
     monkeypatch.setattr(smb, "smbclient", calls)
     with connected(Address(url=r"smb://127.0.0.1/share\mirror")) as (fs, root):
         with pytest.raises(OSError, match="backslash"):
