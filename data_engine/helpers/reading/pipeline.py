@@ -15,6 +15,7 @@ from data_engine.helpers.reading.formats.delimited import DelimitedText, not_tex
 from data_engine.helpers.reading.formats.limits import UnpackBudget
 from data_engine.helpers.reading.layout.data_rows import data_rows, name_columns
 from data_engine.helpers.reading.layout.header import Header, find_header
+from data_engine.helpers.reading.layout.summaries import without_summaries
 from data_engine.helpers.reading.messages import PlaceInFile
 from data_engine.helpers.reading.options import ReadOptions, selects_several
 from data_engine.helpers.reading.rejects import Rejects
@@ -58,6 +59,8 @@ class _FileReader:
         with closing(zip_members(stream, place, self.budget)) as members:
             tables = [table for inner, member in members for table in self.read(member, inner)]
         check_same_table(tables, self.options)
+        named = [(PurePosixPath(table.place.file).name.partition(".")[0], table) for table in tables]
+        tables = without_summaries(named, self.options, "pack the files without it")
         for table in tables:
             table.add("source_member", pl.Series([table.place.file.partition("/")[2]]), "a zip")
         return tables
@@ -89,12 +92,21 @@ class _FileReader:
     def _read_workbook(self, data: bytes, place: PlaceInFile) -> list[TypedTable]:
         # The workbook parsers are imported only now, so that a flow of CSV files starts sooner.
         from data_engine.helpers.reading.formats.workbook import Workbook
-        from data_engine.helpers.reading.layout.sheet_choice import chosen_sheets, matching_sheets
+        from data_engine.helpers.reading.layout.sheet_choice import (
+            chosen_sheets,
+            matching_sheets,
+            named_sheets,
+        )
 
         book = Workbook(data, place, self.budget)
         others = {cell.sheet for cell in self.options.cells.values() if cell.sheet}
         grids: dict[str, Grid] = {name: book.sheet(matching_sheets(book, name)[0]) for name in others}
-        return [self._read_grid(sheet, header, grids) for sheet, header in chosen_sheets(book, self.options)]
+        tables = [
+            (sheet.place.sheet or "", self._read_grid(sheet, header, grids))
+            for sheet, header in chosen_sheets(book, self.options)
+        ]
+        advice = "pass the other sheets as sheet, in a list or by a pattern"
+        return without_summaries(tables, self.options, advice, named_sheets(book, self.options))
 
     def _read_grid(self, grid: Grid, header: Header, other_sheets: dict[str, Grid]) -> TypedTable:
         values: dict[str, tuple[PlaceInFile, Any]] = {}

@@ -42,7 +42,9 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     _drop_ragged(table, header, width, rejects)
     # Fill in merged cells last. A total counts each range once, and a merged note would look like a full row.
     _restore_what_excel_shows(table, grid, options)
-    if len(table) < height:  # A column may have become plain now that its labels and notes are gone.
+    if len(table) < height:
+        _drop_emptied_columns(table, header)
+        # A column may have become plain now that its labels and notes are gone.
         for cells in table.columns.values():
             cells.plain = parse_plain(cells) if cells.plain is None else cells.plain
     return table
@@ -122,6 +124,13 @@ def _keep_and_name_columns(table: RawTable, headers: Row, options: ReadOptions, 
     name_columns(table, headers, options)
     if beyond is not None and overflow is not None:
         table.columns[beyond] = overflow
+
+
+def _drop_emptied_columns(table: RawTable, header: Header) -> None:
+    """Drop an unnamed column that held only the label of a total beside the table."""
+    for at in table.names.keys() - header.names.keys():
+        if not table.columns[at].values.count():
+            del table.columns[at], table.names[at]
 
 
 def _drop_ragged(table: RawTable, header: Header, width: int, rejects: Rejects) -> None:

@@ -7,6 +7,7 @@ settles.
 
 import polars as pl
 
+from data_engine.errors import DataError
 from data_engine.helpers.reading.layout.column_kinds import ColumnKinds
 from data_engine.helpers.reading.layout.header import Header
 from data_engine.helpers.reading.messages import PlaceInFile, counted, listed
@@ -14,14 +15,17 @@ from data_engine.helpers.reading.names import holds_names, name_key
 from data_engine.helpers.reading.options import ReadOptions
 from data_engine.helpers.reading.table import RawTable, Row
 from data_engine.helpers.reading.values.text_kinds import (
+    form_of,
     is_error,
     is_label,
+    is_placeholder,
     is_value,
     mentions_total,
     says_total,
 )
 
 _MANY_GAPS = 20
+_SAMPLE = 10
 _LONGEST_NOTE = 50
 _LONGEST_SUMMARY = 8
 _KEEP = "drop_extras=False to read it as data"
@@ -34,6 +38,7 @@ def drop_extras(table: RawTable, header: Header, options: ReadOptions) -> None:
     _drop_table_beside(table, header, options)
     _drop_notes(table, header, options)
     _drop_units(table, header, options)
+    _check_first_row_of_text(table, header, options)
     _drop_section_titles(table, header, options)
 
 
@@ -111,10 +116,7 @@ def _drop_units(table: RawTable, header: Header, options: ReadOptions) -> None:
     will_be_rejected = any(name_key(header.names.get(at, "")) in declared for at in misfits)
     rows = (*(options.header_rows or [header.last_row]), table.rows[0])
     if lacks_names:
-        raise table.place_of(0).error(
-            f"{listed(row.values())} seems to be the lower half of the header",
-            f"Pass header_row={rows} to join the two, or header_row={rows[0]} if it is not",
-        )
+        raise _lower_half_error(table, header)
     if options.drop_extras:
         table.place_of(0).inform(f"left out {listed(row.values())} as a row of units")
         table.drop([0])
@@ -123,6 +125,34 @@ def _drop_units(table: RawTable, header: Header, options: ReadOptions) -> None:
             f"{listed(row.values())} could be data, a row of units, or the lower half of the header",
             f"Pass header_row={rows} to join it to the header, drop_extras=True to leave it out, or {_KEEP}",
         )
+
+
+def _check_first_row_of_text(table: RawTable, header: Header, options: ReadOptions) -> None:
+    """Refuse a first row of words that seems to be the lower half of the header, even above only text."""
+    if len(table) < 2 or options.names or options.header_rows or table.rows[0] > header.last_row + 1:
+        return
+    row = table.row(0)
+    if any(is_value(text) or is_placeholder(text) for text in row.values()):
+        return
+    below = [table.row(index) for index in range(1, min(len(table), _SAMPLE))]
+    always_filled = set(below[0]).intersection(*below)
+    # The two halves of a header fill each other's gaps.
+    fills_gaps = row.keys() - header.names.keys() and always_filled & header.names.keys() - row.keys()
+    above_codes = [
+        at
+        for at in always_filled & row.keys()
+        if not form_of(row[at]) and all(form_of(one[at]) for one in below)
+    ]
+    if fills_gaps or (len(above_codes) > 1 and len(below) > 1):
+        raise _lower_half_error(table, header)
+
+
+def _lower_half_error(table: RawTable, header: Header) -> DataError:
+    rows = (header.last_row, table.rows[0])
+    return table.place_of(0).error(
+        f"{listed(table.row(0).values())} seems to be the lower half of the header",
+        f"Pass header_row={rows} to join the two, or header_row={rows[0]} if it is not",
+    )
 
 
 def _drop_table_below(table: RawTable, header: Header, options: ReadOptions) -> None:

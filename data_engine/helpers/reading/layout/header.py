@@ -43,9 +43,19 @@ def find_header(grid: Grid, options: ReadOptions) -> Header:
         # A title starts at the left edge. A group's name stands further in, above columns that need it.
         groups = {at for at, text in top[number - 2].items() if at > min(header.names) and is_label(text)}
         is_merged = any(upper.get(at + 1) == upper[at] for at in groups)
-        if groups and (header.is_partial or is_merged):
+        if groups and (header.is_partial or is_merged or _names_groups(top[number - 2], header.names)):
             raise _upper_half_error(grid, number)
     return header
+
+
+def _names_groups(upper: Row, names: Row) -> bool:
+    """Whether each cell of the upper row could name a group of columns, as `Name` does above `First | Last`.
+
+    A row of one cell is a title wherever it stands, since titles are often centred.
+    """
+    spans = all(at + 1 not in upper and {at, at + 1} <= names.keys() for at in upper)
+    are_names = all(is_label(text) and not text.endswith(":") for text in upper.values())
+    return len(upper) > 1 and spans and are_names
 
 
 def _upper_half_error(grid: Grid, number: int) -> DataError:

@@ -4,15 +4,15 @@ Each filled row is tried from the top. It is the header unless a lower row, its 
 instead. Then the row is skipped if it is plainly a title, and otherwise the caller is asked which is meant.
 """
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from data_engine.errors import DataError
 from data_engine.helpers.reading.messages import PlaceInFile, listed
 from data_engine.helpers.reading.names import holds_names
 from data_engine.helpers.reading.table import SEARCHED_ROWS, Row
-from data_engine.helpers.reading.values.text_kinds import is_label
+from data_engine.helpers.reading.values.text_kinds import form_of, is_label, is_link, is_placeholder
 
 _TITLE_ROWS = 12
 
@@ -79,13 +79,7 @@ def find_header_row(rows: Sequence[Row], expected: Collection[str], place: Place
         ):
             break
         if not _is_title(header, rival):
-            first, second = header.number, rival.row.number
-            other = f", or header_row=({first}, {second}) to join them" if second == first + 1 else ""
-            other += ", or names=[...] if the file has no header" if header.values or rival.row.values else ""
-            raise place.at(first).error(
-                f"the header could be this row or row {second}, {rival.row}",
-                f"Pass header_row={first} or header_row={second}{other}",
-            )
+            raise _two_headers_error(header, rival.row, rival.between, place)
     values = set() if named else header.values
     has_values = values and (
         len(values) == header.width or not below or any(values & row.values for row in below[:3])
@@ -95,24 +89,67 @@ def find_header_row(rows: Sequence[Row], expected: Collection[str], place: Place
             f"{header} looks like data, not like column names",
             "Pass names=[...] if the file has no header, or header_row to say which row it is",
         )
+    if not named and _may_be_title_of_text(header, below):
+        raise _two_headers_error(header, below[0], [], place)
     return header.number
 
 
 def _is_like_its_rows(header: _FilledRow, below: list[_FilledRow]) -> bool:
-    """In a table of text alone, whether a name recurs in its column, or is a code like those below it."""
-    if any(row.values for row in below):
+    """Whether a row of words is data: a cell recurs in its column, or has the form of those below it."""
+    has_values = any(row.values for row in below)
+    names = {at for at, text in header.cells.items() if not is_placeholder(text)}
+    if below and names & below[0].values:  # Most tables show at once that words stand above values.
         return False
     rows = [row.cells for row in below if not header.cells.items() <= row.cells.items()]
-    for at, name in header.cells.items():
-        cells = [row[at] for row in rows if at in row]
-        if name in cells or {_form(cell) for cell in cells} == {_form(name)}:
-            return True
-    return False
+    columns = [(name, [row[at] for row in rows if at in row]) for at, name in header.cells.items()]
+    if not has_values and any(name in cells for name, cells in columns):
+        return True
+    if any(_is_name_of(name, cells) for name, cells in columns):
+        return False
+    return any(_is_one_of(name, cells) for name, cells in columns)
 
 
-def _form(text: str) -> str:
-    """What `C001` shares with `C014`, and one mail address with another."""
-    return re.sub(r"^\S+@\S+\.\w+$", "@", re.sub("[0-9]", "0", text))
+def _is_name_of(text: str, cells: list[str]) -> bool:
+    """Whether the text is plainly a column's name, because it stands above numbers, dates or codes."""
+    if is_placeholder(text):
+        return False
+    return _most(not is_label(cell) for cell in cells) or (not form_of(text) and _most(map(form_of, cells)))
+
+
+def _is_one_of(text: str, cells: list[str]) -> bool:
+    if is_placeholder(text):
+        return _most(not is_label(cell) for cell in cells)
+    form = form_of(text)
+    return (
+        is_link(text) or text in cells or (form is not None and _most(form_of(one) == form for one in cells))
+    )
+
+
+def _most(flags: Iterable[object]) -> bool:
+    votes = [bool(flag) for flag in flags]
+    return 2 * sum(votes) > len(votes)
+
+
+def _may_be_title_of_text(row: _FilledRow, below: list[_FilledRow]) -> bool:
+    """Whether the only empty row of a table of text is right below `row`, and above what could be names."""
+    if len(below) < 2 or below[0].number == row.number + 1 or any(other.values for other in below):
+        return False
+    is_unbroken = below[-1].number - below[0].number < len(below)
+    return is_unbroken and below[0].width >= row.width and not any(map(form_of, below[0].cells.values()))
+
+
+def _two_headers_error(
+    row: _FilledRow, other: _FilledRow, between: list[_FilledRow], place: PlaceInFile
+) -> DataError:
+    first, second = row.number, other.number
+    advice = f"Pass header_row={first} or header_row={second}"
+    if second == first + 1:
+        advice += f", or header_row=({first}, {second}) to join them"
+    elif [one.number for one in between if not one.values] == [first + 1] == [second - 1]:
+        advice += f", or header_row=({first}, {first + 1}) for a header of two rows"
+    if row.values or other.values:
+        advice += ", or names=[...] if the file has no header"
+    return place.at(first).error(f"the header could be this row or row {second}, {other}", advice)
 
 
 def _rival(row: _FilledRow, below: list[_FilledRow]) -> _Rival | None:

@@ -100,6 +100,12 @@ def matching_sheets(book: Workbook, wanted: str) -> list[str]:
     return found if is_pattern else found[:1]
 
 
+def named_sheets(book: Workbook, options: ReadOptions) -> set[str]:
+    """The sheets that the `sheet` option gives by name, and not by a pattern."""
+    given = [options.sheet] if isinstance(options.sheet, str) else options.sheet or ()
+    return {matching_sheets(book, name)[0] for name in given if not selects_several(name)}
+
+
 def chosen_sheets(book: Workbook, options: ReadOptions) -> Iterator[tuple[Sheet, Header]]:
     if options.sheet is None:
         yield _the_one_table(book, options)
@@ -150,7 +156,7 @@ def _all_with_the_table(
     """Choose the sheets that hold the table, among those that a pattern or a list selects."""
     patterns = [wanted] if isinstance(wanted, str) else wanted
     names = dict.fromkeys(name for pattern in patterns for name in matching_sheets(book, pattern))
-    asked_for = {matching_sheets(book, pattern)[0] for pattern in patterns if not selects_several(pattern)}
+    asked_for = named_sheets(book, options)
     sheets = [_Candidate.of(book.sheet(name), options) for name in names]
     likely = [one for one in sheets if one.holds(options.expected)]
     likely = likely or [one for one in sheets if not one.is_cover] or sheets

@@ -20,7 +20,13 @@ from data_engine.helpers.reading.table import RawTable
 from data_engine.helpers.reading.values.cells import Cells, cell_text
 from data_engine.helpers.reading.values.numbers import may_be_number
 from data_engine.helpers.reading.values.plain import scan_text_columns
-from data_engine.helpers.reading.values.text_kinds import is_error, is_value, mentions_total, says_total
+from data_engine.helpers.reading.values.text_kinds import (
+    ends_in_total,
+    is_error,
+    is_value,
+    mentions_total,
+    says_total,
+)
 
 _LONGEST_UNLABELLED_GROUP = 10_000
 
@@ -112,10 +118,23 @@ class _TotalSearch:
             return found
         if other := self._by_sums_alone() or self._above_their_rows():
             return other
-        is_suspect = self._expects_total and not found.wrong and self._is_label_and_figures(self._last)
-        if is_suspect and self._exceeds_all_above(self._last):
-            return _FoundTotals(wrong=[self._last])
-        return found
+        return _FoundTotals(wrong=[self._last]) if not found.wrong and self._ends_in_wrong_total() else found
+
+    def _ends_in_wrong_total(self) -> bool:
+        """Whether the last row, which adds up in no way, is still too like a total to be taken for data."""
+        last = self._last
+        if not self._is_label_and_figures(last):
+            return False
+        if self._expects_total and self._exceeds_all_above(last):
+            return True
+        if not (words := self._words(last)):
+            labels = self._table.columns[min(self._table.columns)].values
+            return labels[last] is None and labels.null_count() == 1 and self._is_sized_like_total(last)
+        # A label that other rows have too is a category or a company's name.
+        if last not in self._labels or any(self._words(one) == words for one in self._labels if one != last):
+            return False
+        is_named_total = any(map(ends_in_total, words.values()))
+        return self._exceeds_all_above(last) or (is_named_total and self._is_sized_like_total(last))
 
     def _cannot_be_checked(self, index: int) -> bool:
         """Whether the row is `Total` with figures in columns of text, such as a count or `35 EUR`."""
@@ -179,24 +198,26 @@ class _TotalSearch:
             stands_out = has_no_label or self._last in sums or all(map(self._skips_to_figures, rows))
             return most_add_up and stands_out and weight > (0 if has_no_label else 1)
         has_own_gap = any(self._is_empty_only_in(rows, at) for at in shape.empty)
-        is_only_figures = all(map(self._is_only_label_and_figures, rows))
+        is_label_then_figures = all(map(self._is_label_then_figures, rows))
         if shape.label is _Label.SAYS_TOTAL:
             has_support = ends_table or bool(sums) or len(rows) > 1
             return (
                 most_add_up
-                or (has_own_gap and is_only_figures)
-                or (bool(shape.empty or is_only_figures) and has_support)
+                or all(map(self._is_sized_like_total, rows))
+                or (rows == [self._last] and self._is_label_and_figures(self._last))
+                or (has_own_gap and is_label_then_figures)
+                or (bool(shape.empty or is_label_then_figures) and has_support)
             )
         if (
             has_own_gap
             and ends_table
-            and (is_only_figures or self._expects_total or self._exceeds_all_above(rows[-1]))
+            and (is_label_then_figures or self._expects_total or self._exceeds_all_above(rows[-1]))
         ):
             return True
-        if has_own_gap and is_only_figures:
+        if has_own_gap and is_label_then_figures:
             return bool(adding_up)
         return weight > 0 and (
-            most_add_up if is_only_figures or self._last in sums else len(adding_up) == len(rows)
+            most_add_up if is_label_then_figures or self._last in sums else len(adding_up) == len(rows)
         )
 
     def _judged(self, totals: dict[_Shape, list[int]], sums: dict[int, Sum]) -> _FoundTotals:
@@ -213,7 +234,7 @@ class _TotalSearch:
                     # row or one of several totals.
                     is_sure = (
                         is_sure
-                        and self._is_only_label_and_figures(index)
+                        and self._is_label_then_figures(index)
                         and (len(sums) > 1 or index == self._last)
                     )
                 is_sure = is_sure and is_unlike_data and sums[index].is_exact
@@ -292,7 +313,11 @@ class _TotalSearch:
             return None
         upwards = {at: _reversed(cells) for at, cells in self._table.columns.items()}
         scan_text_columns(upwards.values())
-        found = _TotalSearch(replace(self._table, columns=upwards), self._to_numbers)._by_shape()
+        search = _TotalSearch(replace(self._table, columns=upwards), self._to_numbers)
+        found = search._by_shape()
+        is_only_total = self._labels == {0: _Label.SAYS_TOTAL}
+        if found.wrong and is_only_total and search._is_sized_like_total(self._last):
+            return _FoundTotals(wrong=[0])
         if found.wrong or not found.totals:
             return None
         kinds = (found.sure, found.likely, found.unchecked)
@@ -304,6 +329,14 @@ class _TotalSearch:
             return False
         columns = [values for values in map(self._numbers, self._numeric) if values[index]]
         return bool(columns) and all(values[index] > values.head(index).sum() > 0 for values in columns)
+
+    def _is_sized_like_total(self, index: int) -> bool:
+        """Whether the row is a label and figures, each larger than any in its group of two or more rows."""
+        start = max((above + 1 for above in self._labels if above < index), default=0)
+        if index - start < 2 or not self._is_label_and_figures(index):
+            return False
+        columns = [values for values in map(self._numbers, self._numeric) if values[index]]
+        return bool(columns) and not any((one[start:index].abs() >= abs(one[index])).sum() for one in columns)
 
     def _numbers(self, at: int) -> pl.Series:
         if at not in self._converted:
@@ -333,7 +366,7 @@ class _TotalSearch:
         is_labelled = len(new) == 1 and not is_value(new[0])
         return (is_labelled or (not new and bool(self._shape(index).empty))) and self._has_figure(index)
 
-    def _is_only_label_and_figures(self, index: int) -> bool:
+    def _is_label_then_figures(self, index: int) -> bool:
         """Whether the row is a label and then figures, with no date, name or remark of its own."""
         row = self._table.row(index)
         label = next((at for at, text in row.items() if mentions_total(text)), min(row))

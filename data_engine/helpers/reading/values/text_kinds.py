@@ -24,6 +24,8 @@ _PLACEHOLDER = re.compile(
 )
 _FIGURES = re.compile(rf"[-+($€£]*\d[-+\d\s.,:/'%)TZ]*|{ERROR_CELL}")
 _ERROR = re.compile(ERROR_CELL)
+_ENDS_IN_TOTAL = re.compile(rf"{_HAS_TOTAL.pattern}\W*$", re.IGNORECASE)
+_LINK = re.compile(r"[^\s@]+@[^\s@]+\.\w+|(?:https?://|www\.)\S+")
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -42,6 +44,22 @@ def is_placeholder(text: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(text))
 
 
+def is_link(text: str) -> bool:
+    """Whether the text is a mail address or a web address."""
+    return bool(_LINK.fullmatch(text))
+
+
+def form_of(text: str) -> str | None:
+    """What the text shares with others of its sort, as `C9` does with `D14`. Ordinary words have no form."""
+    if is_link(text):
+        return "link"
+    if text.lower() in ("yes", "no", "true", "false"):
+        return "yes or no"
+    if re.match(r"[0-9]+[A-Za-z]? [^\W\d]", text):
+        return "a number and words"
+    return re.sub("[A-Z]", "A", re.sub("[0-9]+", "0", text)) if re.search("[0-9]", text) else None
+
+
 def is_error(text: str) -> bool:
     return bool(_ERROR.fullmatch(text))
 
@@ -49,6 +67,11 @@ def is_error(text: str) -> bool:
 def mentions_total(text: str) -> bool:
     """Whether the text has a word for a total, as `North total` and the company `Total Energies` do."""
     return bool(_HAS_TOTAL.search(text))
+
+
+def ends_in_total(text: str) -> bool:
+    """Whether the text is like `March total`, which is seldom a company's name."""
+    return bool(_ENDS_IN_TOTAL.search(text))
 
 
 def says_total(text: str) -> bool:
