@@ -1,4 +1,4 @@
-"""The flow builder."""
+"""The flow builder. Its methods check their arguments and add them to the frozen `FlowSpec`."""
 
 import inspect
 import os
@@ -60,7 +60,7 @@ class Flow(FlowSpec):
         archive: PathLike | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Say when the flow runs and on which files. A file must be still for `settle` seconds (1)."""
+        """Say when the flow runs and on which files. `settle` is in seconds, and 1 by default."""
         trigger = Trigger(
             mode=mode,
             run_as=run_as,
@@ -117,16 +117,16 @@ class Flow(FlowSpec):
         arguments.arity(fn, "step", 1, form="fn(context)")
         common = self._common(use, save_as, label, fn)
         if not arguments.flag(asset, "asset"):
-            return self._then(kinds.Call(fn=fn, **common))
+            return self._with_step(kinds.Call(fn=fn, **common))
         name = common["save_as"] or re.sub(r"\W+", "_", common["label"].lower())
-        return self._then(kinds.StoredCall(fn=fn, name=name, **common))
+        return self._with_step(kinds.StoredCall(fn=fn, name=name, **common))
 
     def sink(
         self, fn: StepFunction, use: str | None = None, save_as: str | None = None, label: str | None = None
     ) -> Self:
         """Call `fn(context)` for its side effects, except in a preview. The current value passes on."""
         arguments.arity(fn, "sink", 1, form="fn(context)")
-        return self._then(kinds.Sink(fn=fn, **self._common(use, save_as, label, fn)))
+        return self._with_step(kinds.Sink(fn=fn, **self._common(use, save_as, label, fn)))
 
     def collect(
         self,
@@ -144,7 +144,7 @@ class Flow(FlowSpec):
             recursive=arguments.flag(recursive, "recursive"),
             **self._common(use, save_as, label, "Collect Files"),
         )
-        return self._then(step)
+        return self._with_step(step)
 
     def map(
         self,
@@ -166,7 +166,7 @@ class Flow(FlowSpec):
             cache=arguments.flag(cache, "cache"),
             **self._common(use, save_as, label, fn),
         )
-        return self._then(step)
+        return self._with_step(step)
 
     step_each = map
 
@@ -185,7 +185,7 @@ class Flow(FlowSpec):
         require(columns and len(set(columns)) == len(columns), "key must name one or more distinct columns.")
         size = arguments.count(chunk_size, "chunk_size")
         common = self._common(use, save_as, label, fn)
-        return self._then(kinds.Incremental(fn=fn, key=columns, chunk_size=size, **common))
+        return self._with_step(kinds.Incremental(fn=fn, key=columns, chunk_size=size, **common))
 
     def read(self, *, save_as: str | None = None, label: str | None = None, **options: Any) -> Self:
         """Read the source file with `helpers.read_file`, which takes the options."""
@@ -197,12 +197,14 @@ class Flow(FlowSpec):
         if options.get("columns") is not None:
             require(isinstance(options["columns"], Mapping), "columns must map names to Polars types.")
             options["columns"] = arguments.columns(options["columns"])
-        return self._then(kinds.Read(options=options, **self._common(None, save_as, label, "Read")))
+        return self._with_step(kinds.Read(options=options, **self._common(None, save_as, label, "Read")))
 
     def load(self, name: str, save_as: str | None = None, label: str | None = None) -> Self:
         """Another flow's output, as a `LazyFrame`. The name is `[workspace/]flow[/output]`."""
         target = arguments.relative_path(name, "name")
-        return self._then(kinds.Load(target=target, **self._common(None, save_as, label, f"Load {target}")))
+        return self._with_step(
+            kinds.Load(target=target, **self._common(None, save_as, label, f"Load {target}"))
+        )
 
     def expect(
         self,
@@ -225,14 +227,14 @@ class Flow(FlowSpec):
             **self._common(use, save_as, label, "Expect"),
         )
         require(step.columns or step.not_null or step.unique, "expect() needs columns, not_null or unique.")
-        return self._then(step)
+        return self._with_step(step)
 
     def check(
         self, fn: StepFunction, use: str | None = None, save_as: str | None = None, label: str | None = None
     ) -> Self:
         """Stop if `fn(context)` raises or returns `False`."""
         arguments.arity(fn, "check", 1, form="fn(context)")
-        return self._then(kinds.Check(fn=fn, **self._common(use, save_as, label, fn)))
+        return self._with_step(kinds.Check(fn=fn, **self._common(use, save_as, label, fn)))
 
     def write_parquet(
         self,
@@ -244,7 +246,7 @@ class Flow(FlowSpec):
         """Write the frame into the mirror. A name makes it an asset of its own."""
         output = kinds.MAIN if name is None else arguments.relative_path(name, "name")
         common = self._common(use, save_as, label, f"Write {output or 'Parquet'}")
-        return self._then(kinds.WriteParquet(name=output, **common))
+        return self._with_step(kinds.WriteParquet(name=output, **common))
 
     def write_table(
         self,
@@ -257,8 +259,7 @@ class Flow(FlowSpec):
         key: str | Collection[str] | None = None,
         order_by: str | Collection[str] | None = None,
     ) -> Self:
-        """Replace this file's rows (in a batch, all rows) in a table of a DuckDB file or of a database's
-        URL."""
+        """Replace this file's rows in a table (all rows, in a batch). `database` is a file or a URL."""
         name = arguments.text(table, "table")
         require(
             re.fullmatch(r"[^.]+(\.[^.]+)?", name), f'table must be "table" or "schema.table", not {name!r}.'
@@ -268,7 +269,9 @@ class Flow(FlowSpec):
             refuse_login(written)
             written = arguments.relative_path(written, "database")
         common = self._common(use, save_as, label, f"Write {name}")
-        return self._then(kinds.WriteTable(name=name, database=written, **_keyed(key, order_by), **common))
+        return self._with_step(
+            kinds.WriteTable(name=name, database=written, **_key_arguments(key, order_by), **common)
+        )
 
     def write_delta(
         self,
@@ -283,7 +286,7 @@ class Flow(FlowSpec):
     ) -> Self:
         """As `write_table`, in a local or remote Delta table."""
         written = arguments.path_text(location, "location")
-        # A name that is written out needs no variable, so the flow can be tested without its secrets.
+        # Variables are expanded only if the name needs them, so that a test can do without their secrets.
         plain = re.fullmatch(r"[^?]*/(\w[\w.-]*)/?", written)
         name = plain[1] if plain else Address.resolve(written, Path.cwd()).name
         step = kinds.WriteTable(
@@ -291,10 +294,10 @@ class Flow(FlowSpec):
             database=written,
             is_delta=True,
             storage_options=arguments.options(storage_options),
-            **_keyed(key, order_by),
+            **_key_arguments(key, order_by),
             **self._common(use, save_as, label, f"Write {name}"),
         )
-        return self._then(step)
+        return self._with_step(step)
 
     def run_once(self, inputs: Mapping[str, object] | None = None) -> list[FlowContext]:
         """Run every file now, with no Dagster."""
@@ -319,7 +322,7 @@ class Flow(FlowSpec):
         return display.as_html(self)
 
     def _require_saved(self, use: str | None) -> None:
-        """A step that is given the context may store any name, so after one only the run can tell."""
+        """Refuse a name that no step saves. After a step that is given the context, any name may exist."""
         saved = [step.save_as for step in self.steps if step.save_as]
         require(
             use in (None, "current", *saved) or kinds.context_functions(self.steps),
@@ -327,9 +330,10 @@ class Flow(FlowSpec):
         )
 
     def _with(self, **changes: Any) -> Self:
+        """A changed copy. It is no longer what its module built, so it loses the code version."""
         return replace(self, origin=replace(self.origin, version=None), **changes)
 
-    def _then(self, step: Step) -> Self:
+    def _with_step(self, step: Step) -> Self:
         if isinstance(step, kinds.Output):
             require(
                 step.name not in self.outputs,
@@ -338,6 +342,7 @@ class Flow(FlowSpec):
         return self._with(steps=(*self.steps, step))
 
     def _common(self, use: object, save_as: object, label: object, default: object) -> dict[str, Any]:
+        """Check the arguments that every step takes. `default` is a label, or a function to name it after."""
         use, save_as = arguments.optional_text(use, "use"), arguments.optional_text(save_as, "save_as")
         require(save_as != "current", '"current" is always the last value. Choose another name for save_as.')
         self._require_saved(use)
@@ -350,7 +355,7 @@ class Flow(FlowSpec):
         }
 
 
-def _keyed(key: object, order_by: object) -> dict[str, Any]:
+def _key_arguments(key: object, order_by: object) -> dict[str, Any]:
     columns = () if key is None else arguments.texts(key, "key")
     require(
         key is None or 0 < len(columns) == len(set(columns)), "key must name one or more distinct columns."

@@ -1,4 +1,4 @@
-"""Where a flow was written."""
+"""Finding the workspace of a flow that is built in a script or a notebook."""
 
 import inspect
 import os
@@ -20,7 +20,7 @@ def calling_origin() -> FlowOrigin:
     for file in (Path(caller).absolute() for caller in callers if caller):
         if file.parent.name == MODULES:
             return FlowOrigin(open_workspace(file.parent.parent), file.stem)
-    if callers and callers[0] is None:  # a cell, which has no file: go by where its kernel runs
+    if callers and callers[0] is None:  # A notebook cell has no file, so its kernel's folder decides.
         named = os.environ.get("DATA_ENGINE_WORKSPACE_ROOT")
         for folder in (Path.cwd(), *Path.cwd().parents, *([Path(named)] if named else [])):
             if (folder / MODULES).is_dir():

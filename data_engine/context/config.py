@@ -12,6 +12,8 @@ from data_engine.workspace.folders import read_toml
 
 @dataclass(frozen=True)
 class Config:
+    """Each read is reported to `_note_use`, so that an edit runs only the units that read that file."""
+
     _folder: Path | None = None
     _note_use: Callable[[str, str], None] = field(default=lambda kind, name: None, repr=False)
 

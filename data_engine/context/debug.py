@@ -1,4 +1,4 @@
-"""`context.debug`: values kept for a look in the UI, without becoming outputs."""
+"""`context.debug`: values that a step saves for people to inspect. They are not outputs."""
 
 import itertools
 import json
@@ -33,7 +33,7 @@ class Debug:
         self._numbers = itertools.count(1)
 
     def set_step(self, label: str | None) -> None:
-        """Credit what is saved next to `label`. Each step starts with its own."""
+        """List whatever is saved from now on under `label`. The runtime sets each step's own label first."""
         self._step = label
 
     def save_frame(

@@ -1,4 +1,4 @@
-"""What a step receives."""
+"""`FlowContext`, the one argument that a step receives."""
 
 import os
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class SourceMetadata:
 
 
 class WorkspaceTracker(Protocol):
-    """Hears of each workspace file before a step does."""
+    """The runtime's side of the context. It locks a database or notes a template, and gives its path."""
 
     def take_database(self, name: str) -> Path: ...
 
@@ -32,7 +32,7 @@ class WorkspaceTracker(Protocol):
 
 @dataclass
 class FlowContext:
-    """The state of one unit of work: one source file, or one batch."""
+    """What the steps of one attempt share: the current value, and the paths and config of their unit."""
 
     flow_name: str
     group: str
@@ -45,7 +45,7 @@ class FlowContext:
     mirror: MirrorPaths | None = None
     config: Config = field(default_factory=Config)
     debug: Debug | None = None
-    _keeper: WorkspaceTracker | None = field(default=None, repr=False)
+    _tracker: WorkspaceTracker | None = field(default=None, repr=False)
 
     def source_metadata(self) -> SourceMetadata | None:
         if self.source is None or (path := self.source.path) is None:
@@ -54,7 +54,7 @@ class FlowContext:
         return SourceMetadata(path, path.name, stat.st_size, datetime.fromtimestamp(stat.st_mtime, UTC))
 
     def database(self, name: str | os.PathLike[str]) -> Path:
-        """A path under the workspace's `databases/`. It is this unit's alone until the unit ends."""
+        """A path under the workspace's `databases/`. Other units wait for it until this attempt ends."""
         return self._workspace("database").take_database(arguments.relative_path(name, "A database name"))
 
     def template(self, name: str | os.PathLike[str]) -> Path:
@@ -62,8 +62,8 @@ class FlowContext:
         return self._workspace("template").take_template(arguments.relative_path(name, "A template name"))
 
     def _workspace(self, call: str) -> WorkspaceTracker:
-        if self._keeper is None:
+        if self._tracker is None:
             raise FlowValidationError(
                 f"context.{call}() needs a workspace. Put the flow in a workspace's flow_modules folder."
             )
-        return self._keeper
+        return self._tracker

@@ -11,7 +11,10 @@ from data_engine.model import arguments
 
 
 class MirrorTracker(Protocol):
-    """Hears of each mirror path before a step does. `own` paths belong to one source file."""
+    """The runtime's side of the mirror. It backs up and records each path before a step is given it.
+
+    A path is `own` if it belongs to one source file, and shared otherwise.
+    """
 
     def take_file(self, path: Path, *, own: bool) -> Path: ...
 
@@ -86,7 +89,7 @@ class SourcePaths(_Paths):
 
 
 class LazySourcePaths(SourcePaths):
-    """A remote batch of which only the changed files are here. Asking for any path downloads the rest."""
+    """The paths of a remote batch. Only changed files are downloaded, until a step asks for any path."""
 
     _whole_root: Callable[[], Path]
 
@@ -95,6 +98,7 @@ class LazySourcePaths(SourcePaths):
             download_the_rest()
             return root
 
+        # The base class is frozen, so its attributes cannot be assigned in the usual way.
         vars(self).update(_whole_root=whole_root, relative_path=None, path=None)
 
     @property
@@ -107,23 +111,23 @@ class MirrorPaths(_Paths):
     """Paths under the mirror root. Their folders are made, and their files restored if the unit fails."""
 
     source_path: Path | None
-    _keeper: MirrorTracker = field(repr=False, compare=False)
+    _tracker: MirrorTracker = field(repr=False, compare=False)
 
     def _hand_out(self, path: Path, *, own: bool) -> Path:
-        return self._keeper.take_file(path, own=own)
+        return self._tracker.take_file(path, own=own)
 
     def _hand_out_folder(self, path: Path, *, own: bool) -> Path:
-        return self._keeper.take_folder(path, own=own)
+        return self._tracker.take_folder(path, own=own)
 
 
 class RemoteMirrorPaths(MirrorPaths):
-    """Stands where the path helpers would be, to say why there are none."""
+    """A remote mirror has no local paths, so each helper raises an error that says what to do instead."""
 
     def __init__(self, url: str, relative_path: Path | None, source_path: Path | None) -> None:
         vars(self).update(_url=url, relative_path=relative_path, source_path=source_path)
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name not in ("root", "_keeper"):
+        if name not in ("root", "_tracker"):
             raise AttributeError(name)
         raise FlowValidationError(
             f"The mirror {vars(self)['_url']} is remote, so it has no local paths to write to. "

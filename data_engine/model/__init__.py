@@ -1,1 +1,5 @@
-"""The values that every other package shares: a flow's definition, files, receipts, records and the seams."""
+"""The frozen values that the other packages share: a flow's definition, files, receipts and records.
+
+`spec.py` has the flow, `steps.py` its kinds of step, and `seams.py` the protocols of sources and
+destinations.
+"""

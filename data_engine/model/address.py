@@ -1,4 +1,4 @@
-"""Where something is: a local path, or a URL that may hold secrets."""
+"""The address of a source, mirror or destination: a local path, or a URL that may hold secrets."""
 
 import os
 import re
@@ -46,7 +46,7 @@ class Address:
 
     @classmethod
     def resolve(cls, written: str, base: Path, options: Mapping[str, Any] | None = None) -> Self:
-        """What a flow wrote, with `~`, `${NAME}` and `${NAME:-default}` filled in."""
+        """The address that a flow's author wrote, with `~`, `${NAME}` and `${NAME:-default}` filled in."""
         text = expand_place(written)
         if is_url(text):
             return cls(
@@ -109,7 +109,7 @@ def canonical(stored: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """A URL less its password and its query, which may hold a token. Any other text is unchanged."""
+    """A URL without its password and its query, which may hold a token. A path is unchanged."""
     if "://" in text:  # A variable's default may be a secret, or a whole URL.
         text = _VARIABLE.sub(r"${\1}", text)
     if not is_url(text) or _CHAINED.search(text):
@@ -119,13 +119,13 @@ def without_secrets(text: str) -> str:
 
 
 def expand(written: str) -> str:
-    """A variable that stands for a URL's user or password is taken literally, whatever signs it holds."""
+    """Fill in environment variables. One in a URL's user or password is escaped, so it may hold any sign."""
     user_part = _USER_PART.match(written)
 
     def value(match: re.Match[str]) -> str:
         if not (found := os.environ.get(match[1]) or match[2]):
             raise FlowValidationError(f"The flow needs the environment variable {match[1]}. Set it.")
-        # One variable may hold both, as user:password.
+        # One variable may hold the whole user:password, and that colon must stay.
         is_whole = bool(user_part and user_part[1] == match[0])
         is_inside = user_part and user_part.start(1) <= match.start() < user_part.end(1)
         return quote(found, safe=":" if is_whole else "") if is_inside else found
@@ -134,7 +134,7 @@ def expand(written: str) -> str:
 
 
 def expand_place(written: str) -> str:
-    """A path or a URL with its variables filled in. A URL loses the line end that a secret's file has."""
+    """Fill in a path's or a URL's variables. A URL is stripped, as secrets often end in a line break."""
     text = expand(written)
     if is_url(text.strip()):
         return text.strip()
@@ -143,7 +143,7 @@ def expand_place(written: str) -> str:
 
 
 def refuse_login(path: str, variables: Sequence[str] = ()) -> None:
-    """Taken for a path, a connection string would put the rows in a local file named after its password."""
+    """Refuse a connection string given as a path. Rows would go to a local file named after its password."""
     if _LOGIN.search(path):
         remember_secrets(re.sub(r"\s+", ";", path))
         what = f"The location in {' and '.join(variables)}" if variables else "A location in the flow"

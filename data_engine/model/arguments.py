@@ -62,7 +62,7 @@ def count(value: object, name: str, least: int = 1) -> int:
 
 
 def options(value: object) -> dict[str, Any]:
-    """The value is never quoted, as it may hold a secret."""
+    """Check `storage_options`. The error does not quote the value, which may hold a secret."""
     if value is not None and not isinstance(value, Mapping):
         raise FlowValidationError(f"storage_options must be a dict, not {type(value).__name__}.")
     remember_secrets(value)
@@ -70,7 +70,7 @@ def options(value: object) -> dict[str, Any]:
 
 
 def texts(value: object, name: str) -> tuple[str, ...]:
-    """One string or several."""
+    """One string or several, as a tuple."""
     several = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     return tuple(text(item, name) for item in several)
 
@@ -82,7 +82,7 @@ def extensions(value: object) -> tuple[str, ...]:
 
 
 def columns(value: object) -> dict[str, Any]:
-    """Names with Polars types, or names alone."""
+    """Column names with their Polars types. A name that is given alone gets `None`, for any type."""
     if not isinstance(value, Mapping):
         return dict.fromkeys(texts(value, "A column name"))
     try:
@@ -97,7 +97,7 @@ def arity(fn: Callable[..., Any], call: str, *allowed: int, form: str) -> int:
     require(not inspect.iscoroutinefunction(fn), f"{call}() cannot run an async function.")
     try:
         signature = inspect.signature(fn)
-    except ValueError:  # some built-ins have none
+    except ValueError:  # Some built-in functions have no signature.
         return allowed[0]
     for number in allowed:
         try:
@@ -105,12 +105,13 @@ def arity(fn: Callable[..., Any], call: str, *allowed: int, form: str) -> int:
         except TypeError:
             continue
         return number
-    raise FlowValidationError(f"{call}() calls {form}, but {name_of(fn)} takes {signature}.")
+    raise FlowValidationError(f"{call}() calls {form}, but {_name_of(fn)} takes {signature}.")
 
 
-def name_of(fn: object) -> str:
+def _name_of(fn: object) -> str:
     return str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)).strip("<>")
 
 
 def title_of(fn: object) -> str:
-    return " ".join(name_of(fn).replace("_", " ").split()).title() or "Step"
+    """A step's default label: `clean_rows` gives "Clean Rows"."""
+    return " ".join(_name_of(fn).replace("_", " ").split()).title() or "Step"

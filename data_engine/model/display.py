@@ -1,4 +1,4 @@
-"""A flow in words, for terminals, notebooks and the Dagster UI."""
+"""Describing a flow for terminals, notebooks and the Dagster UI."""
 
 import html
 
@@ -8,16 +8,16 @@ from data_engine.model.steps import Step
 
 
 def settings(flow: FlowSpec) -> dict[str, str]:
-    watch = flow.trigger
+    trigger = flow.trigger
     found = {
         "Group": flow.group,
-        "Runs": watch.describe(),
-        "Source": watch.source
-        and " ".join([without_secrets(watch.source), *(f"*{end}" for end in watch.extensions or ())]),
-        "Pattern": watch.pattern and watch.pattern.text,
-        "Latest by": None if watch.latest_by is None else ", ".join(watch.latest_by) or "all files",
+        "Runs": trigger.describe(),
+        "Source": trigger.source
+        and " ".join([without_secrets(trigger.source), *(f"*{end}" for end in trigger.extensions or ())]),
+        "Pattern": trigger.pattern and trigger.pattern.text,
+        "Latest by": None if trigger.latest_by is None else ", ".join(trigger.latest_by) or "all files",
         "Expects": flow.expected_files and flow.expected_files.describe(),
-        "Archive": watch.archive and without_secrets(watch.archive),
+        "Archive": trigger.archive and without_secrets(trigger.archive),
         "Mirror": flow.mirror_root and without_secrets(flow.mirror_root),
         "Inputs": ", ".join(f"{item.name} ({item.label})" for item in flow.manual_inputs),
     }

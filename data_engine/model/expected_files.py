@@ -39,21 +39,22 @@ class ExpectedFiles:
         require(count <= MOST_COMBINATIONS, f"each makes {count:,} combinations. The most is 10,000.")
         return cls(every, within, listed)
 
-    def check_against(self, watch: Trigger) -> None:
-        require(watch.source, "expect_files() needs a source in watch().")
-        formats = watch.pattern.formats if watch.pattern else {}
+    def check_against(self, trigger: Trigger) -> None:
+        """Raise unless the pattern has the fields in `each`, and a date that is exact enough for `every`."""
+        require(trigger.source, "expect_files() needs a source in watch().")
+        formats = trigger.pattern.formats if trigger.pattern else {}
         for name, values in self.each.items():
-            watch.require_field(name, "each")
+            trigger.require_field(name, "each")
             require("%" not in formats[name], f"each names {name!r}, a date. Leave it out: every= covers it.")
             is_number = formats[name] == "d"
             require(
                 all(isinstance(value, int) == is_number for value in values),
                 f"each must give {name!r} {'numbers' if is_number else 'texts'}, as the pattern has it.",
             )
-        if watch.pattern and (dated := watch.pattern.date_field):
+        if trigger.pattern and (dated := trigger.pattern.date_field):
             unit = "month" if self.every == "month" else "day"
             require(
-                watch.pattern.days_in(dated) <= (31 if self.every == "month" else 1),
+                trigger.pattern.days_in(dated) <= (31 if self.every == "month" else 1),
                 f"every={self.every!r} needs names that give the {unit}, "
                 f"and {{{dated}:{formats[dated]}}} does not. Change every, or the field's format.",
             )

@@ -13,7 +13,7 @@ _TEMPORARY_ENDINGS = ("~", ".tmp", ".temp", ".part", ".partial", ".crdownload", 
 class FileVersion(NamedTuple):
     key: str
     revision: str
-    """Opaque. While it stays the same, the content is taken to be the same."""
+    """A text that only its source can interpret. While it is the same, the file is not read again."""
     size: int
     modified: float
     changed: float | None = None
@@ -24,19 +24,19 @@ class FolderStat(NamedTuple):
     """What a local file system knows of a folder. Other sources list no folders."""
 
     identity: str
-    """Differs once another directory stands at this path, as when a mount has dropped."""
+    """It changes when another directory takes this path, as when a mount has dropped."""
     changed: float | None
 
 
 @dataclass
 class Page:
-    """A part of a listing. It leaves out hidden folders, and nothing else."""
+    """A part of a listing. A source leaves out hidden folders, and no other file or folder."""
 
     files: list[FileVersion] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     """The folders and links that could not be listed, each with the system's reason."""
     folders: dict[str, FolderStat] = field(default_factory=dict)
-    """The root is `""`; the others end in a slash."""
+    """The key of the root is `""`, and every other key ends in a slash."""
 
 
 def is_watched(name: str, extensions: tuple[str, ...] | None) -> bool:
@@ -47,6 +47,7 @@ def is_watched(name: str, extensions: tuple[str, ...] | None) -> bool:
 
 
 def in_order(keys: Iterable[str]) -> list[str]:
+    """Sort keys folder by folder, as `Path` objects sort."""
     return sorted(keys, key=lambda key: key.split("/"))
 
 
@@ -55,5 +56,5 @@ def base_name(key: str) -> str:
 
 
 def revision_of_all(files: Mapping[str, FileVersion]) -> str:
-    """One revision for a set of files."""
+    """One revision for a set of files, which changes when any of them is added, removed or changed."""
     return short_hash(*(f"{key} {files[key].revision}" for key in sorted(files)))

@@ -10,6 +10,8 @@ from data_engine.model.arguments import require
 
 @dataclass(frozen=True)
 class DateRange:
+    """What a step finds in `context.inputs`. The dates are ISO strings."""
+
     start: str
     end: str
     inclusive: bool = True
@@ -17,6 +19,8 @@ class DateRange:
 
 @dataclass(frozen=True)
 class DateRangeInput:
+    """What `date_range_input` declares."""
+
     name: str
     label: str
     required: bool

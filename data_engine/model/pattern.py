@@ -54,11 +54,11 @@ class FilePattern:
                 name, form = found.groups()
                 _check_field(text, name, form, formats)
                 formats[name] = form
-                # Or the star would take all but the last digit of the number.
+                # Without this guard, a star before a number would take all but its last digit.
                 guard = r"(?<!\d)" if before == "*" and form == "d" else ""
                 parts.append(f"{guard}(?P<{name}>{_field_regex(form)})")
             elif token == "*":
-                # The first date counts, or "2026-03 resent 2026-04-02" would replace the file for April.
+                # The first date in a name counts. Otherwise "2026-03 resent 2026-04-02" would be April's.
                 parts.append("[^/]*?" if _next_field_is_a_date(tokens[at:]) else "[^/]*")
             else:
                 parts.append("(?:.*/)?" if token == "**/" else re.escape(token[0]))
@@ -70,12 +70,12 @@ class FilePattern:
 
     @cached_property
     def date_field(self) -> str | None:
-        """The most exact one, as when a folder gives the year and a name the day."""
+        """The most exact date field. A pattern may have two, such as a folder's year and a name's day."""
         dates = [name for name, form in self.formats.items() if "%" in form]
         return min(dates, key=self.days_in, default=None)
 
     def days_in(self, name: str) -> int:
-        """About how long a span one value of a date field stands for."""
+        """How exact a date field is, as the most days that one of its values can cover."""
         form = self.formats[name]
         return 1 if re.search("%[dj]", form) else 31 if re.search("%[mbB]", form) else 366
 
@@ -91,10 +91,12 @@ class FilePattern:
     def almost_matches(self, key: str) -> bool:
         """Whether a name that does not match was probably meant to.
 
-        It holds a word of the pattern, or differs only in its separators, extension or folder.
+        Such a name holds a word of the pattern, or a date like the pattern's with any separators.
         """
         name = _composed(base_name(key)).casefold()
-        return any(word in name for word in self._words) or bool(self._loose and self._loose.search(name))
+        return any(word in name for word in self._words) or bool(
+            self._loose_date_regex and self._loose_date_regex.search(name)
+        )
 
     def fill(self, values: dict[str, FieldValue]) -> str:
         """The name of a file with these fields. A star stands for what is not known."""
@@ -111,7 +113,7 @@ class FilePattern:
         return _composed(key if "/" in self.text else base_name(key))
 
     @cached_property
-    def _stem(self) -> list[str]:
+    def _stem_tokens(self) -> list[str]:
         """The tokens of the file's name, with no folder and no extension."""
         tokens = _tokens(self.text)
         start = max((at + 1 for at, token in enumerate(tokens) if token in ("/", "**/")), default=0)
@@ -121,13 +123,15 @@ class FilePattern:
 
     @cached_property
     def _words(self) -> list[str]:
-        literal = "".join(token if len(token) == 1 else " " for token in self._stem)
+        literal = "".join(token if len(token) == 1 else " " for token in self._stem_tokens)
         return re.findall(r"[^\W\d_]{3,}", literal.casefold())
 
     @cached_property
-    def _loose(self) -> re.Pattern[str] | None:
+    def _loose_date_regex(self) -> re.Pattern[str] | None:
         """Finds the pattern's date in a name, whatever separates its parts."""
-        forms = (found[2] for token in self._stem if (found := _FIELD.fullmatch(token)) and "%" in found[2])
+        forms = (
+            found[2] for token in self._stem_tokens if (found := _FIELD.fullmatch(token)) and "%" in found[2]
+        )
         if (form := next(forms, None)) is None:
             return None
         parts = (r"\d\d?" if code in "md" else _DATE_SHAPES[code] for code in re.findall("%(.)", form))
@@ -135,12 +139,12 @@ class FilePattern:
 
 
 def comparable(value: FieldValue) -> str:
-    """Two values are the same field if this is equal."""
+    """A field's value in the form in which it is compared, ignoring letter case and outer spaces."""
     return _composed(str(value)).strip().casefold()
 
 
 def _composed(text: str) -> str:
-    """macOS spells an accented letter as two characters, and other systems as one."""
+    """Spell each accented letter as one character, since macOS spells it as two."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -161,7 +165,7 @@ def _check_shape(text: str, tokens: list[str]) -> None:
     require("?" not in tokens, f"pattern={text!r} has a question mark. Write * for any text.")
     for lone in {"{", "}"} & set(tokens):
         raise FlowValidationError(f"pattern={text!r} has a lone {lone}. Write {_FORMS}.")
-    # Any rule for these would be a guess, by which "New York" could replace "New Jersey".
+    # Where two texts touch, any split is a guess, by which "New York" could replace "New Jersey".
     for pair in pairwise(tokens):
         is_text = [bool((found := _FIELD.fullmatch(token)) and not found[2]) for token in pair]
         require(

@@ -1,4 +1,4 @@
-"""A flow's source, mirror and archive as addresses, and the shape of work that follows from them."""
+"""A flow's source, mirror and archive as addresses, and the kind of unit that follows from them."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -18,17 +18,20 @@ WHOLE = ""
 @dataclass(frozen=True)
 class FlowPlaces:
     base: Path
+    """Where the flow's relative paths start."""
     source: Address | None
     mirror: Address | None
     archive: Address | None
     one_file: bool
+    """The source is a file, not a folder."""
     per_file: bool
-    """One unit, and one partition, for each file of a folder."""
+    """The flow has one unit, and one partition, for each file of a folder."""
     rows_by_file: bool
-    """A table is replaced file by file, not whole."""
+    """A unit replaces only its own file's rows in a table, and not the whole table."""
 
     @property
     def source_root(self) -> Address | None:
+        """The folder that the names of the source's files are relative to."""
         return self.source.parent if self.source and self.one_file else self.source
 
     @property
@@ -53,28 +56,28 @@ class FlowPlaces:
         return self.source.name if self.source and self.one_file else key or None
 
 
-def places_of(watch: Trigger, mirror: Address | None, base: Path) -> FlowPlaces:
+def places_of(trigger: Trigger, mirror: Address | None, base: Path) -> FlowPlaces:
     source, archive = (
-        Address.resolve(written, base, watch.storage_options) if written else None
-        for written in (watch.source, watch.archive)
+        Address.resolve(written, base, trigger.storage_options) if written else None
+        for written in (trigger.source, trigger.archive)
     )
-    one_file = source is not None and _is_file(source, watch)
+    one_file = source is not None and _is_file(source, trigger)
     return FlowPlaces(
         base=base,
         source=source,
         mirror=mirror,
         archive=archive,
         one_file=one_file,
-        per_file=source is not None and not one_file and watch.run_as == "individual",
-        rows_by_file=source is not None and watch.run_as == "individual",
+        per_file=source is not None and not one_file and trigger.run_as == "individual",
+        rows_by_file=source is not None and trigger.run_as == "individual",
     )
 
 
-def _is_file(source: Address, watch: Trigger) -> bool:
+def _is_file(source: Address, trigger: Trigger) -> bool:
     """A source that is remote, not there yet, or on a share that is down is judged by its name."""
     try:
         if source.path and source.path.stat():
             return source.path.is_file()
     except OSError:
         pass
-    return PurePosixPath(source.name).suffix.lower() in {*_FILE_SUFFIXES, *(watch.extensions or ())}
+    return PurePosixPath(source.name).suffix.lower() in {*_FILE_SUFFIXES, *(trigger.extensions or ())}

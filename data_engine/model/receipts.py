@@ -16,11 +16,11 @@ _DEFAULT_SCHEMAS = {"duckdb": "main.", "postgres": "public."}
 
 
 class Location(NamedTuple):
-    """One destination: a folder of Parquet files, a database, or a Delta table."""
+    """How the ledger names one destination: a folder of Parquet files, a database, or a Delta table."""
 
     kind: str
     address: str
-    """As `Address.stored` gives it, so with no secret."""
+    """The form that `Address.stored` gives, which holds no secret."""
 
     # The address is kept as it was written, because `forget` signs in with its user, and the names of
     # set-aside copies are made from its `repr`. Only comparisons overlook how a URL is spelled.
@@ -46,6 +46,7 @@ class Receipt:
     output: str = ""
     """What the flow calls this output."""
 
+    # These say which flow, file and code made the output.
     flow: str
     key: str
     source: str = ""
@@ -62,7 +63,7 @@ class Receipt:
     columns: tuple[tuple[str, str], ...] = ()
     """Names and Polars types. A column that holds no value has the type `Null`."""
 
-    # In a table, these say which rows are meant. With neither, all that belong to no file are.
+    # In a table, these say which rows the receipt is for. With neither, it is for all rows that have no file.
     file: str = ""
     """The rows with this `source_file`, and `flow` as their `source_flow`."""
     match: tuple[str, ...] = ()
@@ -72,7 +73,8 @@ class Receipt:
     key_columns: tuple[str, ...] = ()
     order_by: tuple[str, ...] = ()
     rank: str = ""
-    """Sorts bytewise after the rank of every earlier file. It is also noted for a key that may come later."""
+    """A text that sorts after the rank of every earlier file. A table with no key stores it too, in case
+    the table is given one."""
 
     # A file cannot hold these facts about itself, so only the ledger has them.
     checksum: str = ""
@@ -84,13 +86,14 @@ class Receipt:
 
     @property
     def slot(self) -> tuple[object, ...]:
-        """Publishing replaces whatever has the same slot."""
+        """What identifies the output in its destination. Publishing replaces whatever has the same slot."""
         if self.is_file:
             return self.location, self.name
         return self.location, table_in(self.location, self.name), self.flow, self.key, self.file, self.match
 
     @property
     def rank_in_use(self) -> str:
+        """The rank if it decides which rows show, so that a changed date matters only under a key."""
         return self.rank if self.key_columns else ""
 
     def made_alike(self, other: "Receipt") -> bool:
@@ -126,6 +129,7 @@ def _frozen(value: object) -> object:
 
 
 def columns_of(frame: pl.DataFrame) -> tuple[tuple[str, str], ...]:
+    """A frame's columns in the form of `Receipt.columns`."""
     return tuple(
         (column.name, "Null" if column.null_count() == len(column) else str(column.dtype)) for column in frame
     )

@@ -1,4 +1,7 @@
-"""Records: all that the ledger knows of one unit."""
+"""Records: all that the ledger knows of one unit.
+
+The names of the fields are the keys of the stored JSON, so renaming one is a new format.
+"""
 
 import json
 import posixpath
@@ -13,12 +16,23 @@ from data_engine.model.receipts import Location, Receipt
 
 FORMAT = 2
 
-RecordOutcome = Literal["done", "failed", "interrupted", "held", "superseded", "removed", "gone"]
-"""`interrupted` is to be run again. `held` was renamed, and is not repeated on its own. `removed` has outputs
-that are set aside or left over. `gone` has none, and saving it deletes the unit's record."""
+RecordOutcome = Literal[
+    "done",
+    "failed",
+    "interrupted",  # The attempt did not finish, and is to be made again.
+    "held",  # The file was renamed and took its outputs along, but its steps may not be repeated.
+    "superseded",
+    "removed",  # The file is gone, and has outputs that are set aside or left over.
+    "gone",  # The file is gone, and has no outputs. Saving this outcome deletes the unit's record.
+]
 
-FailureKind = Literal["", "data", "error", "crash", "busy"]
-"""`data` is not retried. `error` and `crash` are, a few times, and `busy` is for as long as it takes."""
+FailureKind = Literal[
+    "",
+    "data",  # The file is not tried again until something that it depends on changes.
+    "error",  # A step raised. The file is tried again a few times.
+    "crash",  # The process died. The file is tried again a few times, and then hourly.
+    "busy",  # Another program has a file open. The file is tried again until that ends.
+]
 
 
 class BatchMember(NamedTuple):
@@ -36,7 +50,7 @@ class Claim(NamedTuple):
     item: str
     is_file: bool
     is_exclusive: bool
-    """False for what the unit no longer gives. Another unit may take that over."""
+    """False for an output that the unit no longer gives, which another unit may take over."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,7 +58,7 @@ class Record:
     key: str
     outcome: RecordOutcome
     at: float
-    """0 in a record that was rebuilt from receipts alone."""
+    """When the outcome came about. It is 0 in a record that was rebuilt from receipts alone."""
     reason: str = ""
 
     # What the latest attempt saw.
@@ -60,6 +74,7 @@ class Record:
     uses: Mapping[str, str] = field(default_factory=dict)
     """The configs, lookups and loaded outputs that the steps used, each with a digest."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
+    """The manual inputs of an attempt that did not succeed, so that its retry gets the same."""
     made_by: tuple[str, ...] = ()
     """If the file is itself an output, the flows that it came through."""
     left_out: Mapping[str, str] = field(default_factory=dict)
@@ -67,51 +82,56 @@ class Record:
 
     # What exists because of this unit. A failure keeps what the last success left.
     written_at: float = 0
+    """When the unit last succeeded, or 0 if it never has."""
     outputs: tuple[Receipt, ...] = ()
     leftovers: tuple[Receipt, ...] = ()
-    """Outputs that the flow no longer declares, and rows of `replace_rows_by_file` that it no longer
-    gives."""
+    """Outputs that the flow no longer declares, and rows that `replace_rows_by_file` no longer gives."""
     set_aside: tuple[Receipt, ...] = ()
     mirror: str = ""
     """The folder that the names of the hand-written outputs are relative to."""
     own_files: tuple[str, ...] = ()
+    """The hand-written files that belong to this unit alone."""
     shared_files: tuple[str, ...] = ()
+    """The hand-written files that other units may write too."""
     unannounced_files: tuple[str, ...] = ()
-    """The shared files whose paths a step made up for itself."""
+    """The shared files whose paths a step built by hand, without asking `context.mirror`."""
     stale_files: tuple[str, ...] = ()
-    """Own files that the unit no longer gives, as full stored paths."""
+    """The own files that the unit no longer gives, as `stored_path` spells them."""
     own_frame: Receipt | None = None
     """The hand-written Parquet file that `load` reads."""
     unrepeatable: Literal["", "sql", "sink"] = ""
+    """What the steps did that running them again could double."""
     touches_tables: bool = False
     """A step opened a database after a declared write, and may have changed the rows on purpose."""
     cleared: tuple[str, ...] = ()
     """The declared outputs that a later step deleted, as one drops a staging table."""
 
+    # Why the unit is not simply done.
     failure: FailureKind = ""
     attempts: int = 0
     unstable_attempts: int = 0
     """How many attempts in a row found that an input had changed under them."""
     renamed_from: str = ""
     kept: Literal["", "by_policy", "restored", "unseen"] = ""
-    """Why the outputs of a file that has gone stay. `unseen` is a record of release 0.1, which kept them all,
-    until its file is next listed."""
+    """Why a deleted file's outputs stay. Release 0.1 kept them all, so a record imported from it is `unseen`
+    until a look finds out whether its file is still there."""
     rival: str = ""
     """The revision of a different file that waits under this orphan's name."""
     doubted: bool = False
     """The file vanished together with most others, and nobody has confirmed that yet."""
     wiped: bool = False
+    """The flow's asset was wiped in Dagster after this attempt."""
     stuck: str = ""
     stuck_at: float = 0
     """Why, and when, removing or moving the unit's outputs or file last failed."""
     unread: str = ""
     unread_at: float = 0
     """Why a new revision has not been read, and when reading it failed, if it did. The rest of the record
-    stands until then, since only the content can say whether running the file would do harm."""
+    is left as it was, because the file may only have been touched, and running it again could do harm."""
     misfit: str = ""
     """Why `load` leaves this file's output out, although its steps succeeded."""
     inbox_name: str = ""
-    """In a flow with an archive, where the file is until it has been moved there."""
+    """In a flow with an archive, the file's name in the inbox until it has been moved."""
     archived: bool = False
 
     @property
@@ -123,6 +143,7 @@ class Record:
         return self.kept in ("by_policy", "restored")
 
     def seeing(self, file: FileVersion, digest: str) -> Self:
+        """This record, brought up to a version of its file that has now been read."""
         return replace(
             self, revision=file.revision, digest=digest, size=file.size, modified=file.modified, unread=""
         )
@@ -180,6 +201,7 @@ def stored_path(folder: str, name: str) -> str:
 
 
 def item_of(receipt: Receipt) -> str:
+    """The name under which an output is claimed."""
     if receipt.is_file:
         return stored_path(receipt.location.address, receipt.name)
     return json.dumps([*receipt.slot[:2], receipt.match[0].lower(), receipt.match[1]])

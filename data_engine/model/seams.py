@@ -1,4 +1,4 @@
-"""The two seams: where files come from, and where declared outputs go.
+"""The protocols of a source, where files come from, and of a destination, where declared outputs go.
 
 Every method raises `UnavailableError` when the other end cannot be reached, refuses the credentials or takes
 too long. That pauses the flow. All of them may be called from several threads at once.
@@ -33,13 +33,10 @@ class Source(Protocol):
         """
 
     def store(self, path: Path, key: str) -> None:
-        """Add a local file as `key`, whole or not at all.
-
-        Raises `FileExistsError` rather than replace one.
-        """
+        """Add a local file as `key`, whole or not at all. Raises `FileExistsError` if the key is taken."""
 
     def archive(self, file: FileVersion, to: "Source", key: str, folder: Path) -> None:
-        """Move a file to another source as `key`. Raises `FileExistsError` rather than replace one.
+        """Move a file to another source as `key`. Raises `FileExistsError` if the key is taken.
 
         The file may pass through `folder`, which the caller deletes.
         """
@@ -49,7 +46,7 @@ class Source(Protocol):
 
 
 class WritingFlow(NamedTuple):
-    """What a table must know of a flow before it takes on that flow's `key=`."""
+    """What a table must know of the flow that writes to it, to decide whether it can take that flow's key."""
 
     flows: frozenset[str]
     """The flow's id, and the earlier ids that its rows may still carry."""
@@ -64,7 +61,7 @@ class Staged:
     receipt: Receipt
     payload: Any
     writer: WritingFlow | None = None
-    """Set for rows that a step has just made. Rows that are only put back do not change a table's key."""
+    """It is set for rows that a step has just made. Rows that are only put back cannot change the key."""
 
 
 class Destination(Protocol):
@@ -88,15 +85,16 @@ class Destination(Protocol):
         """The receipts of the outputs that are really there, or `None` if the destination is busy.
 
         An output that was deleted or damaged has none, and `rows` is the number that a table holds now.
-        Unless `others` is set, only the slots of `expected` need be looked at. Each tick calls this.
+        Unless `others` is set, only the slots of `expected` need be looked at. Every look calls this, so it
+        must be cheap.
         """
 
     def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
         """The rows in these slots, which all belong to one output, as they are now.
 
-        The frame stays valid through later changes, for it scans a copy in `folder`. Rows that were written
-        file by file come with `source_file`. `every_row` adds those that another file's row hides under
-        `key=`.
+        The frame scans a copy in `folder`, so it stays valid through later changes. Rows that were written
+        file by file come with `source_file`. In a table with a key, `every_row` adds the rows that are
+        hidden by another file's.
         """
 
     def shape(self, name: str) -> str:

@@ -25,7 +25,7 @@ class FlowOrigin:
     name: str | None = None
     description: str | None = None
     version: str | None = None
-    """A digest of the code that built the flow. Unknown for scripts and cells, which may differ from disk."""
+    """A digest of the code that built the flow. A script or a cell has none: it may differ from its file."""
 
 
 class DestinationSpec(NamedTuple):
@@ -60,6 +60,7 @@ class FlowSpec:
 
     @property
     def version(self) -> str:
+        """The code version, or `""` if it is not known."""
         return self.origin.version or ""
 
     @property
@@ -69,7 +70,7 @@ class FlowSpec:
 
     @cached_property
     def home(self) -> Path:
-        """What the paths in the ledger are relative to."""
+        """The folder that the paths in the ledger are relative to."""
         return self.origin.workspace.project if self.origin.workspace else self.places.base
 
     @cached_property
@@ -111,26 +112,28 @@ class FlowSpec:
         """By output name, where each output goes. A flow with a mirror may always write its own output."""
         found = {MAIN: DestinationSpec(PARQUET, self.places.mirror)} if self.places.mirror else {}
         if self.origin.workspace:
-            found[REJECTS] = kept = DestinationSpec(PARQUET, Address(self.state_folder / "steps"))
-            found |= {name: kept for name, step in self.outputs.items() if isinstance(step, kinds.StoredCall)}
+            found[REJECTS] = in_state = DestinationSpec(PARQUET, Address(self.state_folder / "steps"))
+            found |= {
+                name: in_state for name, step in self.outputs.items() if isinstance(step, kinds.StoredCall)
+            }
         for name, step in self.outputs.items():
             if isinstance(step, kinds.WriteTable):
-                found[name] = self._table_target(step)
+                found[name] = self._table_destination(step)
             elif isinstance(step, kinds.WriteParquet) and self.places.mirror:
                 found[name] = DestinationSpec(PARQUET, self.places.mirror)
         return found
 
     @cached_property
     def locations(self) -> dict[str, Location]:
-        """The same, as the ledger names them."""
+        """By output name, each destination as the ledger names it."""
         return {name: Location(kind, at.stored(self.home)) for name, (kind, at) in self.destinations.items()}
 
     def columns_of(self, output: str) -> kinds.Columns:
-        """What is declared of an output's columns."""
+        """The columns of an output, as far as `read` and `expect` declare them."""
         step = self.outputs.get(output)
         return kinds.declared_columns(self.steps[: self.steps.index(step) + 1] if step else self.steps)
 
-    def _table_target(self, step: kinds.WriteTable) -> DestinationSpec:
+    def _table_destination(self, step: kinds.WriteTable) -> DestinationSpec:
         if step.is_delta:
             return DestinationSpec(
                 "delta", Address.resolve(step.database, self.places.base, step.storage_options)

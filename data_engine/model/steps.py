@@ -1,4 +1,7 @@
-"""The kinds of step, as plain frozen data. `runtime.steps` gives each its behaviour."""
+"""The kinds of step, as frozen data. Each is named after the method of `Flow` that makes it.
+
+A new step needs a class here, a method in `authoring/flow.py`, and a case in `runtime/steps/running.py`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +22,8 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class Call(Step):
+    """What `step(fn)` makes."""
+
     fn: Callable[..., Any]
 
 
@@ -57,6 +62,7 @@ class Read(Step):
 @dataclass(frozen=True, kw_only=True)
 class Load(Step):
     target: str
+    """The output to load, as `[workspace/]flow[/output]`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +87,7 @@ class Output(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class StoredCall(Output, Call):
-    pass
+    """What `step(fn, asset=True)` makes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +100,7 @@ class WriteTable(Output):
     """Rows in a table: `write_table`, or `write_delta`, whose table has no name besides its location."""
 
     database: str = field(repr=False)
-    """As written: a file under `databases/`, a URL, or a Delta table's location."""
+    """What the author wrote: a file under `databases/`, a URL, or a Delta table's location."""
     is_delta: bool = False
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     key: tuple[str, ...] = ()
@@ -102,12 +108,13 @@ class WriteTable(Output):
 
 
 MAIN = ""
+"""The name of a flow's own output, which is the flow's asset."""
 REJECTS = "rejects"
 """The output that holds the rows which `max_rejects` set aside."""
 
 
 def declared_columns(steps: Sequence[Step]) -> Columns:
-    """The best that is known, before any run, of the frame that `steps` end with."""
+    """The columns of the frame that `steps` end with, as far as they are known before any run."""
     columns: dict[str, Any] = {}
     reshaped = False
     for step in steps:
@@ -125,6 +132,7 @@ def declared_columns(steps: Sequence[Step]) -> Columns:
 
 
 def context_functions(steps: Sequence[Step]) -> list[Callable[..., Any]]:
+    """The author's functions that are given the context."""
     return [
         step.fn
         for step in steps

@@ -1,4 +1,4 @@
-"""When a flow runs, and on what."""
+"""The arguments of `watch`: when a flow runs, and on which files."""
 
 import math
 import re
@@ -31,7 +31,7 @@ class Trigger:
     extensions: tuple[str, ...] | None = None
     settle: float = 0
     on_delete: OnDelete | None = None
-    """`None` means "set_aside", except in a flow that already has orphans from keeping."""
+    """`None` means "set_aside", except in a flow that has already kept a deleted file's outputs."""
     on_code_change: OnCodeChange | None = None
     skip_unchanged: bool = False
     timezone: str | None = None
@@ -93,6 +93,7 @@ class Trigger:
 
     @property
     def only_when_due(self) -> bool:
+        """Whether the flow's automatic runs pass over the files that are up to date."""
         return self.starts_itself or self.skip_unchanged
 
     def describe(self) -> str:

@@ -14,6 +14,7 @@ class Workspace:
     base: Path
     """Where the relative paths of its flows start."""
     neighbours: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The `[workspaces]` table of workspace.toml: the path of each workspace that is not beside this one."""
     alerts: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property

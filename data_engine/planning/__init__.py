@@ -1,1 +1,5 @@
-"""Pure decisions: from a listing, the records and the receipts to each file's state and next action."""
+"""The plan: from a listing, the ledger's records and the receipts to each unit's state, reason and action.
+
+Nothing here reads a clock or a disk. Start at `plan.py`, which applies the rules in order. `facts.py` is its
+input and `status.py` its output.
+"""

@@ -1,4 +1,4 @@
-"""Emptying an inbox into an archive."""
+"""`archive`: which files are to leave the inbox, and the name that each has in the archive."""
 
 import posixpath
 from collections.abc import Callable, Collection, Mapping
@@ -12,7 +12,7 @@ from data_engine.planning.status import Status
 
 
 def plan_archiving(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status]:
-    """A file that has had its commit leaves the inbox. One that fails stays there."""
+    """A file leaves the inbox once it is committed or superseded. A file that fails stays there."""
     changed = {}
     for key, status in statuses.items():
         is_finished = status.state in ("done", "outdated", "superseded") and status.action in (None, "note")
@@ -34,15 +34,16 @@ def plan_archiving(statuses: Mapping[str, Status], facts: Facts) -> dict[str, St
 def archive_names(
     inbox: Mapping[str, FileVersion], archived: Collection[str], records: Mapping[str, Record]
 ) -> dict[str, str]:
-    """For each file in the inbox, its name in the archive. That is its key from the start.
+    """For each file in the inbox, its name in the archive.
 
-    So moving the file changes no output, and a crash during the move can neither lose nor double anything.
+    That name is the file's key even before the move. So moving the file changes no output, and a crash during
+    the move can neither lose nor double anything.
     """
     unmoved = (record for record in records.values() if record.inbox_name and record.outcome != "removed")
-    begun = {record.inbox_name: record for record in sorted(unmoved, key=lambda one: one.at)}
+    by_inbox_name = {record.inbox_name: record for record in sorted(unmoved, key=lambda one: one.at)}
     keys = {}
     for name, file in inbox.items():
-        record = begun.get(name)
+        record = by_inbox_name.get(name)
         # A copy in the archive with the original still here is a move that was cut short.
         if (
             record

@@ -1,4 +1,4 @@
-"""When the absence of a file from a listing proves nothing."""
+"""When a listing is in doubt: a file may still exist although it is not listed, so nothing is removed."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -47,9 +47,8 @@ def doubt_about(key: str, unreadable: Mapping[str, str], swapped: Collection[str
         if folder in swapped:
             return (
                 f"{folder[:-1] or 'The source'} lacks its files and is no longer the same directory, "
-                "as when a "
-                "mount has dropped, so nothing in it is removed. If that is meant, confirm it with: "
-                "data-engine forget"
+                "as when a mount has dropped, so nothing in it is removed. "
+                "If that is meant, confirm it with: data-engine forget"
             )
     return None
 

@@ -1,4 +1,4 @@
-"""What a plan is made from, and what it says of each unit."""
+"""What a plan is made from. `runtime/looking/look.py` gathers it."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
@@ -14,8 +14,10 @@ from data_engine.model.trigger import OnDelete, Trigger
 class Facts:
     trigger: Trigger
     version: str
+    """The flow's code version, or `""` for a flow that a script has built."""
     now: float
     units: Mapping[str, FileVersion]
+    """By key, the units that the listing has."""
     records: Mapping[str, Record]
     source: str = ""
     per_file: bool = True
@@ -23,9 +25,9 @@ class Facts:
     fields: Mapping[str, Mapping[str, FieldValue]] = field(default_factory=dict)
     """The pattern's fields for each unit, and for each record whose name still matches."""
     digests: Mapping[str, str] = field(default_factory=dict)
-    """The content of the changed files that a run has read. A tick reads none."""
+    """The digests of the changed files that a run has read. A tick reads no file, so it has none."""
     uses: Mapping[str, str] = field(default_factory=dict)
-    """The present value of everything that the records used."""
+    """The present value of each name in the records' `uses`."""
     lost: Mapping[str, str] = field(default_factory=dict)
     """For each key, a recorded output that is missing or is not as it was written."""
     misfits: Mapping[str, str] = field(default_factory=dict)
@@ -44,7 +46,7 @@ class Facts:
 
     @cached_property
     def may_be_an_inbox(self) -> bool:
-        """Whether the flow does not say what a deletion means, but has orphans from keeping."""
+        """Whether the flow does not say what a deletion means, but has kept deleted files' outputs."""
         return self.trigger.on_delete is None and any(
             record.kept == "by_policy" or (record.kept == "unseen" and self.is_gone(key))
             for key, record in self.records.items()
@@ -56,19 +58,20 @@ class Facts:
         return "keep" if self.may_be_an_inbox else self.trigger.on_delete or "set_aside"
 
     def is_gone(self, key: str) -> bool:
+        """Whether a file is missing from a listing that can be trusted about it."""
         return key not in self.units and key not in self.doubts
 
     def keeps(self, record: Record) -> bool:
-        """Whether the outputs of this file stay when it has gone."""
+        """Whether this file's outputs stay in place if the file is deleted."""
         return bool(record.written_at) and (record.kept == "restored" or self.on_delete == "keep")
 
     def repeats(self, record: Record) -> bool:
-        """Whether an unchanged file may be run again without being asked."""
+        """Whether an unchanged file may run again although no person has forced it."""
         setting = self.trigger.on_code_change
         return not record.unrepeatable if setting is None else setting == "rerun"
 
     def digest_of(self, key: str) -> str | None:
-        """The content of a listed file, if it is known."""
+        """The digest of a listed file, if this revision of it has been read."""
         record = self.records.get(key)
         if record and record.revision == self.units[key].revision:
             return record.digest

@@ -1,4 +1,4 @@
-"""What becomes of a unit whose file is not listed, and was not renamed."""
+"""The status of a unit whose file is not listed and was not renamed. This is where `on_delete` applies."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,26 +10,37 @@ from data_engine.planning.status import Removal, RemovalKind, Status
 
 
 def judge_gone(keys: Collection[str], facts: Facts) -> dict[str, Status]:
-    def counts(record: Record) -> bool:
+    def was_present(record: Record) -> bool:
         is_current = record.outcome != "removed" and record.kept in ("", "unseen")
         return bool(record.written_at) and is_current and not is_obsolete(record, facts)
 
     vanished = [
-        key for key in keys if counts(facts.records[key]) and facts.is_gone(key) and key not in facts.ignored
+        key
+        for key in keys
+        if was_present(facts.records[key]) and facts.is_gone(key) and key not in facts.ignored
     ]
-    at_once = bool(vanished) and is_mass_vanishing(len(vanished), sum(map(counts, facts.records.values())))
+    at_once = bool(vanished) and is_mass_vanishing(
+        len(vanished), sum(map(was_present, facts.records.values()))
+    )
     return {key: _judge(facts.records[key], facts, at_once and key not in facts.ignored) for key in keys}
 
 
 def is_obsolete(record: Record, facts: Facts) -> bool:
-    """Whether a record is of another kind of unit than the flow now has, or of a script's own source."""
-    return bool(record.key) != facts.per_file or (not record.version and record.source != facts.source)
+    """Whether the flow can no longer have this unit, so that its outputs go whatever `on_delete` says.
+
+    Either the flow has changed between batch and file by file, or a script ran it on another source.
+    """
+    return bool(record.key) != facts.per_file or _is_from_another_source(record, facts)
 
 
 def removal_kind(record: Record, facts: Facts) -> RemovalKind:
-    """How the outputs of a file that has gone are taken away, if they are."""
-    from_elsewhere = not record.version and record.source != facts.source
-    return "remove" if facts.on_delete == "remove" or from_elsewhere else "set_aside"
+    """How a deleted file's outputs are taken away, if they are not kept."""
+    return "remove" if facts.on_delete == "remove" or _is_from_another_source(record, facts) else "set_aside"
+
+
+def _is_from_another_source(record: Record, facts: Facts) -> bool:
+    """Whether a script made this record from other files. A module's records survive a change of source."""
+    return not record.version and record.source != facts.source
 
 
 def _judge(record: Record, facts: Facts, vanished_with_most: bool) -> Status:
@@ -38,13 +49,13 @@ def _judge(record: Record, facts: Facts, vanished_with_most: bool) -> Status:
         return Status(key, "running", "a run has it")
     if record.outcome == "removed":
         return Status(key, "removed", record.reason)
-    leaves = Removal(key, removal_kind(record, facts))
-    words = "removed" if leaves.kind == "remove" else "set aside"
-    removal = Status(
-        key, "pending", f"gone; its outputs are to be {words}", "remove", (leaves,), needs_sweep=True
+    removal = Removal(key, removal_kind(record, facts))
+    words = "removed" if removal.kind == "remove" else "set aside"
+    to_remove = Status(
+        key, "pending", f"gone; its outputs are to be {words}", "remove", (removal,), needs_sweep=True
     )
     if is_obsolete(record, facts):
-        return removal
+        return to_remove
     if record.is_orphan and facts.keeps(record):
         how = "were restored" if record.kept == "restored" else "are kept"
         lost = f", but {facts.lost[key]} is missing or was changed" if key in facts.lost else ""
@@ -55,7 +66,7 @@ def _judge(record: Record, facts: Facts, vanished_with_most: bool) -> Status:
         return Status(key, "settling", "missing; waiting to see whether it comes back")
     if facts.keeps(record):
         reason = "gone; its outputs are kept"
-        # What a script loaded is now the flow's own, so a change of source must not make it a stray.
+        # A record that a script made is given a version, or a later change of source would make it obsolete.
         version = record.version or (facts.version and "a script's")
         orphan = replace(record, kept="by_policy", doubted=False, at=facts.now, version=version)
         return Status(key, "orphaned", reason, "note", noted=orphan)
@@ -64,10 +75,11 @@ def _judge(record: Record, facts: Facts, vanished_with_most: bool) -> Status:
         return (
             status if record.doubted else status._replace(action="note", noted=replace(record, doubted=True))
         )
-    return removal
+    return to_remove
 
 
 def _as_it_was(record: Record, doubt: str, *, is_listed: bool) -> Status:
+    """A file in doubt keeps its last state, with the doubt as its reason."""
     if record.outcome == "failed":
         return Status(record.key, "failed", doubt)
     if record.outcome == "superseded":

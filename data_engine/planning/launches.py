@@ -1,4 +1,4 @@
-"""Dividing due work into runs."""
+"""Dividing the due units into runs, and choosing which of them a run works on once it has started."""
 
 import math
 import posixpath
@@ -12,7 +12,7 @@ from data_engine.planning.facts import Facts
 from data_engine.planning.status import RUNS_STEPS, Status
 
 FILES_PER_EXTRA_RUN = 200
-"""A backlog above this is shared between runs, and so workers. Below it, a second start-up costs more."""
+"""A backlog gets one run for every so many files. With fewer, another run costs more than it saves."""
 MOST_PER_RUN = 1000
 
 
@@ -21,9 +21,9 @@ class Launch:
     """What one run is asked to do."""
 
     keys: Sequence[str] | None = None
-    """`None` is every file."""
+    """The units to work on, or `None` for all of them."""
     removing: Sequence[str] = ()
-    """Files whose outputs the plan would take away. A sweep finds them again for itself."""
+    """The files whose outputs the plan would take away. A sweep does not rely on this, and plans again."""
     sweep: bool = True
     """Look at the whole folder and follow deletions and renames, with the flow to itself. Otherwise the run
     looks only at `keys`, and may work beside other runs."""
@@ -82,20 +82,25 @@ def work_for_all_files(statuses: Mapping[str, Status], facts: Facts, *, is_reach
 def choose_work(
     statuses: Mapping[str, Status], facts: Facts, launch: Launch, asked: Set[str], *, steps_alone: bool
 ) -> dict[str, Status]:
-    """The units whose steps a run is to run, now that it has looked for itself."""
-    # A batch that has never run may start on an empty folder; one that has must not be emptied by it.
+    """The units whose steps are to run, chosen from the run's own plan, which is newer than its launch.
+
+    `steps_alone` says that a person has asked for some stored steps only.
+    """
+    # A batch that has never run may run on an empty folder. Later, that would empty its outputs.
     if launch.force and _is_unstarted_batch(facts):
         return {WHOLE: Status(WHOLE, "pending", "new", "run")}
     # When the latest file of a group fails or goes, an earlier one that nobody asked for takes its place.
-    follows_up = facts.trigger.latest_by is not None and not launch.insist
+    takes_earlier_files = facts.trigger.latest_by is not None and not launch.insist
     work = {}
     for key, status in statuses.items():
         if key not in facts.units or key in facts.doubts or key in facts.unsettled:
             continue
-        if key not in asked and not (follows_up and status.action == "run"):
+        if key not in asked and not (takes_earlier_files and status.action == "run"):
             continue
         record = facts.records.get(key)
-        must_wait = status.state in ("superseded", "settling") or (follows_up and status.state == "pending")
+        must_wait = status.state in ("superseded", "settling") or (
+            takes_earlier_files and status.state == "pending"
+        )
         if status.action in RUNS_STEPS:
             work[key] = status
         elif (launch.force or steps_alone) and not must_wait:
@@ -112,7 +117,10 @@ def _is_unstarted_batch(facts: Facts) -> bool:
 
 
 def group_by_stem(keys: Iterable[str]) -> list[list[str]]:
-    """Sorted keys, grouped where they differ only in extension or case: those may want the same outputs."""
+    """Group the keys that differ only in extension or letter case, and sort them.
+
+    Such files may want the same output path, so one thread takes them in a fixed order.
+    """
 
     def stem(key: str) -> str:
         return posixpath.splitext(key)[0].casefold()

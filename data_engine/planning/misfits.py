@@ -19,7 +19,8 @@ _FAMILIES = {
 def find_misfits(receipts: Mapping[str, Receipt]) -> dict[str, str]:
     """By key, why a file is left out of `load`. The result does not depend on the order of arrival.
 
-    A column's kind is the one that most files give it. In a tie text loses, as one stray word makes text.
+    A column belongs to the family of types that most files give it. In a tie the files with text are the
+    misfits, because one stray word is enough to turn a column into text.
     """
     shapes = Counter((receipt.version, receipt.columns) for receipt in receipts.values())
     votes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -39,8 +40,7 @@ def find_misfits(receipts: Mapping[str, Receipt]) -> dict[str, str]:
             if wanted and own and own != wanted:
                 misfits[key] = (
                     f'{key}: column "{name}" holds {own} here but {wanted} in the other files, so the '
-                    "flows that "
-                    "load it leave this file out. Correct its cells, or declare the column in "
+                    "flows that load it leave this file out. Correct its cells, or declare the column in "
                     "read(columns=...)."
                 )
     return misfits

@@ -1,4 +1,4 @@
-"""Which of two files is the later."""
+"""Which of two files is the later, for `latest_by` and for tables with a `key`."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from data_engine.model.files import FileVersion
 from data_engine.model.pattern import FieldValue, comparable
 
 COPY_NUMBER = re.compile(r"~(\d+)(?=(\.[^./]*)?$)")
-"""What sets a delivery apart from earlier ones of its name, as in `export~2.csv`."""
+"""The number that an archived file is given if its name is taken, as in `export~2.csv`."""
 
 
 def rank(file: FileVersion, fields: Mapping[str, FieldValue]) -> str:
@@ -18,7 +18,7 @@ def rank(file: FileVersion, fields: Mapping[str, FieldValue]) -> str:
         for value in fields.values()
         if not isinstance(value, str)
     ]
-    name = COPY_NUMBER.sub(lambda copy: f"~{copy[1]:0>9}", file.key)  # The tenth comes after the ninth.
+    name = COPY_NUMBER.sub(lambda copy: f"~{copy[1]:0>9}", file.key)  # So that ~10 sorts after ~9.
     return " ".join([*parts, f"{max(file.modified, 0):018.6f}", name])
 
 

@@ -1,4 +1,4 @@
-"""The periods of `expect_files`, numbered so that each follows the one before."""
+"""The periods of `expect_files`, as consecutive whole numbers."""
 
 from datetime import date
 

@@ -1,4 +1,4 @@
-"""The plan: a state, a reason and perhaps an action for every unit. It reads no clock and no disk."""
+"""The plan's rules, in the order in which they apply. A later rule may replace an earlier one's status."""
 
 from data_engine.planning import present
 from data_engine.planning.archiving import plan_archiving
@@ -10,6 +10,7 @@ from data_engine.planning.status import Status
 
 
 def plan(facts: Facts) -> dict[str, Status]:
+    """A status for every unit that is listed or has a record, by key."""
     statuses = {
         key: present.judge_present(file, facts)
         for key, file in facts.units.items()
@@ -29,19 +30,22 @@ def plan(facts: Facts) -> dict[str, Status]:
 
 
 def _stuck(status: Status, facts: Facts) -> Status | None:
-    """A removal or a move that failed is tried for as long as it takes, with a pause between tries."""
-    keys = (status.key, *(leaving.key for leaving in status.removals))
-    for record in map(facts.records.get, keys) if status.action in ("remove", "carry", "archive") else ():
-        if record and record.stuck:
+    """A removal or a move that failed shows as failed, and is tried again at intervals until it works."""
+    if status.action not in ("remove", "carry", "archive"):
+        return None
+    for key in (status.key, *(removal.key for removal in status.removals)):
+        if (record := facts.records.get(key)) and record.stuck:
             action = status.action if facts.now >= record.stuck_at + present.BACKOFF[-1] else None
             return status._replace(state="failed", reason=record.stuck, action=action)
     return None
 
 
 def _held_back(status: Status, facts: Facts) -> Status:
+    """While the flow is blocked, a status loses any action that needs a run, and says what it waits for."""
     if status.action == "note":
         return status
-    if status.state == "pending" and status.key in facts.stale and status.key in facts.units:
+    if status.state != "pending":
+        return Status(status.key, status.state, status.reason)
+    if status.key in facts.stale and status.key in facts.units:
         return Status(status.key, "outdated", facts.blocked or "")
-    reason = f"{status.reason}; {facts.blocked}" if status.state == "pending" else status.reason
-    return Status(status.key, status.state, reason)
+    return Status(status.key, "pending", f"{status.reason}; {facts.blocked}")

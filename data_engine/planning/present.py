@@ -1,4 +1,4 @@
-"""What becomes of a unit whose file is there, taken by itself."""
+"""The status of a unit whose file is listed, before renames and resends are considered."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ BACKOFF = (2, 10, 30)
 CRASH_BACKOFF = 3600
 """Seconds between later tries of a file whose process keeps dying, as the cause may not be the file."""
 
-_CHANGES = {
+_CHANGE_REASONS = {
     "config": "the config {} changed",
     "template": "the template {} changed",
     "load": "{}, which it loads, changed",
@@ -24,19 +24,20 @@ _CHANGES = {
     "table": "the table that it did not fit changed",
     "table_rows": "the table that it did not fit changed",
 }
+"""By the kind of dependency, which is the part of its name before the colon."""
 _KINDS_OF_DATA = ("load", "lookup", "folder", "earlier")
-_UNREPEATABLE = {"sql": "its own SQL may append", "sink": "its sink may send it twice"}
+_WHY_UNREPEATABLE = {"sql": "its own SQL may append", "sink": "its sink may send it twice"}
 
 
 def judge_present(file: FileVersion, facts: Facts, digest: str | None = None) -> Status:
-    """`digest` is the file's content, if a run has just read it."""
+    """`digest` is given if a run has just read the file."""
     key, record = file.key, facts.records.get(file.key)
     if key in facts.running:
         return Status(key, "running", "a run has it")
     if key in facts.unsettled:
         return Status(key, "settling", f"waiting until it has been still for {facts.trigger.settle:g} s")
     if record is None:
-        return due(key, "new", facts)
+        return _due(key, "new", facts)
 
     digest = digest or facts.digests.get(key)
     if record.unread and digest is None and file.revision not in (record.revision, record.rival):
@@ -46,43 +47,45 @@ def judge_present(file: FileVersion, facts: Facts, digest: str | None = None) ->
     if record.is_orphan and facts.per_file and not is_same:
         return _judge_rival(file, record, digest, facts)
     if record.outcome == "interrupted":
-        return due(key, record.reason, facts, "resume")
+        return _due(key, record.reason, facts, "resume")
     if record.outcome == "removed":
         if is_same and record.written_at and not facts.repeats(record):
             return Status(key, "pending", "it is back, and its outputs are to be restored", "carry")
-        return due(key, "it is back" if is_same else "new", facts)
+        return _due(key, "it is back" if is_same else "new", facts)
     if not is_same:
-        return due(key, "changed", facts)
+        return _due(key, "changed", facts)
 
     status = _judge_unchanged(file, record, facts)
-    is_behind = record.kept or record.doubted or record.unread or record.revision != file.revision
-    if status.action is None and is_behind:
+    record_is_old = record.kept or record.doubted or record.unread or record.revision != file.revision
+    if status.action is None and record_is_old:
         seen = replace(record.seeing(file, record.digest), kept="", rival="", doubted=False)
         return status._replace(action="note", noted=seen)
     return status
 
 
-def due(key: str, reason: str, facts: Facts, action: Action = "run") -> Status:
+def _due(key: str, reason: str, facts: Facts, action: Action = "run") -> Status:
+    """A unit whose steps are to run. If the flow waits for a clock or a person, the reason says so."""
     if action == "run" and not facts.trigger.starts_itself:
         reason = f"{reason}; runs {facts.trigger.describe()}"
     return Status(key, "pending", reason, action)
 
 
-def has_backed_off(record: Record, facts: Facts) -> bool:
-    return facts.now >= record.at + BACKOFF[min(record.attempts, len(BACKOFF)) - 1]
+def has_retries_left(record: Record) -> bool:
+    return record.failure != "data" and record.attempts <= len(BACKOFF)
 
 
 def _judge_unread(record: Record, facts: Facts) -> Status:
+    """A new revision that the last run did not reach, or could not open."""
     if not record.unread_at:
-        return due(record.key, record.unread, facts, "resume")
+        return _due(record.key, record.unread, facts, "resume")
     is_time = facts.now >= record.unread_at + BACKOFF[1]
     return Status(record.key, "failed", record.unread, "retry" if is_time else None)
 
 
 def _judge_rival(file: FileVersion, orphan: Record, digest: str | None, facts: Facts) -> Status:
-    """A file under an orphan's name. Loading it would destroy rows that cannot be made again."""
+    """A different file under an orphan's name waits, because loading it would destroy the kept rows."""
     if digest is None and orphan.rival != file.revision:
-        return due(file.key, "changed", facts)
+        return _due(file.key, "changed", facts)
     reason = (
         "waits: an earlier file of this name was deleted and its outputs are kept, and loading this one "
         "would replace them. Give watch() an archive= to keep both, or force this file to replace them"
@@ -93,12 +96,13 @@ def _judge_rival(file: FileVersion, orphan: Record, digest: str | None, facts: F
 
 
 def _judge_unchanged(file: FileVersion, record: Record, facts: Facts) -> Status:
+    """The file is the same as at its last attempt, but its code, dependencies or outputs may not be."""
     key = file.key
     if record.outcome == "superseded":
-        return due(key, "no later file replaces it now", facts)
-    change, is_data = _change(record, facts)
+        return _due(key, "no later file replaces it now", facts)
+    change, is_data = _what_changed(record, facts)
     if record.outcome == "failed":
-        return due(key, change, facts) if change else _judge_failed(record, facts)
+        return _due(key, change, facts) if change else _judge_failed(record, facts)
     if record.outcome == "held":
         change = f"renamed from {record.renamed_from}"
     if lost := facts.lost.get(key):
@@ -108,17 +112,19 @@ def _judge_unchanged(file: FileVersion, record: Record, facts: Facts) -> Status:
     if not change:
         return _judge_done(record, facts)
 
-    # New data and lost outputs are not code changes, but they must not make every file append again either.
+    # on_code_change="keep" does not hold back new data or a lost output. The default does, where running a
+    # file again could double its own SQL or its sink. A batch is made to run whenever its data changes.
     setting = facts.trigger.on_code_change
     has_file = key or (facts.source and not facts.is_batch)
-    appends = record.unrepeatable and setting is None and (has_file or record.wiped)
-    if facts.repeats(record) or (is_data and not appends):
-        return due(key, change, facts)
-    why = _UNREPEATABLE[record.unrepeatable] if setting is None else 'on_code_change is "keep"'
+    may_double = record.unrepeatable and setting is None and (has_file or record.wiped)
+    if facts.repeats(record) or (is_data and not may_double):
+        return _due(key, change, facts)
+    why = _WHY_UNREPEATABLE[record.unrepeatable] if setting is None else 'on_code_change is "keep"'
     return Status(key, "outdated", f"{change}; not repeated because {why}. Force a run to repeat it")
 
 
 def _judge_done(record: Record, facts: Facts) -> Status:
+    """A file that is up to date still counts as failed while its columns do not fit the other files'."""
     misfit = facts.misfits.get(record.key, "")
     status = Status(record.key, "failed", misfit) if misfit else Status(record.key, "done", "up to date")
     if misfit == record.misfit or record.revision != facts.units.get(record.key, record).revision:
@@ -127,13 +133,14 @@ def _judge_done(record: Record, facts: Facts) -> Status:
 
 
 def _judge_failed(record: Record, facts: Facts) -> Status:
-    has_tries = record.failure == "busy" or (record.failure != "data" and record.attempts <= len(BACKOFF))
-    ready = has_tries and has_backed_off(record, facts)
-    ready = ready or (record.failure == "crash" and facts.now >= record.at + CRASH_BACKOFF)
-    return Status(record.key, "failed", record.reason, "retry" if ready else None)
+    if record.failure == "busy" or has_retries_left(record):
+        is_time = facts.now >= record.at + BACKOFF[min(record.attempts, len(BACKOFF)) - 1]
+    else:
+        is_time = record.failure == "crash" and facts.now >= record.at + CRASH_BACKOFF
+    return Status(record.key, "failed", record.reason, "retry" if is_time else None)
 
 
-def _change(record: Record, facts: Facts) -> tuple[str | None, bool]:
+def _what_changed(record: Record, facts: Facts) -> tuple[str | None, bool]:
     """What has changed besides the file, and whether any of that is data rather than code or config."""
     if not record.at:
         return "its record was lost", True
@@ -146,6 +153,6 @@ def _change(record: Record, facts: Facts) -> tuple[str | None, bool]:
     for name, value in record.uses.items():
         if facts.uses.get(name, value) != value:
             kind, _, subject = name.partition(":")
-            reason = reason or _CHANGES.get(kind, "the config folder changed").format(subject)
+            reason = reason or _CHANGE_REASONS.get(kind, "the config folder changed").format(subject)
             is_data = is_data or kind in _KINDS_OF_DATA
     return reason, is_data

@@ -1,4 +1,18 @@
-"""Files as deliveries: a resend replaces its original, and an inbox is emptied into an archive."""
+"""`latest_by`: how a resend replaces its original.
+
+The files that agree on the fields of `latest_by` form a group, and `order.py` says which of them is the
+later. The group's *leader* is its latest file that has not failed or gone. Only the leader counts.
+
+1. A resend arrives and becomes the leader. It is due, and its status lists the original under `removals`.
+   The original is `pending`, and keeps its outputs for now.
+2. If the resend loads, one commit adds its rows and takes the original's away. The original is `superseded`.
+3. If the resend fails, nothing is committed, and the original is the leader again.
+4. If the resend is deleted later, the original becomes the leader and is due, with the resend under its
+   `removals`.
+
+A batch is a single unit, so it is simply given the latest file of each group, by `earlier_files`. If one of
+those fails, `runtime/running/batch_resends.py` tries again with the file before it.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,7 +27,7 @@ from data_engine.planning.status import Removal, RemovalKind, Status
 
 
 def choose_latest(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status]:
-    """Of the files that agree on the fields of `latest_by`, only the latest that loads counts."""
+    """The statuses that change because only each group's leader counts."""
     groups = defaultdict(list)
     for key, status in statuses.items():
         if status.state != "removed" and key in facts.fields:
@@ -22,83 +36,85 @@ def choose_latest(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Sta
     for group in groups.values():
         if len(group) > 1:
             group.sort(key=lambda one: rank(_last_seen(one.key, facts), facts.fields[one.key]), reverse=True)
-            changed |= _within_group(group, facts)
+            changed |= _judge_group(group, facts)
     # A renamed file's old outputs go when its new name loads. A superseded name never will, so they go now.
     for key in [key for key, status in changed.items() if status.state == "superseded" and not status.action]:
         for old in statuses[key].removals:
             if old.key not in facts.units:
-                removal = statuses[old.key]._replace(action="remove", removals=(old,), needs_sweep=True)
-                changed[old.key] = removal
+                changed[old.key] = _removing(statuses[old.key], old)
     return changed
+
+
+def superseded_reason(successor: str) -> str:
+    return f"replaced by {successor}, which is later"
 
 
 def _last_seen(key: str, facts: Facts) -> FileVersion:
     return facts.units.get(key) or FileVersion(key, "", 0, facts.records[key].modified)
 
 
-def _within_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
-    """The statuses that change in one group. Its leader is the latest file that has not failed or gone.
-
-    The others keep their outputs until the leader has loaded, and lose them in the leader's own commit.
-    """
-    moving = {old.key for status in latest_first for old in status.removals if old.kind == "move"}
-    contenders = [status for status in latest_first if status.key not in moving]
-    leader = next((status for status in contenders if _can_count(status, facts)), None)
+def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
+    old_names = {old.key for status in latest_first for old in status.removals if old.kind == "move"}
+    group = [status for status in latest_first if status.key not in old_names]
+    leader = next((status for status in group if _can_lead(status, facts)), None)
     if leader is None:
         return {}
-    place = contenders.index(leader)
-    has_loaded = leader.state in ("done", "outdated", "orphaned")
+    leader_has_loaded = leader.state in ("done", "outdated", "orphaned")
+    leaders_place = group.index(leader)
     changed, replaced = {}, []
-    for number, status in enumerate(contenders):
+    for place, status in enumerate(group):
+        if status is leader or _must_be_left_alone(status, facts):
+            continue
         key, record = status.key, facts.records.get(status.key)
-        if status is leader or status.state in ("running", "settling") or key in facts.doubts:
-            continue
-        if record and record.doubted:
-            continue
-        has_outputs = bool(record and record.has_outputs)
-        is_there = key in facts.units
-        fate: RemovalKind = "withdraw" if number < place else "supersede"
-        if record and not is_there:
-            fate = removal_kind(record, facts)
-        leaving = Removal(key, fate, leader.key)
-        if has_outputs and not has_loaded:
-            replaced.append(leaving)
-        if number < place and is_there:
-            # A later file that fails. It is tried again as usual, and takes the leader's place if it loads.
-            if status.action == "retry":
-                changed[key] = status._replace(removals=_holders(contenders, key, facts), needs_sweep=True)
-            elif has_outputs and has_loaded:
-                changed[key] = status._replace(action="remove", removals=(leaving,), needs_sweep=True)
-        elif not has_loaded:
-            if is_there or has_outputs:
+        has_outputs, is_listed = bool(record and record.has_outputs), key in facts.units
+        is_failed_resend = is_listed and place < leaders_place
+        kind: RemovalKind = "withdraw" if is_failed_resend else "supersede"
+        removal = Removal(key, removal_kind(record, facts) if record and not is_listed else kind, leader.key)
+        if has_outputs and not leader_has_loaded:
+            replaced.append(removal)
+
+        if is_failed_resend:
+            if status.action == "retry":  # If the retry works, this file takes the leader's place.
+                changed[key] = status._replace(removals=_replaced_by(key, group, facts), needs_sweep=True)
+            elif has_outputs and leader_has_loaded:
+                changed[key] = _removing(status, removal)
+        elif not leader_has_loaded:
+            if is_listed or has_outputs:
                 changed[key] = Status(key, "pending", f"waits to see whether {leader.key} replaces it")
-        elif is_there or status.state == "orphaned":
-            changed[key] = _superseded(leaving, record, facts)
+        elif is_listed or status.state == "orphaned":
+            changed[key] = _superseded(removal, record, facts)
     if leader.action in ("run", "resume", "carry"):
-        changed[leader.key] = leader._replace(removals=(*leader.removals, *replaced), needs_sweep=True)
-        if any(_is_undecided(status, facts) for status in contenders if status is not leader):
-            reason = "waits for the other files that it may replace"
-            changed[leader.key] = Status(leader.key, "pending" if facts.doubts else "settling", reason)
+        changed[leader.key] = _due_leader(leader, replaced, group, facts)
     return changed
 
 
-def _can_count(status: Status, facts: Facts) -> bool:
+def _can_lead(status: Status, facts: Facts) -> bool:
     if status.key in facts.units:
         return status.state != "failed"
-    # A file that has gone and is pending is on its way out, whether or not that is under a new name.
+    # A deleted file leads only while its outputs stay. If it is pending, it is about to be removed or moved.
     is_leaving = status.action == "remove" or (status.state == "pending" and status.key not in facts.doubts)
     return not is_leaving and facts.records[status.key].has_outputs
 
 
-def _is_undecided(status: Status, facts: Facts) -> bool:
-    """Whether a file has outputs which cannot be taken away just now."""
+def _must_be_left_alone(status: Status, facts: Facts) -> bool:
+    """Whether it is too early to say what becomes of a file: it is running, settling or in doubt."""
     record = facts.records.get(status.key)
-    in_doubt = status.key in facts.doubts or (record and record.doubted)
-    return bool(record and record.has_outputs and (in_doubt or status.state in ("running", "settling")))
+    in_doubt = status.key in facts.doubts or bool(record and record.doubted)
+    return in_doubt or status.state in ("running", "settling")
 
 
-def _holders(group: list[Status], successor: str, facts: Facts) -> tuple[Removal, ...]:
-    """The files of the group that have outputs, which go if `successor` loads."""
+def _due_leader(leader: Status, replaced: list[Removal], group: list[Status], facts: Facts) -> Status:
+    """A leader waits until it can replace every other file's outputs, or both would count for a while."""
+    for other in group:
+        record = facts.records.get(other.key)
+        if other is not leader and record and record.has_outputs and _must_be_left_alone(other, facts):
+            reason = "waits for the other files that it may replace"
+            return Status(leader.key, "pending" if facts.doubts else "settling", reason)
+    return leader._replace(removals=(*leader.removals, *replaced), needs_sweep=True)
+
+
+def _replaced_by(successor: str, group: list[Status], facts: Facts) -> tuple[Removal, ...]:
+    """The other files of the group that have outputs, which they lose if `successor` loads."""
     others = (facts.records.get(status.key) for status in group if status.key != successor)
     return tuple(
         Removal(one.key, "supersede" if one.key in facts.units else removal_kind(one, facts), successor)
@@ -107,18 +123,18 @@ def _holders(group: list[Status], successor: str, facts: Facts) -> tuple[Removal
     )
 
 
-def _superseded(leaving: Removal, record: Record | None, facts: Facts) -> Status:
-    status = Status(leaving.key, "superseded", superseded_reason(leaving.successor))
-    file = facts.units.get(leaving.key)
+def _superseded(removal: Removal, record: Record | None, facts: Facts) -> Status:
+    """A run is needed unless the record says all this already."""
+    status = Status(removal.key, "superseded", superseded_reason(removal.successor))
+    file = facts.units.get(removal.key)
     # A superseded file has outputs again if a backup has brought them back.
     recorded = record and not record.has_outputs and (record.outcome, record.reason, record.revision)
-    if file and recorded == (status.state, status.reason, file.revision):
-        return status
-    return status._replace(action="remove", removals=(leaving,), needs_sweep=True)
+    is_recorded = file and recorded == (status.state, status.reason, file.revision)
+    return status if is_recorded else _removing(status, removal)
 
 
-def superseded_reason(successor: str) -> str:
-    return f"replaced by {successor}, which is later"
+def _removing(status: Status, removal: Removal) -> Status:
+    return status._replace(action="remove", removals=(removal,), needs_sweep=True)
 
 
 def earlier_files(

@@ -1,4 +1,4 @@
-"""What a plan says of each unit."""
+"""What a plan says of each unit: a state, a reason, and perhaps something for a run to do."""
 
 from typing import Literal, NamedTuple
 
@@ -16,25 +16,37 @@ UnitState = Literal[
     "superseded",
     "archived",
 ]
+"""docs/concepts.md defines these. To add one, list it here and there, and return it from a rule that
+`plan.py` applies. A state is never stored: each look works it out again."""
 
-Action = Literal["run", "resume", "retry", "remove", "carry", "archive", "note"]
-"""The first three run the steps: for a change, after an interruption, and after a failure. `remove` takes
-outputs away. `carry` gives a file outputs that exist already, with no step. `archive` moves the file. `note`
-changes only the record, and needs no run."""
+Action = Literal[
+    "run",  # Run the steps, because something has changed.
+    "resume",  # Run the steps, because the last attempt was interrupted.
+    "retry",  # Run the steps, because the last attempt failed.
+    "remove",  # Take away the outputs that the status lists in `removals`.
+    "carry",  # Give the file outputs that exist already, under its old name or set aside. No step runs.
+    "archive",  # Move the file from the inbox to the archive.
+    "note",  # Store the record in `noted`. This is the only action that needs no run.
+]
 
 RUNS_STEPS = ("run", "resume", "retry")
 
-RemovalKind = Literal["move", "set_aside", "remove", "supersede", "withdraw"]
-"""`withdraw` takes the last good outputs of a failed file, because an earlier file now counts in its
-place."""
+RemovalKind = Literal[
+    "move",  # The file was renamed.
+    "set_aside",  # The file was deleted, and a copy of its outputs is kept for `restore`.
+    "remove",  # The file was deleted, and no copy is kept.
+    "supersede",  # A later file replaces it.
+    "withdraw",  # The file has failed, and an earlier one counts in place of its last good outputs.
+]
 
 
 class Removal(NamedTuple):
-    """A unit whose outputs are to go, and how."""
+    """A unit whose outputs are to be taken away, and why."""
 
     key: str
     kind: RemovalKind
     successor: str = ""
+    """The file's new name, or the file that counts in its place."""
 
 
 class Status(NamedTuple):
@@ -43,13 +55,13 @@ class Status(NamedTuple):
     reason: str
     action: Action | None = None
     removals: tuple[Removal, ...] = ()
-    """The units whose outputs go in the same commit."""
+    """The units whose outputs are taken away in the same commit as this action."""
     noted: Record | None = None
-    """For `note`, the record to store."""
+    """The record to store, if the action is `note`."""
     needs_sweep: bool = False
-    """Its run must look at the whole folder, for what becomes of this file depends on others."""
+    """The run must look at the whole folder, because what becomes of this file depends on other files."""
     may_be_renamed: bool = False
-    """The run must read the file first, and plan again."""
+    """Only the file's digest can tell whether it was renamed, so the run must read it and plan again."""
 
     @property
     def needs_run(self) -> bool:

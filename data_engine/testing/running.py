@@ -56,7 +56,7 @@ def run_flow(
 
 
 def _workspace_of(name: str, data_root: str | os.PathLike[str] | None) -> Workspace:
-    """With no folder named, the one under `workspaces/` that has the flow, as on the command line."""
+    """The workspace that is named, or else the one under `workspaces/` that has the flow."""
     if data_root or os.environ.get("DATA_ENGINE_WORKSPACE_ROOT") or not Path("workspaces").is_dir():
         workspaces = [workspace_at(data_root)]
     else:

@@ -1,4 +1,4 @@
-"""A flow with the same steps, whose every place is in a scratch folder."""
+"""A copy of a flow for `run_flow`: the same steps, with the source and every output in a scratch folder."""
 
 import shutil
 from collections.abc import Mapping
@@ -19,47 +19,48 @@ Loads = Mapping[str, pl.DataFrame | pl.LazyFrame]
 
 
 def stand_in(flow: FlowSpec, scratch: Path, loads: Loads) -> FlowSpec:
-    """Its files are to be put in `scratch / "source"`."""
+    """The caller puts the source files in `scratch / "source"`."""
     targets = [step.target for step in flow.steps if isinstance(step, kinds.Load)]
     for name in loads.keys() - set(targets):
         raise FlowValidationError(
             f"{flow.id} does not load {name!r}. It loads: {', '.join(targets) or 'nothing'}."
         )
-    real, watch, source = flow.workspace, flow.trigger, scratch / "source"
+    real, watched, source = flow.workspace, flow.trigger, scratch / "source"
     workspace = replace(real, root=scratch / "workspaces" / real.name, neighbours={}, alerts=())
     for folder in ("config", "templates"):
         if (real.root / folder).is_dir():
             shutil.copytree(real.root / folder, workspace.root / folder)
     trigger = Trigger(
-        run_as=watch.run_as,
-        source=watch.source and str(source / _watched_file(flow)),
-        extensions=watch.extensions,
-        pattern=watch.pattern,
-        latest_by=watch.latest_by,
+        run_as=watched.run_as,
+        source=watched.source and str(source / _watched_file(flow)),
+        extensions=watched.extensions,
+        pattern=watched.pattern,
+        latest_by=watched.latest_by,
     )
-    mirror = source if flow.mirror_root == watch.source else scratch / "mirror"
+    mirror = source if flow.mirror_root == watched.source else scratch / "mirror"
     return replace(
         flow,
         origin=replace(flow.origin, workspace=workspace),
         trigger=trigger,
         mirror_root=flow.mirror_root and str(mirror),
         mirror_options={},
-        steps=tuple(_step(step, flow, source, loads) for step in flow.steps),
+        steps=tuple(_step_in_scratch(step, flow, source, loads) for step in flow.steps),
     )
 
 
 def _watched_file(flow: FlowSpec) -> str:
     """The name of the one file that the flow watches, or `""` if it watches a folder."""
-    watch, base = replace(flow.trigger, archive=None, storage_options={}), flow.workspace.base
+    trigger, base = replace(flow.trigger, archive=None, storage_options={}), flow.workspace.base
     try:
-        places = places_of(watch, None, base)
-    except FlowValidationError:  # A variable is not set, so the last part of what was written must tell.
-        name = PurePosixPath(without_secrets(watch.source or "")).name.replace("$", "")
-        places = places_of(replace(watch, source=name), None, base)
+        places = places_of(trigger, None, base)
+    except FlowValidationError:  # A variable is not set, so judge by the last part of the source alone.
+        name = PurePosixPath(without_secrets(trigger.source or "")).name.replace("$", "")
+        places = places_of(replace(trigger, source=name), None, base)
     return places.source.name if places.source and places.one_file else ""
 
 
-def _step(step: kinds.Step, flow: FlowSpec, source: Path, loads: Loads) -> kinds.Step:
+def _step_in_scratch(step: kinds.Step, flow: FlowSpec, source: Path, loads: Loads) -> kinds.Step:
+    """The step, or a harmless one in its place if it would reach outside the scratch folder."""
     match step:
         case kinds.Sink():
             return kinds.Call(

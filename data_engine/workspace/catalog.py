@@ -31,7 +31,7 @@ class LoadLink:
 
 @dataclass(frozen=True)
 class BrokenFlow:
-    """A module that gave no flow."""
+    """A flow module that does not load, and why."""
 
     workspace: Workspace
     name: str
@@ -65,12 +65,12 @@ class Catalog:
         return flow
 
     def current(self, flow: FlowSpec) -> FlowSpec:
-        """A loaded flow, after any edits since."""
+        """The flow as its module gives it now, after any edits since it was loaded."""
         assert flow.origin.workspace
         return self.flow(flow.origin.workspace, flow.short_name)
 
     def loaded_outputs(self, flow: FlowSpec) -> set[str]:
-        """The outputs of `flow` that the flows which this catalog has seen load."""
+        """The outputs of `flow` that other flows load. Only the flows that have been built are asked."""
         found = set()
         for other in list(self._flows.values()):
             for step in other.steps:
@@ -81,6 +81,7 @@ class Catalog:
         return found
 
     def link(self, flow: FlowSpec, target: str) -> LoadLink:
+        """The output that `load(target)` means in `flow`."""
         workspace = flow.origin.workspace
         assert workspace
         first, *rest = target.split("/")
@@ -101,7 +102,7 @@ class Catalog:
         return {step.target: self.link(flow, step.target) for step in flow.steps if isinstance(step, Load)}
 
     def upstream(self, flow: FlowSpec) -> list[FlowSpec]:
-        """All that `flow` loads, directly or not, earliest first. A cycle is an error."""
+        """Every flow that `flow` loads, directly or not, each after those that it loads. A cycle raises."""
         found: dict[str, FlowSpec] = {}
         self._follow_links(flow, found, [flow.id])
         return list(found.values())
@@ -118,9 +119,9 @@ class Catalog:
                 known[link.flow.id] = link.flow
 
     def discover(self, folders: Iterable[Path]) -> tuple[list[FlowSpec], list[BrokenFlow]]:
-        """Every flow of these workspaces. One that does not load stops only those that load it."""
+        """The flows of these workspaces, and the broken ones, including any that loads a broken one."""
         flows, broken = [], []
-        sound: dict[str, FlowSpec] = {}
+        checked: dict[str, FlowSpec] = {}
         for folder in folders:
             try:
                 workspace = open_workspace(folder)
@@ -131,7 +132,7 @@ class Catalog:
             for name in flow_names(workspace):
                 try:
                     flow = self.flow(workspace, name)
-                    self._follow_links(flow, sound, [flow.id])
+                    self._follow_links(flow, checked, [flow.id])
                     flows.append(flow)
                 except FlowValidationError as error:
                     broken.append(BrokenFlow(workspace, name, error))
@@ -141,7 +142,7 @@ class Catalog:
 
 
 def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, BrokenFlow]:
-    """A batch replaces its whole table, and would erase another flow's rows."""
+    """The flows that replace a whole table which another flow also writes, and so would erase its rows."""
     writers: dict[tuple[Location, str], list[FlowSpec]] = defaultdict(list)
     for flow in flows:
         for step in flow.steps:

@@ -1,4 +1,4 @@
-"""A flow module and the workspace code it imports, as read at one moment."""
+"""Code versions: reading a flow module and the workspace code that it imports, and hashing them."""
 
 import ast
 import importlib.util
@@ -15,7 +15,7 @@ HELPERS = "flow_helpers"
 
 @dataclass(frozen=True)
 class FlowCode:
-    """Runs import these very bytes, so the version they record is the version they ran."""
+    """A flow's source files as read at one moment. A run imports these bytes, so it records what it ran."""
 
     module: Path
     sources: Mapping[Path, bytes]
@@ -30,7 +30,7 @@ class FlowCode:
         sources = {renamed if path == self.module else path: text for path, text in self.sources.items()}
         return short_hash(
             *(
-                f"{path.relative_to(folder).as_posix()} {_meaning(path.suffix, source)[0]}"
+                f"{path.relative_to(folder).as_posix()} {_digest_and_imports(path.suffix, source)[0]}"
                 for path, source in sorted(sources.items(), key=lambda item: item[0].as_posix())
             )
         )
@@ -45,10 +45,10 @@ def read_code(module: Path) -> FlowCode:
             continue
         sources[path] = path.read_bytes()
         package = path.relative_to(folder).parts[:-1]
-        for level, name in _meaning(path.suffix, sources[path])[1]:
+        for level, name in _digest_and_imports(path.suffix, sources[path])[1]:
             parts = (*package[: len(package) + 1 - level], *name) if level else name
             if parts and is_local(folder, parts[0]):
-                waiting.extend(_files(folder, parts))
+                waiting.extend(_imported_files(folder, parts))
     if any(HELPERS in path.relative_to(folder).parts for path in sources):
         # Helpers may read files that lie beside them, such as SQL, or pick a module by a computed name.
         computed = any(b"import_module" in source for source in sources.values())
@@ -66,7 +66,8 @@ def is_local(folder: Path, name: str) -> bool:
     return file.is_file() and ((spec := importlib.util.find_spec(name)) is None or spec.origin == str(file))
 
 
-def _files(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:
+def _imported_files(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:
+    """The files that importing this dotted name would run."""
     for depth in range(1, len(parts) + 1):
         stem = folder.joinpath(*parts[:depth])
         yield from (
@@ -75,8 +76,8 @@ def _files(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:
 
 
 @lru_cache(maxsize=4096)
-def _meaning(suffix: str, source: bytes) -> tuple[str, tuple[tuple[int, tuple[str, ...]], ...]]:
-    """A digest that ignores comments, layout and descriptions; and the imports, as (level, name)."""
+def _digest_and_imports(suffix: str, source: bytes) -> tuple[str, tuple[tuple[int, tuple[str, ...]], ...]]:
+    """A file's digest, which ignores comments, layout and descriptions, and its imports as (level, name)."""
     try:
         tree = ast.parse(source) if suffix == ".py" else None
     except (SyntaxError, ValueError):
@@ -93,7 +94,7 @@ def _meaning(suffix: str, source: bytes) -> tuple[str, tuple[tuple[int, tuple[st
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             node.body = [line for line in node.body if not _is_prose(line)]
         elif isinstance(node, ast.Constant):
-            node.kind = None
+            node.kind = None  # Otherwise u"text" would differ from "text".
     return short_hash(ast.unparse(tree)), tuple(imports)
 
 

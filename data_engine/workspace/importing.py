@@ -1,4 +1,8 @@
-"""Running a flow module so that `flow_helpers` means its own workspace's, as they are now."""
+"""Importing a flow module, so that `flow_helpers` means the present helpers of its own workspace.
+
+Python caches modules by name, so two workspaces' helpers would clash, and an edit would go unseen. Each state
+of a workspace's helpers is therefore imported as a package of its own, named by a hash.
+"""
 
 import builtins
 import importlib.util
@@ -22,11 +26,11 @@ def import_flow_module(code: FlowCode) -> ModuleType:
     package = "_flows_" + short_hash(str(code.module.parent), repr(sorted(helpers.items())))
     with _installing:
         if package not in sys.modules:
-            finder = _Package(package, code.module.parent, helpers)
+            loader = _HelperLoader(package, code.module.parent, helpers)
             sys.modules[package] = importlib.util.module_from_spec(
-                ModuleSpec(package, finder, is_package=True)
+                ModuleSpec(package, loader, is_package=True)
             )
-            _finder.packages[package] = finder
+            _finder.packages[package] = loader
         if _finder not in sys.meta_path:
             sys.meta_path.insert(0, _finder)
     module = ModuleType(f"{package}.{code.module.stem}")
@@ -36,8 +40,8 @@ def import_flow_module(code: FlowCode) -> ModuleType:
     return module
 
 
-class _Package(Loader):
-    """A private package for one state of one workspace's helpers. An edit makes a new one."""
+class _HelperLoader(Loader):
+    """Loads one state of one workspace's helpers, and redirects their imports of each other."""
 
     def __init__(self, name: str, folder: Path, sources: Mapping[Path, bytes]) -> None:
         self._name, self._folder, self._sources = name, folder, sources
@@ -58,7 +62,7 @@ class _Package(Loader):
             self.run(module, file, self._sources[file] if file in self._sources else file.read_bytes())
 
     def run(self, module: ModuleType, file: Path, source: bytes) -> None:
-        # Its functions keep these built-ins, so imports inside them are redirected too, on any thread.
+        # The module's functions keep these built-ins, so their imports are redirected too, on any thread.
         vars(module)["__builtins__"] = self._builtins
         exec(compile(source, str(file), "exec", dont_inherit=True), vars(module))
 
@@ -76,13 +80,13 @@ class _Package(Loader):
         return module if fromlist else sys.modules[f"{self._name}.{first}"]
 
 
-class _Finder(MetaPathFinder):
+class _HelperFinder(MetaPathFinder):
     def __init__(self) -> None:
-        self.packages: dict[str, _Package] = {}
+        self.packages: dict[str, _HelperLoader] = {}
 
     def find_spec(self, fullname: str, path: object, target: object = None) -> ModuleSpec | None:
         package = self.packages.get(fullname.partition(".")[0])
         return package.find(fullname) if package else None
 
 
-_finder = _Finder()
+_finder = _HelperFinder()

@@ -1,4 +1,4 @@
-"""One flow module to one checked flow."""
+"""Building a flow from its module, and checking that it can run."""
 
 import traceback
 from dataclasses import replace
@@ -42,7 +42,7 @@ def build_flow(workspace: Workspace, code: FlowCode, *, check: bool = True) -> F
 
 @redacting()
 def check_runnable(flow: FlowSpec) -> None:
-    """The rules that need the whole chain, and so cannot be checked call by call."""
+    """Check the rules that need the whole flow, which the builder cannot check one call at a time."""
     places = flow.places
     require(flow.steps, "The flow has no steps.")
     require(
@@ -98,6 +98,7 @@ def _require_one_login_each(flow: FlowSpec) -> None:
 
 
 def _authors_line(error: BaseException, code: FlowCode) -> str | None:
+    """The innermost line of the workspace's own code that led to the error."""
     if isinstance(error, SyntaxError) and error.filename and Path(error.filename) in code.sources:
         return f"{error.filename}, line {error.lineno}"
     frames = [

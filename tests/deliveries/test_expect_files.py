@@ -54,7 +54,7 @@ def test_a_file_is_late_from_the_moment_that_its_time_is_up():
 )
 def test_periods_after_a_file_of_thursday_the_fifth(every, now, expected):
     found = lateness(["bank_2026-03-05.csv"], now, text=DAILY, every=every, within="9h", each=None)
-    assert [found.name_of(slot) for slot in found.slots()] == expected
+    assert [found.name_of(slot) for slot in found.overdue()] == expected
 
 
 def test_the_reason_names_what_may_be_the_awaited_file():
@@ -103,7 +103,7 @@ def test_the_count_is_that_of_going_through_the_calendar(every):
             text="{branch}_{day:%Y-%m-%d}",
             every=every,
         )
-        assert found.count == len(list(found.slots())) == len(missing)
+        assert found.count == len(list(found.overdue())) == len(missing)
         assert (
             all(not one.key.endswith(" more") for one in found.listed()) or len(found.listed()) > MOST_LISTED
         )

@@ -1,4 +1,4 @@
-"""One message for all that has started and ended since a recipient was last told."""
+"""Wording one alert for all the concerns that have started or ended since a recipient was last told."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Alert(NamedTuple):
     body: str
     is_bad_news: bool
     told: dict[str, str]
-    """What the recipient knows to be open once this has arrived: each concern's id and subject."""
+    """By id, the subject of each concern that the recipient knows to be open once this has arrived."""
 
 
 def compose(sender: str, concerns: Concerns, told: Mapping[str, str]) -> Alert | None:
@@ -46,6 +46,6 @@ def _section(heading: str, lines: list[str], count: int) -> str:
 
 
 def _one_line(text: str) -> str:
-    """A file's name may hold a line break, or bytes that are no text. Neither may shape the message."""
+    """Remove secrets and unprintable characters. A line break in a file's name could forge a line."""
     line = "".join(letter if letter.isprintable() else " " for letter in redact(text))
     return line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}..."

@@ -1,4 +1,4 @@
-"""Delivering a message through Apprise. No error quotes a URL, for even its path may be a secret."""
+"""Delivering a message through Apprise. No error quotes a URL, because even its path may be a secret."""
 
 from functools import cache
 from typing import TYPE_CHECKING
@@ -12,25 +12,25 @@ if TYPE_CHECKING:
     from apprise import NotifyBase
 
 TIMEOUT = 15
-"""Seconds. A sensor's tick has 60 in all."""
+"""Seconds to wait for a service. This must fit well within the 60 that a sensor's tick may take."""
 
 
 def problem_with(written_url: str) -> str | None:
-    """Why nothing could be sent there. People should hear of that before the day that they need an alert."""
+    """Why this URL cannot work. Every look checks it, so that people know before they need an alert."""
     try:
         return _problem_with(expand(written_url))
     except FlowValidationError as error:
         return str(error)
 
 
-def deliver(written_url: str, message: Alert) -> None:
+def deliver(written_url: str, alert: Alert) -> None:
     import apprise
 
     # Told that the body is plain text, Apprise escapes it for services that take Markdown or HTML.
     result = apprise.Apprise(_service(expand(written_url))).notify(
-        title=message.title,
-        body=message.body,
-        notify_type=apprise.NotifyType.WARNING if message.is_bad_news else apprise.NotifyType.SUCCESS,
+        title=alert.title,
+        body=alert.body,
+        notify_type=apprise.NotifyType.WARNING if alert.is_bad_news else apprise.NotifyType.SUCCESS,
         body_format=apprise.NotifyFormat.TEXT,
         timeout=TIMEOUT,
     )

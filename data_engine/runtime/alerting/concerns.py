@@ -1,4 +1,4 @@
-"""What needs a person, by what one look has found."""
+"""Concerns: the things in a look that need a person, such as a failed file or a paused flow."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 from data_engine.model.places import WHOLE
 from data_engine.model.records import Record
 from data_engine.model.steps import REJECTS
-from data_engine.planning import present
 from data_engine.planning.lateness import AwaitedFile
+from data_engine.planning.present import has_retries_left
 from data_engine.runtime.looking.look import Look
 
 _MOST_LATE = 1000
@@ -20,10 +20,10 @@ _ENDINGS = {"superseded": "was replaced by a later file", "removed": "is gone", 
 
 class Concern(NamedTuple):
     id: str
-    """The same for as long as it is one matter, however its wording changes."""
+    """It stays the same while the concern lasts, however its wording changes."""
     subject: str
     explain: Callable[[], str]
-    """Called only for those that a message has room for."""
+    """Wording can be slow, so this is called only for the concerns that an alert has room for."""
 
 
 class Concerns(Protocol):
@@ -35,8 +35,10 @@ class Concerns(Protocol):
 
 
 class FlowConcerns:
+    """The concerns of one flow and its files."""
+
     def __init__(self, look: Look, *, pause: Mapping[str, Any] | None, will_retry: bool) -> None:
-        """`pause` is the ledger's note of one. It stays while the flow tries again, until a run succeeds."""
+        """`pause` is the ledger's note that the flow was paused. It stays until a run succeeds."""
         self._look, self._pause, self._will_retry = look, pause, will_retry
 
     @cached_property
@@ -66,10 +68,10 @@ class FlowConcerns:
         every, period, *group = json.loads(key)
         if not (look.lateness and look.flow.expected_files and look.flow.expected_files.every == every):
             return False
-        # Periods count from the first file's, so they seem to start later while that file cannot be seen.
+        # While the oldest file cannot be seen, the periods seem to start later. That ends no concern.
         is_unsure = bool(look.listing.unreachable or look.facts.doubts)
-        slot = AwaitedFile(period, tuple(group))
-        return look.lateness.is_late(slot) or (is_unsure and not look.lateness.has_loaded(slot))
+        awaited = AwaitedFile(period, tuple(group))
+        return look.lateness.is_late(awaited) or (is_unsure and not look.lateness.has_loaded(awaited))
 
     def _of_the_flow(self) -> Iterator[Concern]:
         look, pause = self._look, self._pause
@@ -88,7 +90,7 @@ class FlowConcerns:
         for key, status in look.statuses.items():
             if (record := look.facts.records.get(key)) is None or key in look.facts.doubts:
                 continue
-            if status.state == "failed" and self._is_for_good(record):
+            if status.state == "failed" and self._is_final(record):
                 reason = status.reason.removeprefix(f"{look.flow.short_name}: ")
                 yield self._concern("failed", key, f"failed: {reason}")
             elif status.state in ("done", "archived", "outdated") and self._has_rejects(record):
@@ -102,10 +104,9 @@ class FlowConcerns:
         name = self._look.listing.inbox_names.get(key) or self._look.flow.places.file_name(key)
         return Concern(f"{kind}:{key}", name or "The run", lambda: text)
 
-    def _is_for_good(self, record: Record) -> bool:
-        """A failure that a retry may yet mend needs nobody."""
-        has_tries = record.failure != "data" and record.attempts <= len(present.BACKOFF)
-        return not (self._will_retry and record.outcome == "failed" and has_tries)
+    def _is_final(self, record: Record) -> bool:
+        """Whether no retry is coming. Until then, a failure may mend itself and needs no alert."""
+        return not (self._will_retry and record.outcome == "failed" and has_retries_left(record))
 
     def _late(self) -> Iterator[Concern]:
         lateness, expected = self._look.lateness, self._look.flow.expected_files
@@ -113,15 +114,19 @@ class FlowConcerns:
         if not (lateness and expected) or self._look.listing.unreachable:
             return
 
-        def concern(slot: AwaitedFile) -> Concern:
-            name = f"late:{json.dumps([expected.every, slot.period, *slot.group])}"
-            return Concern(name, lateness.name_of(slot), lambda: f"is late: it {lateness.reason_for(slot)}")
+        def concern(awaited: AwaitedFile) -> Concern:
+            name = f"late:{json.dumps([expected.every, awaited.period, *awaited.group])}"
+            return Concern(
+                name, lateness.name_of(awaited), lambda: f"is late: it {lateness.reason_for(awaited)}"
+            )
 
-        slots = islice(lateness.slots(), _MOST_LATE)
-        yield from (concern(slot) for slot in slots if not lateness.is_on_its_way(slot))
+        overdue = islice(lateness.overdue(), _MOST_LATE)
+        yield from (concern(awaited) for awaited in overdue if not lateness.is_on_its_way(awaited))
 
 
 class LoadingConcerns:
+    """The modules of one workspace that do not load."""
+
     def __init__(self, errors: Mapping[str, str], names: list[str]) -> None:
         """`errors` says why each module does not load, and `names` are all the modules there are."""
         self._names = names

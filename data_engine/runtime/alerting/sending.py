@@ -24,7 +24,7 @@ RETRY_AFTER = 60
 
 
 def alert_about_files(opened: OpenFlow, look: Look, *, will_retry: bool = True) -> None:
-    """Without `will_retry`, nothing is going to try a failed file again, so its first failure counts."""
+    """Pass `will_retry=False` if no sensor will try a failed file again, to report its first failure."""
     with suppress(UnavailableError):  # Without the ledger, the same message would go out at every look.
         notes = opened.ledger.notes(opened.id)
         if (urls := alert_urls(opened.flow.workspace)) or "alerts" in notes:
@@ -33,7 +33,7 @@ def alert_about_files(opened: OpenFlow, look: Look, *, will_retry: bool = True) 
 
 
 def alert_about_loading(workspace: Workspace, broken: Iterable[BrokenFlow]) -> None:
-    """One message for all of a workspace's modules, for one mistake in a helper can break them all."""
+    """One alert covers all of a workspace's modules, because one mistake in a helper can break them all."""
     if urls := alert_urls(workspace):
         errors = {one.name: str(one.error) for one in broken if one.workspace.name == workspace.name}
         with suppress(UnavailableError):
@@ -46,7 +46,7 @@ def alert_about_loading(workspace: Workspace, broken: Iterable[BrokenFlow]) -> N
 
 
 def alert_urls(workspace: Workspace) -> tuple[str, ...]:
-    """As workspace.toml has them now, or as it had them when it could last be read."""
+    """The URLs that workspace.toml has now. If it cannot be read, those that it had when it was loaded."""
     try:
         return open_workspace(workspace.root).alerts
     except FlowValidationError:
@@ -55,16 +55,16 @@ def alert_urls(workspace: Workspace) -> tuple[str, ...]:
 
 def _send(ledger: Ledger, sender: str, urls: tuple[str, ...], concerns: Concerns) -> None:
     lock = ledger.lock(f"alerts {sender}", sender)
-    if not lock.try_acquire():  # Another process is telling them the same.
+    if not lock.try_acquire():  # Another process is sending the same alerts.
         return
     try:
         before = ledger.notes(sender).get("alerts") or {}
         recipients = [_Recipient(number, url, before) for number, url in enumerate(dict.fromkeys(urls), 1)]
-        news = {one: message for one in recipients if (message := one.news(sender, concerns))}
+        news = {one: alert for one in recipients if (alert := one.news(sender, concerns))}
         if news:
-            # A ledger on a full disk fails here, and not after each of an endless row of messages.
+            # Prove that the ledger can be written. On a full disk, every look would send the alert again.
             ledger.set_notes(sender, {"alerts": before})
-            # Side by side, so that recipients who do not answer cost the look one timeout between them.
+            # Send in parallel, so that several recipients who do not answer cost one timeout in all.
             with ThreadPoolExecutor(len(news)) as pool:
                 list(pool.map(_Recipient.tell, news.keys(), news.values()))
         if (after := {one.name: one.note for one in recipients}) != before:
@@ -74,7 +74,7 @@ def _send(ledger: Ledger, sender: str, urls: tuple[str, ...], concerns: Concerns
 
 
 class _Recipient:
-    """One URL. Its note has what it was `told`, and any `problem` with the time it `failed_at`."""
+    """One alert URL. Its note in the ledger has `told`, and after a failure `problem` and `failed_at`."""
 
     def __init__(self, number: int, url: str, notes: Mapping[str, Any]) -> None:
         self._number, self._url, self.name = number, url, short_hash(url)
@@ -89,10 +89,10 @@ class _Recipient:
             return compose(sender, concerns, self.note["told"])
         return None
 
-    def tell(self, message: Alert) -> None:
+    def tell(self, alert: Alert) -> None:
         try:
-            deliver(self._url, message)
-            self.note = {"told": message.told}
+            deliver(self._url, alert)
+            self.note = {"told": alert.told}
         except UnavailableError as error:
             self._note_problem(str(error), failed_at=time.time())
 

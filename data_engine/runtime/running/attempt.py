@@ -257,7 +257,7 @@ class Attempt:
             mirror=mirror,
             config=Config(workspace.root / "config" if workspace else None, self.note_use),
             debug=Debug(self.cache.debug_folder) if workspace else None,
-            _keeper=self if workspace else None,
+            _tracker=self if workspace else None,
         )
 
 
