@@ -107,6 +107,9 @@ class WriteTable(Output):
     order_by: tuple[str, ...] = ()
 
 
+RUNS_AUTHORS_CODE = (Call, Sink, Check, Map, Incremental)
+"""The kinds of step that call a function of the author's, which may read or write anything."""
+
 MAIN = ""
 """The name of a flow's own output, which is the flow's asset."""
 REJECTS = "rejects"

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.direct import Direct
+
 OWNERS = """
 def owned(file):
     note(Path(file).name)
@@ -81,3 +83,34 @@ def test_files_that_failed_on_a_lookup_load_once_it_is_mended(site, fault):
     set_owner(site, "Sales")
     site.sync()
     assert owners(site) == [("Sales", 1)]
+
+
+RATES = """
+def scale(context):
+    return context.objects["rows"] * sum(rates.item() for rates in context.current)
+
+def unpack(context):
+    (PROJECT / "rates" / "unpacked.csv").write_bytes(context.source.path.read_bytes())
+"""
+
+
+def test_a_file_that_is_added_to_a_collected_folder_runs_each_file_again(files):
+    collect = ".collect('csv', root='../../rates').map(helpers.read_file)"
+    files.flow(f"inbox().read(save_as='rows'){collect}.step(scale).write_parquet()", RATES)
+    files.drop("a.csv", 10)
+    for name, expected in (("first", 20), ("second", 40)):
+        files.drop(f"../rates/{name}.csv", 2)
+        Direct(files).sync()
+        assert files.outputs() == {"a.parquet": [expected]}
+
+
+@pytest.mark.parametrize(
+    "collect", [".step(unpack).collect('csv', root='../../rates')", ".collect('csv', root='../../inbox')"]
+)
+def test_a_collected_folder_that_changes_with_each_file_runs_no_other_file_again(files, collect):
+    files.flow(f"inbox(){collect}.step(read)", RATES)
+    (files.root / "rates").mkdir()
+    for name in ("a.csv", "b.csv"):
+        files.drop(name)
+        Direct(files).sync()
+        assert files.calls() == [name]

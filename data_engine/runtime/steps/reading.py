@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
@@ -12,9 +13,11 @@ from data_engine.errors import DataError, UnavailableError
 from data_engine.helpers.expectations import apply_expectations
 from data_engine.helpers.reading import read_file
 from data_engine.model import steps as kinds
+from data_engine.model.address import Address
 from data_engine.model.files import FileVersion, base_name, in_order, is_watched
 from data_engine.model.pattern import FieldValue
 from data_engine.model.seams import Source
+from data_engine.model.spec import FlowSpec
 from data_engine.planning.doubts import unreadable_message
 from data_engine.runtime.looking.dependencies import collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
@@ -122,7 +125,7 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
             attempt.warn(
                 f"{step.label} left out these files in subfolders, which recursive=True takes: {listed}"
             )
-    elif not places.unit_has_file and step.root:
+    elif step.root and (not places.unit_has_file or _is_lookup_folder(step, root, attempt.flow)):
         mirror = places.local_mirror
         if root != places.mirror and not (root.path and mirror and root.path.is_relative_to(mirror)):
             attempt.note_use("folder", folder_name(step))
@@ -136,6 +139,20 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     for name, cause in listing.unreadable.items():
         attempt.warn(unreadable_message(name, cause))
     return Batch(tuple(FileRef(paths[key]) for key in in_order(paths)))
+
+
+def _is_lookup_folder(step: kinds.Collect, root: Address, flow: FlowSpec) -> bool:
+    """Whether a flow that runs file by file should run every file again when this folder changes.
+
+    It must not if the folder changes with each file: if it overlaps the source or the archive, or if an
+    earlier step may have filled it.
+    """
+    earlier = takewhile(lambda other: other is not step, flow.steps)
+    if not flow.places.per_file or any(isinstance(other, kinds.RUNS_AUTHORS_CODE) for other in earlier):
+        return False
+    watched = (Path(str(address)) for address in (flow.places.source, flow.places.archive) if address)
+    folder = Path(str(root))
+    return not any(folder.is_relative_to(one) or one.is_relative_to(folder) for one in watched)
 
 
 def _pause_if_vanished(step: kinds.Collect, listing: Listing, attempt: Attempt) -> None:

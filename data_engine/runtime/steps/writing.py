@@ -20,8 +20,6 @@ from data_engine.runtime.steps.checks import quoted, require_keys
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.fingerprints import digest_of, signature_of
 
-_RUNS_USERS_CODE = (kinds.Call, kinds.Sink, kinds.Check, kinds.Map, kinds.Incremental)
-
 
 def write_parquet(step: WriteParquet, attempt: Attempt) -> None:
     staged = _stage(attempt, step.name, current_frame(attempt.context, "write_parquet"))
@@ -164,4 +162,4 @@ def _is_read_later(step: Output, attempt: Attempt) -> bool:
     """
     steps = attempt.flow.steps
     later = steps[steps.index(step) + 1 :] if step in steps else ()
-    return any(isinstance(other, _RUNS_USERS_CODE) for other in later)
+    return any(isinstance(other, kinds.RUNS_AUTHORS_CODE) for other in later)
