@@ -86,7 +86,7 @@ def _finish_files(site: Site, count: int) -> None:
     """One file is really run. The others get copies of its record, and empty files as their outputs."""
     text = site.drop("first.csv").read_bytes()
     site.sync()
-    ledger, source = open_ledger(site.workspace), LocalSource(site.inbox)
+    ledger, source = open_ledger(site.workspace.parent), LocalSource(site.inbox)
     outputs = LocalFolder(site.out / "docs")
     [flow] = ledger.flows()
     [first] = ledger.records(flow).values()

@@ -4,7 +4,7 @@ import re
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -42,7 +42,6 @@ class LedgerDatabase:
         self._holding = threading.Lock()
         # SQLite makes a second writer sleep and try again. Threads of one process can simply queue.
         self._writing = threading.RLock()
-        self._kept: sa.Connection | None = None
         self.id = self._prepare()
         self._inode = self.file.stat().st_ino if self.file else 0
 
@@ -57,10 +56,6 @@ class LedgerDatabase:
             return False
 
     def close(self) -> None:
-        with self._writing:
-            if self._kept is not None:
-                self._kept.close()
-                self._kept = None
         self._engine.dispose()
 
     @contextmanager
@@ -87,19 +82,6 @@ class LedgerDatabase:
                 if not durable:
                     connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
             yield connection
-
-    def write_often(self, statement: sa.Executable, values: Mapping[str, object]) -> None:
-        """Run one statement that is repeated for every file. It is not `durable`, as `writing` puts it."""
-        if not self.is_sqlite:
-            with self.writing(durable=False) as connection:
-                connection.execute(statement, values)
-            return
-        with self._errors(), self._writing:
-            if self._kept is None:
-                self._kept = self._engine.connect()
-                self._kept.detach()
-                self._kept.exec_driver_sql("PRAGMA synchronous = NORMAL")
-            self._kept.execute(statement, values)  # With no BEGIN, SQLite commits the statement by itself.
 
     def lock(self, name: str, subject: str) -> BaseLock:
         """A lock that every user of this ledger sees, and that dies with its process."""

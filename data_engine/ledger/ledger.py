@@ -159,7 +159,8 @@ class Ledger:
 
     def set_in_flight(self, flow: str, run_id: str, units: Sequence[Mapping[str, Any]], started: int) -> None:
         values = {"f": flow, "r": run_id, "in_flight": json.dumps(units), "started_units": started}
-        self.database.write_often(_SET_IN_FLIGHT, values)
+        with self.database.writing(durable=False) as connection:
+            connection.execute(_SET_IN_FLIGHT, values)
 
     # News for Dagster
 

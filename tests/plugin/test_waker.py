@@ -7,7 +7,7 @@ from rich.progress import Progress
 from data_engine.errors import DataEngineError
 from data_engine_dagster import internals
 from data_engine_dagster.cli.flow_pass import FlowPass
-from data_engine_dagster.cli.run_process import workers
+from data_engine_dagster.cli.run_process import RunProcesses
 from data_engine_dagster.cli.waker import Waker, waking
 from data_engine_dagster.project import Project
 from tests.plugin.test_composition import UPSTREAM
@@ -20,7 +20,7 @@ HANG = "def hang(context):\n    note('hang')\n    time.sleep(300 * (context.sour
 def test_a_dropped_file_runs_reaches_downstream_and_its_run_can_be_cancelled(site):
     site.flow("inbox(settle=0.3).read().step(hang)", HANG)
     site.flow(f"{UPSTREAM}.load('docs')", name="rollup")
-    with workers(1) as [worker], waking(Project([site.workspace]), site.instance, worker):
+    with RunProcesses(1) as processes, waking(Project([site.workspace]), site.instance, processes.all[0]):
         site.drop("a.csv", 7)
         eventually(lambda: [run.is_success for run in site.instance.get_runs()] == [True, True])
         assert site.outputs("rollup") == {"rollup.parquet": [7]}
