@@ -1,4 +1,7 @@
-"""The look that comes before any launch, shared by sensors, schedules and the command line."""
+"""Looking at a flow together with its Dagster runs.
+
+Sensors, schedules and the command line all do this before they launch anything.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +29,7 @@ class LookWithRuns:
 
     @cached_property
     def is_busy(self) -> bool:
-        """Whether a run is going or is about to. A retry does not count, as it may be a long way off."""
+        """Whether a run is active or about to start. A retry does not count, as it may be a long way off."""
         coming = (
             status.state == "settling" or (status.needs_run and status.action != "retry")
             for status in self.look.statuses.values()
@@ -35,14 +38,18 @@ class LookWithRuns:
 
 
 class Looker:
-    """Looks at one flow, again and again, as its module is on disk at the time."""
+    """Looks at one flow at each tick. Every look uses the module as it is on disk at that moment."""
 
     def __init__(self, project: Project, flow: FlowSpec) -> None:
         self._project, self._loaded = project, flow
         self._partitions = PartitionKeeper()
 
     def look(self, instance: dg.DagsterInstance, *, count_queued: bool = True) -> LookWithRuns:
-        """Make the flow's dead runs good, and look at it."""
+        """Recover the flow's dead runs, and look at it.
+
+        Without `count_queued`, only runs that have started hold their files. That suits a caller which cannot
+        know that a daemon will ever start the queued ones.
+        """
         opened = self._project.open(self._project.current(self._loaded), instance)
         active, dead = active_runs(instance, opened)
         active = [run for run in active if count_queued or run.has_lease]
@@ -50,15 +57,12 @@ class Looker:
         look = recover_and_look(opened, {key for run in active for key in run.keys}, recovered.append)
         for run_id in (*dead, *recovered):
             close_dead_run(instance, run_id)
-        # The look took the files of a run that it then found dead to be running, so it is made again.
-        return (
-            self.look(instance, count_queued=count_queued)
-            if recovered
-            else LookWithRuns(opened, look, active)
-        )
+        if recovered:  # This look counted the dead runs' files as running, so it must be made again.
+            return self.look(instance, count_queued=count_queued)
+        return LookWithRuns(opened, look, active)
 
     def look_and_report(self, instance: dg.DagsterInstance, *, count_queued: bool = True) -> LookWithRuns:
-        """Also bring the flow's partitions, events and checks up to date."""
+        """Look, and bring the flow's partitions, events and checks in Dagster up to date."""
         try:
             seen = self.look(instance, count_queued=count_queued)
         except DataEngineError as error:
@@ -68,8 +72,8 @@ class Looker:
         self._reporter.report(instance, seen.opened, seen.look, self._partitions.shown, is_busy=seen.is_busy)
         return seen
 
-    def rest(self, instance: dg.DagsterInstance) -> IdleDigest | None:
-        """`None` if the flow cannot even be opened, which `look_and_report` then reports."""
+    def idle_digest(self, instance: dg.DagsterInstance) -> IdleDigest | None:
+        """Give `None` if the flow cannot be opened. `look_and_report` meets the same error, and reports it."""
         try:
             opened = self._project.open(self._project.current(self._loaded), instance)
             runs = internals.count_runs(instance, naming.job_name(opened.id))
@@ -84,3 +88,9 @@ class Looker:
     @cached_property
     def _reporter(self) -> TickReporter:
         return TickReporter(self._project, self._loaded)
+
+
+def busy_upstream(project: Project, flow: FlowSpec, instance: dg.DagsterInstance) -> FlowSpec | None:
+    """A flow upstream that is still changing what this flow reads, if there is one."""
+    upstream = (*project.catalog.upstream(flow), *project.feeders[flow.id])
+    return next((other for other in upstream if Looker(project, other).look(instance).is_busy), None)

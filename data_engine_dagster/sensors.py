@@ -14,7 +14,7 @@ from data_engine.planning.launches import divide_into_runs
 from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine_dagster import naming
-from data_engine_dagster.looker import Looker, LookWithRuns
+from data_engine_dagster.looker import Looker, LookWithRuns, busy_upstream
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting.status_text import tick_message
 from data_engine_dagster.runs.active import last_run_was_retry, pause_after_failures, terminated_retries
@@ -66,9 +66,9 @@ class _FlowSensor:
         self._waiting_since: float | None = None
 
     def tick(self, instance: dg.DagsterInstance) -> tuple[list[dg.RunRequest], str]:
-        rest = self._looker.rest(instance)
-        if rest and rest.message:
-            return [], rest.message
+        idle = self._looker.idle_digest(instance)
+        if idle and idle.message:
+            return [], idle.message
         seen = self._looker.look_and_report(instance)
         alert_about_files(seen.opened, seen.look)
         due = _due(seen)
@@ -82,8 +82,8 @@ class _FlowSensor:
         if not hold:
             self._waiting_since = None
         message = tick_message(seen.look, hold or _about_stopped(len(stopped)))
-        if rest:
-            rest.begin(seen.look, message, is_quiet=self._looker.has_told_all(seen))
+        if idle:
+            idle.record(seen.look, message, is_quiet=self._looker.has_told_all(seen))
         return [] if hold else requests, message
 
     def _requests(
@@ -128,9 +128,8 @@ class _FlowSensor:
         project, flow = self._project, seen.look.flow
         self._waiting_since = self._waiting_since or time.monotonic()
         if time.monotonic() - self._waiting_since < UPSTREAM_PATIENCE:
-            for upstream in (*project.catalog.upstream(flow), *project.feeders[flow.id]):
-                if Looker(project, upstream).look(instance).is_busy:
-                    return f"Waiting for {upstream.id} to finish."
+            if upstream := busy_upstream(project, flow, instance):
+                return f"Waiting for {upstream.id} to finish."
         return None
 
 

@@ -1,11 +1,16 @@
-"""The `data-engine` command."""
+"""The `data-engine` command.
+
+`commands.py` parses the arguments and prints the results. `run --once` is `one_pass.py`, with one
+`flow_pass.py` for each flow. `run` is `dagster dev` together with `waker.py`. Both execute their Dagster runs
+in the child processes of `run_process.py`.
+"""
 
 import gc
 import sys
 
 
 def main() -> None:
-    # Importing Dagster makes a million objects that all live for good, so collecting among them is wasted.
+    # Importing Dagster makes many objects that are never freed, so the garbage collector should skip them.
     gc.disable()
     from data_engine_dagster.cli.commands import app
     from data_engine_dagster.cli.run_process import RunProcess

@@ -34,7 +34,7 @@ from data_engine_dagster.cli.home import (
     select_vanished,
 )
 from data_engine_dagster.cli.init import make_project
-from data_engine_dagster.cli.one_pass import SIDE_BY_SIDE, run_pass
+from data_engine_dagster.cli.one_pass import MOST_RUNS_AT_ONCE, run_pass
 from data_engine_dagster.cli.own_definitions import DEFAULT_MODULE, named_modules
 from data_engine_dagster.cli.run_process import RunProcesses
 from data_engine_dagster.cli.waker import waking
@@ -63,7 +63,7 @@ Inputs = Annotated[
 
 @app.callback()
 def _start() -> None:
-    dotenv.load_dotenv(".env", override=True)  # as Dagster's own commands do
+    dotenv.load_dotenv(".env", override=True)  # Dagster's own commands read this file too.
 
 
 @app.command()
@@ -77,7 +77,7 @@ def run(
     """Start Dagster's daemon and UI; or, with --once, do what is due and stop."""
     with _errors_as_exits():
         if once:
-            with RunProcesses(SIDE_BY_SIDE) as processes:
+            with RunProcesses(MOST_RUNS_AT_ONCE) as processes:
                 raise typer.Exit(_run_once(flows, force, _parse(inputs), processes))
         if flows or force or inputs:
             raise UsageError("FLOW, --force and --input need --once.")
@@ -93,8 +93,8 @@ def _run_dagster(port: int) -> None:
     modules = [] if named_modules() and not Path("dg.toml").is_file() else named_modules() or [DEFAULT_MODULE]
     module = [f"--module-name={name}" for name in modules]
     sys.argv = ["dagster", "dev", "--host", "127.0.0.1", "--port", str(port), *module]
-    # A shell ignores SIGINT in what it starts in the background. Dagster treats SIGTERM as it finds SIGINT
-    # treated, and stops its own processes with SIGINT, so none of them would ever stop.
+    # A shell makes its background jobs ignore SIGINT. Dagster would then ignore SIGTERM too, and so would
+    # the processes that it stops with SIGINT. Restoring the usual handler lets all of them be stopped.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     runpy.run_module("dagster", run_name="__main__")
 

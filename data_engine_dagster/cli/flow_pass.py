@@ -26,18 +26,21 @@ from data_engine_dagster.project import Project
 from data_engine_dagster.runs.active import close_dead_run
 from data_engine_dagster.runs.config import run_request
 
-ROUNDS_WITHOUT_PROGRESS = 3
 MOST_ROUNDS = 100
+MOST_ROUNDS_WITHOUT_PROGRESS = 3
+"""A round is a look and the runs that follow it. These limits end a pass whose files never stop changing."""
 
 
 @dataclass
 class PassResult:
+    """What the command prints about one flow."""
+
     ran: int = 0
     statuses: list[Status] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     held_back: bool = False
-    """It did not run, because of something upstream."""
+    """The flow did not run, because it waits for a flow upstream."""
 
 
 class FlowPass:
@@ -55,7 +58,7 @@ class FlowPass:
         self._project, self._instance, self._flow = project, instance, flow
         self._processes, self._progress, self._inputs = processes, progress, inputs
         self._looker, self._ledger = Looker(project, flow), project.open(flow, instance).ledger
-        self._insists = force
+        self._force = force
         self._runs_everything = force or not flow.trigger.only_when_due
         self._task = progress.add_task(flow.id, visible=False)
         self._started, self._files_finished = 0.0, 0
@@ -64,34 +67,37 @@ class FlowPass:
         self._last_error: str | None = None
 
     def run(self) -> PassResult:
-        first = look = self._calm_look()
+        first = look = self._look_when_free()
         if look.facts.blocked:
             self._alert()
             return PassResult(statuses=list(look.statuses.values()), notes=look.problems, held_back=True)
         self._started = time.time()
-        work, fruitless = self._owed(look, is_first=True), 0
+        work, idle_rounds = self._work_left(look, is_first=True), 0
         self._progress.update(self._task, total=len(work), visible=bool(work))
         for _ in range(MOST_ROUNDS):
-            if not work or fruitless == ROUNDS_WITHOUT_PROGRESS:
+            if not work or idle_rounds == MOST_ROUNDS_WITHOUT_PROGRESS:
                 break
             self._launch(work, look)
-            before, look = look, self._calm_look()
+            before, look = look, self._look_when_free()
             if self._ledger.notes(self._flow.id).get("pause"):
                 break
-            work = self._owed(look, is_first=False)
-            fruitless = fruitless + 1 if look.facts.records == before.facts.records else 0
+            work = self._work_left(look, is_first=False)
+            idle_rounds = idle_rounds + 1 if look.facts.records == before.facts.records else 0
         self._alert()
         return self._result(first, look, is_unfinished=bool(work))
 
     def _alert(self) -> None:
-        """Once for the pass. With no daemon, nothing is about to try a failed file again."""
-        alert_about_files(self._last.opened, self._last.look, will_retry=False)
+        """Send one alert for the whole pass. There may be no daemon, so the alert promises no retry."""
+        alert_about_files(self._last_seen.opened, self._last_seen.look, will_retry=False)
 
-    def _calm_look(self) -> Look:
-        """Wait out `settle`, and any other run that has this flow's files. A pause does not stop a try."""
+    def _look_when_free(self) -> Look:
+        """Look at the flow once its files have settled and its other runs have ended.
+
+        A paused flow is planned as if it were not paused, since a person has asked for another try.
+        """
         started = time.monotonic()
         while True:
-            self._last = seen = self._looker.look_and_report(self._instance, count_queued=False)
+            self._last_seen = seen = self._looker.look_and_report(self._instance, count_queued=False)
             look, waited = seen.look, time.monotonic() - started
             if seen.active and waited > 30 * lock_timeout():
                 raise DataEngineError(
@@ -102,17 +108,16 @@ class FlowPass:
                 return look.unblocked() if look.paused else look
             time.sleep(0.2)
 
-    def _owed(self, look: Look, *, is_first: bool) -> list[Status]:
-        """What the pass has yet to do."""
+    def _work_left(self, look: Look, *, is_first: bool) -> list[Status]:
         work = {}
         if self._runs_everything:
-            # Only --force may run a file over the kept outputs of an orphan of its name.
-            waiting = {key for key, one in look.facts.records.items() if one.rival and not self._insists}
+            # A new file under an orphan's name would replace the orphan's kept outputs, so it needs --force.
+            waiting = {key for key, one in look.facts.records.items() if one.rival and not self._force}
             for status in work_for_all_files(
                 look.statuses, look.facts, is_reachable=not look.listing.unreachable
             ):
-                is_owed = is_first or (status.action == "run" and self._is_untried(status.key, look))
-                if is_owed and status.key not in waiting:
+                is_wanted = is_first or (status.action == "run" and self._is_untried(status.key, look))
+                if is_wanted and status.key not in waiting:
                     work[status.key] = status
         for key, status in look.statuses.items():
             if self._gets_another_try(status, look):
@@ -126,7 +131,11 @@ class FlowPass:
         return record is None or record.at < self._started or record.outcome == "interrupted"
 
     def _gets_another_try(self, status: Status, look: Look) -> bool:
-        """A file that failed before this pass does, unless for its data, and so does one that crashed."""
+        """Whether to try a failed file again.
+
+        An earlier failure gets one more try, unless its data was at fault. A file whose process died gets one
+        try alone, which shows whether that file was the cause.
+        """
         record = look.facts.records.get(status.key)
         if not (status.state == "failed" and record and status.key in look.facts.units) or record.stuck:
             return False
@@ -135,7 +144,7 @@ class FlowPass:
         return record.failure not in ("", "data") and record.at < self._started
 
     def _launch(self, work: list[Status], look: Look) -> None:
-        """The files that may have killed their process go first, each alone. The rest then go as one run."""
+        """Run each file that may have killed its process alone. If there are none, run all the work."""
         records = look.facts.records
         suspects = [one for one in work if one.action == "retry" and records[one.key].failure == "crash"]
         self._tried_alone.update(status.key for status in suspects)
@@ -145,7 +154,7 @@ class FlowPass:
             )
 
     def _execute(self, work: list[Status], *, force: bool) -> None:
-        """A large backlog is shared between processes, because threads cannot share the Python work in it."""
+        """Share a large backlog between processes, because threads take turns at running Python."""
         slots = self._flow.trigger.max_parallel
         divide = partial(divide_into_runs, work, slots=slots, force=force, most=None)
         with self._processes.borrow(len(divide())) as processes:
@@ -171,7 +180,7 @@ class FlowPass:
             if was_cancelled(self._instance, run_id):
                 process.kill()
 
-        launch = replace(launches[run_id], retries=True, insist=self._insists, inputs=self._inputs)
+        launch = replace(launches[run_id], retries=True, insist=self._force, inputs=self._inputs)
         return process.execute(
             self._flow.id, run_request(self._project, self._flow, launch), run_id, follow_run
         )

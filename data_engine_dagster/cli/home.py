@@ -1,4 +1,4 @@
-"""The project in the current folder, and its history."""
+"""Finding the project in the current folder, its Dagster instance, and the flows that a command names."""
 
 import os
 import shutil
@@ -42,8 +42,8 @@ def open_project() -> Project:
 
 
 def open_repositories() -> list[dg.RepositoryDefinition]:
-    """Where the jobs of `open_project()` are, with the project's own resources."""
-    from data_engine_dagster.factory import definitions_of  # The IO managers take a second to import.
+    """The repositories that hold the flows' jobs, together with any resources that the project adds."""
+    from data_engine_dagster.factory import definitions_of  # Its IO managers are slow to import.
 
     modules = _own_modules()
     return load_repositories(modules) if modules else [definitions_of(open_project()).get_repository_def()]
@@ -80,7 +80,7 @@ def open_instance() -> dg.DagsterInstance:
 
 
 def select(project: Project, names: list[str] | None) -> tuple[list[FlowSpec], list[BrokenFlow]]:
-    """The flows called `name` or `workspace/name`; with no names, all."""
+    """The flows with these names, each given as `name` or `workspace/name`. With no names, every flow."""
     known = [*project.flows, *(broken.id for broken in project.broken)]
     chosen = set() if names else set(known)
     for name in names or ():
@@ -95,7 +95,7 @@ def select(project: Project, names: list[str] | None) -> tuple[list[FlowSpec], l
 
 
 def select_vanished(project: Project, names: list[str] | None) -> list[VanishedFlow]:
-    """The flows of these names that no longer exist and have left outputs; with no names, all such."""
+    """Like `select`, for the flows whose modules are gone and whose outputs are still there."""
     live = [*project.flows, *(broken.id for broken in project.broken)]
     wanted = [name for name in names or () if not any(is_called(flow_id, name) for flow_id in live)]
     found = {flow.id: flow for workspace in project.workspaces for flow in vanished_flows(workspace)}

@@ -1,4 +1,4 @@
-"""`init`: a small project that works."""
+"""`data-engine init`: write a small project that works."""
 
 import json
 import re
@@ -18,7 +18,7 @@ dependencies = []"""
 
 
 def make_project(folder: Path) -> dict[Path, bool]:
-    """Each file of the project, and whether it was written. One that is there already is kept."""
+    """Write the project, keeping any file that is there already. Say for each file whether it was written."""
     files = {
         folder / "pyproject.toml": pyproject(folder.resolve().name, origin()).encode(),
         folder / "dagster.yaml": (STARTER / "dagster.yaml").read_bytes(),
@@ -44,7 +44,7 @@ def pyproject(folder_name: str, url: str | None) -> str:
 
 
 def origin() -> str | None:
-    """Where this copy was installed from, if the installer noted it."""
+    """The URL from which this package was installed, if the installer recorded one."""
     try:
         noted = metadata.distribution(DISTRIBUTION).read_text("direct_url.json")
     except metadata.PackageNotFoundError:

@@ -1,4 +1,4 @@
-"""`run --once`: each flow does what it has to, after the flows that it depends on."""
+"""`run --once`: each flow does its work once, after the flows that it depends on."""
 
 import graphlib
 import os
@@ -15,7 +15,7 @@ from data_engine_dagster.cli.flow_pass import FlowPass, PassResult
 from data_engine_dagster.cli.run_process import RunProcess, RunProcesses
 from data_engine_dagster.project import Project
 
-SIDE_BY_SIDE = max(2, min(4, os.cpu_count() or 1))
+MOST_RUNS_AT_ONCE = max(2, min(4, os.cpu_count() or 1))
 
 
 def run_pass(
@@ -28,7 +28,7 @@ def run_pass(
     force: bool,
     inputs: Mapping[str, Any],
 ) -> dict[str, PassResult]:
-    """By flow id. Flows that do not depend on each other run side by side."""
+    """Give each flow's result, by its id. Flows that do not depend on each other run side by side."""
 
     def run_flow(flow: FlowSpec) -> PassResult:
         try:
@@ -41,8 +41,8 @@ def run_pass(
     order = graphlib.TopologicalSorter(upstream)
     order.prepare()
     results: dict[str, PassResult] = {}
-    going: dict[Future[PassResult], str] = {}
-    pool = ThreadPoolExecutor(SIDE_BY_SIDE)  # A `with` block would make Ctrl+C wait for the steps.
+    running: dict[Future[PassResult], str] = {}
+    pool = ThreadPoolExecutor(MOST_RUNS_AT_ONCE)  # A `with` block would make Ctrl+C wait for the steps.
     while order.is_active():
         for flow_id in order.get_ready():
             obstacles = [
@@ -58,16 +58,16 @@ def run_pass(
                 )
                 order.done(flow_id)
             else:
-                going[pool.submit(run_flow, chosen[flow_id])] = flow_id
-        for future in wait(going, timeout=0.5, return_when=FIRST_COMPLETED).done:
-            results[going[future]] = future.result()
-            order.done(going.pop(future))
+                running[pool.submit(run_flow, chosen[flow_id])] = flow_id
+        for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+            results[running[future]] = future.result()
+            order.done(running.pop(future))
     list(pool.map(RunProcess.close, processes.all))
     pool.shutdown()
     return results
 
 
 def _stops_others(flow: FlowSpec, result: PassResult) -> bool:
-    """One bad file among good ones does not."""
+    """Whether the flows downstream must not run. One bad file among good ones does not stop them."""
     some_good = flow.places.per_file and any(one.state in ("done", "archived") for one in result.statuses)
     return result.held_back or (bool(result.errors) and not some_good)

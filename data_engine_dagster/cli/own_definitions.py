@@ -1,4 +1,8 @@
-"""The project's own definitions, so that the command uses the keys, and so the history, that the UI does."""
+"""Loading a project's own definitions module.
+
+A project may translate asset keys. The command must use the same keys as the UI, or it would start a second
+history.
+"""
 
 import importlib
 import sys
@@ -48,13 +52,15 @@ def load_repositories(modules: list[str]) -> list[dg.RepositoryDefinition]:
 
 
 def project_of(repositories: list[dg.RepositoryDefinition]) -> Project:
-    """All their workspaces as one project, however many components or calls they came from."""
+    """Join the workspaces in these repositories into one project, whichever components defined them."""
     keys = keys_by_output(node for repository in repositories for node in repository.asset_graph.asset_nodes)
     return Project(sorted({place.workspace for place in keys}), _AsDefined(keys))
 
 
 @dataclass(frozen=True)
 class _AsDefined(DataEngineTranslator):
+    """Gives each output the key that it has in the project's definitions."""
+
     keys: dict[FlowOutput, dg.AssetKey]
 
     def get_asset_spec(self, data: DataEngineAssetData) -> dg.AssetSpec:
@@ -75,7 +81,7 @@ def _repositories_in(values: list[object]) -> list[dg.RepositoryDefinition]:
 
 
 def _with_causes(error: BaseException) -> str:
-    """Dagster wraps the error that says what to do in others that say where."""
+    """Include the causes, because Dagster's own errors say only where, and the innermost says what to do."""
     text, cause = describe_error(error), error.__cause__
     return text if cause is None or str(cause) in text else f"{text}\n{_with_causes(cause)}"
 

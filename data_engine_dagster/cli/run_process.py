@@ -1,4 +1,7 @@
-"""Dagster runs in a process of their own, so that a file which kills it does not end the command."""
+"""The child processes in which the command executes Dagster runs.
+
+A file can crash the process that reads it, and that must not end the command.
+"""
 
 import multiprocessing
 import os
@@ -20,10 +23,10 @@ from data_engine_dagster.cli.home import open_instance, open_repositories
 
 
 class RunProcess:
-    """One process, kept from run to run, and replaced when it dies."""
+    """One child process. It is kept from run to run, and replaced if it dies."""
 
     may_fork = False
-    """Forking saves importing Dagster again. It is safe only in a new command, before any thread or flow."""
+    """Forking saves importing Dagster again. It is safe only before the command has started a thread."""
 
     def __init__(self) -> None:
         self._process: BaseProcess | None = None
@@ -37,7 +40,7 @@ class RunProcess:
     def execute(
         self, flow_id: str, request: dg.RunRequest, run_id: str, meanwhile: Callable[[], None]
     ) -> str | None:
-        """Gives the reason if the run failed."""
+        """Execute one run, calling `meanwhile` four times a second. Give the reason if the run fails."""
         process = (
             self._process if self._process and self._process.is_alive() else self._start("spawn", load=True)
         )
@@ -53,7 +56,7 @@ class RunProcess:
         return "The run's process died."
 
     def close(self) -> None:
-        """For a process that is idle. One that has run steps is let end by itself."""
+        """End an idle process. One that has run users' steps gets time to run their exit handlers."""
         if (process := self._process) and self._has_run:
             with suppress(OSError):
                 self._pipe.send(None)
@@ -110,7 +113,8 @@ class RunProcesses:
 
 
 def _serve(pipe: Connection, load: bool) -> None:
-    _follow_parent()
+    """The child process: execute each run that comes through the pipe."""
+    _exit_with_parent()
     if load:
         with suppress(Exception):  # The first run meets the same error, and reports it.
             _repositories()
@@ -119,17 +123,17 @@ def _serve(pipe: Connection, load: bool) -> None:
             pipe.send(_execute(*job))
 
 
-def _follow_parent() -> None:
-    """End when the command does, however it ends. The next command or tick makes the run good."""
+def _exit_with_parent() -> None:
+    """Exit when the command does, even if it is killed. The next command or tick recovers the run."""
 
-    def watch() -> None:
+    def wait() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=wait, daemon=True).start()
 
 
 _repositories, _instance = cache(open_repositories), cache(open_instance)

@@ -1,7 +1,7 @@
-"""Under `data-engine run`: starting a flow as soon as a file changes, in a process that is already warm.
+"""`data-engine run` starts a flow as soon as a file changes, in a process that has already loaded the flows.
 
-The daemon looks only every five seconds, and takes three more to start a process. Its sensors go on as usual,
-and remain what serves shares, remote sources, retries and large backlogs.
+Dagster's daemon looks only every five seconds, and takes seconds more to start a process. Its sensors go on
+as usual. They serve shares and remote sources, which give no file events, and retries and large backlogs.
 """
 
 import logging
@@ -21,7 +21,7 @@ from data_engine.planning.launches import FILES_PER_EXTRA_RUN, divide_into_runs
 from data_engine_dagster import internals, naming
 from data_engine_dagster.cli.run_process import RunProcess
 from data_engine_dagster.history import was_cancelled
-from data_engine_dagster.looker import Looker
+from data_engine_dagster.looker import Looker, busy_upstream
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import partitions
 from data_engine_dagster.runs.active import close_dead_run
@@ -38,15 +38,18 @@ _log = logging.getLogger("data_engine")
 
 
 @contextmanager
-def waking(project: Project, instance: dg.DagsterInstance, worker: RunProcess) -> Iterator[None]:
-    """An instance that launches its runs elsewhere must not have them run here, so it gets no waker."""
-    waker, observer = Waker(project, instance, worker), Observer()
+def waking(project: Project, instance: dg.DagsterInstance, process: RunProcess) -> Iterator[None]:
+    """Start runs on file events until the block ends.
+
+    If the instance launches its runs on other machines, none may run here, so no folder is watched.
+    """
+    waker, observer = Waker(project, instance, process), Observer()
     observer.start()
     for flow in project.flows.values() if internals.launches_here(instance) else ():
         root = flow.places.source_root
         if flow.trigger.starts_itself and root and root.path:
             try:
-                handler = _Handler(waker, flow.id)
+                handler = _WakeOnEvent(waker, flow.id)
                 observer.schedule(
                     handler, str(root.path), recursive=not flow.places.one_file, event_filter=_CHANGES
                 )
@@ -61,8 +64,10 @@ def waking(project: Project, instance: dg.DagsterInstance, worker: RunProcess) -
 
 
 class Waker:
-    def __init__(self, project: Project, instance: dg.DagsterInstance, worker: RunProcess) -> None:
-        self._project, self._instance, self._worker = project, instance, worker
+    """Looks at each flow that a file event has woken, and runs what is due."""
+
+    def __init__(self, project: Project, instance: dg.DagsterInstance, process: RunProcess) -> None:
+        self._project, self._instance, self._process = project, instance, process
         self._versions = {flow.id: flow.version for flow in project.flows.values()}
         self._due_at: dict[str, float] = {}
         self._changed = threading.Condition()
@@ -102,20 +107,20 @@ class Waker:
         ]
         if not (work and flow.trigger.starts_itself) or seen.active or len(work) > FILES_PER_EXTRA_RUN:
             return
-        if any(Looker(project, other).look(instance).is_busy for other in project.catalog.upstream(flow)):
+        if busy_upstream(project, flow, instance):
             return
-        if self._versions[flow.id] != flow.version:  # Its assets and checks may have changed too.
+        if self._versions[flow.id] != flow.version:  # The flow's assets may have changed too.
             self._versions[flow.id] = flow.version
-            self._worker.close()
+            self._process.close()
         partitions.register(instance, seen.opened, (one.key for one in work if one.action != "remove"))
         [launch] = divide_into_runs(work, slots=flow.trigger.max_parallel, force=False)
         run_id = str(uuid.uuid4())
 
         def stop_if_cancelled() -> None:
             if self.stopping.is_set() or was_cancelled(instance, run_id):
-                self._worker.kill()
+                self._process.kill()
 
-        self._worker.execute(flow.id, run_request(project, flow, launch), run_id, stop_if_cancelled)
+        self._process.execute(flow.id, run_request(project, flow, launch), run_id, stop_if_cancelled)
         # A run that was killed before it took its lease would otherwise hold its files for minutes.
         close_dead_run(instance, run_id)
         for other in project.flows.values():
@@ -123,7 +128,7 @@ class Waker:
                 self.wake(other.id, QUIET_SECONDS)
 
 
-class _Handler(events.FileSystemEventHandler):
+class _WakeOnEvent(events.FileSystemEventHandler):
     def __init__(self, waker: Waker, flow_id: str) -> None:
         self._waker, self._flow_id = waker, flow_id
 

@@ -75,11 +75,12 @@ def test_the_instance_is_understood(site):
     assert internals.is_on_one_machine(site.instance)
     assert internals.storage_folder(site.instance) == site.home / "storage"
     assert internals.seconds_allowed(site.instance, dg.DagsterRunStatus.STARTING) == 180
-    index = site.instance.event_log_storage.path_for_shard("index")
-    with (
-        internals.events_in_bulk(site.instance),
-        pytest.raises(sqlite3.OperationalError, match="locked"),
-    ):
+
+
+def test_the_stock_event_log_is_kept_open_for_many_events(tmp_path):
+    instance = dg.DagsterInstance.local_temp(str(tmp_path), overrides={"telemetry": {"enabled": False}})
+    index = instance.event_log_storage.path_for_shard("index")
+    with internals.events_in_bulk(instance), pytest.raises(sqlite3.OperationalError, match="locked"):
         sqlite3.connect(index, timeout=0).execute("PRAGMA journal_mode = DELETE")
 
 

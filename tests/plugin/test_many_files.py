@@ -1,6 +1,7 @@
 """Flows with more files than a whole look, or Dagster's partitions, should be spent on."""
 
 import shutil
+from collections import Counter
 
 import dagster as dg
 import pytest
@@ -67,3 +68,16 @@ def test_past_the_limit_files_go_on_loading_and_the_failed_and_latest_have_parti
     site.sync()
     assert site.outputs()["0.parquet"] == [9]
     assert site.colours() == {"0.csv": "MATERIALIZED", "4.csv": "MATERIALIZED", "bad.csv": "FAILED"}
+
+
+@pytest.mark.slow
+def test_run_once_shares_a_backlog_between_processes(site):
+    code = "def where(context):\n    note(os.getpid())\n    return context.current"
+    site.flow("inbox(max_parallel=2).read().step(where).write_table('db.duckdb', 'docs')", code)
+    for number in range(250):
+        site.drop(f"{number}.csv", number)
+    assert "ran 250; 250 done" in site.cli("run", "--once").stdout
+    assert sorted(Counter(site.calls()).values()) == [125, 125]
+    assert site.sql("SELECT count(*), count(DISTINCT n) FROM docs") == [(250, 250)]
+    assert [run.is_success for run in site.instance.get_runs()] == [True, True]
+    assert Counter(site.colours().values()) == {"MATERIALIZED": 250}

@@ -1,8 +1,10 @@
 """The SQLite storage that keeps its connections open."""
 
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing, nullcontext
 
 import dagster as dg
 import pytest
@@ -13,11 +15,17 @@ from tests.support.site import QUIET, instance_config
 WRITER = """
 import sys
 import dagster as dg
+from data_engine_dagster.internals import events_in_bulk
 
 @dg.op
-def many():
-    for number in range(100):
+def many(context):
+    for number in range(50):
         yield dg.AssetMaterialization("shared", partition=f"{sys.argv[2]} {number}")
+    for start in range(50, 100, 5):
+        with events_in_bulk(context.instance):
+            for number in range(start, start + 5):
+                key = f"{sys.argv[2]} {number}"
+                yield dg.AssetMaterialization("shared", partition=key, tags={"dagster/data_version": key.replace(" ", "")})
     yield dg.Output(None)
 
 @dg.job
@@ -35,11 +43,11 @@ def one():
 
 
 def test_every_method_that_is_overridden_is_still_dagsters(site):
-    assert isinstance(site.instance.event_log_storage, storage._EventLog)
+    assert isinstance(site.instance.event_log_storage, storage.EventLog)
     assert isinstance(site.instance.run_storage, storage._Runs)
     overridden = {
         storage._Runs: ["connect"],
-        storage._EventLog: ["_connect", "_has_asset_key_index_cols_on_connection"],
+        storage.EventLog: ["_connect", "_has_asset_key_index_cols_on_connection", "has_table", "store_event"],
     }
     assert all(hasattr(ours.__base__, name) for ours, names in overridden.items() for name in names)
 
@@ -52,6 +60,45 @@ def test_a_history_opens_under_either_storage(tmp_path):
             dg.materialize([one], instance=instance, run_config=QUIET)
             assert len(instance.fetch_materializations(one.key, limit=9).records) == runs
             assert [len(instance.all_logs(run.run_id)) > 5 for run in instance.get_runs()] == [True] * runs
+
+
+def test_events_in_bulk_leave_the_same_rows_as_dagsters_own_storage(tmp_path):
+    events = [
+        dg.AssetMaterialization("a", partition="1", tags={"dagster/data_version": "x"}),
+        dg.AssetMaterialization("b", partition="1"),
+        dg.AssetMaterialization("a", partition="2", tags={"dagster/data_version": "y"}),
+        dg.AssetObservation("a", partition="3"),
+    ]
+    with dg.DagsterInstance.ephemeral() as elsewhere:
+
+        @dg.op(out={})
+        def report(context):
+            yield from events[:3]
+            context.log.info("Another kind of event keeps its place.")
+            yield from events
+
+        run = dg.job(name="job")(lambda: report()).execute_in_process(QUIET, instance=elsewhere)
+        entries = elsewhere.all_logs(run.run_id)
+
+    def rows_left_by(log, in_bulk):
+        with in_bulk():
+            for entry in entries:
+                log.store_event(entry)
+        tables = [("index", "asset_event_tags"), ("index", "asset_keys"), ("index", "event_logs")]
+        found = []
+        for shard, table in (*tables, (run.run_id, "event_logs")):
+            with closing(sqlite3.connect(log.path_for_shard(shard))) as connection:
+                connection.row_factory = sqlite3.Row
+                rows = connection.execute(f"SELECT * FROM {table}").fetchall()
+                found.append([dict(row) | {"create_timestamp": None} for row in rows])
+        return found
+
+    for name in ("ours", "stock"):
+        (tmp_path / name).mkdir()
+    ours, stock = storage.EventLog(str(tmp_path / "ours")), storage.EventLog.__base__(str(tmp_path / "stock"))
+    expected = rows_left_by(stock, nullcontext)
+    assert all(expected)
+    assert rows_left_by(ours, ours.in_bulk) == expected
 
 
 def test_whoever_follows_a_run_hears_of_each_event_while_the_writer_stays_connected(site):
@@ -70,3 +117,12 @@ def test_several_processes_write_at_once_and_lose_nothing(site):
     assert len(site.instance.get_materialized_partitions(dg.AssetKey("shared"))) == 400
     for run in site.instance.get_runs():
         assert len(site.instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)) == 100
+    log, shared = site.instance.event_log_storage, dg.AssetKey("shared")
+    events = site.instance.fetch_materializations(shared, limit=400).records
+    assert site.instance.get_latest_materialization_event(shared) == events[0].event_log_entry
+    tagged = [event for event in events if event.asset_materialization.tags]
+    assert len(tagged) == 200
+    for event in tagged:
+        assert log.get_event_tags_for_asset(shared, filter_event_id=event.storage_id) == [
+            event.asset_materialization.tags
+        ]

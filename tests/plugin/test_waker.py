@@ -1,5 +1,7 @@
 """File events start real runs, with no daemon to do it."""
 
+from contextlib import nullcontext
+
 import dagster as dg
 import pytest
 from rich.progress import Progress
@@ -40,7 +42,7 @@ def test_an_instance_that_launches_runs_elsewhere_gets_none(site):
     assert not internals.launches_here(dg.DagsterInstance.local_temp(str(site.home), overrides=elsewhere))
 
 
-class HangingWorker:
+class HangingProcess:
     """Its run is terminated before it has taken a lease, so no tick would soon find it dead."""
 
     def __init__(self, site, terminate):
@@ -51,6 +53,9 @@ class HangingWorker:
         self.terminate(self.site.instance.create_run_for_job(job, run_id=run_id))
         meanwhile()
 
+    def borrow(self, most):
+        return nullcontext([self])
+
     def kill(self):
         self.was_killed = True
 
@@ -60,12 +65,12 @@ class HangingWorker:
 def test_terminate_stops_a_run_that_the_command_started_even_when_forced(site, command, terminate):
     site.flow("inbox().read()")
     site.drop("a.csv")
-    project, worker = Project([site.workspace]), HangingWorker(site, getattr(site.instance, terminate))
+    project, process = Project([site.workspace]), HangingProcess(site, getattr(site.instance, terminate))
     flow = project.flows["ws/docs"]
     if command == "run":
-        Waker(project, site.instance, worker)._look_and_run(flow)
+        Waker(project, site.instance, process)._look_and_run(flow)
     else:
         with pytest.raises(DataEngineError, match="was terminated"):
-            FlowPass(project, site.instance, flow, worker, Progress(), force=False, inputs={}).run()
-    assert worker.was_killed
+            FlowPass(project, site.instance, flow, process, Progress(), force=False, inputs={}).run()
+    assert process.was_killed
     assert [run.status for run in site.instance.get_runs()] == [dg.DagsterRunStatus.CANCELED]

@@ -1,7 +1,8 @@
-"""Knowing quickly that nothing has changed in a large flow, without reading its records or planning.
+"""Finding quickly that nothing has changed in a large flow, without reading its records or planning.
 
-After a look that finds nothing to do, the ledger keeps one digest of all that the look depended on. While
-that digest holds, so does the look's result. It only ever saves a look, and decides nothing.
+After a look that finds nothing to do, the ledger keeps one digest of everything that the look depended on:
+the folders, the databases, the code and the ledger itself. While the digest stays the same, another look
+would find nothing either, so a tick skips it. The digest decides nothing else.
 """
 
 import time
@@ -9,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from data_engine.errors import DataEngineError
+from data_engine.model.address import is_url
 from data_engine.model.receipts import PARQUET, Location
 from data_engine.model.records import Record
 from data_engine.model.steps import MAIN, Load
@@ -23,13 +25,13 @@ from data_engine.storage.names import located, short_hash
 
 FEWEST_FILES = 1000
 """With fewer files, a whole look costs too little to be worth saving."""
-SHORTEST_REST = 60
-"""Seconds after which a whole look is made anyway, for what depends on the clock. It is a hundred times the
-last whole look's duration, if that is longer."""
+SHORTEST_TRUST = 60
+"""Seconds after which a whole look is made anyway, because a file can become late with nothing changing.
+If a hundred times the duration of the last whole look is longer, that is used instead."""
 
 
 class IdleDigest:
-    """Make one before a look, so that whatever changes during the look shows at the next."""
+    """Make it before the look. A change during the look then shows as a different digest at the next tick."""
 
     def __init__(self, opened: OpenFlow, outside: object) -> None:
         """`outside` stands for whatever else the caller's result depends on."""
@@ -43,19 +45,20 @@ class IdleDigest:
 
     @property
     def message(self) -> str | None:
-        """What was said of the last look, if nothing has changed since."""
+        """The last whole look's tick message, if nothing has changed since."""
         note = self._note
         holds = self._digest and self._digest == note["digest"] and note["at"] <= time.time() < note["until"]
         return note["message"] if holds else None
 
-    def begin(self, look: Look, message: str, *, is_quiet: bool) -> None:
-        """Note a whole look's result. `is_quiet` says that the caller has nothing left to do either."""
+    def record(self, look: Look, message: str, *, is_quiet: bool) -> None:
+        """Store a whole look's result. `is_quiet` says that the caller has nothing left to do either."""
         note = None
-        if is_quiet and len(look.listing.files) >= FEWEST_FILES and _is_at_rest(look):
+        if is_quiet and len(look.listing.files) >= FEWEST_FILES and _is_idle(look):
             note = _what_to_watch(self._opened, look)
         if note:
+            # The digest covers what the previous note named, so it counts only if this one names the same.
             is_same = all(self._note.get(name) == value for name, value in note.items())
-            seconds, now = max(SHORTEST_REST, 100 * (time.monotonic() - self._started)), time.time()
+            seconds, now = max(SHORTEST_TRUST, 100 * (time.monotonic() - self._started)), time.time()
             note |= {
                 "digest": self._digest if is_same else None,
                 "message": message,
@@ -83,7 +86,7 @@ class IdleDigest:
         return parts
 
 
-def _is_at_rest(look: Look) -> bool:
+def _is_idle(look: Look) -> bool:
     def may_be_retried(record: Record) -> bool:
         is_recent = look.facts.now < record.at + 2 * BACKOFF[-1]
         return bool(record.stuck) or (record.failure not in ("", "data") and is_recent)
@@ -97,7 +100,10 @@ def _is_at_rest(look: Look) -> bool:
 
 
 def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:
-    """`None` if any of it is remote: there the listing is what costs, and it cannot be saved."""
+    """What the digest must cover, or `None` if any of that is remote.
+
+    A remote listing is most of what a look costs, and a digest would need the listing too.
+    """
     flow, records = opened.flow, look.facts.records.values()
     locations: set[Location] = {*opened.declared_locations}
     locations.update(receipt.location for record in records for receipt in record.outputs)
@@ -107,7 +113,7 @@ def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:
         address.stored(opened.home) for address in (flow.places.source, flow.places.archive) if address
     ]
     folders = sorted({*sources, *(address for kind, address in locations if kind == PARQUET)})
-    if any("://" in folder for folder in folders) or {kind for kind, _ in locations} - {PARQUET, "duckdb"}:
+    if any(map(is_url, folders)) or {kind for kind, _ in locations} - {PARQUET, "duckdb"}:
         return None
     loads = (f"load:{step.target}" for step in flow.steps if isinstance(step, Load))
     databases = sorted(address for kind, address in locations if kind != PARQUET)

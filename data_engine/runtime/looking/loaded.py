@@ -1,4 +1,4 @@
-"""One output of a flow as `load` and the IO managers read it."""
+"""One output of a flow, as another flow's `load` step or an IO manager reads it."""
 
 import secrets
 from collections import defaultdict
@@ -26,7 +26,7 @@ MOST_LEFT_OUT_NAMED = 200
 
 
 class LoadedOutput:
-    """As the records were when it was made. `read` looks at them again."""
+    """Describes the output from the flow's records at one moment. Only `read` takes fresh records."""
 
     def __init__(self, opened: OpenFlow, output: str, records: Mapping[str, Record] | None = None) -> None:
         self.opened, self.flow = opened, opened.flow
@@ -39,7 +39,7 @@ class LoadedOutput:
 
     @cached_property
     def written(self) -> dict[str, Receipt]:
-        """By key, the receipts of this output, whether or not it is still there."""
+        """Each unit's receipt for this output, whether or not the output is still there."""
         found = {}
         for key, record in self.records.items():
             declared = (one for one in record.outputs if one.output == self.name and not one.match)
@@ -54,7 +54,7 @@ class LoadedOutput:
 
     @cached_property
     def receipts(self) -> dict[str, Receipt]:
-        """Those that can be read."""
+        """The receipts of the outputs that are still there and whose columns fit the others'."""
         narrowed = {
             key: Record(
                 key=key,
@@ -105,7 +105,7 @@ class LoadedOutput:
 
     @cached_property
     def digest(self) -> str:
-        """Changes when the loaded rows, or the set of files left out, would."""
+        """A hash that changes with the loaded rows, and with the set of files that are left out."""
         parts = {
             one.name if one.is_file else key: one.content + one.rank_in_use
             for key, one in self.receipts.items()
@@ -116,7 +116,7 @@ class LoadedOutput:
 
     @property
     def may_have_failed_wholly(self) -> bool:
-        """From the records alone, which is cheaper than `obstacle`: that looks at every output."""
+        """A cheap test from the records alone, to make before `obstacle`, which looks at every output."""
         failed = any(record.outcome == "failed" for record in self.records.values())
         return failed and not (self.flow.places.per_file and self.written)
 
@@ -134,7 +134,10 @@ class LoadedOutput:
         return not any(record.written_at for record in self.records.values())
 
     def read(self, folder: Path, keys: Collection[str] | None = None) -> pl.LazyFrame:
-        """The committed rows of these units, by default all, scanned from a copy in `folder`."""
+        """A lazy frame of the committed rows of these units, or of all units.
+
+        The frame scans copies in `folder`, so it stays one consistent set whatever is committed later.
+        """
         of_files = all(receipt.is_file for receipt in self.written.values())
         with self.opened.publishing() if of_files else nullcontext():
             now = LoadedOutput(self.opened, self.name)
@@ -164,13 +167,13 @@ class LoadedOutput:
         return pl.concat(frames, how="diagonal_relaxed") if len(frames) > 1 else frames[0]
 
     def _read_local_files(self, receipts: list[Receipt], folder: Path) -> pl.LazyFrame:
-        """Through the journal, which has the last good copy of a file that a step is rewriting."""
+        """Copy through the journal, which has the last committed content of a file that a step is rewriting."""
         (folder := folder / secrets.token_hex(6)).mkdir(parents=True)
         copies, version = {}, self.flow.version
         types = types_given_by(version, receipts)
         for number, receipt in enumerate({one.slot: one for one in receipts}.values()):
             self.opened.journal.copy_committed(self._path(receipt), copy := folder / f"{number}.parquet")
-            if types and receipt.version != version:  # Such as a kept file, which earlier code wrote.
+            if types and receipt.version != version:  # Earlier code wrote this output.
                 frame = pl.read_parquet(copy.read_bytes())
                 if (new := conformed(frame, types)) is not frame:
                     new.write_parquet(copy)
@@ -201,6 +204,6 @@ class LoadedOutput:
             return f"{flow.id} has several outputs. Load one of: {named}."
         return (
             f"{'/'.join(filter(None, [flow.id, self.name]))} has no frame to load. Run that flow "
-            "first; it must "
-            "use write_parquet() or write_table(), or return the path of the Parquet file that it writes."
+            "first; it must use write_parquet() or write_table(), or return the path of the Parquet file "
+            "that it writes."
         )
