@@ -52,7 +52,7 @@ class DagsterHistory:
 
     def names_beside(self, flow: FlowSpec) -> list[str]:
         prefix = self.keys_of(flow)[0].path[:-1]
-        return [key.path[-1] for key in self.instance.all_asset_keys() if key.path[:-1] == prefix]
+        return [key.path[-1] for key in self.instance.get_asset_keys() if key.path[:-1] == prefix]
 
     def last_wipe(self, flow: FlowSpec) -> float:
         return max(internals.last_wipe(self.instance, key) for key in self.keys_of(flow))

@@ -73,7 +73,7 @@ class Looker:
         return seen
 
     def idle_digest(self, instance: dg.DagsterInstance) -> IdleDigest | None:
-        """Give `None` if the flow cannot be opened. `look_and_report` meets the same error, and reports it."""
+        """Give `None` if the flow cannot be opened. `look_and_report` then reports why."""
         try:
             opened = self._project.open(self._project.current(self._loaded), instance)
             runs = internals.count_runs(instance, naming.job_name(opened.id))

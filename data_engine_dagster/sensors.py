@@ -127,10 +127,10 @@ class _FlowSensor:
         """So that a burst of files upstream gives one run here, and not one for each of theirs."""
         project, flow = self._project, seen.look.flow
         self._waiting_since = self._waiting_since or time.monotonic()
-        if time.monotonic() - self._waiting_since < UPSTREAM_PATIENCE:
-            if upstream := busy_upstream(project, flow, instance):
-                return f"Waiting for {upstream.id} to finish."
-        return None
+        if time.monotonic() - self._waiting_since >= UPSTREAM_PATIENCE:
+            return None
+        upstream = busy_upstream(project, flow, instance)
+        return f"Waiting for {upstream.id} to finish." if upstream else None
 
 
 def _due(seen: LookWithRuns) -> list[Status]:

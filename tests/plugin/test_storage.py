@@ -90,7 +90,9 @@ def test_events_in_bulk_leave_the_same_rows_as_dagsters_own_storage(tmp_path):
             with closing(sqlite3.connect(log.path_for_shard(shard))) as connection:
                 connection.row_factory = sqlite3.Row
                 rows = connection.execute(f"SELECT * FROM {table}").fetchall()
-                found.append([dict(row) | {"create_timestamp": None} for row in rows])
+                # Nothing refers to the order in which assets were first seen.
+                unused = dict.fromkeys(["create_timestamp", *(["id"] if table == "asset_keys" else [])])
+                found.append(sorted(repr(dict(row) | unused) for row in rows))
         return found
 
     for name in ("ours", "stock"):

@@ -167,7 +167,7 @@ class LoadedOutput:
         return pl.concat(frames, how="diagonal_relaxed") if len(frames) > 1 else frames[0]
 
     def _read_local_files(self, receipts: list[Receipt], folder: Path) -> pl.LazyFrame:
-        """Copy through the journal, which has the last committed content of a file that a step is rewriting."""
+        """Copy through the journal, which has the committed content of a file that a step is rewriting."""
         (folder := folder / secrets.token_hex(6)).mkdir(parents=True)
         copies, version = {}, self.flow.version
         types = types_given_by(version, receipts)
