@@ -1,4 +1,33 @@
-"""Data Engine workspaces as Dagster definitions."""
+"""Data Engine workspaces as Dagster definitions.
+
+Each flow becomes one multi-asset, one job and one sensor, and each of its source files becomes a partition.
+The ledger in `data_engine` decides what runs. This package launches that work as Dagster runs, and reports
+the ledger's records as Dagster events.
+
+Building the definitions:
+    factory.py      `build_definitions`, which assembles everything below. Start here.
+    component.py    The same as a Dagster Component. `scaffolder.py` writes its first files.
+    definitions.py  The same as a module, for `dagster dev -m`.
+    project.py      The flows that were found, their asset keys, and which depends on which.
+    translator.py   The hook that decides each asset's key, group and description.
+    assets.py       A flow's assets and checks. `jobs.py` has its job.
+    naming.py       Turns the names of flows and files into names that Dagster accepts.
+
+Launching runs:
+    sensors.py      Each tick looks at a flow, and requests runs for the files that are due.
+    schedules.py    Launches scheduled flows. `cron.py` writes their cron lines.
+    looker.py       The look that sensors, schedules and the command line share.
+    alerts.py       The sensor that sends alerts about modules that do not load.
+    cli/            The `data-engine` command.
+
+Executing and reporting:
+    runs/           A run's config, the body of its op, and finding out which runs are alive.
+    io_managers/    Parquet files and DuckDB tables, for flows and for ordinary assets.
+    reporting/      Partitions, events, metadata and checks.
+    history.py      What `data_engine` reads back from Dagster, such as wipes and cancellations.
+
+Only `internals.py`, and the faster SQLite event log in `storage.py`, call Dagster's private API.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

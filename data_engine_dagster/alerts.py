@@ -1,4 +1,4 @@
-"""Alerts about modules that do not load, which have no sensor of their own to send them."""
+"""Alerts about modules that do not load. Such a module has no flow, and so no sensor to send them."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from data_engine_dagster.project import Project
 
 
 def loading_sensors(project: Project) -> Iterator[dg.SensorDefinition]:
-    """One for each workspace that has alerts."""
+    """One sensor for each workspace that names `alerts` in its `workspace.toml`."""
     return (_loading_sensor(project, workspace) for workspace in project.workspaces if alert_urls(workspace))
 
 
@@ -23,9 +23,9 @@ def _loading_sensor(project: Project, workspace: Workspace) -> dg.SensorDefiniti
         description="Sends an alert when a module of the workspace stops loading, and when it loads again.",
     )
     def look_at_modules() -> dg.SkipReason:
-        now = Project([one.root for one in project.workspaces], project.translator, project.catalog)
-        alert_about_loading(workspace, now.broken)
-        names = ", ".join(one.name for one in now.broken if one.workspace.name == workspace.name)
+        on_disk = Project([one.root for one in project.workspaces], project.translator, project.catalog)
+        alert_about_loading(workspace, on_disk.broken)
+        names = ", ".join(one.name for one in on_disk.broken if one.workspace.name == workspace.name)
         return dg.SkipReason(
             naming.printable(f"These do not load: {names}." if names else "Every module loads.")
         )

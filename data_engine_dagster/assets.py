@@ -1,4 +1,4 @@
-"""A flow's assets and checks, and the ops behind them."""
+"""A flow's assets and asset checks, and the ops that execute them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +12,7 @@ from data_engine.storage.names import short_hash
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
-from data_engine_dagster.io_managers.flow_outputs import FlowOutput, address
+from data_engine_dagster.io_managers.flow_outputs import FlowOutput, output_metadata
 from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting.events import assets_in_order
@@ -25,6 +25,8 @@ from data_engine_dagster.translator import DataEngineAssetData
 
 
 def flow_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
+    """The flow's main asset, stored steps and named outputs, which one op materializes."""
+
     @dg.multi_asset(
         name=naming.op_name(flow.id),
         specs=list(_specs(project, flow)),
@@ -41,7 +43,10 @@ def flow_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
 
 
 def flow_check_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
-    """The checks on the flow as a whole. Ticks evaluate them; this op serves the UI's buttons."""
+    """The checks on the flow as a whole.
+
+    Sensor ticks evaluate them. This op exists so that a person can also execute them from the UI.
+    """
     key, checks = project.spec(flow).key, checks_of(project, flow)
 
     @dg.multi_asset_check(
@@ -66,10 +71,10 @@ def flow_check_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
     return check_flow
 
 
-def without_the_button(
+def as_external_assets(
     flow: FlowSpec, assets: dg.AssetsDefinition
 ) -> list[dg.AssetSpec | dg.AssetsDefinition]:
-    """The same assets and checks, as ones that only the flow's own job can make."""
+    """The same assets and checks, in a form that the asset graph shows but cannot materialize."""
     job = naming.job_name(flow.id)
     if not (specs := list(assets.check_specs)):
         return list(assets.specs)
@@ -82,18 +87,21 @@ def without_the_button(
 
 
 def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) -> dg.AssetsDefinition:
-    """Stands where the flow would be, and fails with the reason."""
+    """A placeholder for a module that does not load. Materializing it fails with the module's error.
+
+    Its key is one that is not in `taken`, and is added there.
+    """
     module, error = broken.workspace.module(broken.name), str(broken.error)
     data = DataEngineAssetData("broken", broken.workspace.name, broken.name, path=module, error=error)
-    spec, mark = project.translator.get_asset_spec(data), short_hash(broken.id)[:6]
+    spec, suffix = project.translator.get_asset_spec(data), short_hash(broken.id)[:6]
     if spec.key in taken:
-        spec = spec.replace_attributes(key=[*spec.key.path[:-1], f"{spec.key.path[-1]}_{mark}"])
+        spec = spec.replace_attributes(key=[*spec.key.path[:-1], f"{spec.key.path[-1]}_{suffix}"])
     taken.add(spec.key)
     spec = spec.merge_attributes(
-        metadata=address(FlowOutput(broken.workspace.root, broken.name, MAIN), spec.key)
+        metadata=output_metadata(FlowOutput(broken.workspace.root, broken.name, MAIN), spec.key)
     )
 
-    @dg.multi_asset(name=f"load_{naming.job_name(broken.id)}_{mark}", specs=[spec])
+    @dg.multi_asset(name=f"load_{naming.job_name(broken.id)}_{suffix}", specs=[spec])
     def does_not_load() -> None:
         raise dg.Failure(
             f"{broken.id} does not load. {error}", allow_retries=False
@@ -103,14 +111,15 @@ def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) 
 
 
 def _specs(project: Project, flow: FlowSpec) -> Iterator[dg.AssetSpec]:
+    """The translator's specs, with partitions, dependencies and IO managers added."""
     partitions, root = partitions_def(flow), flow.workspace.root
     upstream = [(link.flow, link.output) for link in project.catalog.links(flow).values()]
     upstream += [(feeder, MAIN) for feeder in project.feeders[flow.id]]
+    is_partitioned = {project.spec(other, output).key: other.places.per_file for other, output in upstream}
+    # Each flow has partitions of its own, so any file here may depend on every file upstream.
     deps = [
         dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping() if per_file and partitions else None)
-        for key, per_file in {
-            project.spec(other, output).key: other.places.per_file for other, output in upstream
-        }.items()
+        for key, per_file in is_partitioned.items()
     ]
     if source := project.source_spec(flow):
         deps.append(dg.AssetDep(source.key))
@@ -121,9 +130,10 @@ def _specs(project: Project, flow: FlowSpec) -> Iterator[dg.AssetSpec]:
             spec.replace_attributes(partitions_def=partitions, skippable=True)
             .merge_attributes(
                 deps=[dep for dep in deps if dep.asset_key not in given],
-                metadata=address(FlowOutput(root, flow.short_name, output), project.spec(flow).key),
+                metadata=output_metadata(FlowOutput(root, flow.short_name, output), project.spec(flow).key),
             )
             .with_io_manager_key(DATABASE_KEY if isinstance(step, WriteTable) else MIRROR_KEY)
         )
+        # The stored steps and the main asset form a chain, and the named outputs all depend on its end.
         if output == MAIN or isinstance(step, StoredCall):
             deps = [dg.AssetDep(spec.key)]

@@ -31,12 +31,14 @@ class DataEngineComponent(dg.Component, dg.Resolvable):
     ) = None
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        translator = _Translated(self.translation) if self.translation else None
+        translator = _ComponentTranslator(self.translation) if self.translation else None
         return build_definitions(self.path, translator=translator)
 
 
 @dataclass(frozen=True)
-class _Translated(DataEngineTranslator):
+class _ComponentTranslator(DataEngineTranslator):
+    """Applies the `translation` of `defs.yaml` to each default spec."""
+
     translation: Translation
 
     def get_asset_spec(self, data: DataEngineAssetData) -> dg.AssetSpec:

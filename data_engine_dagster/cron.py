@@ -9,11 +9,11 @@ from data_engine.errors import FlowValidationError
 from data_engine.model.trigger import Trigger, seconds
 
 
-def cron_lines(watch: Trigger) -> list[str]:
-    """None, where cron would leave an uneven gap at the end of the hour or the day."""
-    if watch.times:
-        return [f"{minute} {hour} * * *" for hour, minute in watch.times]
-    minutes = seconds(watch.interval) / 60
+def cron_lines(trigger: Trigger) -> list[str]:
+    """Empty for an interval that does not divide the hour or the day, since cron would leave a short gap."""
+    if trigger.times:
+        return [f"{minute} {hour} * * *" for hour, minute in trigger.times]
+    minutes = seconds(trigger.interval) / 60
     if minutes < 60 and minutes.is_integer() and 60 % minutes == 0:
         return [f"*/{minutes:.0f} * * * *"]
     if minutes < 1440 and minutes % 60 == 0 and 1440 % minutes == 0:
@@ -21,12 +21,13 @@ def cron_lines(watch: Trigger) -> list[str]:
     return {1440.0: ["0 0 * * *"], 10080.0: ["0 0 * * 1"]}.get(minutes, [])
 
 
-def time_zone(watch: Trigger) -> str:
-    """The flow's own zone, or else the machine's. A schedule that names no hour is the same in any."""
-    lines = cron_lines(watch) if watch.mode == "schedule" else []
-    if watch.timezone or all(line.split()[1] == "*" for line in lines):
-        return watch.timezone or "UTC"
-    # tzlocal passes over a TZ that it cannot name, and gives the zone that TZ was set to override.
+def time_zone(trigger: Trigger) -> str:
+    """The flow's own time zone, or else the machine's. A schedule that names no hour needs neither."""
+    lines = cron_lines(trigger) if trigger.mode == "schedule" else []
+    if trigger.timezone or all(line.split()[1] == "*" for line in lines):
+        return trigger.timezone or "UTC"
+    # TZ is read here, because tzlocal ignores a value that it cannot name. It would then give the machine's
+    # zone, which is the one that TZ was set to override.
     variable = os.environ.get("TZ", "").removeprefix(":")
     try:
         name = variable if variable and not variable.startswith("/") else tzlocal.get_localzone_name()

@@ -1,4 +1,4 @@
-"""Workspaces in, `Definitions` out."""
+"""`build_definitions`, which assembles the assets, jobs, sensors and schedules of a project's flows."""
 
 import logging
 import os
@@ -6,17 +6,17 @@ import os
 import dagster as dg
 
 from data_engine_dagster.alerts import loading_sensors
-from data_engine_dagster.assets import broken_asset, flow_assets, flow_check_assets, without_the_button
+from data_engine_dagster.assets import as_external_assets, broken_asset, flow_assets, flow_check_assets
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
 from data_engine_dagster.io_managers.database import DatabaseIOManager
 from data_engine_dagster.io_managers.mirror import MirrorIOManager
 from data_engine_dagster.jobs import flow_job
 from data_engine_dagster.project import Project
-from data_engine_dagster.schedules import clock
-from data_engine_dagster.sensors import file_sensor
+from data_engine_dagster.schedules import flow_schedule
+from data_engine_dagster.sensors import flow_sensor
 from data_engine_dagster.translator import DataEngineTranslator
 
-# Definitions merge only when a shared key holds the very same object.
+# `Definitions.merge` accepts a resource key twice only if it holds the same object, so all calls share these.
 _RESOURCES = {MIRROR_KEY: MirrorIOManager(), DATABASE_KEY: DatabaseIOManager()}
 
 
@@ -35,23 +35,24 @@ def definitions_of(project: Project) -> dg.Definitions:
     triggers: list[dg.SensorDefinition | dg.ScheduleDefinition] = [*loading_sensors(project)]
     jobs, sources, taken = [], {}, set[dg.AssetKey]()
     for flow in project.flows.values():
-        own = flow_assets(project, flow)
-        job = flow_job(project, flow, own)
+        executable = flow_assets(project, flow)
+        job = flow_job(project, flow, executable)
         if any(item.required for item in flow.manual_inputs):
-            # "Materialize all" gives no dates, and fails unless it makes every asset that it can select.
-            # So this flow's op is in its job alone, and the asset graph has no way to launch it.
-            job = dg.Definitions(assets=[own], jobs=[job], resources=_RESOURCES).resolve_job_def(job.name)
-            assets += without_the_button(flow, own)
+            # "Materialize all" gives no dates, so it would always fail if it could select this flow. The job
+            # is therefore resolved now, with the op inside it, and the asset graph gets external assets.
+            alone = dg.Definitions(assets=[executable], jobs=[job], resources=_RESOURCES)
+            job = alone.resolve_job_def(job.name)
+            assets += as_external_assets(flow, executable)
         else:
-            assets.append(own)
+            assets.append(executable)
         assets.append(flow_check_assets(project, flow))
         jobs.append(job)
-        triggers.append(file_sensor(project, flow, job))
+        triggers.append(flow_sensor(project, flow, job))
         if flow.trigger.mode == "schedule":
-            triggers.append(clock(project, flow, job))
+            triggers.append(flow_schedule(project, flow, job))
         if source := project.source_spec(flow):
             sources[source.key] = source
-        taken |= own.keys
+        taken |= executable.keys
     return dg.Definitions(
         assets=[
             *sources.values(),

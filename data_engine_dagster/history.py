@@ -1,4 +1,4 @@
-"""What is asked of Dagster's history: its latest events and the records in them, wipes and cancellations."""
+"""Reading Dagster's history: the latest events and the ledger records in them, wipes and cancellations."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from data_engine.ledger.database import URL_VARIABLE
 from data_engine.model.spec import FlowSpec
 from data_engine_dagster import internals
 
-RECORD = "data_engine/record"
-"""The metadata entry, on the events of a flow's main asset, from which a lost ledger is rebuilt."""
+RECORD_ENTRY = "data_engine/record"
+"""The metadata entry that holds a copy of a file's ledger record, from which a lost ledger is rebuilt."""
 
 MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION
 OBSERVATION = dg.DagsterEventType.ASSET_OBSERVATION
@@ -24,9 +24,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class DagsterHistory:
+    """The runtime's `History` protocol, answered by a Dagster instance."""
+
     instance: dg.DagsterInstance
     keys_of: Callable[[FlowSpec], Sequence[dg.AssetKey]]
-    """A flow's assets, its main one first."""
+    """Gives a flow's asset keys, with its main asset's first."""
 
     def __post_init__(self) -> None:
         if not (environ.get(URL_VARIABLE) or internals.is_on_one_machine(self.instance)):
@@ -63,14 +65,17 @@ class DagsterHistory:
     def _record_before(
         self, event: dg.EventLogRecord, key: dg.AssetKey, kind: dg.DagsterEventType
     ) -> Mapping[str, Any] | None:
-        """An event that holds no record, such as one reported by hand, must not hide the one before."""
+        """The latest record before `event`.
+
+        An event with no record, such as one reported by hand, must not hide it.
+        """
         partitions = [event.partition_key] if event.partition_key else None
         before = dg.AssetRecordsFilter(key, partitions, before_storage_id=event.storage_id)
         return next(filter(None, map(_record_of, _fetch(self.instance, kind, before, 50))), None)
 
 
 def was_cancelled(instance: dg.DagsterInstance, run_id: str) -> bool:
-    """A forced termination marks a run as cancelled at once, while its process goes on."""
+    """Whether someone has terminated the run. After a forced termination, its process may still be going."""
     run = instance.get_run_by_id(run_id)
     return run is not None and run.status in _CANCELLED
 
@@ -103,5 +108,5 @@ def _fetch(
 
 
 def _record_of(event: dg.EventLogRecord) -> Mapping[str, Any] | None:
-    entry = event.asset_event.metadata.get(RECORD) if event.asset_event else None
+    entry = event.asset_event.metadata.get(RECORD_ENTRY) if event.asset_event else None
     return entry.data if isinstance(entry, dg.JsonMetadataValue) and isinstance(entry.data, dict) else None

@@ -1,4 +1,7 @@
-"""Every call into Dagster that is not part of its public API. Each has a test in test_internals.py."""
+"""Calls into Dagster that are not part of its public API.
+
+`tests/plugin/test_internals.py` fails when Dagster changes one of them.
+"""
 
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,7 +21,7 @@ from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
 from data_engine_dagster.storage import EventLog
 
 CheckTarget = AssetCheckEvaluationTargetMaterializationData
-"""The materialization that a check is about. The UI drops an evaluation that names none, or an old one."""
+"""The materialization that a check is about. The UI ignores an evaluation that does not name the latest."""
 
 
 def check_target(event: dg.EventLogRecord | None) -> CheckTarget | None:
@@ -34,7 +37,10 @@ def latest_event_ids(
     kind: dg.DagsterEventType,
     partitions: Collection[str] | None = None,
 ) -> Mapping[str, int]:
-    """By partition. Unlike the UI's cache of colours, this notices that a run was deleted."""
+    """The storage id of each partition's latest event.
+
+    Unlike Dagster's cache of partition statuses, this notices that a run was deleted.
+    """
     return instance.get_latest_storage_id_by_partition(
         key, kind, None if partitions is None else set(partitions)
     )
@@ -43,7 +49,7 @@ def latest_event_ids(
 def latest_evaluations(
     instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]
 ) -> dict[dg.AssetCheckKey, dg.AssetCheckEvaluation | None]:
-    """`None` for a check that a run has planned since, and not evaluated."""
+    """Each check's latest evaluation, or `None` if a later run planned the check and did not evaluate it."""
     latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
     return {key: None if one.status.name == "PLANNED" else one.evaluation for key, one in latest.items()}
 
@@ -67,7 +73,7 @@ def storage_folder(instance: dg.DagsterInstance) -> Path:
 def report_planned(
     instance: dg.DagsterInstance, run: dg.DagsterRun, step: str, key: dg.AssetKey, partition: str | None
 ) -> None:
-    """Say that a run meant to make this partition. It is then red if the run fails without making it."""
+    """Record that a run planned a partition. Dagster shows it as failed if the run fails without it."""
     planned = AssetMaterializationPlannedData(key, partition)
     event = dg.DagsterEvent.build_asset_materialization_planned_event(run.job_name, step, planned)
     instance.report_dagster_event(event, run.run_id, "DEBUG")
@@ -77,11 +83,11 @@ def report_in_run(
     instance: dg.DagsterInstance, run: dg.DagsterRun, event: dg.AssetObservation | dg.AssetCheckEvaluation
 ) -> None:
     """Add an event to a run from outside it."""
-    kinds, data = (
-        dg.DagsterEventType,
-        AssetObservationData(event) if isinstance(event, dg.AssetObservation) else event,
-    )
-    kind = kinds.ASSET_CHECK_EVALUATION if data is event else kinds.ASSET_OBSERVATION
+    data: AssetObservationData | dg.AssetCheckEvaluation
+    if isinstance(event, dg.AssetObservation):
+        kind, data = dg.DagsterEventType.ASSET_OBSERVATION, AssetObservationData(event)
+    else:
+        kind, data = dg.DagsterEventType.ASSET_CHECK_EVALUATION, event
     instance.report_dagster_event(
         dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data), run.run_id
     )
@@ -91,7 +97,7 @@ def report_in_run(
 def recorded_run(
     instance: dg.DagsterInstance, job: dg.JobDefinition, tags: Mapping[str, str], failure: str | None
 ) -> Iterator[dg.DagsterRun]:
-    """A run that executes nothing. It is finished from the start, so that a crash cannot leave it going."""
+    """A run that only holds events. It is created as finished, so that a crash cannot leave it open."""
     status = dg.DagsterRunStatus.FAILURE if failure else dg.DagsterRunStatus.SUCCESS
     run = instance.create_run_for_job(job, status=status, tags=tags)
     yield run
@@ -100,13 +106,13 @@ def recorded_run(
 
 
 def events_in_bulk(instance: dg.DagsterInstance) -> AbstractContextManager[None]:
-    """Make the many events of the block cheaper to store. All of them are stored when it ends."""
+    """Make the events that are reported in the block cheaper to store. All are stored by the time it ends."""
     log = instance.event_log_storage
-    return log.in_bulk() if isinstance(log, EventLog) else _kept_open(log)
+    return log.in_bulk() if isinstance(log, EventLog) else _index_kept_open(log)
 
 
 @contextmanager
-def _kept_open(log: object) -> Iterator[None]:
+def _index_kept_open(log: object) -> Iterator[None]:
     """Hold an idle connection to the index of Dagster's stock SQLite event log.
 
     Dagster connects anew for each event, and whoever closes a SQLite file last must flush and delete its
@@ -122,8 +128,8 @@ def _kept_open(log: object) -> Iterator[None]:
 # Runs
 
 
-def seconds_allowed(instance: dg.DagsterInstance, status: dg.DagsterRunStatus) -> float:
-    """How long Dagster itself lets a run take to start, or to stop. 0 means for ever."""
+def monitoring_timeout(instance: dg.DagsterInstance, status: dg.DagsterRunStatus) -> float:
+    """The seconds that run monitoring gives a run to start, or to cancel. 0 means no limit."""
     if status == dg.DagsterRunStatus.CANCELING:
         return instance.run_monitoring_cancel_timeout_seconds
     return instance.run_monitoring_start_timeout_seconds
@@ -133,15 +139,15 @@ def count_runs(instance: dg.DagsterInstance, job: str) -> int:
     return instance.get_runs_count(dg.RunsFilter(job_name=job))
 
 
-def last_heard_of(instance: dg.DagsterInstance, record: dg.RunRecord) -> float:
+def last_event_time(instance: dg.DagsterInstance, record: dg.RunRecord) -> float:
     events = instance.get_records_for_run(record.dagster_run.run_id, limit=1, ascending=False).records
     return events[0].timestamp if events else record.create_timestamp.timestamp()
 
 
 def launches_here(instance: dg.DagsterInstance) -> bool:
-    """Whether runs are processes of this machine.
+    """Whether the instance launches runs as processes on this machine.
 
-    The launcher is not built, as its package may be missing.
+    This reads the launcher's config and does not build the launcher, whose package may not be installed.
     """
     launcher = instance.get_ref().run_launcher_data
     return is_on_one_machine(instance) and (launcher is None or launcher.class_name == "DefaultRunLauncher")
@@ -169,9 +175,9 @@ def execute_here(
     run_config: Mapping[str, Any],
     tags: Mapping[str, str],
 ) -> Iterator[dg.DagsterEvent]:
-    """Run a job in this process, as a run of the code location in which the daemon last saw `sensor`.
+    """Execute a job in this process, as a run of the code location in which the daemon last saw `sensor`.
 
-    A run that belongs to no code location is passed over by run status sensors, and cannot be re-executed.
+    Without a code location, run status sensors would skip the run, and the UI could not re-execute it.
     """
     states = [state for state in instance.all_instigator_state() if state.instigator_name == sensor]
     latest = max(

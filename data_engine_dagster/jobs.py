@@ -1,4 +1,4 @@
-"""A flow's job, and what it selects."""
+"""A flow's job, which sensors, schedules and the command line all launch."""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -18,12 +18,13 @@ from data_engine_dagster.runs.config import FLOW_TAG
 def flow_job(project: Project, flow: FlowSpec, assets: dg.AssetsDefinition) -> Any:
     return dg.define_asset_job(
         naming.job_name(flow.id),
-        # A run reports each check as it is evaluated. Were they selected too, a run with no step to run,
-        # such as one that follows a deletion, would show them all as skipped.
+        # The op reports each check when it evaluates it. If the job selected the checks too, a run that
+        # executes no step, such as one that follows a deletion, would show them all as skipped.
         selection=_selection(project, flow, assets.keys).without_checks(),
         description=project.spec(flow).description,
-        # One process for the whole run: starting one for the op would double the wait for a single file.
+        # A second process for the op would double the time that a single file takes.
         executor_def=dg.in_process_executor,
+        # The sensor retries the files that failed, so Dagster must not retry the whole run as well.
         run_tags={FLOW_TAG: flow.id, "dagster/max_retries": "0"},
     )
 
@@ -35,14 +36,15 @@ def _selection(project: Project, flow: FlowSpec, keys: Set[dg.AssetKey]) -> dg.A
         for other, output in (*loaded, *((other, MAIN) for other in project.catalog.upstream(flow)))
         if other.id not in project.flows
     }
-    return _Checked(flow.id, keys, assumed) if assumed else dg.AssetSelection.assets(*keys)
+    return _KeyCheckingSelection(flow.id, keys, assumed) if assumed else dg.AssetSelection.assets(*keys)
 
 
 @dataclass(frozen=True, eq=False)
-class _Checked(dg.AssetSelection):
-    """For a flow that loads from a workspace defined elsewhere, whose keys it could only assume.
+class _KeyCheckingSelection(dg.AssetSelection):
+    """Selects a flow's assets, and checks the keys that it assumed for flows in other `Definitions`.
 
-    Dagster resolves a selection after all merging: the first moment at which the real keys can be seen.
+    Those flows may have another translator. Dagster resolves a selection after all definitions are merged,
+    which is the first moment at which their real keys can be seen.
     """
 
     flow_id: str
@@ -51,11 +53,11 @@ class _Checked(dg.AssetSelection):
 
     def resolve_inner(self, asset_graph: Any, allow_missing: bool) -> Set[dg.AssetKey]:
         real = keys_by_output(asset_graph.asset_nodes)
-        for place, key in self.assumed.items():
-            if real.get(place, key) != key:
+        for output, key in self.assumed.items():
+            if real.get(output, key) != key:
                 raise FlowValidationError(
-                    f"{self.flow_id} loads from {place.workspace.name}/{place.flow} and expects the asset "
-                    f"{key.to_user_string()}, but it was translated to {real[place].to_user_string()}. "
+                    f"{self.flow_id} loads from {output.workspace.name}/{output.flow} and expects the asset "
+                    f"{key.to_user_string()}, but it was translated to {real[output].to_user_string()}. "
                     "Give both workspaces one translation, which can tell them apart by data.workspace."
                 )
         return self.own

@@ -16,7 +16,7 @@ from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.tick import recover_and_look
 from data_engine_dagster import internals, naming
 from data_engine_dagster.project import Project
-from data_engine_dagster.reporting.partitions import PartitionKeeper
+from data_engine_dagster.reporting.partitions import PartitionSync
 from data_engine_dagster.reporting.tick_reporter import TickReporter
 from data_engine_dagster.runs.active import ActiveRun, active_runs, close_dead_run
 
@@ -42,7 +42,7 @@ class Looker:
 
     def __init__(self, project: Project, flow: FlowSpec) -> None:
         self._project, self._loaded = project, flow
-        self._partitions = PartitionKeeper()
+        self._partitions = PartitionSync()
 
     def look(self, instance: dg.DagsterInstance, *, count_queued: bool = True) -> LookWithRuns:
         """Recover the flow's dead runs, and look at it.
@@ -68,8 +68,8 @@ class Looker:
         except DataEngineError as error:
             self._reporter.report_error(instance, error)
             raise
-        self._partitions.follow(instance, seen.opened, seen.look)
-        self._reporter.report(instance, seen.opened, seen.look, self._partitions.shown, is_busy=seen.is_busy)
+        self._partitions.sync(instance, seen.opened, seen.look)
+        self._reporter.report(instance, seen.opened, seen.look, self._partitions.chosen, is_busy=seen.is_busy)
         return seen
 
     def idle_digest(self, instance: dg.DagsterInstance) -> IdleDigest | None:
@@ -81,9 +81,9 @@ class Looker:
         except DataEngineError:
             return None
 
-    def has_told_all(self, seen: LookWithRuns) -> bool:
+    def has_reported_all(self, seen: LookWithRuns) -> bool:
         has_news = seen.opened.ledger.unreported(seen.opened.id, 1)
-        return not (seen.active or has_news) and self._partitions.is_in_step and self._reporter.is_in_step
+        return not (seen.active or has_news) and self._partitions.is_synced and self._reporter.is_synced
 
     @cached_property
     def _reporter(self) -> TickReporter:

@@ -1,4 +1,4 @@
-"""From people's names to names that Dagster accepts."""
+"""Turning the names of flows and files into names that Dagster accepts, and text into what it can show."""
 
 import re
 import unicodedata
@@ -6,7 +6,8 @@ from urllib.parse import quote, unquote
 
 from data_engine.model.places import WHOLE
 
-# Commas and `...` are the UI's selection syntax, and it trims spaces. `%` only where it reads as an escape.
+# The UI reads commas and `...` in a partition key as selection syntax, and trims spaces. A `%` is escaped
+# only where it could be mistaken for an escape.
 _UNSAFE_IN_KEY = re.compile(r"[,\x00-\x1f\x7f\ud800-\udfff]|(?<=\.\.)\.|%(?=[0-9A-Fa-f]{2})|^ | $")
 
 
@@ -23,7 +24,7 @@ def identifier(text: str) -> str:
 
 
 def job_name(flow_id: str) -> str:
-    """Also the name of the flow's partitions, and the start of its sensor's and schedule's."""
+    """The name of the flow's job and of its partitions. Its sensor's and schedule's names start with it."""
     return "__".join(map(identifier, flow_id.split("/")))
 
 
@@ -36,7 +37,7 @@ def sensor_name(flow_id: str) -> str:
 
 
 def partition_key(file: str) -> str:
-    """The file's own path wherever Dagster allows it. `file_of` reverses it."""
+    """A file's key, with the characters that Dagster cannot take percent-encoded. `file_of` reverses this."""
     return _UNSAFE_IN_KEY.sub(
         lambda match: quote(match[0], safe="", errors="surrogatepass").replace(".", "%2E"), file
     )
@@ -47,11 +48,11 @@ def file_of(partition: str | None) -> str:
 
 
 def printable(text: str) -> str:
-    """A file's name may hold bytes that are not text, which the UI's server cannot send."""
+    """Escape the bytes of a file's name that are not valid text, which the web server could not send."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def markdown_text(text: str) -> str:
-    """Users' text, so that Markdown shows it as typed."""
+    """Escape a user's text, so that Markdown shows it as typed."""
     text = printable(text)
     return re.sub(r"([\\`*\[\]<>|#~!&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))

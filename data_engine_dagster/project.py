@@ -1,4 +1,4 @@
-"""The flows behind one set of definitions, and how they are related."""
+"""The flows behind one set of definitions, their asset specs, and which of them depends on which."""
 
 import graphlib
 import os
@@ -27,6 +27,11 @@ from data_engine_dagster.translator import DataEngineAssetData, DataEngineTransl
 
 
 class Project:
+    """The flows in some workspaces, as they were when the definitions were built.
+
+    `flows` has those that load, by id, and `broken` has the modules that do not.
+    """
+
     def __init__(
         self,
         paths: Iterable[str | os.PathLike[str]],
@@ -51,12 +56,12 @@ class Project:
             self._specs[flow.id, output] = self.translator.get_asset_spec(data)
         return self._specs[flow.id, output]
 
-    def current(self, loaded: FlowSpec) -> FlowSpec:
-        """The flow after any edits, provided that its loaded definitions can still run it."""
-        flow = self.catalog.current(loaded)
-        if flow is not loaded:
-            self.catalog.upstream(flow)
-            if flow.places.per_file != loaded.places.per_file:
+    def current(self, defined: FlowSpec) -> FlowSpec:
+        """The flow as its module is on disk now. `defined` is the flow as the definitions have it."""
+        flow = self.catalog.current(defined)
+        if flow is not defined:
+            self.catalog.upstream(flow)  # Raises an error if the edit has made a cycle of loads.
+            if flow.places.per_file != defined.places.per_file:
                 raise FlowValidationError(
                     f"{flow.id} has changed how it is partitioned. Reload the definitions."
                 )
@@ -71,20 +76,23 @@ class Project:
         return OpenFlow(flow, self.catalog, opener, DagsterHistory(instance, keys_of))
 
     def source_spec(self, flow: FlowSpec) -> dg.AssetSpec | None:
-        """The external asset that the flow watches, unless that is another flow's mirror."""
+        """The external asset for the flow's source, or `None` if that is another flow's mirror."""
         source = flow.places.source
         return self._source_specs[source] if source and not self.feeders[flow.id] else None
 
     def upstream_ids(self, flow: FlowSpec) -> set[str]:
-        return {parent.id for parent in (*self._loaded[flow.id], *self.feeders[flow.id])}
+        return {parent.id for parent in self._parents(flow)}
 
     def has_partitioned_parent(self, flow: FlowSpec) -> bool:
-        """In the definitions as Dagster has them, however the flow has been edited since."""
-        return any(parent.places.per_file for parent in (*self._loaded[flow.id], *self.feeders[flow.id]))
+        """Whether an upstream asset is partitioned in the definitions, whatever has been edited since."""
+        return any(parent.places.per_file for parent in self._parents(flow))
 
     @cached_property
     def feeders(self) -> dict[str, list[FlowSpec]]:
-        """For each flow, the flows whose mirror is the nearest one around its source."""
+        """For each flow, the flows that write the files which it watches.
+
+        Their mirror is the flow's source, or else the nearest mirror that contains it.
+        """
         by_mirror = defaultdict(list)
         for flow in self.flows.values():
             by_mirror[flow.places.mirror].append(flow)
@@ -93,13 +101,16 @@ class Project:
             if source := flow.places.source:
                 around = next((by_mirror[up] for up in _with_parents(source) if up in by_mirror), [])
                 feeders[flow.id] = [other for other in around if not _watches(other, source)]
-        # Folders only suggest a link, so one that would close a loop is dropped.
+        # A dependency that is inferred from folders is dropped if it would make a cycle in the asset graph.
         while cycle := _cycle(
             {id_: {up.id for up in (*self._loaded[id_], *ups)} for id_, ups in feeders.items()}
         ):
             for member in cycle:
                 feeders[member] = [feeder for feeder in feeders[member] if feeder.id not in cycle]
         return feeders
+
+    def _parents(self, flow: FlowSpec) -> list[FlowSpec]:
+        return [*self._loaded[flow.id], *self.feeders[flow.id]]
 
     @cached_property
     def _loaded(self) -> dict[str, list[FlowSpec]]:
@@ -109,6 +120,7 @@ class Project:
 
     @cached_property
     def _source_specs(self) -> dict[Address, dg.AssetSpec]:
+        """One spec for each source. A name that is taken gains its parent folder's name, or else a hash."""
         specs: dict[Address, dg.AssetSpec] = {}
         taken: set[dg.AssetKey] = set()
         for flow in self.flows.values():
@@ -129,6 +141,7 @@ class Project:
         return specs
 
     def _with_a_time_zone(self, flows: list[FlowSpec]) -> Iterator[FlowSpec]:
+        """Move each flow whose schedule lacks a time zone to `broken`, and yield the others."""
         for flow in flows:
             try:
                 time_zone(flow.trigger)
@@ -137,18 +150,19 @@ class Project:
                 self.broken.append(BrokenFlow(flow.workspace, flow.short_name, error))
 
     def _without_collisions(self, flows: Iterable[FlowSpec]) -> Iterator[FlowSpec]:
-        """Two names can become one in Dagster. The first keeps it; the other is reported."""
+        """Move each flow whose name in Dagster is already taken to `broken`, and yield the others."""
         taken: dict[str, str] = {}
         for flow in flows:
             keys = (self.spec(flow, output).key for output in flow.output_names)
+            # The added space keeps an asset's name from colliding with a job's.
             names = [naming.job_name(flow.id), *(key.to_python_identifier() + " " for key in keys)]
             twice = [name for name in names if name in taken or names.count(name) > 1]
             if not twice:
                 taken.update(dict.fromkeys(names, flow.id))
                 yield flow
                 continue
-            rival = taken.get(twice[0], "another of its outputs")
-            message = f"{flow.id} and {rival} would both be called {twice[0].strip()} in Dagster. Rename one."
+            other = taken.get(twice[0], "another of its outputs")
+            message = f"{flow.id} and {other} would both be called {twice[0].strip()} in Dagster. Rename one."
             self.broken.append(BrokenFlow(flow.workspace, flow.short_name, FlowValidationError(message)))
 
 

@@ -1,4 +1,4 @@
-"""First files: for `data-engine init`, and for `dg scaffold defs`."""
+"""Writing a new project's first files, for `data-engine init` and for `dg scaffold defs`."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ def starter_files(folder: str) -> dict[Path, bytes]:
 
 
 def sample_workspace(workspaces: Path) -> dict[Path, bytes]:
-    """One flow, and beside `workspaces` the file that it reads."""
+    """The files of a workspace with one flow, and of the `data` folder that the flow reads."""
     return {
         target / name: content
         for folder, target in (("workspaces", workspaces), ("data", workspaces.parent / "data"))
@@ -26,7 +26,7 @@ def sample_workspace(workspaces: Path) -> dict[Path, bytes]:
 
 
 def create(path: Path, content: bytes) -> bool:
-    """Write a new file. False if one is there already, which stays as it is."""
+    """Write a file unless it exists, and return whether it was written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("xb") as file:

@@ -1,4 +1,4 @@
-"""Flows that run by the clock: a schedule where cron can say the interval, else a sensor that counts it."""
+"""What launches a scheduled flow: a Dagster schedule, or a sensor if cron cannot express its interval."""
 
 import math
 import time
@@ -17,19 +17,19 @@ from data_engine_dagster.reporting.status_text import tick_message
 from data_engine_dagster.runs.config import run_request
 
 
-def clock(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition | dg.SensorDefinition:
-    watch, looker = flow.trigger, Looker(project, flow)
-    name, description = f"{naming.job_name(flow.id)}_schedule", f"Runs the flow {watch.describe()}."
+def flow_schedule(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition | dg.SensorDefinition:
+    trigger, looker = flow.trigger, Looker(project, flow)
+    name = f"{naming.job_name(flow.id)}_schedule"
 
-    if cron := cron_lines(watch):
+    if cron := cron_lines(trigger):
 
         @dg.schedule(
             cron[0] if len(cron) == 1 else cron,
             name=name,
             job=job,
-            execution_timezone=time_zone(watch),
+            execution_timezone=time_zone(trigger),
             default_status=dg.DefaultScheduleStatus.RUNNING,
-            description=f"Runs the flow {watch.describe()}, in the time zone {time_zone(watch)}.",
+            description=f"Runs the flow {trigger.describe()}, in the time zone {time_zone(trigger)}.",
         )
         def on_schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
             requests, summary = _requests(project, looker.look_and_report(context.instance), "part")
@@ -39,30 +39,36 @@ def clock(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition |
 
         return on_schedule
 
-    period = seconds(watch.interval)
+    period = seconds(trigger.interval)
 
     @dg.sensor(
         name=name,
         job=job,
         minimum_interval_seconds=min(30, math.ceil(period / 10)),
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description=description,
+        description=f"Runs the flow {trigger.describe()}.",
     )
     def on_interval(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        # Counted from 1970, so that late ticks and restarts do not shift the later ones.
-        slot = f"{time.time() // period * period:.3f}"
-        if context.cursor == slot:
+        # Periods are counted from 1970, so that a late tick or a restart does not shift the later ones.
+        period_start = f"{time.time() // period * period:.3f}"
+        if context.cursor == period_start:
             return dg.SensorResult(skip_reason=f"The next run is in {period - time.time() % period:.0f} s.")
-        requests, summary = _requests(project, looker.look_and_report(context.instance), slot)
+        requests, summary = _requests(project, looker.look_and_report(context.instance), period_start)
         if requests:
             context.log.info(summary)
-        return dg.SensorResult(run_requests=requests, skip_reason=None if requests else summary, cursor=slot)
+        return dg.SensorResult(
+            run_requests=requests, skip_reason=None if requests else summary, cursor=period_start
+        )
 
     return on_interval
 
 
-def _requests(project: Project, seen: LookWithRuns, tick: str) -> tuple[list[dg.RunRequest], str]:
-    """A schedule drops several requests that have no run key. It scopes keys to a tick; a sensor does not."""
+def _requests(project: Project, seen: LookWithRuns, run_key_prefix: str) -> tuple[list[dg.RunRequest], str]:
+    """The runs for one scheduled time, and the tick's message.
+
+    A schedule must give run keys if it requests several runs. Dagster scopes a schedule's keys to the tick,
+    but not a sensor's, so a sensor needs a new `run_key_prefix` each time.
+    """
     look, summary = seen.look, tick_message(seen.look)
     flow, force = look.flow, not look.flow.trigger.skip_unchanged
     if earlier := next((run for run in seen.active if not run.is_retry), None):
@@ -72,12 +78,12 @@ def _requests(project: Project, seen: LookWithRuns, tick: str) -> tuple[list[dg.
     look = look.unblocked()
     work = work_for_all_files(look.statuses, look.facts, is_reachable=not look.listing.unreachable)
     if not force:
-        # A file that is settling goes too: the run waits for it, and the next tick may be a day away.
+        # A settling file is included, because the run can wait for it and the next tick may be a day away.
         due = {key for key, one in look.statuses.items() if one.needs_run or one.state == "settling"}
         work = [status for status in work if status.key in due]
     launches = divide_into_runs(work, slots=flow.trigger.max_parallel, force=force, most=None)
     requests = [
-        run_request(project, flow, launch, run_key=f"{tick} {number}")
+        run_request(project, flow, launch, run_key=f"{run_key_prefix} {number}")
         for number, launch in enumerate(launches, 1)
     ]
     return requests, summary if requests else tick_message(seen.look, "Nothing to do.")

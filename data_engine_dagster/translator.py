@@ -18,7 +18,7 @@ from data_engine_dagster.naming import identifier, job_name, key_part, markdown_
 
 @dataclass(frozen=True)
 class DataEngineAssetData:
-    """One asset to be described."""
+    """What the translator is given for each asset."""
 
     kind: Literal["flow", "output", "source", "broken"]
     workspace: str
@@ -45,7 +45,7 @@ class DataEngineTranslator:
                 key=_key(data.workspace, data.name),
                 group_name="does_not_load",
                 description=f"**This flow does not load.** {markdown_text(data.error or '')}",
-                metadata={"error": dg.MetadataValue.text(data.error or ""), **_code(data.path)},
+                metadata={"error": dg.MetadataValue.text(data.error or ""), **_code_reference(data.path)},
                 kinds={"python"},
             )
         return _source_spec(data, data.flow) if data.kind == "source" else _flow_spec(data, data.flow)
@@ -73,7 +73,7 @@ def _source_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
 
 def _flow_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
     step, workspace = flow.outputs.get(data.output), flow.origin.workspace
-    metadata: dict[str, object] = _code(workspace.module(flow.short_name) if workspace else None)
+    metadata: dict[str, object] = _code_reference(workspace.module(flow.short_name) if workspace else None)
     is_rejects = step is None and data.output == REJECTS
     if columns := REJECTS_SCHEMA if is_rejects else flow.columns_of(data.output):
         metadata["dagster/column_schema"] = dg.TableSchema(
@@ -99,14 +99,14 @@ def _flow_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
     return dg.AssetSpec(
         key=_key(data.workspace, data.name, *filter(None, [data.output])),
         group_name=identifier(flow.group),
-        description=markdown_text(description) if data.output else describe(flow),
+        description=markdown_text(description) if data.output else _describe_flow(flow),
         metadata=metadata,
         kinds=kinds,
         code_version=flow.origin.version,
     )
 
 
-def describe(flow: FlowSpec) -> str:
+def _describe_flow(flow: FlowSpec) -> str:
     """Markdown whose first line, the one shown in lists of assets, says what the flow is for."""
     facts = [
         f"- **{name}:** {markdown_text(text)}"
@@ -118,11 +118,11 @@ def describe(flow: FlowSpec) -> str:
     ]
     opening = [markdown_text(text) for text in (flow.origin.description, flow.label) if text]
     opening = opening or [f"Runs {flow.trigger.describe()}."]
-    return "\n\n".join([*opening, "\n".join(facts), "**Steps**", "\n".join(steps), *_directions(flow)])
+    return "\n\n".join([*opening, "\n".join(facts), "**Steps**", "\n".join(steps), *_ui_hints(flow)])
 
 
-def _directions(flow: FlowSpec) -> Iterator[str]:
-    """What Dagster's own pages leave unsaid."""
+def _ui_hints(flow: FlowSpec) -> Iterator[str]:
+    """Lines that say where to find in the UI what Dagster's own pages do not point to."""
     if flow.places.per_file:
         yield "Each file is a partition. Under **Checks**, `all_files_ok` says what became of each."
     if any(item.required for item in flow.manual_inputs):
@@ -136,7 +136,7 @@ def _key(*parts: str) -> dg.AssetKey:
     return dg.AssetKey([key_part(part) for part in parts])
 
 
-def _code(module: Path | None) -> dict[str, object]:
+def _code_reference(module: Path | None) -> dict[str, object]:
     if module is None:
         return {}
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):

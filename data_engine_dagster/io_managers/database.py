@@ -1,4 +1,4 @@
-"""DuckDB tables."""
+"""The IO manager for tables: those that flows write, and ordinary assets stored in DuckDB."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,10 +20,10 @@ from data_engine.model.seams import Destination
 from data_engine.runtime.running.outcome import Written
 from data_engine.storage.duckdb.rows import read_rows, write_rows
 from data_engine_dagster import internals
-from data_engine_dagster.io_managers.flow_outputs import as_annotated, eager, load_flow_output
+from data_engine_dagster.io_managers.flow_outputs import as_annotated, collect_output, load_flow_output
 from data_engine_dagster.reporting.metadata import frame_metadata
 
-PARTITION = "partition_key"
+PARTITION_COLUMN = "partition_key"
 
 
 class DatabaseIOManager(dg.ConfigurableIOManager):
@@ -39,15 +39,15 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
     )
 
     def _open_destination(self, location: Location, address: Address) -> Destination:
-        """Where a flow's tables go."""
+        """Open a destination of a flow's tables. A DuckDB file is connected to through `DuckDBResource`."""
         if location.kind == "duckdb":
             return DuckDBDestination(location, address, self._connect)
         return open_destination(location, address)
 
     @contextmanager
     def _connect(self, database: Path) -> Iterator[DuckDBPyConnection]:
-        # The resource would wait 100 s for a file that another program holds. The first connection fails
-        # at once instead, so that the flow pauses. The resource's then shares its open file.
+        # `DuckDBResource` retries for 100 s if another program holds the file. The plain connection fails at
+        # once instead, so that the flow pauses. If it succeeds, the resource shares its open file.
         with (
             duckdb.connect(database, config={"custom_user_agent": "dagster"}),
             DuckDBResource(database=str(database)).get_connection() as connection,
@@ -57,16 +57,17 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         if obj is None:
             return
-        frame, database, table = eager(context, obj), self._database(context), _table(context)
+        frame, database, table = collect_output(context, obj), self._database(context), _table_name(context)
         stored, replacing = frame, None
         if context.has_asset_partitions:
             keys = list(context.asset_partition_keys)
-            replacing = {PARTITION: keys}
-            if PARTITION not in frame.schema and len(keys) == 1:
-                stored = frame.with_columns(pl.repeat(keys[0], frame.height, eager=True).alias(PARTITION))
-            elif PARTITION not in frame.schema or not set(frame[PARTITION]) <= set(keys):
+            replacing = {PARTITION_COLUMN: keys}
+            if PARTITION_COLUMN not in frame.schema and len(keys) == 1:
+                column = pl.repeat(keys[0], frame.height, eager=True)
+                stored = frame.with_columns(column.alias(PARTITION_COLUMN))
+            elif PARTITION_COLUMN not in frame.schema or not set(frame[PARTITION_COLUMN]) <= set(keys):
                 raise dg.Failure(
-                    f'Each row needs a column "{PARTITION}" that holds one of this run\'s partitions.'
+                    f'Each row needs a column "{PARTITION_COLUMN}" that holds one of this run\'s partitions.'
                 )
         write_rows(database, table, stored, replacing=replacing, connect=self._connect)
         metadata = frame_metadata(Written(frame.height, frame.schema, str(database)))
@@ -76,10 +77,12 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
         if (loaded := load_flow_output(context, self._open_destination)) is not None:
             return as_annotated(context, loaded)
         assert context.upstream_output
-        where = {PARTITION: list(context.asset_partition_keys)} if context.has_asset_partitions else None
-        database, table = self._database(context), _table(context.upstream_output)
+        where = (
+            {PARTITION_COLUMN: list(context.asset_partition_keys)} if context.has_asset_partitions else None
+        )
+        database, table = self._database(context), _table_name(context.upstream_output)
         frame = read_rows(database, table, where, connect=self._connect)
-        return as_annotated(context, frame.drop(PARTITION, strict=False) if where else frame)
+        return as_annotated(context, frame.drop(PARTITION_COLUMN, strict=False) if where else frame)
 
     def _database(self, context: dg.InputContext | dg.OutputContext) -> Path:
         return Path(
@@ -87,7 +90,7 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
         )
 
 
-def _table(context: dg.OutputContext) -> str:
-    # The whole key, so that `sales/orders` and `returns/orders` are not one table.
+def _table_name(context: dg.OutputContext) -> str:
+    # The name comes from the whole key, so that `sales/orders` and `returns/orders` are two tables.
     *schema, name = (part.replace(".", "_") for part in context.asset_key.path)
     return str(context.definition_metadata.get("table") or ".".join(filter(None, ["__".join(schema), name])))

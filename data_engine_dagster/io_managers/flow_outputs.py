@@ -1,4 +1,4 @@
-"""A flow's output as the input of an ordinary asset."""
+"""What both IO managers share, chiefly loading a flow's output as the input of an ordinary asset."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,7 +18,8 @@ from data_engine.workspace.folders import open_workspace
 from data_engine_dagster import naming
 from data_engine_dagster.history import DagsterHistory
 
-ADDRESS = "data_engine/address"
+OUTPUT_ENTRY = "data_engine/address"
+"""The definition metadata entry that says which output of which flow an asset is."""
 
 
 class FlowOutput(NamedTuple):
@@ -27,37 +28,35 @@ class FlowOutput(NamedTuple):
     output: str
 
 
-def address(place: FlowOutput, history: dg.AssetKey) -> dict[str, dg.JsonMetadataValue]:
-    """Definition metadata from which any process can find the output."""
-    fields = place._asdict() | {"workspace": str(place.workspace), "history": list(history.path)}
-    return {ADDRESS: dg.JsonMetadataValue(fields)}
+def output_metadata(output: FlowOutput, main_key: dg.AssetKey) -> dict[str, dg.JsonMetadataValue]:
+    """Definition metadata from which any process can find the output, and the flow's history."""
+    fields = output._asdict() | {"workspace": str(output.workspace), "history": list(main_key.path)}
+    return {OUTPUT_ENTRY: dg.JsonMetadataValue(fields)}
 
 
 def keys_by_output(assets: Iterable[Any]) -> dict[FlowOutput, dg.AssetKey]:
     """The keys of those assets that are flows or their outputs, whatever they were translated to."""
-    found = ((asset.metadata[ADDRESS].data, asset.key) for asset in assets if ADDRESS in asset.metadata)
+    found = (
+        (asset.metadata[OUTPUT_ENTRY].data, asset.key) for asset in assets if OUTPUT_ENTRY in asset.metadata
+    )
     return {FlowOutput(Path(at["workspace"]), at["flow"], at["output"]): key for at, key in found}
 
 
 def load_flow_output(context: dg.InputContext, opener: Opener) -> pl.LazyFrame | None:
-    """`None` if the upstream asset is not a flow's."""
-    entry = context.upstream_output.definition_metadata.get(ADDRESS) if context.upstream_output else None
+    """The rows of the upstream asset's selected partitions, or `None` if that asset is not a flow's."""
+    entry = context.upstream_output.definition_metadata.get(OUTPUT_ENTRY) if context.upstream_output else None
     if entry is None:
         return None
-    place, catalog = entry.data, Catalog()
-    flow = catalog.flow(open_workspace(place["workspace"]), place["flow"])
-    history = DagsterHistory(context.instance, lambda _: [dg.AssetKey(place["history"])])
+    fields, catalog = entry.data, Catalog()
+    flow = catalog.flow(open_workspace(fields["workspace"]), fields["flow"])
+    history = DagsterHistory(context.instance, lambda _: [dg.AssetKey(fields["history"])])
     prepare(opened := OpenFlow(flow, catalog, opener, history))
-    output = LoadedOutput(opened, place["output"])
-    if not flow.places.per_file or output.name == REJECTS:
-        wanted = None
-        if flow.places.per_file and context.has_asset_partitions:
-            wanted = {naming.file_of(key) for key in context.asset_partition_keys}
-        return output.read(lasting_folder(), wanted)
-    wanted = set(output.receipts)
-    if context.has_asset_partitions:
-        wanted = {naming.file_of(key) for key in context.asset_partition_keys}
-    if missing := sorted(wanted - set(output.receipts)):
+    output = LoadedOutput(opened, fields["output"])
+    if not (flow.places.per_file and context.has_asset_partitions):
+        return output.read(lasting_folder())
+    wanted = {naming.file_of(key) for key in context.asset_partition_keys}
+    # A file with no bad rows has no rejects, so none of those can be missing.
+    if output.name != REJECTS and (missing := sorted(wanted - set(output.receipts))):
         message = f"{context.asset_key.to_user_string()} has no output for: {', '.join(missing[:100])}."
         if len(missing) == len(wanted):
             raise dg.Failure(f"{message} Materialize that first, or see why it failed.", allow_retries=False)
@@ -71,7 +70,7 @@ def as_annotated(context: dg.InputContext, frame: pl.DataFrame | pl.LazyFrame) -
     return chosen if context.dagster_type.typing_type is pl.LazyFrame else chosen.collect()
 
 
-def eager(context: dg.OutputContext, value: object) -> pl.DataFrame:
+def collect_output(context: dg.OutputContext, value: object) -> pl.DataFrame:
     if not isinstance(value, pl.DataFrame | pl.LazyFrame):
         raise dg.Failure(f"{context.name} is {type(value).__name__}. This IO manager stores Polars frames.")
     return value.lazy().collect()

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""The IO manager for Parquet files: those in a flow's mirror, and those of ordinary assets."""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -29,7 +29,7 @@ class MirrorIOManager(BasePolarsUPathIOManager):
     extension: ClassVar[str] = ".parquet"  # type: ignore[misc]
 
     def _open_destination(self, location: Location, address: Address) -> Destination:
-        """Where a flow's Parquet outputs go."""
+        """Open the destination of a flow's Parquet outputs."""
         return open_destination(location, address)
 
     def load_input(self, context: dg.InputContext) -> Any:
@@ -67,6 +67,7 @@ class MirrorIOManager(BasePolarsUPathIOManager):
         return _read_parquet(Path(path.path)).lazy()
 
     def make_safe_partition_path(self, base_path: UPath, partition: str) -> UPath:
+        # A part such as `..` is escaped, so that no partition key leads out of the asset's folder.
         parts = (
             part if part.strip(".") else part.replace(".", "%2E") or "%2F" for part in partition.split("/")
         )

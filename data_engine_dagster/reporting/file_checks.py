@@ -1,4 +1,8 @@
-"""Checks that are evaluated file by file: a flow's `expect` and `check` steps, and two of our own."""
+"""Asset checks that are evaluated for each file.
+
+They are a flow's `expect` and `check` steps, and two built-in warnings: of rejects, and of failed files
+upstream.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,20 +20,21 @@ from data_engine_dagster.reporting.partitions import partitions_def
 
 UPSTREAM_CHECK = "no_failed_files_upstream"
 REJECTS_CHECK = "no_rejected_rows"
-_WARNINGS = (UPSTREAM_CHECK, REJECTS_CHECK)
+_BUILT_IN_CHECKS = (UPSTREAM_CHECK, REJECTS_CHECK)
 _MOST_FILES_NAMED = 100
 
 Problems = dict[str, str | None]
-"""By the name of each check that was evaluated: what was wrong, or `None` for a pass."""
+"""For each check that was evaluated, by name: what was wrong, or `None` if it passed."""
 
 
 def check_specs(flow: FlowSpec, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
-    described = {name: _describe(flow, number) for number, name in _step_checks(flow).items()}
+    described = {name: _describe_check(flow, number) for number, name in _step_checks(flow).items()}
     if _loads_anything(flow):
         described[UPSTREAM_CHECK] = "Every file that this flow's rows come from, however far up, has loaded."
     if flow.sets_rows_aside:
         described[REJECTS_CHECK] = "No row of the file was set aside as bad."
-    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):  # Partitioned checks are.
+    # Dagster warns that partitioned checks are a preview, and users can do nothing about that.
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
         return [
             dg.AssetCheckSpec(
                 name, asset=key, description=naming.markdown_text(text), partitions_def=partitions_def(flow)
@@ -39,15 +44,16 @@ def check_specs(flow: FlowSpec, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
 
 
 def problems_of_steps(flow: FlowSpec, report: StepsReport | None) -> Problems:
-    """For an attempt that failed, or ran only some steps: the checks that it reached."""
+    """The results of the checks that an attempt reached, if it failed or ran only some steps."""
     names = _step_checks(flow)
     return {names[number]: problem for number, problem in report.checks.items()} if report else {}
 
 
 def problems_of_outputs(flow: FlowSpec, record: Record, report: StepsReport | None) -> Problems:
-    """For a file whose outputs stand. With no report, its record tells how the checks went."""
+    """The results of all checks, for a file that has outputs. With no report, they come from its record."""
     problems = problems_of_steps(flow, report)
-    if record.outcome == "done" and record.version == flow.version:  # A check that fails, fails its file.
+    # A failed check fails its file, so a file that is done has passed them all.
+    if record.outcome == "done" and record.version == flow.version:
         problems = dict.fromkeys(_step_checks(flow).values())
     if _loads_anything(flow):
         listed = [f"{file} {how}." for file, how in record.left_out.items()]
@@ -64,7 +70,7 @@ def problems_of_outputs(flow: FlowSpec, record: Record, report: StepsReport | No
 def evaluations(
     instance: dg.DagsterInstance, key: dg.AssetKey, by_partition: Mapping[str | None, Problems]
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """Ask for these once the files' materializations are stored, for each must name its own."""
+    """The checks' events. Each names its file's materialization, so that must be stored already."""
     if not any(by_partition.values()):
         return
     if partitions := [partition for partition in by_partition if partition]:
@@ -80,20 +86,22 @@ def evaluations(
                 passed=problem is None,
                 description=problem and naming.markdown_text(problem),
                 metadata={"problem": dg.MetadataValue.text(problem)} if problem else {},
-                severity=dg.AssetCheckSeverity.WARN if name in _WARNINGS else dg.AssetCheckSeverity.ERROR,
+                severity=dg.AssetCheckSeverity.WARN
+                if name in _BUILT_IN_CHECKS
+                else dg.AssetCheckSeverity.ERROR,
                 partition=partition,
                 target_materialization_data=targets.get(partition),
             )
 
 
 def _step_checks(flow: FlowSpec) -> dict[int, str]:
-    """The checks' names, by step number."""
+    """A unique check name for each `expect` and `check` step, by the step's number."""
     names: dict[int, str] = {}
     for number, step in enumerate(flow.steps):
         if isinstance(step, Expect | Check):
             name = stem = naming.identifier(step.label.lower())
             repeat = 1
-            while name in (*_WARNINGS, *(check.name for check in FLOW_CHECKS), *names.values()):
+            while name in (*_BUILT_IN_CHECKS, *(check.name for check in FLOW_CHECKS), *names.values()):
                 name = f"{stem}_{(repeat := repeat + 1)}"
             names[number] = name
     return names
@@ -103,7 +111,7 @@ def _loads_anything(flow: FlowSpec) -> bool:
     return any(isinstance(step, Load) for step in flow.steps)
 
 
-def _describe(flow: FlowSpec, number: int) -> str:
+def _describe_check(flow: FlowSpec, number: int) -> str:
     step = flow.steps[number]
     if not isinstance(step, Expect):
         return step.label

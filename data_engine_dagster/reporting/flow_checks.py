@@ -1,4 +1,4 @@
-"""Checks on a flow as a whole. A tick evaluates them from its look, and tells Dagster when one has changed.
+"""Asset checks on a flow as a whole. A tick evaluates them from its look, and reports those that changed.
 
 To add one, write a function from a `Look` to a `Verdict`, and list it in `FLOW_CHECKS`.
 """
@@ -18,14 +18,16 @@ from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import status_text
 
 HEALTH_CHECK = "all_files_ok"
-"""The UI opens an asset's checks at the first by name, which this is likely to be."""
+"""The name sorts early, because the UI opens an asset's checks at the first one by name."""
 MOST_ROWS = 1000
-LONGEST_CELL = 300
-_GRAVEST_FIRST = ("failed", "late", "outdated", "ignored", "pending", "settling", "running")
+_LONGEST_TEXT = 300
+_WORST_FIRST = ("failed", "late", "outdated", "ignored", "pending", "settling", "running")
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of one check on a flow."""
+
     passed: bool
     description: str = ""
     """Plain text."""
@@ -45,11 +47,11 @@ class FlowCheck:
     applies_to: Callable[[Project, FlowSpec], bool] = lambda project, flow: True
 
 
-def table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> dg.TableMetadataValue:
-    """Users' text as a table, which the UI shows as typed. It is cut to `MOST_ROWS` and `LONGEST_CELL`."""
+def _text_table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> dg.TableMetadataValue:
+    """A table of users' text, which the UI shows as typed. Long tables and cells are cut."""
 
     def cut(text: str) -> str:
-        return printable(text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 1] + "…")
+        return printable(text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…")
 
     names = list(columns)
     return dg.MetadataValue.table(
@@ -62,25 +64,25 @@ def _health(look: Look) -> Verdict:
     rows = [
         row for row in (*status_text.file_rows(look), *status_text.ignored_rows(look)) if row.state != "done"
     ]
-    rows.sort(key=lambda row: (*_GRAVEST_FIRST, row.state).index(row.state))
+    rows.sort(key=lambda row: (*_WORST_FIRST, row.state).index(row.state))
     metadata: dict[str, dg.MetadataValue[Any]] = {
         "counts": dg.MetadataValue.text(status_text.counts_line(look))
     }
     if rows:
         named = ((row.file or "(all files)", row.state, row.reason) for row in rows)
-        metadata["files"] = table(("file", "state", "reason"), named)
+        metadata["files"] = _text_table(("file", "state", "reason"), named)
     if len(rows) > MOST_ROWS:
         more = f"{len(rows) - MOST_ROWS} more. For all, run: data-engine status {look.flow.id}"
         metadata["not listed"] = dg.MetadataValue.text(more)
     warnings = (look.stale_upstream, *look.undelivered)
     trouble = [text for text in (status_text.headline(look), *look.problems[:10], *warnings) if text]
-    # Waiting for another flow, or for a recipient of alerts, is the other's fault and only a warning here.
-    only_waits = bool(trouble) and {*trouble} <= {look.facts.blocked, *warnings} and not look.paused
-    severity = dg.AssetCheckSeverity.WARN if only_waits else dg.AssetCheckSeverity.ERROR
+    # A fault in an upstream flow, or in delivering an alert, is only a warning for this flow.
+    is_only_a_warning = bool(trouble) and {*trouble} <= {look.facts.blocked, *warnings} and not look.paused
+    severity = dg.AssetCheckSeverity.WARN if is_only_a_warning else dg.AssetCheckSeverity.ERROR
     return Verdict(not trouble, " ".join(trouble), metadata, severity)
 
 
-def cannot_look(error: Exception) -> Verdict:
+def verdict_for_error(error: Exception) -> Verdict:
     """The health of a flow whose code no longer loads, or whose ledger cannot be read."""
     return Verdict(False, str(error), severity=dg.AssetCheckSeverity.ERROR)
 
@@ -92,7 +94,7 @@ def _no_duplicates(look: Look) -> Verdict:
     return Verdict(
         False,
         "Some files have the same bytes, and the rows of each count. Delete the copies.",
-        {"files": table(("file", "has the same bytes as"), pairs)},
+        {"files": _text_table(("file", "has the same bytes as"), pairs)},
     )
 
 
@@ -103,11 +105,12 @@ def _files_arrived(look: Look) -> Verdict:
     return Verdict(
         False,
         f"{count} {'file is' if count == 1 else 'files are'} late.",
-        {"late": table(("file", "reason"), ((late.key, late.reason) for late in look.late))},
+        {"late": _text_table(("file", "reason"), ((late.key, late.reason) for late in look.late))},
     )
 
 
-def _feeds_others(project: Project, flow: FlowSpec) -> bool:
+def _combines_files(project: Project, flow: FlowSpec) -> bool:
+    """Whether the rows of the flow's files end up together, in a table or in another flow's `load`."""
     has_table = any(isinstance(step, WriteTable) for step in flow.steps)
     has_files = flow.places.per_file or flow.places.is_batch
     return has_files and (has_table or bool(project.catalog.loaded_outputs(flow)))
@@ -130,7 +133,7 @@ FLOW_CHECKS = (
         "no_duplicate_files",
         "No two files with the same bytes feed one table or load.",
         _no_duplicates,
-        _feeds_others,
+        _combines_files,
     ),
     FlowCheck(
         "on_delete_is_clear",

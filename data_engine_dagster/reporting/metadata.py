@@ -1,4 +1,4 @@
-"""What a materialization shows. Users' rows appear only where they asked, through `context.debug`."""
+"""The metadata of a file's events. It holds rows of data only if a step passed them to `context.debug`."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
 from data_engine.runtime.running.outcome import StepsReport, Written
-from data_engine_dagster.history import RECORD
+from data_engine_dagster.history import RECORD_ENTRY
 
 Metadata = dict[str, "dg.MetadataValue[Any]"]
 ROW_COUNT = "dagster/row_count"
@@ -27,7 +27,7 @@ _MOST_COLUMNS = 50
 def frame_metadata(written: Written, *, is_partition: bool = False) -> Metadata:
     columns = [dg.TableColumn(name, str(dtype)) for name, dtype in written.schema.items()]
     found: dict[str, object] = {
-        # The overview shows the latest row_count as that of the whole asset.
+        # The UI shows the latest `row_count` as the whole asset's, so a partition must not set it.
         "dagster/partition_row_count" if is_partition else ROW_COUNT: written.rows,
         "dagster/column_schema": dg.TableSchema(columns),
     }
@@ -35,6 +35,7 @@ def frame_metadata(written: Written, *, is_partition: bool = False) -> Metadata:
 
 
 def asset_metadata(flow: FlowSpec, output: str, record: Record, report: StepsReport | None) -> Metadata:
+    """The metadata of one output. The main asset's also has the steps' report and the ledger record."""
     source, name = flow.places.source_root, flow.places.file_name(record.key)
     if record.archived:
         source = flow.places.archive
@@ -51,9 +52,9 @@ def asset_metadata(flow: FlowSpec, output: str, record: Record, report: StepsRep
         metadata |= _entries({"outputs": [mirror.joined(name) for name in names]})
     if report:
         metadata |= {name: value for name, value in report_metadata(report).items() if name not in metadata}
-    # A batch's list of files can be long, and is found again by reading them.
+    # A batch's list of files is left out. It can be long, and reading the files gives it again.
     stored = json.loads(json.dumps(replace(record, members={}).to_json()))
-    return metadata | {RECORD: dg.JsonMetadataValue(stored)}
+    return metadata | {RECORD_ENTRY: dg.JsonMetadataValue(stored)}
 
 
 def inputs_metadata(inputs: Mapping[str, DateRange | None]) -> Metadata:
@@ -65,14 +66,14 @@ def inputs_metadata(inputs: Mapping[str, DateRange | None]) -> Metadata:
 def report_metadata(report: StepsReport) -> Metadata:
     seconds = {f"{number}. {label}": round(took, 4) for number, (label, took) in enumerate(report.seconds, 1)}
     values = {**report.metadata, "step_seconds": seconds, "warnings": report.warnings, **report.counts}
-    dull = {
+    hidden = {
         "run_id",
-        RECORD,
+        RECORD_ENTRY,
         *(name for name in ("step_outputs", "step_seconds", "warnings") if not values.get(name)),
     }
-    # Debug frames first, since the author asked to see them.
+    # Debug frames come first, since the flow's author asked to see them.
     shown = dict(_debug_entries(report.artifacts))
-    return _entries(shown | {str(name): value for name, value in values.items() if name not in dull})
+    return _entries(shown | {str(name): value for name, value in values.items() if name not in hidden})
 
 
 def _debug_entries(artifacts: list[DebugArtifact]) -> Iterator[tuple[str, object]]:
@@ -81,13 +82,14 @@ def _debug_entries(artifacts: list[DebugArtifact]) -> Iterator[tuple[str, object
         name = f"debug: {artifact.name}" + (f" ({number})" if artifact.name in names else "")
         names.add(artifact.name)
         if artifact.head is not None:
-            yield name, _table(artifact.head[:, :_MOST_COLUMNS])
+            yield name, _frame_table(artifact.head[:, :_MOST_COLUMNS])
         yield f"{name}, file", artifact.path
         yield f"{name}, info", {"step": artifact.step, **artifact.info}
 
 
-def _table(head: pl.DataFrame) -> dg.TableMetadataValue:
+def _frame_table(head: pl.DataFrame) -> dg.TableMetadataValue:
     def cell(value: object) -> str | int | float | bool | None:
+        # The browser holds numbers as doubles, so any other number is sent as text.
         exact = isinstance(value, int | float) and math.isfinite(value) and abs(value) < 2**53
         return (
             value
@@ -115,7 +117,7 @@ def _entry(value: object) -> "dg.MetadataValue[Any]":
         return dg.MetadataValue.table_schema(value)
     if isinstance(value, Path):
         return dg.MetadataValue.path(value)
-    plain = _plain(value)
+    plain = _as_json(value)
     if plain is None:
         return dg.MetadataValue.null()
     if isinstance(plain, bool):
@@ -129,14 +131,14 @@ def _entry(value: object) -> "dg.MetadataValue[Any]":
     )
 
 
-def _plain(value: object, depth: int = 0) -> object:
-    """Anything as JSON can hold it. A frame is named, not shown."""
+def _as_json(value: object, depth: int = 0) -> object:
+    """The value in a form that JSON can hold. A frame or an array is replaced by the name of its type."""
     if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, Mapping) and depth < 10:
-        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+        return {str(key): _as_json(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset) and depth < 10:
-        return [_plain(item, depth + 1) for item in value]
+        return [_as_json(item, depth + 1) for item in value]
     if hasattr(value, "_repr_html_") or len(getattr(value, "shape", ())) > 0:
         return f"<{type(value).__name__}>"
     return str(value)

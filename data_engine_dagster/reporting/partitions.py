@@ -1,4 +1,4 @@
-"""One dynamic partition for each source file."""
+"""A flow's dynamic partitions, of which there is one for each source file."""
 
 import heapq
 import time
@@ -12,14 +12,15 @@ from data_engine.runtime.open_flow import OpenFlow
 from data_engine_dagster import naming
 from data_engine_dagster.history import chunks
 
-TRUST_SECONDS = 60
-"""How long the partitions are taken to be right while the flow's files are at rest."""
+RECHECK_PARTITIONS_SECONDS = 60
+"""How often an idle flow's partitions are compared with its files, in case someone has deleted one."""
 
 MOST_PARTITIONS = 25_000
-"""Dagster's UI cannot carry many more. Past it, only the failed files and the latest have partitions."""
+"""Dagster's UI cannot handle many more. Beyond this, `_most_important` chooses the files that get one."""
 
 _MOST_DELETED_AT_ONCE = 500
 WITHOUT_PARTITION = ("removed", "superseded", "gone")
+"""The states, and the outcomes of a record, in which a file has no partition."""
 
 
 def partitions_def(flow: FlowSpec) -> dg.DynamicPartitionsDefinition | None:
@@ -32,7 +33,7 @@ def partition_of(flow: FlowSpec, key: str) -> str | None:
 
 def register(instance: dg.DagsterInstance, opened: OpenFlow, files: Iterable[str]) -> None:
     for chunk in chunks([naming.partition_key(file) for file in sorted(files) if file]):
-        # Dagster looks before it inserts, so a tick and a command that add the same key would collide.
+        # Dagster checks for a key before it inserts it, so two processes that add one key could collide.
         with opened.ledger.lock(f"partitions {opened.id}", f"The partitions of {opened.id}"):
             instance.add_dynamic_partitions(naming.job_name(opened.id), chunk)
 
@@ -42,19 +43,21 @@ def unregister(instance: dg.DagsterInstance, flow: FlowSpec, files: Iterable[str
         instance.delete_dynamic_partition(naming.job_name(flow.id), naming.partition_key(file))
 
 
-class PartitionKeeper:
-    """Keeps a partition for every file that counts, or whose outputs do."""
+class PartitionSync:
+    """Adds and deletes partitions, so that there is one for each file that is present or has outputs."""
 
     def __init__(self) -> None:
-        self._trusted: tuple[object, float] = None, 0
-        self.shown: set[str] | None = None
-        """The files that have partitions, if there are too many for all to."""
-        self.is_in_step = True
+        self._last_counts: object = None
+        self._recheck_at = 0.0
+        self.chosen: set[str] | None = None
+        """The files that have partitions, or `None` if there are few enough for all to have one."""
+        self.is_synced = True
+        """False while there are more partitions to delete than one tick deletes."""
 
-    def follow(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:
-        flow, picture = look.flow, dict(look.counts)
-        at_rest = picture.keys().isdisjoint({"pending", "settling", "running", "failed"})
-        if not flow.places.per_file or (picture == self._trusted[0] and time.monotonic() < self._trusted[1]):
+    def sync(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:
+        flow, counts = look.flow, dict(look.counts)
+        is_idle = counts.keys().isdisjoint({"pending", "settling", "running", "failed"})
+        if not flow.places.per_file or (counts == self._last_counts and time.monotonic() < self._recheck_at):
             return
         registered = {
             naming.file_of(key) for key in instance.get_dynamic_partitions(naming.job_name(flow.id))
@@ -62,19 +65,23 @@ class PartitionKeeper:
         wanted = {
             key for key, one in look.statuses.items() if one.state not in WITHOUT_PARTITION or one.action
         }
-        self.shown = _most_telling(wanted, look) if len(wanted) > MOST_PARTITIONS else None
-        wanted = self.shown or wanted
+        self.chosen = _most_important(wanted, look) if len(wanted) > MOST_PARTITIONS else None
+        wanted = self.chosen or wanted
         register(instance, opened, wanted - registered)
-        # While a run is going, a partition that this look lacks may be that of a file which has come since.
-        is_sure = not (look.facts.running or look.listing.unreachable)
-        stale = sorted(registered - wanted) if is_sure else []
+        # A live run may have added the partition of a file that arrived after this look, so that must stay.
+        may_delete = not (look.facts.running or look.listing.unreachable)
+        stale = sorted(registered - wanted) if may_delete else []
         unregister(instance, flow, stale[:_MOST_DELETED_AT_ONCE])
-        self.is_in_step = len(stale) <= _MOST_DELETED_AT_ONCE
-        self._trusted = picture, time.monotonic() + TRUST_SECONDS if at_rest and not stale else 0
+        self.is_synced = len(stale) <= _MOST_DELETED_AT_ONCE
+        self._last_counts = counts
+        self._recheck_at = time.monotonic() + RECHECK_PARTITIONS_SECONDS if is_idle and not stale else 0
 
 
-def _most_telling(keys: set[str], look: Look) -> set[str]:
-    """First the files that are due or running, whose runs may be keyed; then the failed; then the latest."""
+def _most_important(keys: set[str], look: Look) -> set[str]:
+    """The files that get partitions when not all can: the due and running, the failed, and then the latest.
+
+    Due files come first because a run request may need their partition keys.
+    """
 
     def rank(key: str) -> tuple[object, ...]:
         status, record = look.statuses[key], look.facts.records.get(key)

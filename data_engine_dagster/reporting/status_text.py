@@ -1,4 +1,4 @@
-"""What people are shown of a look: the same rows in `data-engine status` and in the UI."""
+"""A look as rows and sentences, so that `data-engine status` and the UI say the same."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -43,7 +43,10 @@ def count_states(states: Iterable[str]) -> str:
 
 
 def headline(look: Look) -> str | None:
-    """What is wrong, in few enough words to outlast the UI's cutting of a line. A pause says so itself."""
+    """What is wrong, in a sentence that is short enough for the UI not to cut it.
+
+    A paused flow has none, because `Look.problems` already describes the pause.
+    """
     if look.paused:
         return None
     if look.doubts:
@@ -55,6 +58,6 @@ def headline(look: Look) -> str | None:
     return f"{name} failed." if failed == 1 else f"{failed} files failed, the first being {name}."
 
 
-def tick_message(look: Look, hold: str | None = None) -> str:
-    """What matters comes first: what is wrong, then why nothing was launched, then the counts."""
-    return " ".join(filter(None, [headline(look), hold, look.summary()]))
+def tick_message(look: Look, why_wait: str | None = None) -> str:
+    """A tick's one line: what is wrong, then why nothing was launched, and then the counts."""
+    return " ".join(filter(None, [headline(look), why_wait, look.summary()]))

@@ -1,4 +1,4 @@
-"""A flow's runs that have not ended: which are alive, and what they have taken."""
+"""What Dagster's run storage says of a flow: which runs are alive, and how the latest ones ended."""
 
 import time
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from data_engine.planning.launches import Launch
 from data_engine.runtime.lease import LeaseTerms, live_leases, run_lock
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine_dagster import internals, naming
-from data_engine_dagster.runs.config import RETRY_TAG, VERSION_TAG, launch_of
+from data_engine_dagster.runs.config import RETRY_TAG, VERSION_TAG, launch_of_run
 
 _Status = dg.DagsterRunStatus
 _UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
@@ -21,6 +21,8 @@ _FROM_FAILURE_TAGS = ("dagster/is_resume_retry", "dagster/is_asset_resume_retry"
 
 @dataclass(frozen=True)
 class ActiveRun:
+    """A run that is queued or alive, with the files and threads that it has or will take."""
+
     run_id: str
     keys: Collection[str]
     workers: int
@@ -30,14 +32,18 @@ class ActiveRun:
 
 
 def active_runs(instance: dg.DagsterInstance, opened: OpenFlow) -> tuple[list[ActiveRun], list[str]]:
-    """The runs that are queued or alive, from any job or process; and those that only seem to be."""
+    """The flow's active runs, and the ids of the runs that Dagster shows as unfinished but are dead.
+
+    A run of the flow's own job is known from its config as soon as it is queued. Any other, such as a
+    backfill or `run_once()`, is known once it has its lease.
+    """
     flow = opened.flow
     unfinished = dg.RunsFilter(job_name=naming.job_name(flow.id), statuses=_UNFINISHED)
     active, dead = {}, []
     for record in instance.get_run_records(unfinished):
         run = record.dagster_run
-        if run_lock(opened, run.run_id).is_held() or not _has_gone_quiet(instance, record):
-            launch = launch_of(flow, run)
+        if run_lock(opened, run.run_id).is_held() or not _has_timed_out(instance, record):
+            launch = launch_of_run(flow, run)
             keys = (launch.keys or ()) if flow.places.per_file else [WHOLE]
             active[run.run_id] = ActiveRun(
                 run.run_id, keys, launch.workers or 1, launch.sweep, RETRY_TAG in run.tags
@@ -61,9 +67,10 @@ def close_dead_run(instance: dg.DagsterInstance, run_id: str) -> None:
 def as_reexecuted(
     instance: dg.DagsterInstance, opened: OpenFlow, run: dg.DagsterRun, launch: Launch
 ) -> Launch:
-    """A person who re-executes a run wants its files run, although a sensor asked only for what was due.
+    """The launch, adjusted if a person is re-executing an earlier run.
 
-    "From failure" leaves out the files that have succeeded since the first run started.
+    That person wants the files to run again, although the sensor asked only for those that were due.
+    Re-executing from failure leaves out the files that have succeeded since the first run started.
     """
     if run.parent_run_id is None:
         return launch
@@ -78,27 +85,30 @@ def as_reexecuted(
     return replace(launch, keys=[key for key in keys if key not in done]) if done else launch
 
 
-def pause_after_failures(instance: dg.DagsterInstance, flow: FlowSpec, last_record_at: float) -> float:
-    """Seconds still to wait when runs keep failing before they reach any file, as after a bad deployment."""
-    barren = []
+def backoff_seconds(instance: dg.DagsterInstance, flow: FlowSpec, last_record_at: float) -> float:
+    """How much longer to wait when runs keep failing before they reach any file, as after a bad deployment.
+
+    The wait is 10 s after two such runs, and doubles with each further one, up to 320 s.
+    """
+    failed_at = []
     for record in instance.get_run_records(dg.RunsFilter(job_name=naming.job_name(flow.id)), limit=7):
         run = record.dagster_run
         same_code = run.tags.get(VERSION_TAG) == flow.origin.version
         if not (run.is_failure and same_code and record.create_timestamp.timestamp() > last_record_at):
             break
-        barren.append(record.end_time or 0)
-    return barren[0] + 5 * 2 ** (len(barren) - 1) - time.time() if len(barren) > 1 else 0
+        failed_at.append(record.end_time or 0)
+    return failed_at[0] + 5 * 2 ** (len(failed_at) - 1) - time.time() if len(failed_at) > 1 else 0
 
 
 def terminated_retries(instance: dg.DagsterInstance, flow: FlowSpec) -> dict[str, float]:
-    """By file, when a person last terminated a run that the sensor had launched to retry or resume it."""
+    """For each file, when a person last terminated a run that the sensor launched to retry or resume it."""
     wanted = dg.RunsFilter(
         job_name=naming.job_name(flow.id), statuses=[_Status.CANCELED], tags={RETRY_TAG: "true"}
     )
     return {
         key: record.end_time or 0
         for record in instance.get_run_records(wanted, ascending=True)
-        for key in launch_of(flow, record.dagster_run).keys or ()
+        for key in launch_of_run(flow, record.dagster_run).keys or ()
     }
 
 
@@ -107,9 +117,13 @@ def last_run_was_retry(instance: dg.DagsterInstance, flow: FlowSpec) -> bool:
     return any(RETRY_TAG in record.dagster_run.tags for record in latest)
 
 
-def _has_gone_quiet(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
-    """For a run that holds no lock. One that died while it held its lock is found at once, by its lease."""
+def _has_timed_out(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
+    """Whether a run that holds no lock has been silent for longer than Dagster lets a run take to start.
+
+    Until its op takes the lock, a dead run looks just like one that is slow to start, perhaps on another
+    machine. A run that dies later leaves a lease with a free lock, and the next look finds that.
+    """
     run = record.dagster_run
-    if run.status == _Status.QUEUED or not (allowed := internals.seconds_allowed(instance, run.status)):
+    if run.status == _Status.QUEUED or not (timeout := internals.monitoring_timeout(instance, run.status)):
         return False
-    return time.time() - internals.last_heard_of(instance, record) > allowed
+    return time.time() - internals.last_event_time(instance, record) > timeout

@@ -1,4 +1,4 @@
-"""A `Launch` as Dagster run config, and back."""
+"""Turning a `Launch`, which says what one run is to do, into Dagster run config and back."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -42,7 +42,7 @@ def config_schema(flow: FlowSpec) -> dict[str, dg.Field]:
 def run_request(
     project: Project, flow: FlowSpec, launch: Launch, *, retry: bool = False, run_key: str | None = None
 ) -> dg.RunRequest:
-    """A run of one file is keyed, so that its partition shows as running."""
+    """The request for one run. A run of one file has a partition key, so that the UI shows it as running."""
     keys = [naming.partition_key(key) for key in launch.keys or ()]
     config: dict[str, object] = {
         "launch": {
@@ -60,10 +60,11 @@ def run_request(
     }
     if inputs := {name: days for name, days in launch.inputs.items() if name in taken}:
         config["inputs"] = inputs
-    # Dagster refuses an unkeyed run of an asset with a partitioned parent, so there one file lends its key.
+    # Dagster requires a partition key if an upstream asset is partitioned. A run of several files then has
+    # its first file's key.
     keyed = flow.places.per_file and (len(keys) == 1 or project.has_partitioned_parent(flow))
     partition = [*keys, *map(naming.partition_key, launch.removing)][0] if keyed else None
-    # With its tag already set, Dagster does not look the partition up again.
+    # Setting the partition's tag here saves Dagster from looking the partition up.
     tags = {VERSION_TAG: flow.origin.version, PARTITION_TAG: partition, RETRY_TAG: "true" if retry else None}
     return dg.RunRequest(
         run_key=run_key,
@@ -73,9 +74,14 @@ def run_request(
     )
 
 
-def launch_from(config: Mapping[str, Any], partitions: list[str] | None) -> Launch:
+def launch_from_config(config: Mapping[str, Any], partitions: list[str] | None) -> Launch:
+    """The launch that an op's config and its run's partition keys ask for.
+
+    The defaults suit a person who clicks Materialize, since sensors and schedules set every field.
+    """
     settings = config.get("launch") or {}
     keys = settings.get("files")
+    # The partitions win if a person has chosen others than those in a config that they copied.
     if partitions and (keys is None or (keys and not set(partitions) <= set(keys))):
         keys = partitions
     return Launch(
@@ -89,9 +95,9 @@ def launch_from(config: Mapping[str, Any], partitions: list[str] | None) -> Laun
     )
 
 
-def launch_of(flow: FlowSpec, run: dg.DagsterRun) -> Launch:
+def launch_of_run(flow: FlowSpec, run: dg.DagsterRun) -> Launch:
     op: Any = run.run_config.get("ops", {})
     partition = run.tags.get(PARTITION_TAG)
-    return launch_from(
+    return launch_from_config(
         op.get(naming.op_name(flow.id), {}).get("config", {}), [partition] if partition else None
     )

@@ -1,4 +1,4 @@
-"""The body of a flow's op: from a Dagster run to one `Run` of the flow."""
+"""The body of a flow's op, which executes one `Run` of the flow and yields its outcomes as events."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,58 +24,60 @@ from data_engine_dagster.reporting.metadata import inputs_metadata
 from data_engine_dagster.reporting.run_reporter import RunReporter, RunScope
 from data_engine_dagster.reporting.tick_reporter import TickReporter
 from data_engine_dagster.runs.active import as_reexecuted
-from data_engine_dagster.runs.config import launch_from
-from data_engine_dagster.sensors import USUAL_TICK_SECONDS, tick_seconds
+from data_engine_dagster.runs.config import launch_from_config
+from data_engine_dagster.sensors import DEFAULT_TICK_SECONDS, tick_seconds
 
 
-def materialize(context: dg.AssetExecutionContext, project: Project, loaded: FlowSpec) -> Iterator[Any]:
+def materialize(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec) -> Iterator[Any]:
     try:
-        yield from _run(context, project, loaded)
+        yield from _run(context, project, defined)
         return
     except DataEngineError as error:
         message = str(error)
-    # A pause or a mistyped date is one sentence. Raised in the handler, it would come with its causes.
+    # This is raised outside the handler, so that the UI shows the message without a chain of causes.
     raise dg.Failure(message, allow_retries=False)
 
 
-def _run(context: dg.AssetExecutionContext, project: Project, loaded: FlowSpec) -> Iterator[Any]:
-    flow, instance = project.current(loaded), context.instance
+def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec) -> Iterator[Any]:
+    flow, instance = project.current(defined), context.instance
     opened = project.open(flow, instance, _through_io_managers(context))
     is_keyed = flow.places.per_file and (context.has_partition_key or context.has_partition_key_range)
     keys = list(context.partition_keys) if is_keyed else None
     launch = as_reexecuted(
-        instance, opened, context.run, launch_from(context.op_execution_context.op_config, keys)
+        instance, opened, context.run, launch_from_config(context.op_execution_context.op_config, keys)
     )
     events = FlowEvents(project, flow, inputs_metadata(parse_inputs(flow.manual_inputs, launch.inputs)))
     selected = [
         name
-        for name in assets_in_order(loaded)
-        if project.spec(loaded, name).key in context.selected_asset_keys
+        for name in assets_in_order(defined)
+        if project.spec(defined, name).key in context.selected_asset_keys
     ]
     steps = _steps_alone(flow, selected)
     planned = [naming.file_of(key) for key in keys or ()] if flow.places.per_file else [WHOLE]
-    as_results = bool(planned) and (not flow.places.per_file or launch.keys == planned)
-    scope = RunScope(selected, set(planned), steps is not None, as_results, launch.force)
+    yields_results = bool(planned) and (not flow.places.per_file or launch.keys == planned)
+    scope = RunScope(selected, set(planned), steps is not None, yields_results, launch.force)
     reporter = RunReporter(context, opened, events, scope)
     with Run(opened, launch, run_id=context.run.run_id, steps=steps) as run:
         if launch.keys is None:
             partitions.register(instance, opened, run.keys[: partitions.MOST_PARTITIONS])
         for outcomes in run.outcomes():
-            yield from reporter.tell(outcomes)
-        yield from reporter.conclude()
-    if tick_seconds(loaded) > USUAL_TICK_SECONDS:  # The flow's checks would be out of date for that long.
+            yield from reporter.report(outcomes)
+        yield from reporter.finish()
+    # If the next tick is a long way off, the run updates the flow's checks itself.
+    if tick_seconds(defined) > DEFAULT_TICK_SECONDS:
         with suppress(UnavailableError):
-            TickReporter(project, loaded).report_flow(instance, opened, recover_and_look(opened))
+            TickReporter(project, defined).report_flow(instance, opened, recover_and_look(opened))
     reporter.raise_failures(len(run.keys))
 
 
 def _through_io_managers(context: dg.AssetExecutionContext) -> Opener:
+    """Opens each of the flow's destinations with the IO manager for its kind."""
     mirror, database = getattr(context.resources, MIRROR_KEY), getattr(context.resources, DATABASE_KEY)
     return lambda at, address: (mirror if at.kind == PARQUET else database)._open_destination(at, address)
 
 
 def _steps_alone(flow: FlowSpec, selected: list[str]) -> range | None:
-    """The steps to run when only `asset=True` steps are selected. Anything else runs the whole flow."""
+    """The steps to run if only stored steps are selected, or `None` if the whole flow is to run."""
     chosen = [flow.outputs.get(name) for name in selected]
     if not chosen or not all(isinstance(step, StoredCall) for step in chosen):
         return None

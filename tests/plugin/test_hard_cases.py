@@ -244,7 +244,7 @@ def test_a_step_that_disturbs_its_own_inputs_comes_to_rest(two, no_backoff, step
 
 def test_two_flows_with_mirrors_in_one_source_do_not_feed_each_other_for_ever(site, monkeypatch):
     monkeypatch.setattr("data_engine.planning.present.BACKOFF", (600,) * 3)
-    monkeypatch.setattr("data_engine_dagster.sensors.UPSTREAM_PATIENCE", 0)
+    monkeypatch.setattr("data_engine_dagster.sensors.UPSTREAM_WAIT_SECONDS", 0)
     for name in ("one", "two"):
         site.flow(f"inbox().mirror(root='../../inbox/{name}').read()", name=name)
     site.drop("a.csv")

@@ -74,7 +74,7 @@ def test_the_history_is_read_back(site):
 def test_the_instance_is_understood(site):
     assert internals.is_on_one_machine(site.instance)
     assert internals.storage_folder(site.instance) == site.home / "storage"
-    assert internals.seconds_allowed(site.instance, dg.DagsterRunStatus.STARTING) == 180
+    assert internals.monitoring_timeout(site.instance, dg.DagsterRunStatus.STARTING) == 180
 
 
 def test_the_stock_event_log_is_kept_open_for_many_events(tmp_path):
@@ -93,7 +93,7 @@ def test_a_run_is_ended_as_its_status_calls_for(site, status, ends_as):
     [record] = site.instance.get_run_records()
     assert record.dagster_run.status.name == ends_as
     assert internals.count_runs(site.instance, "nothing") == 1
-    assert internals.last_heard_of(site.instance, record) == pytest.approx(time.time(), abs=60)
+    assert internals.last_event_time(site.instance, record) == pytest.approx(time.time(), abs=60)
 
 
 def test_a_job_is_executed_here(site):

@@ -9,7 +9,7 @@ import xlsxwriter
 
 from data_engine.errors import DataEngineError
 from data_engine.ledger.ledger import open_ledger
-from data_engine_dagster.history import RECORD
+from data_engine_dagster.history import RECORD_ENTRY
 from data_engine_dagster.reporting import flow_checks, tick_reporter
 from tests.support import shown
 from tests.support.site import instance_config
@@ -22,7 +22,7 @@ GREEN, RED = "MATERIALIZED", "FAILED"
 def test_the_health_check_lists_every_file_that_is_not_done_and_is_written_only_on_a_change(
     site, monkeypatch
 ):
-    monkeypatch.setattr(tick_reporter, "TRUST_SECONDS", 0)
+    monkeypatch.setattr(tick_reporter, "RECHECK_STATUSES_SECONDS", 0)
     site.flow(f"inbox(extensions='csv'){NUMBERS}")
     for name in ("good.csv", "gone.csv"):
         site.drop(name)
@@ -189,7 +189,7 @@ def test_a_tick_tells_what_run_once_and_restore_did(site):
     site.tick()
     assert site.colours() == {"a.csv": GREEN, "b.csv": RED}
     assert "tbc" in shown.observations(site, "b.csv")[0].description
-    assert site.metadata("docs", partition="a.csv")[RECORD]["key"] == "a.csv"
+    assert site.metadata("docs", partition="a.csv")[RECORD_ENTRY]["key"] == "a.csv"
     assert open_ledger(site.workspace.parent).unreported("ws/docs") == []
 
     site.drop("b.csv", 2)
@@ -209,8 +209,8 @@ def test_what_dagster_has_lost_is_told_again_and_no_step_runs(site, empty_home, 
     site.flow("inbox(run_as='batch').step(lambda c: note('batch'))", name="whole")
     site.drop("a.csv")
     site.drop("b.csv", "tbc")
-    monkeypatch.setattr(tick_reporter, "TRUST_SECONDS", 0)
-    monkeypatch.setattr("data_engine_dagster.reporting.partitions.TRUST_SECONDS", 0)
+    monkeypatch.setattr(tick_reporter, "RECHECK_STATUSES_SECONDS", 0)
+    monkeypatch.setattr("data_engine_dagster.reporting.partitions.RECHECK_PARTITIONS_SECONDS", 0)
     site.sync("docs", "whole")
     site.calls()
     for run in site.instance.get_runs() if loss == "runs" else ():
@@ -220,8 +220,8 @@ def test_what_dagster_has_lost_is_told_again_and_no_step_runs(site, empty_home, 
     with dg.DagsterInstance.from_config(str(new_home)) as site.instance:
         assert (site.sync("docs", "whole"), site.calls()) == ([], [])
         assert site.colours() == {"a.csv": GREEN, "b.csv": RED}
-        assert RECORD in site.metadata("docs", partition="a.csv")
-        assert RECORD in site.metadata("whole")
+        assert RECORD_ENTRY in site.metadata("docs", partition="a.csv")
+        assert RECORD_ENTRY in site.metadata("whole")
         assert "source" in site.metadata("docs", "t", partition="a.csv")
         assert "tbc" in shown.observations(site, "b.csv")[0].description
         assert shown.check(site, "expect").passed
