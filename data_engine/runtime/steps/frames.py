@@ -6,8 +6,6 @@ from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowValidationError
 from data_engine.storage.names import short_hash
 
-_ROW_NUMBER = "_data_engine_row_number"
-
 
 def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
     """A lazy frame is computed once here, and passes on still lazy."""
@@ -30,5 +28,5 @@ def row_hashes(frame: pl.DataFrame) -> pl.Series:
 
 def content_of(frame: pl.DataFrame) -> str:
     """A digest of a frame's rows in their order, by which the flows that load it know that it changed."""
-    rows = frame.with_row_index(_ROW_NUMBER).hash_rows().sum()
+    rows = row_hashes(frame).to_frame("row").with_row_index().hash_rows().sum()
     return short_hash(repr(frame.schema), str(frame.height), str(rows))
