@@ -24,6 +24,8 @@ from dagster._core.storage.runs import SqliteRunStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 
+from data_engine.storage.atomic import flush
+
 _MOST_RUN_LOGS_OPEN = 8
 _FILE_EVENTS = (dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION)
 
@@ -71,8 +73,10 @@ class EventLog(sqlite_event_log.SqliteEventLogStorage):
         try:
             yield
         finally:
-            self._write_held()
-            self._this_thread.held = None
+            try:
+                self._write_held()
+            finally:
+                self._this_thread.held = None
 
     def store_event(self, event: dg.EventLogEntry) -> None:
         held = getattr(self._this_thread, "held", None)
@@ -157,10 +161,11 @@ class EventLog(sqlite_event_log.SqliteEventLogStorage):
             return False
         with suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
             draft = Path(folder, "draft")
-            if not empty.exists():
+            if not (empty.exists() and empty.stat().st_size):
                 self._initdb(
                     sa.create_engine(sa.URL.create("sqlite", database=str(draft)), poolclass=sa.NullPool)
                 )
+                flush([draft])  # Otherwise a power cut could spoil the log of every later run.
                 draft.replace(empty)
             shutil.copyfile(empty, draft)
             path.hardlink_to(draft)  # Unlike a rename, this fails if another process has made the log.

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing, nullcontext
+from unittest.mock import Mock
 
 import dagster as dg
 import pytest
@@ -101,6 +102,23 @@ def test_events_in_bulk_leave_the_same_rows_as_dagsters_own_storage(tmp_path):
     expected = rows_left_by(stock, nullcontext)
     assert all(expected)
     assert rows_left_by(ours, ours.in_bulk) == expected
+
+
+def test_an_empty_log_that_a_power_cut_left_without_content_is_made_again(site):
+    [template] = site.home.rglob("*.template")
+    template.write_bytes(b"")
+    assert dg.materialize([one], instance=site.instance, run_config=QUIET).success
+
+
+def test_events_are_not_held_back_after_a_bulk_has_failed(site, monkeypatch):
+    log = site.instance.event_log_storage
+    with monkeypatch.context() as locked:
+        locked.setattr(log, "_store_together", Mock(side_effect=sqlite3.OperationalError("locked")))
+        with pytest.raises(sqlite3.OperationalError), log.in_bulk():
+            site.instance.report_runless_asset_event(dg.AssetMaterialization("first"))
+    site.instance.report_runless_asset_event(dg.AssetMaterialization("second"))
+    with dg.DagsterInstance.from_config(str(site.home)) as reader:
+        assert reader.get_asset_keys() == [dg.AssetKey("second")]
 
 
 def test_whoever_follows_a_run_hears_of_each_event_while_the_writer_stays_connected(site):
