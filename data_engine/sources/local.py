@@ -127,18 +127,24 @@ def tree_digest(root: Path) -> str:
     while waiting:
         try:
             details = os.stat(folder := waiting.pop())  # noqa: PTH116
-            if (identity := (details.st_dev, details.st_ino or folder)) in seen:
+            identity = details.st_dev, details.st_ino or folder
+            # A second link to a folder counts, as it gives the folder's files new names.
+            digest.update(os.fsencode(f"{folder} {identity}"))
+            if identity in seen:
                 continue
             seen.add(identity)
             names, total = [], 0
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if entry.is_file():
-                        total = hash((total, *signature_from(entry.stat())))
-                        names.append(entry.name)
-                    elif entry.name[0] != ".":
-                        waiting.append(entry.path)
-            digest.update(os.fsencode(f"{folder} {identity} {total} {'/'.join(names)}"))
+                    try:
+                        if entry.is_file():
+                            total = hash((total, *signature_from(entry.stat())))
+                            names.append(entry.name)
+                        elif entry.name[0] != ".":
+                            waiting.append(entry.path)
+                    except OSError as error:  # One entry that cannot be read must not hide the others.
+                        names.append(f"{entry.name} {error.errno}")
+            digest.update(os.fsencode(f"{total} {'/'.join(names)}"))
         except OSError as error:
             digest.update(os.fsencode(f"{folder} {error.errno}"))
     return digest.hexdigest()

@@ -2,12 +2,15 @@
 
 import shutil
 from collections import Counter
+from unittest.mock import Mock
 
 import dagster as dg
 import pytest
 
+from data_engine.planning import present
 from data_engine.runtime import tick
 from data_engine.runtime.looking import idle
+from data_engine.runtime.running import fetching
 from data_engine_dagster.reporting import partitions
 from tests.plugin.test_follow_the_folder import FAIL_ON_NEGATIVE, ROWS, TABLE
 
@@ -51,6 +54,57 @@ def test_an_idle_tick_makes_no_whole_look_and_any_change_ends_that(site, looks):
     shutil.rmtree(site.inbox / "sub")
     site.sync()
     assert site.sql(ROWS) == [("a.csv", 1)]
+
+
+def come_to_rest(site, looks):
+    site.sync()
+    site.tick()
+    site.tick()
+    looks.clear()
+    site.tick()
+    assert not looks
+
+
+def test_links_and_hidden_folders_hide_no_change_from_an_idle_tick(site, looks):
+    code = """
+        def keep(context):
+            (path := context.mirror.file(f".copies/{context.source.path.name}")).write_text("copy")
+            return path
+    """
+    site.flow("inbox().step(read).write_parquet().step(keep)", code)
+    site.drop("a/a.csv", 1)
+    site.drop("b/b.csv", 2)
+    (site.inbox / "circle").symlink_to("circle")
+    for change, ran in [
+        (lambda: site.drop("c.csv", 3), "c.csv"),
+        (lambda: (site.inbox / "a/to_b").symlink_to("../b"), "a/to_b/b.csv"),
+        (lambda: (site.inbox / "a/to_b").rename(site.inbox / "a/renamed"), "a/renamed/b.csv"),
+        (lambda: next(site.out.rglob("c.csv")).unlink(), "c.csv"),
+    ]:
+        come_to_rest(site, looks)
+        site.calls()
+        change()
+        site.sync()
+        assert site.calls() == [ran]
+
+
+def test_a_file_that_could_not_be_opened_is_retried_without_waiting_for_a_whole_look(
+    site, looks, monkeypatch
+):
+    site.flow("inbox().read().sink(lambda context: note('sent')).write_parquet()")
+    site.drop("a.csv", 1)
+    site.drop("b.csv", 2)
+    site.sync()
+    site.drop("b.csv", 3)
+    with monkeypatch.context() as locked:
+        locked.setattr(fetching, "digest_of", Mock(side_effect=PermissionError(13, "Permission denied")))
+        site.sync()
+    assert site.states()["b.csv"] == "failed"
+    for _ in range(3):
+        site.tick()
+    monkeypatch.setattr(present, "BACKOFF", (0, 0, 0))
+    site.sync()
+    assert site.outputs()["b.parquet"] == [3]
 
 
 def test_past_the_limit_files_go_on_loading_and_the_failed_and_latest_have_partitions(

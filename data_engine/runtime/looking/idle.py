@@ -12,7 +12,7 @@ from typing import Any
 from data_engine.errors import DataEngineError
 from data_engine.model.address import is_url
 from data_engine.model.receipts import PARQUET, Location
-from data_engine.model.records import Record
+from data_engine.model.records import Record, stored_path
 from data_engine.model.steps import MAIN, Load
 from data_engine.planning.present import BACKOFF
 from data_engine.runtime.looking.dependencies import BusyError, Dependencies
@@ -89,7 +89,8 @@ class IdleDigest:
 def _is_idle(look: Look) -> bool:
     def may_be_retried(record: Record) -> bool:
         is_recent = look.facts.now < record.at + 2 * BACKOFF[-1]
-        return bool(record.stuck) or (record.failure not in ("", "data") and is_recent)
+        is_held_up = record.stuck or (record.unread and record.unread_at)
+        return bool(is_held_up) or (record.failure not in ("", "data") and is_recent)
 
     is_moving = look.counts["settling"] or look.counts["running"]
     if look.facts.blocked or look.found or look.undelivered or is_moving:
@@ -112,7 +113,14 @@ def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:
     sources = [
         address.stored(opened.home) for address in (flow.places.source, flow.places.archive) if address
     ]
-    folders = sorted({*sources, *(address for kind, address in locations if kind == PARQUET)})
+    # A folder's digest passes over its hidden subfolders, and a step may have written into one.
+    hidden = (
+        stored_path(record.mirror, name).rpartition("/")[0]
+        for record in records
+        for name in (*record.own_files, *record.shared_files)
+        if name.startswith(".") or "/." in name
+    )
+    folders = sorted({*sources, *hidden, *(address for kind, address in locations if kind == PARQUET)})
     if any(map(is_url, folders)) or {kind for kind, _ in locations} - {PARQUET, "duckdb"}:
         return None
     loads = (f"load:{step.target}" for step in flow.steps if isinstance(step, Load))
