@@ -162,9 +162,9 @@ class FlowPass:
             with ThreadPoolExecutor(len(processes)) as pool:
                 errors = list(pool.map(partial(self._execute_one, launches), launches, processes))
         self._last_error = next(filter(None, errors), None)
+        for run_id in launches:  # No look would find a run that died before it took its lease.
+            close_dead_run(self._instance, run_id)
         if cancelled := [run_id for run_id in launches if was_cancelled(self._instance, run_id)]:
-            for run_id in cancelled:
-                close_dead_run(self._instance, run_id)
             # The look undoes what a terminated run left half done.
             self._looker.look_and_report(self._instance, count_queued=False)
             raise DataEngineError(f"Run {cancelled[0]} was terminated. What it finished is kept.")
@@ -181,9 +181,8 @@ class FlowPass:
                 process.kill()
 
         launch = replace(launches[run_id], retries=True, insist=self._force, inputs=self._inputs)
-        return process.execute(
-            self._flow.id, run_request(self._project, self._flow, launch), run_id, follow_run
-        )
+        request = run_request(self._project, self._flow, launch)
+        return process.execute(self._flow.id, request, run_id, follow_run)
 
     def _result(self, first: Look, last: Look, *, is_unfinished: bool) -> PassResult:
         earlier = {key: record.written_at for key, record in first.facts.records.items()}

@@ -3,13 +3,16 @@
 A file can crash the process that reads it, and that must not end the command.
 """
 
+import atexit
+import gc
+import io
 import multiprocessing
 import os
 import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -45,14 +48,16 @@ class RunProcess:
             self._process if self._process and self._process.is_alive() else self._start("spawn", load=True)
         )
         self._has_run = True
-        with suppress(EOFError, OSError):
+        # A process that has not answered is killed, or the next run would be given this run's answer.
+        with ExitStack() as unanswered, suppress(EOFError, OSError):
+            unanswered.callback(self.kill)
             self._pipe.send((flow_id, dict(request.run_config), dict(request.tags), run_id))
             while not self._pipe.poll(0.25) and process.is_alive():
                 meanwhile()
             if self._pipe.poll():
                 reason: str | None = self._pipe.recv()
+                unanswered.pop_all()
                 return reason
-        self.kill()
         return "The run's process died."
 
     def close(self) -> None:
@@ -121,6 +126,16 @@ def _serve(pipe: Connection, load: bool) -> None:
     with suppress(EOFError):
         while job := pipe.recv():
             pipe.send(_execute(*job))
+    _finish_as_python_would()
+
+
+def _finish_as_python_would() -> None:
+    """Run the steps' exit handlers and flush the files that they left open. A forked process does neither."""
+    atexit._run_exitfuncs()
+    for one in gc.get_objects():
+        if type(one) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                one.flush()
 
 
 def _exit_with_parent() -> None:

@@ -61,6 +61,7 @@ def waking(project: Project, instance: dg.DagsterInstance, process: RunProcess) 
     finally:
         waker.stopping.set()
         observer.stop()
+        process.close()
 
 
 class Waker:
@@ -114,13 +115,13 @@ class Waker:
             self._process.close()
         partitions.register(instance, seen.opened, (one.key for one in work if one.action != "remove"))
         [launch] = divide_into_runs(work, slots=flow.trigger.max_parallel, force=False)
-        run_id = str(uuid.uuid4())
+        request, run_id = run_request(project, flow, launch), str(uuid.uuid4())
 
         def stop_if_cancelled() -> None:
             if self.stopping.is_set() or was_cancelled(instance, run_id):
                 self._process.kill()
 
-        self._process.execute(flow.id, run_request(project, flow, launch), run_id, stop_if_cancelled)
+        self._process.execute(flow.id, request, run_id, stop_if_cancelled)
         # A run that was killed before it took its lease would otherwise hold its files for minutes.
         close_dead_run(instance, run_id)
         for other in project.flows.values():

@@ -1,6 +1,8 @@
 """File events start real runs, with no daemon to do it."""
 
+import uuid
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import dagster as dg
 import pytest
@@ -74,3 +76,50 @@ def test_terminate_stops_a_run_that_the_command_started_even_when_forced(site, c
             FlowPass(project, site.instance, flow, process, Progress(), force=False, inputs={}).run()
     assert process.was_killed
     assert [run.status for run in site.instance.get_runs()] == [dg.DagsterRunStatus.CANCELED]
+
+
+def test_run_once_fails_a_run_whose_process_died_before_it_took_a_lease(site):
+    site.flow("inbox().read()")
+    site.drop("a.csv")
+    project, process = Project([site.workspace]), HangingProcess(site, lambda run: None)
+    flow = project.flows["ws/docs"]
+    assert FlowPass(project, site.instance, flow, process, Progress(), force=False, inputs={}).run().errors
+    assert {run.status for run in site.instance.get_runs()} == {dg.DagsterRunStatus.FAILURE}
+
+
+@pytest.mark.slow
+def test_an_error_while_following_a_run_does_not_give_its_result_to_the_next(site):
+    site.flow("inbox().read()")
+    site.drop("a.csv")
+    first, second = str(uuid.uuid4()), str(uuid.uuid4())
+    with RunProcesses(1) as processes:
+        [process] = processes.all
+        with pytest.raises(DataEngineError):
+            process.execute("ws/missing", dg.RunRequest(), first, Mock(side_effect=DataEngineError("locked")))
+        assert process.execute("ws/docs", dg.RunRequest(), second, lambda: None) is None
+        assert site.instance.get_run_by_id(second).is_success
+
+
+EXITING = """
+import atexit
+
+def leave_open(context):
+    log = open(PROJECT / "own.log", "a")
+    log.write("buffered")
+    atexit.register(note, "exit handler")
+    atexit.kept_open = log
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["run", "run --once"])
+def test_a_steps_exit_handlers_run_and_its_open_files_are_flushed(site, command):
+    site.flow("inbox().step(leave_open)", EXITING)
+    if command == "run":
+        with RunProcesses(1) as processes, waking(Project([site.workspace]), site.instance, *processes.all):
+            site.drop("a.csv")
+            eventually(lambda: [run.is_success for run in site.instance.get_runs()] == [True])
+    else:
+        site.drop("a.csv")
+        assert site.cli("run", "--once").returncode == 0
+    assert (site.calls(), (site.root / "own.log").read_text()) == (["exit handler"], "buffered")
