@@ -11,8 +11,9 @@ from data_engine.model.trigger import seconds
 from data_engine.planning.launches import divide_into_runs, work_for_all_files
 from data_engine_dagster import naming
 from data_engine_dagster.cron import cron_lines, time_zone
-from data_engine_dagster.looker import Looker, LookWithRuns
+from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
+from data_engine_dagster.reporting import partitions
 from data_engine_dagster.reporting.status_text import tick_message
 from data_engine_dagster.runs.config import run_request
 
@@ -32,7 +33,7 @@ def flow_schedule(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefi
             description=f"Runs the flow {trigger.describe()}, in the time zone {time_zone(trigger)}.",
         )
         def on_schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-            requests, summary = _requests(project, looker.look_and_report(context.instance), "part")
+            requests, summary = _requests(project, looker, context.instance, "part")
             if requests:
                 context.log.info(summary)
             return requests or dg.SkipReason(summary)
@@ -53,7 +54,7 @@ def flow_schedule(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefi
         period_start = f"{time.time() // period * period:.3f}"
         if context.cursor == period_start:
             return dg.SensorResult(skip_reason=f"The next run is in {period - time.time() % period:.0f} s.")
-        requests, summary = _requests(project, looker.look_and_report(context.instance), period_start)
+        requests, summary = _requests(project, looker, context.instance, period_start)
         if requests:
             context.log.info(summary)
         return dg.SensorResult(
@@ -63,12 +64,15 @@ def flow_schedule(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefi
     return on_interval
 
 
-def _requests(project: Project, seen: LookWithRuns, run_key_prefix: str) -> tuple[list[dg.RunRequest], str]:
+def _requests(
+    project: Project, looker: Looker, instance: dg.DagsterInstance, run_key_prefix: str
+) -> tuple[list[dg.RunRequest], str]:
     """The runs for one scheduled time, and the tick's message.
 
     A schedule must give run keys if it requests several runs. Dagster scopes a schedule's keys to the tick,
     but not a sensor's, so a sensor needs a new `run_key_prefix` each time.
     """
+    seen = looker.look_and_report(instance)
     look, summary = seen.look, tick_message(seen.look)
     flow, force = look.flow, not look.flow.trigger.skip_unchanged
     if earlier := next((run for run in seen.active if not run.is_retry), None):
@@ -86,4 +90,6 @@ def _requests(project: Project, seen: LookWithRuns, run_key_prefix: str) -> tupl
         run_request(project, flow, launch, run_key=f"{run_key_prefix} {number}")
         for number, launch in enumerate(launches, 1)
     ]
+    for request in requests:
+        partitions.register_key_of(instance, seen.opened, request)
     return requests, summary if requests else tick_message(seen.look, "Nothing to do.")

@@ -23,6 +23,7 @@ from data_engine_dagster.cli.run_process import RunProcess, RunProcesses
 from data_engine_dagster.history import was_cancelled
 from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
+from data_engine_dagster.reporting import partitions
 from data_engine_dagster.runs.active import close_dead_run
 from data_engine_dagster.runs.config import run_request
 
@@ -182,6 +183,7 @@ class FlowPass:
 
         launch = replace(launches[run_id], retries=True, insist=self._force, inputs=self._inputs)
         request = run_request(self._project, self._flow, launch)
+        partitions.register_key_of(self._instance, self._last_seen.opened, request)
         return process.execute(self._flow.id, request, run_id, follow_run)
 
     def _result(self, first: Look, last: Look, *, is_unfinished: bool) -> PassResult:

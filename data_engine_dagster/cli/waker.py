@@ -116,6 +116,7 @@ class Waker:
         partitions.register(instance, seen.opened, (one.key for one in work if one.action != "remove"))
         [launch] = divide_into_runs(work, slots=flow.trigger.max_parallel, force=False)
         request, run_id = run_request(project, flow, launch), str(uuid.uuid4())
+        partitions.register_key_of(instance, seen.opened, request)
 
         def stop_if_cancelled() -> None:
             if self.stopping.is_set() or was_cancelled(instance, run_id):

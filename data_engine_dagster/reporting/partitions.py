@@ -38,6 +38,12 @@ def register(instance: dg.DagsterInstance, opened: OpenFlow, files: Iterable[str
             instance.add_dynamic_partitions(naming.job_name(opened.id), chunk)
 
 
+def register_key_of(instance: dg.DagsterInstance, opened: OpenFlow, request: dg.RunRequest) -> None:
+    """Dagster fails a run whose partition does not exist, and past `MOST_PARTITIONS` a file may lack one."""
+    if request.partition_key:
+        register(instance, opened, [naming.file_of(request.partition_key)])
+
+
 def unregister(instance: dg.DagsterInstance, flow: FlowSpec, files: Iterable[str]) -> None:
     for file in filter(None, files):
         instance.delete_dynamic_partition(naming.job_name(flow.id), naming.partition_key(file))

@@ -11,6 +11,9 @@ from data_engine.planning import present
 from data_engine.runtime import tick
 from data_engine.runtime.looking import idle
 from data_engine.runtime.running import fetching
+from data_engine_dagster.cli.run_process import RunProcesses
+from data_engine_dagster.cli.waker import Waker
+from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import partitions
 from tests.plugin.test_follow_the_folder import FAIL_ON_NEGATIVE, ROWS, TABLE
 
@@ -107,6 +110,21 @@ def test_a_file_that_could_not_be_opened_is_retried_without_waiting_for_a_whole_
     assert site.outputs()["b.parquet"] == [3]
 
 
+def test_past_the_limit_a_run_may_be_keyed_by_a_file_that_has_lost_its_partition(site, monkeypatch):
+    monkeypatch.setattr(partitions, "MOST_PARTITIONS", 2)
+    site.flow("inbox().read().write_parquet()")
+    site.flow("inbox(mode='schedule', interval='1h', source='../../out/docs').step(read)", name="hourly")
+    for number in range(3):
+        site.drop(f"{number}.csv", number)
+    site.sync()
+    for _ in range(2):
+        [request] = site.schedule_tick("hourly").run_requests
+        assert site.launch("hourly", request).success
+        assert site.calls() == ["0.parquet", "1.parquet", "2.parquet"]
+        site.tick("hourly")
+        assert site.partitions("hourly") == ["1.parquet", "2.parquet"]
+
+
 def test_past_the_limit_files_go_on_loading_and_the_failed_and_latest_have_partitions(
     site, monkeypatch, no_backoff
 ):
@@ -135,3 +153,26 @@ def test_run_once_shares_a_backlog_between_processes(site):
     assert site.sql("SELECT count(*), count(DISTINCT n) FROM docs") == [(250, 250)]
     assert [run.is_success for run in site.instance.get_runs()] == [True, True]
     assert Counter(site.colours().values()) == {"MATERIALIZED": 250}
+
+
+@pytest.mark.slow
+def test_past_the_limit_the_command_runs_files_that_have_no_partition(site, monkeypatch):
+    monkeypatch.setattr(partitions, "MOST_PARTITIONS", 2)
+    site.flow("inbox().read().write_parquet()")
+    site.flow("inbox(source='../../out/docs').step(read).write_parquet()", name="copy")
+    for number in range(3):
+        site.drop(f"{number}.csv", number)
+    site.sync("docs", "copy")
+    site.calls()
+    assert site.command("run", "--once", "--force", "copy").exit_code == 0
+    assert site.calls() == ["0.parquet", "1.parquet", "2.parquet"]
+
+    site.sync("copy")
+    [oldest] = {"0.parquet", "1.parquet", "2.parquet"} - {*site.partitions("copy")}
+    (site.inbox / oldest).with_suffix(".csv").unlink()
+    site.sync()
+    project = Project([site.workspace])
+    with RunProcesses(1) as processes:
+        Waker(project, site.instance, *processes.all)._look_and_run(project.flows["ws/copy"])
+    assert all(run.is_success for run in site.instance.get_runs())
+    assert oldest not in site.outputs("copy")
