@@ -48,7 +48,7 @@ def refuse_repeats(values: Iterable[str], argument: str) -> None:
         seen.add(value)
 
 
-def columns_of(frame: pl.DataFrame, wanted: Iterable[str]) -> pl.DataFrame:
+def select_columns(frame: pl.DataFrame, wanted: Iterable[str]) -> pl.DataFrame:
     """Select columns by their exact names. Polars' `select` would read `^a$` as a pattern."""
     wanted = list(wanted)
     for name in wanted:

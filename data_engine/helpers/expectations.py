@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.helpers._arguments import columns_of
+from data_engine.helpers._arguments import select_columns
 from data_engine.helpers.reading.listener import REJECTS_SCHEMA
 from data_engine.helpers.reading.messages import counted, listed
 from data_engine.helpers.reading.options import check_max_rejects
@@ -75,7 +75,7 @@ def _breaches(
         if frame[name].has_nulls():
             yield _Breach([name], frame[name].is_null(), "is empty", f'"{name}" is empty')
     for key in unique:
-        values = columns_of(frame, key)
+        values = select_columns(frame, key)
         is_given = pl.select(pl.any_horizontal(column.is_not_null() for column in values)).to_series()
         if (repeated := values.is_duplicated() & is_given).any():
             yield _Breach(key, repeated, "has repeated values", f"another row has the same {listed(key)}")

@@ -13,7 +13,7 @@ from data_engine.model.trigger import seconds
 from data_engine.planning import periods
 from data_engine.planning.order import group_of
 
-MOST_LISTED = 50
+MOST_LATE_FILES_LISTED = 50
 SHORTEST_SILENCE = 3
 """This many periods in a row with no file at all, or more, are listed as one line."""
 _MOST_NEAR_MISSES = 200
@@ -117,8 +117,8 @@ class Lateness:
             yield from self._late_in(period)
 
     def listed(self) -> list[LateFile]:
-        """The newest lines, up to `MOST_LISTED`, and then one that counts the rest."""
-        shown = list(islice(self._entries(), MOST_LISTED))
+        """The newest lines, up to `MOST_LATE_FILES_LISTED`, and then one that counts the rest."""
+        shown = list(islice(self._entries(), MOST_LATE_FILES_LISTED))
         rest = self.count - sum(count for _, count in shown)
         more = [LateFile(f"{rest} more", "are late too, and are not listed")] if rest else []
         return [*(late for late, _ in shown), *more]

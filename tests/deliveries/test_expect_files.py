@@ -10,7 +10,7 @@ import pytest
 from data_engine import FlowValidationError
 from data_engine.model.expected_files import ExpectedFiles
 from data_engine.model.pattern import FilePattern
-from data_engine.planning.lateness import MOST_LISTED, Arrival, Lateness
+from data_engine.planning.lateness import MOST_LATE_FILES_LISTED, Arrival, Lateness
 from tests.support.shown import check
 
 MONTHLY, DAILY = "Sales_{branch}_{month:%Y-%m}*.csv", "bank_{day:%Y-%m-%d}.csv"
@@ -77,7 +77,11 @@ def test_a_long_silence_is_one_line_and_the_list_has_an_end():
 
     names = [f"Sales_North_{year}-{month:02}.csv" for year in range(2016, 2026) for month in range(1, 13)]
     listed = list(late(names, "2026-01-10"))
-    assert (len(listed), listed[0], listed[-1]) == (MOST_LISTED + 1, "Sales_South_2025-12*.csv", "70 more")
+    assert (len(listed), listed[0], listed[-1]) == (
+        MOST_LATE_FILES_LISTED + 1,
+        "Sales_South_2025-12*.csv",
+        "70 more",
+    )
 
 
 @pytest.mark.parametrize("every", ["day", "weekday", "week", "month"])
@@ -105,7 +109,8 @@ def test_the_count_is_that_of_going_through_the_calendar(every):
         )
         assert found.count == len(list(found.overdue())) == len(missing)
         assert (
-            all(not one.key.endswith(" more") for one in found.listed()) or len(found.listed()) > MOST_LISTED
+            all(not one.key.endswith(" more") for one in found.listed())
+            or len(found.listed()) > MOST_LATE_FILES_LISTED
         )
 
 

@@ -1,16 +1,12 @@
 """Flows that wait: for a flow that they load, for a file to come back, and for a database."""
 
-import subprocess
-import sys
-from contextlib import contextmanager
-
 import pytest
 
 from data_engine.runtime.commands.restore_and_forget import forget
 from data_engine.runtime.tick import recover_and_look
+from tests.support.databases import held_by_another_program
 from tests.support.direct import Direct
 
-HOLD = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
 SUM = ".step(lambda context: context.current.select(pl.col('n').sum()))"
 CODE = """
 from data_engine import UnavailableError
@@ -86,15 +82,6 @@ def test_one_watched_file_that_is_deleted_and_then_written_again_loads(files, di
     files.drop("a.csv", 2)
     direct.sync()
     assert (direct.states(), files.sql("SELECT n FROM docs")) == ({"": "done"}, [(2,)])
-
-
-@contextmanager
-def held_by_another_program(database):
-    database.parent.mkdir()
-    command = [sys.executable, "-c", HOLD, database]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
-        yield
 
 
 @pytest.mark.parametrize("step", ["own_sql", pytest.param("by_helper", marks=pytest.mark.slow)])

@@ -10,6 +10,7 @@ import pytest
 from data_engine import helpers
 from data_engine.errors import DataError
 from data_engine.storage.duckdb.rows import write_rows
+from tests.support.databases import sql
 
 
 @pytest.fixture
@@ -19,12 +20,6 @@ def db(tmp_path):
 
 def rows(db, table="t", **options):
     return helpers.read_table(db, table, **options).rows()
-
-
-def sql(db, statements):
-    db.parent.mkdir(exist_ok=True)
-    with duckdb.connect(db) as connection:
-        return connection.execute(statements).fetchall()
 
 
 def test_replace_table_makes_folders_and_schemas_and_adds_columns(db):

@@ -1,8 +1,6 @@
 """What a failure costs, and whose it is."""
 
 import errno
-import subprocess
-import sys
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +10,7 @@ import pytest
 
 from data_engine_dagster import internals
 from tests.support import shown
+from tests.support.databases import held_by_another_program
 
 NUMBERS = "inbox().step(lambda c: note(c.source.path.name)).read(columns={'n': pl.Int64})"
 FLAKY = """
@@ -20,7 +19,6 @@ def flaky(context):
     (PROJECT / "ok").stat()
 """
 ROLLUP = "Flow(group='Docs').watch(mode='upstream').mirror(root='../../out/{0}').load('{1}').write_parquet()"
-HOLD = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
 
 def test_bad_cells_are_tried_once_in_one_run_and_each_is_red(site, no_backoff):
@@ -92,11 +90,8 @@ def test_a_full_disk_pauses_the_flow_which_resumes_by_itself(site, no_backoff, m
 def test_a_database_that_is_held_open_pauses_the_flow(site, no_backoff, monkeypatch):
     monkeypatch.setenv("DATA_ENGINE_LOCK_TIMEOUT", "0.2")
     site.flow("inbox().read().write_table('db.duckdb', 't')")
-    (site.workspace / "databases").mkdir()
-    command = [sys.executable, "-c", HOLD, site.workspace / "databases/db.duckdb"]
     site.tick()
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
+    with held_by_another_program(site.workspace / "databases/db.duckdb"):
         names = [site.drop(f"{number}.csv", number).name for number in range(3)]
         assert len(site.sync()) <= 1
         assert site.tick().skip_message.startswith("Paused: ")

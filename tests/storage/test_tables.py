@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import threading
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, time, timedelta
@@ -13,6 +11,7 @@ from hypothesis import strategies as st
 
 from data_engine.errors import DataError, LockTimeoutError
 from data_engine.storage.duckdb.rows import read_rows, write_rows
+from tests.support.databases import held_by_another_program, sql
 
 
 @pytest.fixture
@@ -23,12 +22,6 @@ def db(tmp_path):
 def load(db, file, table="t", **columns):
     frame = pl.DataFrame(columns).with_columns(file=pl.lit(file))
     write_rows(db, table, frame, replacing={"file": [file]})
-
-
-def sql(db, statements):
-    db.parent.mkdir(exist_ok=True)
-    with duckdb.connect(db) as connection:
-        return connection.execute(statements).fetchall()
 
 
 def test_replacing_deletes_only_rows_that_match_every_column(db):
@@ -275,11 +268,7 @@ def test_a_steps_own_open_connection_is_no_obstacle(db):
 
 def test_another_process_with_the_file_open_is_waited_for_then_named(db, monkeypatch):
     load(db, "jan", x=[1])
-    hold = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
-    with subprocess.Popen(
-        [sys.executable, "-c", hold, db], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as other:
-        other.stdout.readline()
+    with held_by_another_program(db) as other:
         monkeypatch.setenv("DATA_ENGINE_LOCK_TIMEOUT", "0.1")
         with pytest.raises(LockTimeoutError, match=r"Another process still had .*claims.duckdb open"):
             load(db, "feb", x=[2])

@@ -7,7 +7,7 @@ from itertools import chain
 import polars as pl
 
 from data_engine.destinations.delta.hidden_rows import Moves, among, files_with_bad_keys, find_moves
-from data_engine.destinations.delta.snapshot import OWNER, Owner, Snapshot, owner_of
+from data_engine.destinations.delta.snapshot import OWNER, RowOwner, Snapshot, owner_of
 from data_engine.destinations.delta.types import nearest_type
 from data_engine.destinations.shared import keys, table_rows
 from data_engine.destinations.shared.keys import TableKey
@@ -81,7 +81,7 @@ class DeltaChange:
             for frame in self._shown(self._moving) if self._moves.to_hide.height else ():
                 yield among(frame, self._moves.to_hide)
 
-    def untouched_files(self) -> dict[str, dict[Owner, int]]:
+    def untouched_files(self) -> dict[str, dict[RowOwner, int]]:
         """The files of hidden rows that stay as they are."""
         hidden = self._before.manifest.hidden if self._moves else {}
         return {name: counts for name, counts in hidden.items() if name not in self._rewritten_files}
@@ -174,7 +174,7 @@ class DeltaChange:
             yield from (column for column in frame if column.name.lower() == name.lower())
 
     def _staying(
-        self, owners: Collection[Owner] | None, columns: Sequence[str] | None
+        self, owners: Collection[RowOwner] | None, columns: Sequence[str] | None
     ) -> Iterator[pl.DataFrame]:
         """The shown rows, of these owners or of any, that the change does not take away."""
         before = self._before
@@ -185,7 +185,7 @@ class DeltaChange:
         return before.shown(columns, f"({before.condition(self._gone, self._gone_batches)}) IS NOT TRUE")
 
     def _shown(
-        self, owners: Collection[Owner] | None, columns: Sequence[str] | None = None
+        self, owners: Collection[RowOwner] | None, columns: Sequence[str] | None = None
     ) -> Iterator[pl.DataFrame]:
         stored = columns and [name for name in columns if name in self._before.schema]
         return (self._conformed(frame, columns) for frame in self._staying(owners, stored))
@@ -206,7 +206,7 @@ def conformed(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     return result
 
 
-def _is_of(owners: Collection[Owner]) -> pl.Expr:
+def _is_of(owners: Collection[RowOwner]) -> pl.Expr:
     return pl.concat_str(OWNER, separator="\0").is_in(["\0".join(owner) for owner in owners]).fill_null(False)
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from data_engine.destinations.delta.snapshot import OWNER, Owner
+from data_engine.destinations.delta.snapshot import OWNER, RowOwner
 from data_engine.destinations.shared.keys import TableKey
 from data_engine.model.receipts import SOURCE_FILE
 
@@ -19,12 +19,14 @@ class Moves(NamedTuple):
     to_show: pl.DataFrame
     to_hide: pl.DataFrame
 
-    def owners(self, *, only_to_show: bool = False) -> set[Owner]:
+    def owners(self, *, only_to_show: bool = False) -> set[RowOwner]:
         frames = [self.to_show] if only_to_show else list(self)
         return {(flow, file) for frame in frames for flow, file in frame.select(OWNER).unique().rows()}
 
 
-def find_moves(shown: pl.DataFrame, waiting: pl.DataFrame, key: TableKey, in_order: Sequence[Owner]) -> Moves:
+def find_moves(
+    shown: pl.DataFrame, waiting: pl.DataFrame, key: TableKey, in_order: Sequence[RowOwner]
+) -> Moves:
     """Find each key's winner among the `shown` rows and the `waiting` ones, which are hidden or new.
 
     `in_order` has the latest file last. A row from before the table had this key may have a null in the key.

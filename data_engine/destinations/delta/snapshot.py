@@ -25,11 +25,11 @@ from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Location, Recei
 MARKER = "data-engine"
 OWNER = [SOURCE_FLOW, SOURCE_FILE]
 
-Owner = tuple[str, str]
+RowOwner = tuple[str, str]
 """The flow and the file that a row is from."""
 
 
-def owner_of(receipt: Receipt) -> Owner:
+def owner_of(receipt: Receipt) -> RowOwner:
     return receipt.flow, table_rows.as_valid_text(receipt.file)
 
 
@@ -39,7 +39,7 @@ class Manifest:
     """The table version that this manifest's commit made. In a later one, a person may have changed rows."""
     receipts: Sequence[Receipt] = ()
     key: TableKey = field(default_factory=TableKey)
-    hidden: dict[str, dict[Owner, int]] = field(default_factory=dict)
+    hidden: dict[str, dict[RowOwner, int]] = field(default_factory=dict)
     """For each file of hidden rows, the number of rows that each owner has in it."""
 
     @staticmethod
@@ -117,10 +117,10 @@ class Snapshot:
         """The rows in these files, in the types that the table had when each was written."""
         return (pl.read_parquet(self.store.read(name)) for name in names)
 
-    def files_hiding(self, owners: Collection[Owner]) -> list[str]:
+    def files_hiding(self, owners: Collection[RowOwner]) -> list[str]:
         return [name for name, counts in self.manifest.hidden.items() if not counts.keys().isdisjoint(owners)]
 
-    def condition(self, owners: Collection[Owner], batches: Sequence[Receipt] = ()) -> str:
+    def condition(self, owners: Collection[RowOwner], batches: Sequence[Receipt] = ()) -> str:
         """SQL for the rows of these owners and batches, or `false`."""
         tests = []
         for flow in sorted({flow for flow, _ in owners}) if self.has_owners else ():

@@ -5,7 +5,7 @@ from typing import Literal
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.helpers._arguments import AnyFrame, Names, StrPath, columns_of, eager, names, text
+from data_engine.helpers._arguments import AnyFrame, Names, StrPath, eager, names, select_columns, text
 from data_engine.helpers.duckdb.rows import read_table, selection
 from data_engine.storage.duckdb.session import transaction
 from data_engine.storage.duckdb.table import DuckDBTable
@@ -33,7 +33,7 @@ def attach_dimension(
     """Add each row's key, null where the dimension lacks it. `drop_key` drops the `on` columns."""
     frame, on = eager(df), names(on, "on")
     _check_key_is_free(frame, key_column)
-    natural = columns_of(frame, on)
+    natural = select_columns(frame, on)
     keys = _look_up(natural, read_table(db_path, table, select=[*on, key_column]), table)
     return _with_columns(frame, keys, on if drop_key else [])
 
@@ -54,7 +54,7 @@ def normalize_columns(
     frame, on = eager(df), names(on, "on")
     if returns == "df":
         _check_key_is_free(frame, key_column)
-    natural = columns_of(frame, on)
+    natural = select_columns(frame, on)
     mapping = _build(db_path, table, natural, key_column)
     if returns != "df":
         return mapping if returns else None
@@ -72,7 +72,7 @@ def denormalize_columns(
 ) -> pl.DataFrame:
     """Add the columns that each row's key stands for. `drop_key` drops the key."""
     name, frame = split_name(table), eager(df)
-    keys = columns_of(frame, [text(key_column, "key_column")])
+    keys = select_columns(frame, [text(key_column, "key_column")])
     with transaction(db_path, write=False) as db:
         stored = DuckDBTable(db, *name)
         key = stored.column(key_column)
@@ -122,7 +122,7 @@ def _check_key_is_free(frame: pl.DataFrame, key_column: str) -> None:
 
 def _look_up(keys: pl.DataFrame, dimension: pl.DataFrame, table: str) -> pl.DataFrame:
     """For each row of `keys`, the dimension's other columns. Null matches null, and no type is coerced."""
-    both = combine({f'table "{table}"': columns_of(dimension, keys.columns), "df": keys})
+    both = combine({f'table "{table}"': select_columns(dimension, keys.columns), "df": keys})
     both.columns = [f"key {place}" for place in range(both.width)]
     known, wanted = both.head(dimension.height), both.slice(dimension.height)
     rows = wanted.join(

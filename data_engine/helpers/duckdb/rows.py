@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.helpers._arguments import AnyFrame, Names, StrPath, columns_of, eager, names, text
+from data_engine.helpers._arguments import AnyFrame, Names, StrPath, eager, names, select_columns, text
 from data_engine.storage import unit_hooks
 from data_engine.storage.duckdb.rows import write_rows
 from data_engine.storage.duckdb.session import transaction
@@ -53,7 +53,7 @@ def replace_rows_by_values(
 ) -> pl.DataFrame | None:
     """Put `df` in place of the rows that share one of its values of `column`, null included."""
     name, frame = split_name(table), eager(df)
-    values = columns_of(frame, [text(column, "column")]).to_series().unique()
+    values = select_columns(frame, [text(column, "column")]).to_series().unique()
     if values.is_empty():
         raise ValueError("df needs at least one row, since its values say which rows to replace.")
     with transaction(db_path, write=True, create=True) as db:

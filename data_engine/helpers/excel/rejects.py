@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.helpers._arguments import AnyFrame, StrPath, columns_of, eager
+from data_engine.helpers._arguments import AnyFrame, StrPath, eager, select_columns
 from data_engine.helpers.excel.sheets import MAX_TEXT, ExcelSheet
 from data_engine.helpers.excel.workbook import compose_excel
 from data_engine.helpers.reading.listener import REJECTS_SCHEMA
@@ -15,7 +15,7 @@ _SURELY_FITS = MAX_TEXT // 2 - 3
 
 def write_rejects(path: StrPath, rejects: AnyFrame) -> Path:
     """Replace `path` with a workbook of `rejects`. What the sender typed stays text, even `=1+1` or `007`."""
-    frame = columns_of(eager(rejects), REJECTS_SCHEMA)
+    frame = select_columns(eager(rejects), REJECTS_SCHEMA)
     texts = pl.col(pl.String)
     is_too_long = texts.str.len_chars() > _SURELY_FITS
     frame = frame.with_columns(

@@ -138,7 +138,7 @@ class ColumnConverter:
 
     def _inferred_numbers(self, cells: Cells) -> pl.Series | None:
         """The column as numbers, or `None` if its cells are codes or have mixed units."""
-        if cells.mixed is None and cells.stripped.str.contains(numbers.WHOLE).all():
+        if cells.mixed is None and cells.stripped.str.contains(numbers.WHOLE_NUMBER).all():
             return cells.stripped.cast(pl.Int64)
         if cells.text_cells.str.contains(numbers.CODE).any() or numbers.other_units(cells.text_cells).any():
             return None

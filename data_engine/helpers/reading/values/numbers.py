@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-WHOLE = r"^-?(?:0|[1-9][0-9]{0,14})$"
+WHOLE_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})$"
 # These are codes. As numbers they would lose leading zeros, a plus sign, or digits beyond the fifteenth.
 CODE = r"^-?0[0-9]|^\+[0-9]{7,}$|^[-+]?[0-9]{16}|^[0-9]+[eE][0-9]+$"
 
