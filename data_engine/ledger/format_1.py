@@ -156,7 +156,7 @@ def _converted(flow: FlowSpec, data: Data) -> Record:
         else None
     )
     has_sink = flow.places.per_file and any(isinstance(step, Sink) for step in flow.steps)
-    sank_elsewhere = has_sink and not (own or shared or any(receipt.match for receipt in receipts))
+    has_unrepeatable_sink = has_sink and not (own or shared or any(receipt.match for receipt in receipts))
     return replace(
         record,
         outputs=tuple(receipts),
@@ -165,7 +165,7 @@ def _converted(flow: FlowSpec, data: Data) -> Record:
         shared_files=shared,
         unannounced_files=tuple(data.get("by_hand", ())),
         own_frame=by_hand,
-        unrepeatable="sql" if data.get("own_sql") else "sink" if sank_elsewhere else "",
+        unrepeatable="sql" if data.get("own_sql") else "sink" if has_unrepeatable_sink else "",
     )
 
 

@@ -23,7 +23,7 @@ _MOST_PARAMETERS = 900
 Phase = Literal["running", "committing"]
 
 
-class Owner(NamedTuple):
+class Ownership(NamedTuple):
     item: str
     flow: str
     key: str
@@ -102,7 +102,7 @@ class Ledger:
 
     # Who owns which output
 
-    def owners(self, items: Collection[str], *, any_case: bool = False) -> list[Owner]:
+    def owners(self, items: Collection[str], *, any_case: bool = False) -> list[Ownership]:
         with self.database.reading() as connection:
             return _owners(connection, items, any_case)
 
@@ -336,10 +336,10 @@ def _claim(connection: sa.Connection, flow: str, records: Sequence[Record]) -> N
         connection.execute(table.insert(), rows)
 
 
-def _owners(connection: sa.Connection, items: Collection[str], any_case: bool) -> list[Owner]:
+def _owners(connection: sa.Connection, items: Collection[str], any_case: bool) -> list[Ownership]:
     column = schema.owners.c.folded_item if any_case else schema.owners.c.item
     return [
-        Owner(
+        Ownership(
             json.loads(row.item),
             row.flow,
             json.loads(row.key),

@@ -50,7 +50,7 @@ class WritingFlow(NamedTuple):
 
     flows: frozenset[str]
     """The flow's id, and the earlier ids that its rows may still carry."""
-    lasting: frozenset[str] = frozenset()
+    irreplaceable: frozenset[str] = frozenset()
     """The units whose rows will not be made again, such as those of files that are gone."""
 
 

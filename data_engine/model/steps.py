@@ -1,6 +1,6 @@
 """The kinds of step, as frozen data. Each is named after the method of `Flow` that makes it.
 
-A new step needs a class here, a method in `authoring/flow.py`, and a case in `runtime/steps/running.py`.
+A new step needs a class here, a method in `authoring/flow.py`, and a case in `runtime/steps/run_steps.py`.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -31,7 +31,7 @@ def plan(facts: Facts) -> dict[str, Status]:
 
 def _stuck(status: Status, facts: Facts) -> Status | None:
     """A removal or a move that failed shows as failed, and is tried again at intervals until it works."""
-    if status.action not in ("remove", "carry", "archive"):
+    if status.action not in ("remove", "reuse", "archive"):
         return None
     for key in (status.key, *(removal.key for removal in status.removals)):
         if (record := facts.records.get(key)) and record.stuck:

@@ -50,7 +50,7 @@ def judge_present(file: FileVersion, facts: Facts, digest: str | None = None) ->
         return _due(key, record.reason, facts, "resume")
     if record.outcome == "removed":
         if is_same and record.written_at and not facts.repeats(record):
-            return Status(key, "pending", "it is back, and its outputs are to be restored", "carry")
+            return Status(key, "pending", "it is back, and its outputs are to be restored", "reuse")
         return _due(key, "it is back" if is_same else "new", facts)
     if not is_same:
         return _due(key, "changed", facts)

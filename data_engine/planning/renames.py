@@ -131,8 +131,8 @@ def _renamed(old: Record, new: Status, facts: Facts) -> dict[str, Status]:
     has_loaded = old.written_at and old.outcome in ("done", "held", "removed")
     is_unseen = record is None or not (record.revision or record.written_at)
     if is_unseen and new.action in RUNS_STEPS and has_loaded and not facts.repeats(old):
-        carry = Status(new.key, "pending", f"renamed from {old.key}", "carry", moving, needs_sweep=True)
-        return {new.key: carry, old.key: old_status}
+        reuse = Status(new.key, "pending", f"renamed from {old.key}", "reuse", moving, needs_sweep=True)
+        return {new.key: reuse, old.key: old_status}
     if old.key in facts.units or old.outcome == "removed":
         return {}
     if new.action in RUNS_STEPS:

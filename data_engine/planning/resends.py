@@ -83,7 +83,7 @@ def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
                 changed[key] = Status(key, "pending", f"waits to see whether {leader.key} replaces it")
         elif is_listed or status.state == "orphaned":
             changed[key] = _superseded(removal, record, facts)
-    if leader.action in ("run", "resume", "carry"):
+    if leader.action in ("run", "resume", "reuse"):
         changed[leader.key] = _due_leader(leader, replaced, group, facts)
     return changed
 

@@ -24,7 +24,7 @@ Action = Literal[
     "resume",  # Run the steps, because the last attempt was interrupted.
     "retry",  # Run the steps, because the last attempt failed.
     "remove",  # Take away the outputs that the status lists in `removals`.
-    "carry",  # Give the file outputs that exist already, under its old name or set aside. No step runs.
+    "reuse",  # Give the file outputs that exist already, under its old name or set aside. No step runs.
     "archive",  # Move the file from the inbox to the archive.
     "note",  # Store the record in `noted`. This is the only action that needs no run.
 ]

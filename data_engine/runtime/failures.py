@@ -60,17 +60,17 @@ def kind_of(error: BaseException) -> FailureKind:
     return "data" if is_about_data and not has_errno else "error"
 
 
-def as_failed(seen: Record, previous: Record | None, reason: str, failure: FailureKind) -> Record:
+def as_failed(base_record: Record, previous: Record | None, reason: str, failure: FailureKind) -> Record:
     """Whatever the last success left is still there, and stays on record."""
     again = (
         previous is not None
         and previous.outcome in ("failed", "interrupted")
-        and (previous.digest, previous.version) == (seen.digest, seen.version)
-        and all(seen.uses.get(name, value) == value for name, value in previous.uses.items())
+        and (previous.digest, previous.version) == (base_record.digest, base_record.version)
+        and all(base_record.uses.get(name, value) == value for name, value in previous.uses.items())
     )
     attempts = previous.attempts + 1 if previous and again else 1
     return replace(
-        seen,
+        base_record,
         outcome="failed",
         at=time.time(),
         reason=reason[:LONGEST_REASON],

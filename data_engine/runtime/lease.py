@@ -72,13 +72,13 @@ class RunLease:
     def update(self, terms: LeaseTerms) -> None:
         self._stores.ledger.set_lease(self._stores.id, self._run_id, asdict(terms))
 
-    def in_flight(self, key: str, seen: Record | None) -> None:
+    def in_flight(self, key: str, record: Record | None) -> None:
         """Note whose steps are starting.
 
         That they have ended is written with the next start, to save a write.
         """
         with self._marking:
-            if seen is None:
+            if record is None:
                 self._in_flight.pop(key, None)
                 return
             names = (
@@ -92,7 +92,7 @@ class RunLease:
                 "inputs",
                 "inbox_name",
             )
-            self._in_flight[key] = {name: getattr(seen, name) for name in names} | {"at": time.time()}
+            self._in_flight[key] = {name: getattr(record, name) for name in names} | {"at": time.time()}
             self._started += 1
             self._stores.ledger.set_in_flight(
                 self._stores.id, self._run_id, [*self._in_flight.values()], self._started

@@ -9,7 +9,7 @@ from data_engine.ledger.ledger import StoredLease
 from data_engine.model.records import Record
 from data_engine.runtime import failures
 from data_engine.runtime.committing.commit import roll_forward
-from data_engine.runtime.committing.early import roll_back
+from data_engine.runtime.committing.immediate_writes import roll_back
 from data_engine.runtime.lease import LeaseTerms, run_lock
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.scratch import clear_dead_scratch
@@ -100,7 +100,9 @@ def _crashed(opened: OpenFlow, units: list[dict[str, Any]]) -> list[Record]:
     for unit in units:
         previous = known.get(unit["key"])
         if previous is None or (previous.at < unit["at"] and not previous.is_orphan):
-            seen = replace(previous or Record(key="", outcome="failed", at=0), **unit, uses={}, wiped=False)
-            error = failures.error_for(opened.flow, opened.flow.places.file_name(seen.key), _DIED)
-            records.append(failures.as_failed(seen, previous, str(error), "crash"))
+            base_record = replace(
+                previous or Record(key="", outcome="failed", at=0), **unit, uses={}, wiped=False
+            )
+            error = failures.error_for(opened.flow, opened.flow.places.file_name(base_record.key), _DIED)
+            records.append(failures.as_failed(base_record, previous, str(error), "crash"))
     return records

@@ -25,18 +25,18 @@ def types_given_by(version: str, receipts: Iterable[Receipt]) -> dict[str, pl.Da
     }
 
 
-def conformed(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame:
+def with_text_retyped(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame:
     """Convert the columns that have become text or ceased to be, if nothing is lost. Others widen anyway."""
     changed = {
         name.lower(): types[name.lower()]
         for name, dtype in frame.schema.items()
         if name.lower() in types and (dtype == pl.String) != (types[name.lower()] == pl.String)
     }
-    new = converted(frame, changed) if changed else None
+    new = with_types(frame, changed) if changed else None
     return frame if new is None else new
 
 
-def converted(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame | None:
+def with_types(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame | None:
     columns = []
     for column in frame:
         dtype = types.get(column.name.lower(), column.dtype)

@@ -35,7 +35,7 @@ def clear_dead_scratch(state: Path) -> None:
 
 
 @cache
-def lasting_folder() -> Path:
+def folder_until_exit() -> Path:
     """For lazy frames that are handed to a caller, who may collect them at any time until the process
     ends."""
     folder = Path(tempfile.mkdtemp(prefix="data-engine-")).resolve()

@@ -42,10 +42,10 @@ def recover_and_look(
     all_terms = [LeaseTerms(**lease.lease) for lease in live_leases(opened)]
     running = {*queued, *(key for terms in all_terms for key in terms.keys or ())}
     stored = opened.ledger.records(opened.id)
-    sightings = dict(notes.get("sightings") or {})
-    look = look_at(opened, Dependencies(opened, prepare), notes, sightings, running=running)
+    first_seen = dict(notes.get("sightings") or {})
+    look = look_at(opened, Dependencies(opened, prepare), notes, first_seen, running=running)
     if is_ready:
-        store_notes(opened, notes, {"sightings": sightings or None, **folder_note(look)})
+        store_notes(opened, notes, {"sightings": first_seen or None, **folder_note(look)})
         if look.found or any(status.noted for status in look.statuses.values()):
             _store_records(opened, look, stored, was_idle=not all_terms)
     return look

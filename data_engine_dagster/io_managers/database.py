@@ -17,7 +17,7 @@ from data_engine.destinations.duckdb import DuckDBDestination
 from data_engine.model.address import Address
 from data_engine.model.receipts import Location
 from data_engine.model.seams import Destination
-from data_engine.runtime.running.outcome import Written
+from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.storage.duckdb.rows import read_rows, write_rows
 from data_engine_dagster import internals
 from data_engine_dagster.io_managers.flow_outputs import as_annotated, collect_output, load_flow_output
@@ -70,7 +70,7 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
                     f'Each row needs a column "{PARTITION_COLUMN}" that holds one of this run\'s partitions.'
                 )
         write_rows(database, table, stored, replacing=replacing, connect=self._connect)
-        metadata = frame_metadata(Written(frame.height, frame.schema, str(database)))
+        metadata = frame_metadata(FrameSummary(frame.height, frame.schema, str(database)))
         context.add_output_metadata({**metadata, "dagster/table_name": table})
 
     def load_input(self, context: dg.InputContext) -> pl.DataFrame | pl.LazyFrame:

@@ -12,7 +12,7 @@ from data_engine.model.steps import REJECTS
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing import prepare
-from data_engine.runtime.scratch import lasting_folder
+from data_engine.runtime.scratch import folder_until_exit
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.folders import open_workspace
 from data_engine_dagster import naming
@@ -53,7 +53,7 @@ def load_flow_output(context: dg.InputContext, opener: Opener) -> pl.LazyFrame |
     prepare(opened := OpenFlow(flow, catalog, opener, history))
     output = LoadedOutput(opened, fields["output"])
     if not (flow.places.per_file and context.has_asset_partitions):
-        return output.read(lasting_folder())
+        return output.read(folder_until_exit())
     wanted = {naming.file_of(key) for key in context.asset_partition_keys}
     # A file with no bad rows has no rejects, so none of those can be missing.
     if output.name != REJECTS and (missing := sorted(wanted - set(output.receipts))):
@@ -61,7 +61,7 @@ def load_flow_output(context: dg.InputContext, opener: Opener) -> pl.LazyFrame |
         if len(missing) == len(wanted):
             raise dg.Failure(f"{message} Materialize that first, or see why it failed.", allow_retries=False)
         context.log.warning(f"{message} The other files are loaded.")
-    return output.read(lasting_folder(), wanted)
+    return output.read(folder_until_exit(), wanted)
 
 
 def as_annotated(context: dg.InputContext, frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:

@@ -12,7 +12,7 @@ from data_engine.destinations import open_destination
 from data_engine.model.address import Address
 from data_engine.model.receipts import Location
 from data_engine.model.seams import Destination
-from data_engine.runtime.running.outcome import Written
+from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.storage.atomic import replacing
 from data_engine.storage.widening import combine
 from data_engine_dagster.io_managers.flow_outputs import as_annotated, load_flow_output
@@ -58,7 +58,7 @@ class MirrorIOManager(BasePolarsUPathIOManager):
         frame = df.lazy().collect()
         with replacing(Path(path.path)) as draft:
             frame.write_parquet(draft)
-        context.add_output_metadata(frame_metadata(Written(frame.height, frame.schema)))
+        context.add_output_metadata(frame_metadata(FrameSummary(frame.height, frame.schema)))
 
     def sink_df_to_path(self, context: dg.OutputContext, df: pl.LazyFrame, path: UPath) -> None:
         self.write_df_to_path(context, df, path)

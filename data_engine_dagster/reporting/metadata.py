@@ -15,7 +15,7 @@ from data_engine.model.inputs import DateRange
 from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
-from data_engine.runtime.running.outcome import StepsReport, Written
+from data_engine.runtime.running.outcome import FrameSummary, StepsReport
 from data_engine_dagster.history import RECORD_ENTRY
 
 Metadata = dict[str, "dg.MetadataValue[Any]"]
@@ -24,7 +24,7 @@ _LONGEST_CELL = 200
 _MOST_COLUMNS = 50
 
 
-def frame_metadata(written: Written, *, is_partition: bool = False) -> Metadata:
+def frame_metadata(written: FrameSummary, *, is_partition: bool = False) -> Metadata:
     columns = [dg.TableColumn(name, str(dtype)) for name, dtype in written.schema.items()]
     found: dict[str, object] = {
         # The UI shows the latest `row_count` as the whole asset's, so a partition must not set it.

@@ -194,7 +194,7 @@ def test_hidden_rows_count_when_a_column_widens(place):
 def test_rows_from_before_the_key_are_never_merged_on_a_guess(place):
     place.put("a", pl.DataFrame({"id": [1, 1, None], "n": [1, 2, 3]}))
     with pytest.raises(KeyConflictError, match="keeps of a,"):
-        place.put("b", pl.DataFrame({"id": [2], "n": [4]}), key=["id"], lasting=["a"])
+        place.put("b", pl.DataFrame({"id": [2], "n": [4]}), key=["id"], irreplaceable=["a"])
     place.put("b", pl.DataFrame({"id": [2], "n": [4]}), key=["id"])
     assert place.values("n") == [1, 2, 3, 4]
 

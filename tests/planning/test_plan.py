@@ -87,7 +87,7 @@ SQL = {"unrepeatable": "sql"}
         ({**FAILED, "failure": "crash", "attempts": 4}, {"now": 9000}, "failed", "retry", "why"),
         ({}, {"misfits": {"a": "holds text"}}, "failed", "note", "holds text"),
         ({"outcome": "removed"}, {}, "pending", "run", "back"),
-        ({"outcome": "removed", **SQL}, {}, "pending", "carry", "restored"),
+        ({"outcome": "removed", **SQL}, {}, "pending", "reuse", "restored"),
         ({"kept": "by_policy", "revision": "r0"}, {"digests": {"a": "other"}}, "pending", "note", "archive="),
         ({"kept": "by_policy", "revision": "r0", "rival": "r1"}, {}, "pending", None, "archive="),
         (
@@ -155,7 +155,7 @@ KEEP = {"watch": {"on_delete": "keep"}}
         (file("b", modified=6), {}, SAME, (None, "run"), MOVED),
         (file("b"), {}, SAME | KEEP, (None, "run"), MOVED),
         (file("b", modified=6), {}, SAME | KEEP, ("note", "run"), ()),
-        (file("b"), SQL, SAME, (None, "carry"), MOVED),
+        (file("b"), SQL, SAME, (None, "reuse"), MOVED),
         (file("b"), {}, {"unsettled": {"a"}}, (None, None), ()),
         (file("b"), {}, SAME | {"doubts": {"a": "unreadable"}}, (None, "run"), ()),
     ],

@@ -68,7 +68,7 @@ class Place:
         opening = (self.location, self.address)
         self.destination = ParquetDestination(*opening, files) if files else open_destination(*opening)
 
-    def stage(self, file, frame, *, key=(), order_by=(), lasting=(), **details):
+    def stage(self, file, frame, *, key=(), order_by=(), irreplaceable=(), **details):
         """As a step stages a file's rows. With no `file`, a batch's. Later names rank later."""
         is_file = self.kind == PARQUET
         receipt = Receipt(
@@ -86,7 +86,7 @@ class Place:
             rank=file,
         )
         staged = self.destination.stage(receipt := replace(receipt, **details), frame)
-        return replace(staged, writer=WritingFlow(frozenset([receipt.flow]), frozenset(lasting)))
+        return replace(staged, writer=WritingFlow(frozenset([receipt.flow]), frozenset(irreplaceable)))
 
     def publish(self, *staged, remove=()):
         with self.destination.publish(staged, remove) as receipts:

@@ -47,9 +47,9 @@ class DeltaChange:
 
         has_new_key = self.key != before.manifest.key
         if has_new_key and self.key.columns and writer:
-            lasting = {owner_of(one) for one in staying if one.file and one.key in writer.lasting}
-            rows = chain(self._shown(lasting), self._hidden(before.files_hiding(lasting)))
-            found = files_with_bad_keys((frame.filter(_is_of(lasting)) for frame in rows), self.key)
+            irreplaceable = {owner_of(one) for one in staying if one.file and one.key in writer.irreplaceable}
+            rows = chain(self._shown(irreplaceable), self._hidden(before.files_hiding(irreplaceable)))
+            found = files_with_bad_keys((frame.filter(_is_of(irreplaceable)) for frame in rows), self.key)
             keys.refuse_lasting_rows(before.store, self.key, found)
         # Rows that a person has deleted may have been hiding others, under any key.
         self._moves = self._find_moves(every_key=has_new_key or old != list(before.manifest.receipts))

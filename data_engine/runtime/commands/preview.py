@@ -18,7 +18,7 @@ from data_engine.runtime.commands.preview_attempt import preview_unit
 from data_engine.runtime.commands.run_once import contexts_of, in_scratch, require_source
 from data_engine.runtime.looking.listing import Listing, list_flow, units_of
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.scratch import lasting_folder
+from data_engine.runtime.scratch import folder_until_exit
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.loading import check_runnable
 
@@ -37,7 +37,7 @@ def preview(
         real, real.ledger.records(flow.id) if flow.places.archive and flow.origin.workspace else {}
     )
     unit = _unit_to_preview(flow, listing, file, synthetic=synthetic)
-    scratch, value = lasting_folder() / secrets.token_hex(6), None
+    scratch, value = folder_until_exit() / secrets.token_hex(6), None
     try:
         with in_scratch(real.other(flow), scratch / "state") as opened:
             outcome = preview_unit(opened, listing, unit, parsed, scratch, until=until, synthetic=synthetic)

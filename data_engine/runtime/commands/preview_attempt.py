@@ -27,7 +27,7 @@ from data_engine.runtime.running.fetching import Fetched, fetch_unit
 from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import run_in_scope
-from data_engine.runtime.steps.running import run_steps
+from data_engine.runtime.steps.run_steps import run_steps
 from data_engine.storage.locks import hold_database
 from data_engine.storage.names import short_hash
 
@@ -69,8 +69,8 @@ def preview_unit(
         try:
             run_steps(attempt)
         except failures.STEP_ERRORS as cause:
-            blamed = attempt.blame.get(id(cause))
-            file = blamed.name if blamed else attempt.file_name
+            failed_item = attempt.failed_items.get(id(cause))
+            file = failed_item.name if failed_item else attempt.file_name
             error = failures.error_for(flow, file, describe_error(cause), cause, attempt.step_label)
             return replace(attempt.outcome(record), error=error)
     return attempt.outcome(record)

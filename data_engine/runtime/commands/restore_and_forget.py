@@ -11,9 +11,9 @@ from typing import NamedTuple
 from data_engine.errors import DataEngineError, UnavailableError
 from data_engine.model.records import Record
 from data_engine.model.workspace import Workspace
-from data_engine.runtime.committing.changes import carrying, forgetting
+from data_engine.runtime.committing.changes import change_to_forget, change_to_reuse
 from data_engine.runtime.committing.commit import Change, commit
-from data_engine.runtime.committing.undeclared import out_of_reach
+from data_engine.runtime.committing.undeclared import unreachable_locations
 from data_engine.runtime.lease import LeaseTerms, RunLease, live_leases
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
@@ -32,7 +32,7 @@ class VanishedFlow(NamedTuple):
 
 def restore(opened: OpenFlow, files: Collection[str] = ()) -> list[str]:
     """Put set-aside outputs back, as orphans'. With no `files`, all of them. Gives the files' names."""
-    with _to_itself(opened) as (look, run_id):
+    with _exclusive_look(opened) as (look, run_id):
         aside = [
             one for key, one in look.facts.records.items() if one.outcome == "removed" and one.written_at
         ]
@@ -40,13 +40,13 @@ def restore(opened: OpenFlow, files: Collection[str] = ()) -> list[str]:
         chosen = _chosen(opened, aside, files, "has nothing set aside")
         for old in chosen:
             new = replace(old, outcome="done", kept="restored", reason="", rival="")
-            commit(opened, run_id, carrying(opened, old, new))
+            commit(opened, run_id, change_to_reuse(opened, old, new))
     return [_name(opened, record) for record in chosen]
 
 
 def forget(opened: OpenFlow, files: Collection[str] = ()) -> list[str]:
     """Delete for good what belongs to files that are gone, and what the flow no longer declares."""
-    with _to_itself(opened) as (look, run_id):
+    with _exclusive_look(opened) as (look, run_id):
         facts, listing = look.facts, look.listing
         if listing.unreachable and not listing.has_empty_archive:
             raise UnavailableError(
@@ -61,12 +61,14 @@ def forget(opened: OpenFlow, files: Collection[str] = ()) -> list[str]:
             and not (listing.has_empty_archive and not record.archived)
         ]
         chosen = _chosen(opened, gone, files, "is not gone, or has nothing to forget")
-        changes = [forgetting(opened, record, all_of_it=True) for record in chosen]
+        changes = [change_to_forget(opened, record, whole_unit=True) for record in chosen]
         for key, record in facts.records.items() if not files else ():
             if key in facts.units and key not in {one.key for one in chosen}:
                 members = {name: one for name, one in record.members.items() if name in listing.files}
                 if record.leftovers or record.set_aside or members != record.members:
-                    changes.append(forgetting(opened, replace(record, members=members), all_of_it=False))
+                    changes.append(
+                        change_to_forget(opened, replace(record, members=members), whole_unit=False)
+                    )
         for record in chosen:
             UnitCache(opened.flow.state_folder, record.key).forget()
         _forget_what_can_be_reached(opened, run_id, changes)
@@ -97,7 +99,7 @@ def forget_vanished(flow: VanishedFlow, files: Collection[str] = ()) -> list[str
         if unknown := sorted(set(files) - records.keys()):
             raise DataEngineError(f"{flow.id} has no file {unknown[0]}.")
         chosen = [record for key, record in records.items() if not files or key in files]
-        changes = [forgetting(stores, record, all_of_it=True) for record in chosen]
+        changes = [change_to_forget(stores, record, whole_unit=True) for record in chosen]
         _forget_what_can_be_reached(stores, "forget", changes)
         if not files:
             stores.ledger.hand_over(flow.id, "", [])
@@ -109,21 +111,21 @@ def forget_vanished(flow: VanishedFlow, files: Collection[str] = ()) -> list[str
 
 def _forget_what_can_be_reached(stores: FlowStores, run_id: str, changes: list[Change]) -> None:
     """Each change is one unit's. What cannot be reached stays on its record, and is an error afterwards."""
-    closed = out_of_reach(stores, (receipt for change in changes for receipt in change.remove))
+    unreachable = unreachable_locations(stores, (receipt for change in changes for receipt in change.remove))
     for change in changes:
-        if staying := [receipt for receipt in change.remove if receipt.location in closed]:
+        if staying := [receipt for receipt in change.remove if receipt.location in unreachable]:
             [record] = change.records
             if record.outcome == "gone":
                 record = replace(record, outcome="removed", reason="gone; some outputs could not be reached")
             change.records = [replace(record, leftovers=(*record.leftovers, *staying))]
-            change.remove = [receipt for receipt in change.remove if receipt.location not in closed]
+            change.remove = [receipt for receipt in change.remove if receipt.location not in unreachable]
     commit(stores, run_id, Change.joined(changes))
-    if closed:
-        raise UnavailableError(" ".join([*closed.values(), "All else was forgotten."]))
+    if unreachable:
+        raise UnavailableError(" ".join([*unreachable.values(), "All else was forgotten."]))
 
 
 @contextmanager
-def _to_itself(opened: OpenFlow) -> Iterator[tuple[Look, str]]:
+def _exclusive_look(opened: OpenFlow) -> Iterator[tuple[Look, str]]:
     """Look at the flow, and keep every run off it until the block ends."""
     notes, run_id = prepare(opened), f"local-{uuid.uuid4().hex}"
     lease = RunLease(opened, run_id)

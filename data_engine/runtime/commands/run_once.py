@@ -18,7 +18,7 @@ from data_engine.runtime.looking.listing import Listing, hint_about_base
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.run import Run
-from data_engine.runtime.scratch import lasting_folder
+from data_engine.runtime.scratch import folder_until_exit
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.loading import check_runnable
 
@@ -29,12 +29,16 @@ def run_once(flow: FlowSpec, inputs: Mapping[str, object] | None) -> list[FlowCo
         opened = OpenFlow(flow, Catalog())
         if flow.origin.workspace is None:  # Nothing tells one such flow from another, so none is remembered.
             stack.enter_context(in_scratch(opened, Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-        return run_everything(opened, inputs, lasting_folder())
+        return run_everything(opened, inputs, folder_until_exit())
 
 
-def run_everything(opened: OpenFlow, inputs: Mapping[str, object] | None, lasting: Path) -> list[FlowContext]:
-    """What the contexts lead to is kept in `lasting`."""
-    with Run(opened, Launch(inputs=inputs or {}), run_id=f"local-{uuid.uuid4().hex}", lasting=lasting) as run:
+def run_everything(
+    opened: OpenFlow, inputs: Mapping[str, object] | None, context_folder: Path
+) -> list[FlowContext]:
+    """What the contexts lead to is kept in `context_folder`."""
+    with Run(
+        opened, Launch(inputs=inputs or {}), run_id=f"local-{uuid.uuid4().hex}", context_folder=context_folder
+    ) as run:
         require_source(opened.flow, run.look.listing)
         outcomes = {}
         for outcome in chain.from_iterable(run.outcomes()):

@@ -17,11 +17,11 @@ from data_engine.planning.status import Removal
 from data_engine.runtime.committing.commit import Change
 from data_engine.runtime.committing.set_aside import SetAside, frames_of
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
-from data_engine.runtime.retyping import conformed, types_given_by
+from data_engine.runtime.retyping import types_given_by, with_text_retyped
 from data_engine.runtime.steps.checks import require_keys
 
 
-def taking_away(
+def change_to_remove(
     opened: OpenFlow,
     leaving: Sequence[Removal],
     records: Mapping[str, Record],
@@ -37,14 +37,14 @@ def taking_away(
     ]
     copied = set(SetAside(opened).save(wanted)) if wanted else set()
     return Change.joined(
-        _one_leaving(
+        _change_to_remove_one(
             opened, one, records.get(one.key) or Record(key=one.key, outcome="gone", at=0), units, copied
         )
         for one in leaving
     )
 
 
-def _one_leaving(
+def _change_to_remove_one(
     opened: OpenFlow, leaving: Removal, old: Record, units: Mapping[str, FileVersion], copied: set[Receipt]
 ) -> Change:
     key, fate, successor = leaving
@@ -132,7 +132,7 @@ def owned_files(stores: FlowStores, record: Record, paths: Sequence[str]) -> lis
     ]
 
 
-def carrying(opened: OpenFlow, old: Record, new: Record) -> Change:
+def change_to_reuse(opened: OpenFlow, old: Record, new: Record) -> Change:
     """Give `new` the outputs of `old`, from their destinations or from where they are set aside."""
     places, is_aside = opened.flow.places, old.outcome == "removed"
     movable = [one for one in (old.set_aside if is_aside else old.outputs) if is_aside or not one.match]
@@ -147,7 +147,7 @@ def carrying(opened: OpenFlow, old: Record, new: Record) -> Change:
         if is_aside and isinstance(step := opened.flow.outputs.get(receipt.output), WriteTable) and step.key:
             _require_present_key(receipt, frame, step.key)
         if is_aside and receipt.file and receipt.version != opened.flow.version:
-            frame = conformed(frame, _present_types(opened, receipt.output))
+            frame = with_text_retyped(frame, _present_types(opened, receipt.output))
             receipt = replace(receipt, columns=columns_of(frame))
         receipt = replace(receipt, rows=frame.height)
         change.staged.append(opened.destination(receipt.location).stage(receipt, frame))
@@ -175,9 +175,9 @@ def _require_present_key(receipt: Receipt, frame: pl.DataFrame, key: Sequence[st
         raise DataError(f"The rows of {receipt.key} cannot be put back in {receipt.name}. {error}") from None
 
 
-def forgetting(stores: FlowStores, record: Record, *, all_of_it: bool) -> Change:
-    """Delete for good what a unit has left over and set aside and, with `all_of_it`, its outputs too."""
-    if not all_of_it:
+def change_to_forget(stores: FlowStores, record: Record, *, whole_unit: bool) -> Change:
+    """Delete for good what a unit has left over and set aside and, with `whole_unit`, its outputs too."""
+    if not whole_unit:
         leftovers = [receipt for receipt in record.leftovers if not receipt.match]
         staying = tuple(receipt for receipt in record.leftovers if receipt.match)
         kept = replace(record, leftovers=staying, set_aside=())

@@ -9,13 +9,13 @@ from typing import Any
 
 from data_engine.destinations.parquet.local_folder import LocalFolder, ignores_case, remove_empty_folders
 from data_engine.errors import FlowValidationError, UnavailableError
-from data_engine.ledger.ledger import OpenCommit, Owner
+from data_engine.ledger.ledger import OpenCommit, Ownership
 from data_engine.model.address import is_url
 from data_engine.model.receipts import PARQUET, Location, Receipt
 from data_engine.model.records import Claim, Record, receipt_from_json, receipt_to_json
 from data_engine.model.seams import Staged
 from data_engine.runtime.committing.set_aside import SetAside
-from data_engine.runtime.committing.undeclared import out_of_reach
+from data_engine.runtime.committing.undeclared import unreachable_locations
 from data_engine.runtime.open_flow import FlowStores
 from data_engine.storage.names import located
 
@@ -142,13 +142,13 @@ def roll_forward(stores: FlowStores, open_commit: OpenCommit) -> list[Record]:
         with suppress(OSError):
             LocalFolder(located(receipt.location.address, stores.home)).discard_draft(receipt.name)
     there: dict[object, Receipt] = {}
-    closed = out_of_reach(stores, [*staged, *remove])
-    for location in {receipt.location for receipt in staged} - closed.keys():
+    unreachable = unreachable_locations(stores, [*staged, *remove])
+    for location in {receipt.location for receipt in staged} - unreachable.keys():
         wanted = [receipt for receipt in staged if receipt.location == location]
         if (found := stores.destination(location).receipts(wanted, others=False)) is None:
             raise UnavailableError(f"{location.address} is in use, so a commit that was cut short must wait.")
         there |= {receipt.slot: receipt for receipt in found}
-    if not closed and all(one.slot in there and there[one.slot].made_alike(one) for one in staged):
+    if not unreachable and all(one.slot in there and there[one.slot].made_alike(one) for one in staged):
         slots = {receipt.slot for receipt in staged}
         publish(stores, [], [receipt for receipt in remove if receipt.slot not in slots])
         stored: dict[object, Receipt] = {
@@ -195,10 +195,10 @@ def require_free(stores: FlowStores, claims: Sequence[tuple[Claim, str]], own_ke
         for owner in by_folded[claim.item.casefold()]:
             if (owner.flow, owner.key) != (stores.id, key) and _collide(stores, claim, owner):
                 raise OutputTakenError(_taken_message(stores, claim, key, owner), key, owner.item)
-        by_folded[claim.item.casefold()].append(Owner(claim.item, stores.id, key, True, ()))
+        by_folded[claim.item.casefold()].append(Ownership(claim.item, stores.id, key, True, ()))
 
 
-def _collide(stores: FlowStores, claim: Claim, owner: Owner) -> bool:
+def _collide(stores: FlowStores, claim: Claim, owner: Ownership) -> bool:
     if not claim.is_file:  # Files of one flow may share a file_hash, if its author wants that.
         return owner.item == claim.item and owner.flow != stores.id
     if owner.item == claim.item:
@@ -206,7 +206,7 @@ def _collide(stores: FlowStores, claim: Claim, owner: Owner) -> bool:
     return not is_url(claim.item) and ignores_case(located(claim.item, stores.home).parent)
 
 
-def _taken_message(stores: FlowStores, claim: Claim, key: str, owner: Owner) -> str:
+def _taken_message(stores: FlowStores, claim: Claim, key: str, owner: Ownership) -> str:
     if not claim.is_file:
         return (
             f"{stores.id} would replace the rows that {owner.flow} wrote with the same file_hash. Use "

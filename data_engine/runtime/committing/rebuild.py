@@ -12,20 +12,20 @@ from data_engine.model.seams import Staged
 from data_engine.planning.facts import Facts
 from data_engine.runtime.committing.set_aside import frames_of
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.retyping import converted
+from data_engine.runtime.retyping import with_types
 
-Written = tuple[Receipt, pl.Schema]
+TableWrite = tuple[Receipt, pl.Schema]
 """A staged table output, with the schema of its frame."""
 
 
-def changes_a_type(written: Sequence[Written], records: Mapping[str, Record]) -> bool:
+def changes_a_type(written: Sequence[TableWrite], records: Mapping[str, Record]) -> bool:
     """Whether an unchanged file now gives a column another type, which only new code can have done."""
     return any(_retyped(receipt, records.get(receipt.key)) for receipt, _ in written)
 
 
 def rebuilt_rows(
     opened: OpenFlow,
-    written: Sequence[Written],
+    written: Sequence[TableWrite],
     records: Mapping[str, Record],
     leaving: Sequence[Receipt],
     facts: Facts,
@@ -53,7 +53,7 @@ def rebuilt_rows(
         return [], []
     staged, dropped, has_converted = [], [], False
     for receipt, frame in frames_of(opened, others):
-        if (new := converted(frame, wanted[receipt.slot[:2]])) is None and _runs_again(
+        if (new := with_types(frame, wanted[receipt.slot[:2]])) is None and _runs_again(
             stored[receipt.key], opened, facts
         ):
             dropped.append(receipt)

@@ -8,7 +8,7 @@ from data_engine.model.receipts import Location, Receipt
 from data_engine.runtime.open_flow import FlowStores
 
 
-def out_of_reach(stores: FlowStores, receipts: Iterable[Receipt]) -> dict[Location, str]:
+def unreachable_locations(stores: FlowStores, receipts: Iterable[Receipt]) -> dict[Location, str]:
     """Those of these outputs' undeclared destinations that cannot be opened, each with what to do about it.
 
     Nothing may wait for one of them, since it may never be back.

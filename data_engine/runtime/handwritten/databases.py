@@ -21,7 +21,7 @@ class Databases:
         self._explained = set(declared)
         """The databases that a step may have asked for only to read them, or to hand them to a helper."""
         self._changed_by_steps = False
-        self.uses = 0
+        self.request_count = 0
         """How many times a step or a helper has asked for a database."""
 
     def __bool__(self) -> bool:
@@ -32,16 +32,16 @@ class Databases:
         real = path.resolve()
         opened = self.hold(real)
         self._handed_out.setdefault(real, _fingerprint(real))
-        self.uses += 1
+        self.request_count += 1
         return path if opened == real else opened
 
     @contextmanager
-    def turn(self, path: Path) -> Iterator[Path]:
+    def transaction(self, path: Path) -> Iterator[Path]:
         """One transaction of a helper or of a destination."""
         opened = self.hold(path)
         with self._held[opened].thread_lock:
             self._explained.add(path)
-            self.uses += not _is_runtime.get()
+            self.request_count += not _is_runtime.get()
             self._look_for_changes(path)
             try:
                 yield opened

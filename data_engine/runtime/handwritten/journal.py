@@ -62,7 +62,7 @@ class TakenPath:
         """Wait for the path, settle what a dead writer left, and say whether a file is there."""
         self._lock.acquire()
         try:
-            self._settle()
+            self._recover_dead_writer()
             if existed := self.path.is_file():
                 _copy(self.path, self._copy)
             inside = (
@@ -93,7 +93,7 @@ class TakenPath:
         if self._lock.try_acquire():
             try:
                 with suppress(OSError):
-                    self._settle()
+                    self._recover_dead_writer()
             finally:
                 self._lock.release()
 
@@ -120,7 +120,7 @@ class TakenPath:
             if _read_entry(self._entry) == entry:
                 return found
 
-    def _settle(self) -> None:
+    def _recover_dead_writer(self) -> None:
         """Keep what a dead writer wrote if its commit had begun, and otherwise undo it."""
         entry = _read_entry(self._entry)
         if entry and entry.commit and self._journal.is_committing(entry.commit):

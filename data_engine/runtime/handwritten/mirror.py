@@ -12,7 +12,7 @@ from data_engine.model.records import Claim, Record, stored_path
 from data_engine.runtime.committing.commit import require_free
 from data_engine.runtime.handwritten.journal import TakenPath, files_in
 from data_engine.runtime.looking.listing import own_outputs_among
-from data_engine.runtime.looking.outputs import SHARED, birth_note
+from data_engine.runtime.looking.outputs import SHARED_FILES, creation_note_name
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.atomic import flush
 from data_engine.storage.fingerprints import Signature, signature_of
@@ -47,8 +47,8 @@ class MirrorFiles:
         """Own paths that are or may become folders, with what was in them."""
         self._declared: set[Path] = set()
         self._deleted: list[tuple[Path, str]] = []
-        self._turn = threading.RLock()
-        self.uses = 0
+        self._lock = threading.RLock()
+        self.request_count = 0
         """How many times a step has asked for a path."""
         self.unannounced: list[str] = []
 
@@ -63,8 +63,8 @@ class MirrorFiles:
 
     def take_file(self, path: Path, *, own: bool) -> Path:
         own = own and self._places.unit_has_file
-        with self._turn:
-            self.uses += 1
+        with self._lock:
+            self.request_count += 1
             if path in self._own and (self._own[path] or not own):
                 return path
             self.refuse_source(path)
@@ -78,7 +78,9 @@ class MirrorFiles:
                 self._require_free(path)
             elif not path.exists():
                 # A shared file that is made anew lacks what earlier units put in it, so they are run again.
-                self._opened.ledger.set_notes(SHARED, {birth_note(self._stored(path)): time.time()})
+                self._opened.ledger.set_notes(
+                    SHARED_FILES, {creation_note_name(self._stored(path)): time.time()}
+                )
             self._own[path] = own
         return path
 
@@ -89,15 +91,15 @@ class MirrorFiles:
                 "Use namespaced_file(), or give watch() its extensions."
             )
         path.mkdir(parents=True, exist_ok=True)
-        with self._turn:
-            self.uses += 1
+        with self._lock:
+            self.request_count += 1
             if own:
                 self._take(path, own=True)
         return path
 
     def take_declared(self, path: Path, *, check: bool) -> None:
         """Protect a declared output that is published or removed before the commit."""
-        with self._turn:
+        with self._lock:
             self._take(path, own=False)
             self._declared.add(path)
             if check:
@@ -105,10 +107,10 @@ class MirrorFiles:
 
     def adopt(self, path: Path) -> None:
         """A step returned this path. If it made it by hand in the mirror, that is an output too."""
-        with self._turn:
+        with self._lock:
             new = path not in self._own and self.root and path.is_relative_to(self.root)
             if new and path not in self._declared and path.is_file() and not self._is_source(path):
-                self.uses += 1
+                self.request_count += 1
                 self._own[path] = self.in_own_folder(path)
                 if not self._own[path] and path.suffix.lower() not in DATABASE_SUFFIXES:
                     self.unannounced.append(self.relative(path))

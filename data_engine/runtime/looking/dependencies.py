@@ -42,7 +42,7 @@ class Dependencies:
 
     def stale_upstream(self) -> str | None:
         """Why what this flow loads is old, if a flow between it and a failed or empty one cannot run."""
-        waiting, seen = [self], {self._opened.id}
+        waiting, visited = [self], {self._opened.id}
         while waiting:
             below = waiting.pop()
             for step in (step for step in below._opened.flow.steps if isinstance(step, Load)):
@@ -52,8 +52,8 @@ class Dependencies:
                     may_block = loaded.may_have_failed_wholly or loaded.is_empty
                     if below is not self and may_block and (why := loaded.obstacle()):
                         return f"What this flow loads may be out of date: {below._opened.id} {why}."
-                    if loaded.flow.id not in seen:
-                        seen.add(loaded.flow.id)
+                    if loaded.flow.id not in visited:
+                        visited.add(loaded.flow.id)
                         waiting.append(Dependencies(loaded.opened, self._prepare))
         return None
 

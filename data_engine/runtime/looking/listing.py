@@ -129,7 +129,7 @@ def units_of(flow: FlowSpec, listing: Listing) -> Mapping[str, FileVersion]:
     return {WHOLE: FileVersion(WHOLE, revision_of_all(files), 0, 0, changed)}
 
 
-def fallback_uses(listing: Listing, failed: Collection[str]) -> dict[str, str]:
+def fallback_dependencies(listing: Listing, failed: Collection[str]) -> dict[str, str]:
     """What a batch depends on once a latest file has failed: the earlier files that may take its place."""
     return {
         f"earlier:{latest}": revision_of_all(
@@ -248,16 +248,16 @@ def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, records: 
 
 def fetch(opened: OpenFlow, listing: Listing, file: FileVersion, folder: Path) -> Path:
     """A local path to a listed file, from the inbox or from the archive."""
-    source, stored = _holder(opened, listing, file)
+    source, stored = _source_holding(opened, listing, file)
     return source.fetch(stored, folder)
 
 
 def version_now(opened: OpenFlow, listing: Listing, file: FileVersion) -> FileVersion | None:
-    source, stored = _holder(opened, listing, file)
+    source, stored = _source_holding(opened, listing, file)
     return source.stat(stored.key)
 
 
-def _holder(opened: OpenFlow, listing: Listing, file: FileVersion) -> tuple[Source, FileVersion]:
+def _source_holding(opened: OpenFlow, listing: Listing, file: FileVersion) -> tuple[Source, FileVersion]:
     if name := listing.inbox_names.get(file.key):
         return opened.source, file._replace(key=name)
     return opened.archive if opened.flow.places.archive else opened.source, file

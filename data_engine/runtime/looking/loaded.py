@@ -19,7 +19,7 @@ from data_engine.model.steps import MAIN, REJECTS, StoredCall
 from data_engine.planning.misfits import find_misfits
 from data_engine.runtime.looking.outputs import compare_outputs
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.retyping import conformed, types_given_by
+from data_engine.runtime.retyping import types_given_by, with_text_retyped
 from data_engine.storage.names import located, short_hash
 
 MOST_LEFT_OUT_NAMED = 200
@@ -175,7 +175,7 @@ class LoadedOutput:
             self.opened.journal.copy_committed(self._path(receipt), copy := folder / f"{number}.parquet")
             if types and receipt.version != version:  # Earlier code wrote this output.
                 frame = pl.read_parquet(copy.read_bytes())
-                if (new := conformed(frame, types)) is not frame:
+                if (new := with_text_retyped(frame, types)) is not frame:
                     new.write_parquet(copy)
             copies[copy] = receipt.key or receipt.name
         return scan_stacked(copies)

@@ -25,7 +25,7 @@ from data_engine.runtime.looking.arrivals import lateness_of
 from data_engine.runtime.looking.dependencies import BusyError, Dependencies
 from data_engine.runtime.looking.listing import (
     Listing,
-    fallback_uses,
+    fallback_dependencies,
     fields_of,
     hint_about_base,
     list_flow,
@@ -163,7 +163,7 @@ def look_at(
     opened: OpenFlow,
     dependencies: Dependencies,
     notes: Mapping[str, Any],
-    sightings: settling.Sightings,
+    first_seen: settling.FirstSeen,
     *,
     running: Set[str] = frozenset(),
     only: Collection[str] | None = None,
@@ -191,7 +191,7 @@ def look_at(
         changed,
         (key for key in missing if not records[key].kept),
         listing,
-        sightings,
+        first_seen,
         flow.trigger.settle,
         now,
     )
@@ -204,7 +204,7 @@ def look_at(
     except UnavailableError as error:
         obstacle, paused = None, paused or str(error)
     if batch := records.get(WHOLE):
-        uses |= fallback_uses(listing, batch.failed_members)
+        uses |= fallback_dependencies(listing, batch.failed_members)
     loaded = opened.catalog.loaded_outputs(flow) if only is None else set()
     facts = Facts(
         trigger=flow.trigger,

@@ -15,7 +15,7 @@ from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import located, short_hash
 from data_engine.workspace.folders import has_vanished
 
-SHARED = ""
+SHARED_FILES = ""
 """The flow id under which the ledger notes when each shared file was last made anew."""
 
 
@@ -49,8 +49,10 @@ def compare_outputs(opened: OpenFlow, records: Mapping[str, Record], *, others: 
                 there, result.unavailable = None, str(error)
             if there is not None:
                 _compare(opened, records, pairs, there, result, others=others)
-    exists = _presence(opened.home)
-    born = opened.ledger.notes(SHARED) if any(record.shared_files for record in records.values()) else {}
+    exists = _existence_test(opened.home)
+    created_at = (
+        opened.ledger.notes(SHARED_FILES) if any(record.shared_files for record in records.values()) else {}
+    )
     declared = [
         (name, opened.flow.locations[name])
         for name, step in opened.flow.outputs.items()
@@ -58,12 +60,14 @@ def compare_outputs(opened: OpenFlow, records: Mapping[str, Record], *, others: 
     ]
     for key, record in records.items():
         is_current = record.outcome in ("done", "held") and key not in result.lost
-        if is_current and (lost := next(_lost_elsewhere(opened, record, declared, exists, born), None)):
+        if is_current and (
+            lost := next(_lost_without_receipt(opened, record, declared, exists, created_at), None)
+        ):
             result.lost[key] = lost
     return result
 
 
-def birth_note(path: str) -> str:
+def creation_note_name(path: str) -> str:
     return f"born {short_hash(path)}"
 
 
@@ -161,12 +165,12 @@ def _adopt(opened: OpenFlow, record: Record | None, receipt: Receipt) -> Record:
     )
 
 
-def _lost_elsewhere(
+def _lost_without_receipt(
     opened: OpenFlow,
     record: Record,
     declared: list[tuple[str, Location]],
     exists: Callable[[str], bool],
-    born: Mapping[str, float],
+    created_at: Mapping[str, float],
 ) -> Iterator[str]:
     """What receipts cannot show: hand-written files, and outputs whose destination has moved."""
     for name in record.own_files:
@@ -174,7 +178,7 @@ def _lost_elsewhere(
             yield name
     for name in record.shared_files:
         path = stored_path(record.mirror, name)
-        if not exists(path) or born.get(birth_note(path), 0) > record.written_at:
+        if not exists(path) or created_at.get(creation_note_name(path), 0) > record.written_at:
             yield name
     if record.version == opened.flow.version:
         for name, location in declared:
@@ -187,7 +191,7 @@ def _lost_elsewhere(
             yield "in the mirror"
 
 
-def _presence(home: Path) -> Callable[[str], bool]:
+def _existence_test(home: Path) -> Callable[[str], bool]:
     """A test of whether a file exists, which lists each folder once rather than ask for each file."""
 
     @cache

@@ -6,7 +6,7 @@ from data_engine.model.files import FileVersion
 from data_engine.planning.doubts import folders_above
 from data_engine.runtime.looking.listing import Listing
 
-Sightings = dict[str, list[str | float]]
+FirstSeen = dict[str, list[str | float]]
 """For each change that is not known to be old: the revision, and when this machine first saw it."""
 
 
@@ -14,11 +14,11 @@ def unsettled(
     changed: Mapping[str, FileVersion],
     missing: Iterable[str],
     listing: Listing,
-    sightings: Sightings,
+    first_seen: FirstSeen,
     settle: float,
     now: float,
 ) -> set[str]:
-    """The keys that must wait. `sightings` is brought up to date.
+    """The keys that must wait. `first_seen` is brought up to date.
 
     A local file's change time says at once that it is old. Otherwise the wait is counted on our own clock.
     """
@@ -28,9 +28,9 @@ def unsettled(
             (listing.folders[up] for up in reversed([*folders_above(key)]) if up in listing.folders), None
         )
         changes[key] = "", nearest.changed if nearest else None
-    earlier = dict(sightings)
-    sightings.clear()
+    earlier = dict(first_seen)
+    first_seen.clear()
     for key, (revision, changed_at) in changes.items():
         if changed_at is None or now - changed_at < settle:
-            sightings[key] = seen if (seen := earlier.get(key)) and seen[0] == revision else [revision, now]
-    return {key for key, (_, since) in sightings.items() if 0 <= now - float(since) < settle}
+            first_seen[key] = seen if (seen := earlier.get(key)) and seen[0] == revision else [revision, now]
+    return {key for key, (_, since) in first_seen.items() if 0 <= now - float(since) < settle}

@@ -24,11 +24,11 @@ from data_engine.model.records import Claim, Record, item_of
 from data_engine.model.seams import Staged
 from data_engine.planning.status import Removal
 from data_engine.runtime.committing.commit import Change, require_free
-from data_engine.runtime.committing.early import EarlyWrites
+from data_engine.runtime.committing.immediate_writes import ImmediateWrites
 from data_engine.runtime.handwritten.databases import Databases
 from data_engine.runtime.handwritten.mirror import MirrorFiles
-from data_engine.runtime.running.fetching import Fetched, PutOff, fetch_the_rest, puts_off_downloads
-from data_engine.runtime.running.outcome import Outcome, StepsReport, Written
+from data_engine.runtime.running.fetching import DeferredDownload, Fetched, defers_downloads, fetch_the_rest
+from data_engine.runtime.running.outcome import FrameSummary, Outcome, StepsReport
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.steps.frames import content_of
 from data_engine.runtime.steps.unit_cache import UnitCache
@@ -52,14 +52,19 @@ class Attempt:
     """In a preview, stop once a value is saved under this name."""
 
     def __init__(
-        self, run: RunState, fetched: Fetched, seen: Record, leaving: Sequence[Removal], downloads: Path
+        self,
+        run: RunState,
+        fetched: Fetched,
+        base_record: Record,
+        removals: Sequence[Removal],
+        downloads: Path,
     ) -> None:
-        """`seen` is the unit's record as it would be if the attempt failed."""
-        self.run, self.flow, self.key = run, run.flow, seen.key
-        self.fetched, self.seen, self.leaving = fetched, seen, leaving
+        """`base_record` is the unit's record as it would be if the attempt failed."""
+        self.run, self.flow, self.key = run, run.flow, base_record.key
+        self.fetched, self.base_record, self.removals = fetched, base_record, removals
         self.downloads, self.collected = downloads, set(fetched.paths.values())
-        self.put_off: dict[Path, PutOff] = {}
-        self.previous = run.facts.records.get(seen.key)
+        self.deferred_downloads: dict[Path, DeferredDownload] = {}
+        self.previous = run.facts.records.get(base_record.key)
         self._started = time.time()
         self.commit_id = secrets.token_hex(8)
         self.change = Change()
@@ -67,37 +72,37 @@ class Attempt:
         self.published: dict[object, Receipt] = {}
         """By slot, the outputs that could not wait for the commit."""
         self.schemas: dict[object, pl.Schema] = {}
-        self.early = EarlyWrites(run.opened, run.run_id, self.commit_id)
+        self.immediate_writes = ImmediateWrites(run.opened, run.run_id, self.commit_id)
         self.databases, self.mirror = self._open()
         in_workspace = self.flow.origin.workspace and not self.is_preview
         self.cache = UnitCache(self.flow.state_folder if in_workspace else run.scratch, self.key)
         self.report = StepsReport()
-        self.uses: dict[str, str] = {}
+        self.dependency_values: dict[str, str] = {}
         self.returned: list[Path] = []
         self.rejects: list[pl.DataFrame] = []
         self.last_reading: Reading | None = None
         self.being_read: Path | None = None
         """The file that `read_file` has begun and not finished."""
-        self.last_frame: Written | None = None
+        self.last_frame: FrameSummary | None = None
         self.step_label: str | None = None
-        self.sank_elsewhere = False
-        self.has_sent = False
-        """Like `sank_elsewhere`, but also set in a flow with one unit, whose sinks run at every change."""
-        self.blame: dict[int, Path] = {}
+        self.has_unrepeatable_sink = False
+        self.has_external_effect = False
+        """A sink has acted outside the mirror and the databases, as by sending an email."""
+        self.failed_items: dict[int, Path] = {}
         """The item on which `map` raised, by the error's id."""
         self.file_name = self.flow.places.file_name(self.key)
         self.source_path = fetched.paths.get(self.file_name) if self.file_name else None
         self.context = self._context()
 
-    def note_use(self, kind: str, subject: str) -> None:
+    def note_dependency(self, kind: str, subject: str) -> None:
         """Called before the thing is read, so that an edit in between is seen as a change."""
-        if self.flow.origin.workspace and (name := f"{kind}:{subject}") not in self.uses:
-            self.uses[name] = self.run.dependencies.value(name)
+        if self.flow.origin.workspace and (name := f"{kind}:{subject}") not in self.dependency_values:
+            self.dependency_values[name] = self.run.dependencies.value(name)
 
     def changed_setting(self) -> str | None:
         """A config, template or lookup that has changed since the steps used it, and would start them
         again."""
-        for name, value in self.uses.items() if self.flow.trigger.starts_itself else ():
+        for name, value in self.dependency_values.items() if self.flow.trigger.starts_itself else ():
             if (
                 name.startswith(("config", "template", "lookup"))
                 and self.run.dependencies.value(name) != value
@@ -133,7 +138,7 @@ class Attempt:
             size=unit.size,
             modified=unit.modified,
             version=self.flow.version,
-            unrepeatable=self.sank_elsewhere or self.databases.changed_by_steps(),
+            unrepeatable=self.has_unrepeatable_sink or self.databases.changed_by_steps(),
             content=content_of(frame),
             rows=frame.height,
             columns=columns_of(frame),
@@ -144,7 +149,7 @@ class Attempt:
         slots = {item.receipt.slot for item in staged}
         recorded = (*self.previous.outputs, *self.previous.leftovers) if self.previous else ()
         with self.databases.on_behalf_of_the_runtime():
-            self.early.publish(staged, [*remove, *(one for one in recorded if one.slot in slots)])
+            self.immediate_writes.publish(staged, [*remove, *(one for one in recorded if one.slot in slots)])
         self.change.remove = [receipt for receipt in self.change.remove if receipt not in remove]
 
     # What the context asks for
@@ -153,13 +158,13 @@ class Attempt:
         return self.databases.take(self._workspace_file("databases", name))
 
     def take_template(self, name: str) -> Path:
-        self.note_use("template", name)
+        self.note_dependency("template", name)
         return self._workspace_file("templates", name)
 
     # What the helpers ask for
 
     def hold_database(self, path: Path) -> AbstractContextManager[Path]:
-        return self.databases.turn(path)
+        return self.databases.transaction(path)
 
     def output_path(self, path: Path) -> Path:
         path = Path(os.path.normpath(path))
@@ -169,7 +174,7 @@ class Attempt:
     def replace_rows(self, database: Path, table: str, column: str, value: str, frame: pl.DataFrame) -> None:
         opened, location = self.run.opened, Location("duckdb", portable(database, self.flow.home))
         receipt = replace(self.receipt_for(frame, location, table), match=(column, value))
-        with self.databases.turn(database):
+        with self.databases.transaction(database):
             require_free(opened, [(Claim(item_of(receipt), False, True), self.key)], {self.key})
         self.publish_now([opened.destination(location).stage(receipt, frame)])
         self.published[receipt.slot] = receipt
@@ -192,17 +197,19 @@ class Attempt:
         name = portable(real, self.flow.home)
         # Once, a person may have saved the file just then. Twice in a row, the steps make it themselves.
         if _changed_since(real, self._started):
-            self.note_use("fresh", name)
+            self.note_dependency("fresh", name)
             if self.previous and f"fresh:{name}" in self.previous.uses:
                 return
-        self.note_use("lookup", name)
+        self.note_dependency("lookup", name)
 
     def forget_temporary_files(self) -> None:
         """A file that came and went while the steps ran, such as one that they unpacked, is no lookup."""
-        for name in [use.removeprefix("fresh:") for use in self.uses if use.startswith("fresh:")]:
+        for name in [
+            use.removeprefix("fresh:") for use in self.dependency_values if use.startswith("fresh:")
+        ]:
             if signature_of(located(name, self.flow.home)) is None:
-                del self.uses[f"fresh:{name}"]
-                self.uses.pop(f"lookup:{name}", None)
+                del self.dependency_values[f"fresh:{name}"]
+                self.dependency_values.pop(f"lookup:{name}", None)
 
     def after_read(self, reading: Reading) -> None:
         self.last_reading, self.being_read = reading, None
@@ -218,7 +225,7 @@ class Attempt:
 
     def _open(self) -> tuple[Databases, MirrorFiles]:
         tables = (at.path for kind, at in self.flow.destinations.values() if kind == "duckdb" and at.path)
-        databases, keys = Databases(tables), (self.key, *(old.key for old in self.leaving))
+        databases, keys = Databases(tables), (self.key, *(old.key for old in self.removals))
         return databases, MirrorFiles(self.run.opened, keys, self.previous, self.commit_id, databases.take)
 
     def _workspace_file(self, folder: str, name: str) -> Path:
@@ -245,7 +252,7 @@ class Attempt:
         elif flow.places.mirror:
             mirror = RemoteMirrorPaths(str(flow.places.mirror), relative, self.source_path)
         source = SourcePaths(root, relative, self.source_path) if root else None
-        if root and puts_off_downloads(flow):
+        if root and defers_downloads(flow):
             source = LazySourcePaths(root, partial(fetch_the_rest, self.run, self.fetched, root))
         return FlowContext(
             flow_name=flow.short_name,
@@ -255,7 +262,7 @@ class Attempt:
             metadata=metadata,
             source=source,
             mirror=mirror,
-            config=Config(workspace.root / "config" if workspace else None, self.note_use),
+            config=Config(workspace.root / "config" if workspace else None, self.note_dependency),
             debug=Debug(self.cache.debug_folder) if workspace else None,
             _tracker=self if workspace else None,
         )

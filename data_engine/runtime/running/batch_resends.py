@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from data_engine.errors import DataError
 from data_engine.runtime import failures
-from data_engine.runtime.looking.listing import fallback_uses
+from data_engine.runtime.looking.listing import fallback_dependencies
 from data_engine.runtime.running.attempt import Attempt
-from data_engine.runtime.running.fetching import fetch_the_rest, fetch_unit, puts_off_downloads
+from data_engine.runtime.running.fetching import defers_downloads, fetch_the_rest, fetch_unit
 
 
 def with_earlier_file(failed: Attempt, cause: BaseException, reason: str) -> Attempt | None:
@@ -22,18 +22,18 @@ def with_earlier_file(failed: Attempt, cause: BaseException, reason: str) -> Att
     files = {key: file for key, file in listing.files.items() if key != bad}
     run = replace(run, listing=replace(listing, files=files | {earlier: listing.superseded[earlier]}))
     try:
-        fetched = fetch_unit(run, failed.fetched.unit, failed.seen, failed.downloads)
+        fetched = fetch_unit(run, failed.fetched.unit, failed.base_record, failed.downloads)
         fetched.paths |= {key: path for key, path in failed.fetched.paths.items() if key != bad}
-        if not puts_off_downloads(run.flow):
+        if not defers_downloads(run.flow):
             fetch_the_rest(run, fetched, failed.downloads)
     except OSError:
         return None
     # The record keeps the revision and digest of the latest files, so that mending one runs the batch again.
     fetched.digest = failed.fetched.digest
-    passed_over = {**failed.seen.failed_members, bad: reason}
-    seen = replace(failed.seen, members=fetched.members, failed_members=passed_over)
-    attempt = Attempt(run, fetched, seen, failed.leaving, failed.downloads)
-    attempt.uses = failed.uses | fallback_uses(listing, passed_over)
+    passed_over = {**failed.base_record.failed_members, bad: reason}
+    base_record = replace(failed.base_record, members=fetched.members, failed_members=passed_over)
+    attempt = Attempt(run, fetched, base_record, failed.removals, failed.downloads)
+    attempt.dependency_values = failed.dependency_values | fallback_dependencies(listing, passed_over)
     attempt.report.warnings = [
         f"An earlier file counts in the place of one that failed. {why}" for why in passed_over.values()
     ]
@@ -42,7 +42,9 @@ def with_earlier_file(failed: Attempt, cause: BaseException, reason: str) -> Att
 
 def _file_at_fault(attempt: Attempt, cause: BaseException) -> str | None:
     """The file on which `map` or `read_file` raised, unless trying another could hide a fault or do harm."""
-    if failures.is_about_system(cause) or attempt.has_sent or attempt.databases.changed_by_steps():
+    if failures.is_about_system(cause) or attempt.has_external_effect or attempt.databases.changed_by_steps():
         return None
-    path = attempt.blame.get(id(cause)) or (attempt.being_read if isinstance(cause, DataError) else None)
+    path = attempt.failed_items.get(id(cause)) or (
+        attempt.being_read if isinstance(cause, DataError) else None
+    )
     return next((key for key, fetched in attempt.fetched.paths.items() if fetched == path), None)

@@ -17,7 +17,7 @@ from data_engine.storage.fingerprints import digest_of
 from data_engine.storage.names import short_hash
 
 
-class FileMovedError(Exception):
+class FileChangedError(Exception):
     """A file is no longer as it was listed."""
 
 
@@ -34,7 +34,7 @@ class Fetched:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class PutOff(NamedTuple):
+class DeferredDownload(NamedTuple):
     """A collected remote file, which `map` downloads only if its cache lacks the file's frame."""
 
     name: str
@@ -49,7 +49,7 @@ def feeds_only_a_cache(flow: FlowSpec, step: object) -> bool:
     return isinstance(step, Collect) and not step.save_as and is_cached
 
 
-def puts_off_downloads(flow: FlowSpec) -> bool:
+def defers_downloads(flow: FlowSpec) -> bool:
     """Whether a batch starts its steps with only its changed files downloaded."""
     is_remote_batch = flow.places.is_batch and not flow.places.local_source
     return is_remote_batch and any(feeds_only_a_cache(flow, step) for step in flow.steps)
@@ -69,7 +69,7 @@ def fetch_unit(run: RunState, unit: FileVersion, previous: Record | None, folder
             try:
                 known = BatchMember(file.revision, digest_of(path), file.size, file.modified)
             except FileNotFoundError:
-                raise FileMovedError from None
+                raise FileChangedError from None
         fetched.members[name] = known
     digests = [member.digest for member in fetched.members.values()]
     fetched.digest = digests[0] if places.unit_has_file else short_hash(*names, *digests)
@@ -83,7 +83,7 @@ def fetch_the_rest(run: RunState, fetched: Fetched, folder: Path, only: str | No
                 fetched.paths[name] = _fetch(run, run.listing.files[name], folder)
 
 
-def has_moved(run: RunState, fetched: Fetched) -> bool:
+def has_changed(run: RunState, fetched: Fetched) -> bool:
     """A download cannot change. A file that has gone does not count either: a step may have archived it."""
     for name, member in fetched.members.items():
         if (path := fetched.paths.get(name)) is None or path.is_relative_to(run.scratch):
@@ -103,9 +103,9 @@ def _fetch(run: RunState, file: FileVersion, folder: Path) -> Path:
     try:
         path = fetch(run.opened, run.listing, file, folder)
     except FileNotFoundError:
-        raise FileMovedError from None
+        raise FileChangedError from None
     if not path.is_relative_to(folder):
         now = version_now(run.opened, run.listing, file)
         if now is None or now.revision != file.revision:
-            raise FileMovedError
+            raise FileChangedError
     return path

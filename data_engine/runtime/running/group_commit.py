@@ -83,15 +83,19 @@ class GroupCommitter:
 
     def commit_alone(self, attempt: Attempt) -> None:
         """For an attempt that holds locks. Raises if it is refused."""
-        self._tell([attempt], self._commit_once([attempt], alone=True))
+        self._queue_outcomes([attempt], self._commit_once([attempt], alone=True))
 
     def failure(self, attempt: Attempt, cause: BaseException) -> Outcome:
-        flow, blamed, uses = attempt.flow, attempt.blame.get(id(cause)), dict(attempt.uses)
+        flow, failed_item, uses = (
+            attempt.flow,
+            attempt.failed_items.get(id(cause)),
+            dict(attempt.dependency_values),
+        )
         step = attempt.step_label or _refusing_step(attempt, cause)
         error: FlowExecutionError = failures.error_for(
-            flow, blamed.name if blamed else attempt.file_name, describe_error(cause), cause, step
+            flow, failed_item.name if failed_item else attempt.file_name, describe_error(cause), cause, step
         )
-        error.source_path = blamed or attempt.source_path
+        error.source_path = failed_item or attempt.source_path
         # A file that failed because of something else is run again when that changes.
         blockers = [f"owner:{cause.item}"] if isinstance(cause, OutputTakenError) else []
         if isinstance(cause, TypeConflictError | KeyConflictError):
@@ -102,16 +106,18 @@ class GroupCommitter:
         kind = "data" if any(attempt.report.checks.values()) else failures.kind_of(cause)
         if kind == "data" and not all(path.exists() for path in attempt.local_sources):
             kind = "error"  # A file was away, and may come back unchanged.
-        if kind == "busy" and (attempt.sank_elsewhere or attempt.databases.changed_by_steps()):
+        if kind == "busy" and (attempt.has_unrepeatable_sink or attempt.databases.changed_by_steps()):
             kind = "error"  # Its sink would send, or its own SQL append, with every try.
-        record = failures.as_failed(replace(attempt.seen, uses=uses), attempt.previous, str(error), kind)
+        record = failures.as_failed(
+            replace(attempt.base_record, uses=uses), attempt.previous, str(error), kind
+        )
         return replace(attempt.outcome(record), error=error)
 
     def _commit(self, attempts: list[Attempt]) -> None:
         """A group that is refused is split until the files at fault are alone."""
         while attempts:
             try:
-                self._tell(attempts, self._commit_once(attempts))
+                self._queue_outcomes(attempts, self._commit_once(attempts))
                 return
             except failures.STEP_ERRORS as cause:
                 if failures.pause_reason(cause):
@@ -153,7 +159,7 @@ class GroupCommitter:
         change.remove += dropped
         return commit(run.opened, run.run_id, change, **options)  # type: ignore[arg-type]
 
-    def _tell(self, attempts: list[Attempt], records: list[Record]) -> None:
+    def _queue_outcomes(self, attempts: list[Attempt], records: list[Record]) -> None:
         by_key = {attempt.key: attempt for attempt in attempts}
         for record in records:
             if attempt := by_key.get(record.key):

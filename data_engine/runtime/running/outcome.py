@@ -12,7 +12,7 @@ from data_engine.model.records import Record
 
 
 @dataclass(frozen=True)
-class Written:
+class FrameSummary:
     """One output's frame, without its rows."""
 
     rows: int
@@ -26,7 +26,7 @@ class StepsReport:
     """What the steps did."""
 
     seconds: list[tuple[str, float]] = field(default_factory=list)
-    written: dict[str, Written] = field(default_factory=dict)
+    written: dict[str, FrameSummary] = field(default_factory=dict)
     checks: dict[int, str | None] = field(default_factory=dict)
     """By step number: what was wrong, or `None` for a pass."""
     left_out: dict[str, str] = field(default_factory=dict)

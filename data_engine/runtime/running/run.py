@@ -24,12 +24,12 @@ from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing import prepare
 from data_engine.runtime.recovery import interrupted, recover
 from data_engine.runtime.running import sweeping
-from data_engine.runtime.running.fetching import FileMovedError
+from data_engine.runtime.running.fetching import FileChangedError
 from data_engine.runtime.running.group_commit import GroupCommitter
 from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.pool import Pool
 from data_engine.runtime.running.state import RunState
-from data_engine.runtime.running.unit import MOVED, work_on
+from data_engine.runtime.running.unit import CHANGED_WHILE_READ, work_on
 from data_engine.runtime.scratch import scratch_folder
 from data_engine.runtime.steps.unit_cache import UnitCache, prune_debug
 
@@ -48,12 +48,12 @@ class Run:
         *,
         run_id: str,
         steps: range | None = None,
-        lasting: Path | None = None,
+        context_folder: Path | None = None,
     ) -> None:
-        """With `lasting`, outcomes carry their contexts, and what those lead to is kept in that folder."""
+        """With `context_folder`, outcomes include their contexts, whose files are kept in that folder."""
         self._opened, self._flow, self._run_id = opened, opened.flow, run_id
         self._launch = launch if opened.flow.places.per_file else replace(launch, keys=[WHOLE], sweep=True)
-        self._steps, self._lasting = steps, lasting
+        self._steps, self._context_folder = steps, context_folder
         self._inputs = parse_inputs(opened.flow.manual_inputs, launch.inputs)
         self._exits, self._terms, self._has_finished = ExitStack(), LeaseTerms((), False, 0), False
         self._finished: set[str] = set()
@@ -64,11 +64,11 @@ class Run:
         opened, launch, watch = self._opened, self._launch, self._flow.trigger
         with ExitStack() as exits, redacting(), self._pausing():
             self._notes: Mapping[str, Any] = {**prepare(opened), "pause": None}
-            self._sightings = dict(self._notes.get("sightings") or {})
+            self._first_seen = dict(self._notes.get("sightings") or {})
             self._dependencies = Dependencies(opened, prepare)
             self._lease = RunLease(opened, self._run_id)
             exits.callback(lambda: self._lease.end(finished=self._has_finished))
-            resumes = not (self._steps or self._lasting) and (launch.force or not watch.starts_itself)
+            resumes = not (self._steps or self._context_folder) and (launch.force or not watch.starts_itself)
             workers = min(launch.workers or watch.max_parallel, len(launch.keys or ()) or watch.max_parallel)
             wanted = LeaseTerms(
                 launch.keys, launch.sweep, workers, resumes, as_given(self._inputs), launch.force
@@ -85,12 +85,12 @@ class Run:
                 run_id=self._run_id,
                 inputs=self._inputs,
                 dependencies=self._dependencies,
-                scratch=self._lasting / self._run_id if self._lasting else scratch,
+                scratch=self._context_folder / self._run_id if self._context_folder else scratch,
                 listing=self.look.listing,
                 facts=self.look.facts,
                 steps=self._steps,
-                keeps_contexts=self._lasting is not None,
-                in_flight=self._lease.in_flight if self._steps is None else lambda key, seen: None,
+                keeps_contexts=self._context_folder is not None,
+                in_flight=self._lease.in_flight if self._steps is None else lambda key, record: None,
             )
             self._pool, self._committer = Pool(self._state.stopping), GroupCommitter(self._state)
             self._exits = exits.pop_all()
@@ -98,7 +98,7 @@ class Run:
 
     def __exit__(self, error_type: object, *_: object) -> None:
         # Nobody resumes `run_once()`, and the attempt that it was interrupted in has undone itself.
-        self._has_finished |= error_type is None or self._lasting is not None
+        self._has_finished |= error_type is None or self._context_folder is not None
         self._pool.stop(then=self._exits.close)
 
     def outcomes(self) -> Iterator[list[Outcome]]:
@@ -111,7 +111,7 @@ class Run:
                     if record.outcome in ("removed", "gone") and self._flow.origin.workspace:
                         UnitCache(self._flow.state_folder, record.key).forget()
                 yield outcomes
-            yield list(self._passed_over())
+            yield list(self._outcomes_of_skipped())
         if "pause" in self._opened.ledger.notes(self._flow.id):
             self._opened.ledger.set_notes(self._flow.id, {"pause": None})
         if self._flow.origin.workspace:
@@ -126,13 +126,15 @@ class Run:
             yield self._store_what_was_learned()
             # Outputs that are to go do so first, so that no step sees their rows.
             clearing = [
-                one for one in self._planned("remove", "carry") if (one.key, one.action) not in acted_on
+                one for one in self._planned("remove", "reuse") if (one.key, one.action) not in acted_on
             ]
             acted_on.update((status.key, status.action) for status in clearing)
-            yield from sweeping.remove(self._state, [one for one in clearing if one.action == "remove"])
-            for status in (one for one in clearing if one.action == "carry"):
-                yield sweeping.carry(self._state, status)
-            work = {} if clearing else self._work()
+            yield from sweeping.remove_outputs(
+                self._state, [one for one in clearing if one.action == "remove"]
+            )
+            for status in (one for one in clearing if one.action == "reuse"):
+                yield sweeping.reuse_outputs(self._state, status)
+            work = {} if clearing else self._units_to_run()
             if work:
                 must_look_again = yield from self._run_units(work)
                 depends_on_outcome = (
@@ -144,7 +146,7 @@ class Run:
                 if moving := [status.key for status in self._planned("archive")]:
                     yield sweeping.archive(self._state, moving)
                 return
-            self._use(self._settled_look())
+            self._set_look(self._settled_look())
 
     def _settled_look(self) -> Look:
         """A run that nothing would start again waits for its files to be still.
@@ -155,7 +157,7 @@ class Run:
         waits = launch.force or not self._flow.trigger.starts_itself
         deadline, only = time.monotonic() + settle + LONGEST_SETTLING, None if launch.sweep else launch.keys
         while True:
-            look = look_at(self._opened, self._dependencies, self._notes, self._sightings, only=only)
+            look = look_at(self._opened, self._dependencies, self._notes, self._first_seen, only=only)
             look = look.unblocked()
             unsettled = look.facts.unsettled - self._finished
             if launch.keys is not None:
@@ -164,7 +166,7 @@ class Run:
                 return look
             time.sleep(min(max(settle / 4, 0.05), 1))
 
-    def _use(self, look: Look) -> None:
+    def _set_look(self, look: Look) -> None:
         self.look, self._state.listing, self._state.facts = look, look.listing, look.facts
 
     def _read_possible_renames(self) -> None:
@@ -186,7 +188,7 @@ class Run:
             if key in facts.units and facts.units[key].revision == revision
         }
         if current:
-            self._use(self.look.knowing(current))
+            self._set_look(self.look.knowing(current))
 
     def _store_what_was_learned(self) -> list[Outcome]:
         look = self.look
@@ -197,14 +199,14 @@ class Run:
             return []
         news = tick.save_noted(self._opened, look, records)
         facts = replace(look.facts, records={**look.facts.records, **records})
-        self._use(replace(look, found={}, facts=facts))
+        self._set_look(replace(look, found={}, facts=facts))
         return [Outcome(record) for record in news]
 
     def _planned(self, *actions: str) -> list[Status]:
         found = [status for status in self.look.statuses.values() if status.action in actions]
         return [] if self._steps else sorted(found)
 
-    def _work(self) -> dict[str, Status]:
+    def _units_to_run(self) -> dict[str, Status]:
         """The units whose steps are to run, of those that have not yet run."""
         work = choose_work(
             self.look.statuses, self.look.facts, self._launch, set(self.keys), steps_alone=bool(self._steps)
@@ -228,7 +230,7 @@ class Run:
             try:
                 work_on(state, committer, unit, work[key], force=force)
                 self._finished.add(key)
-            except FileMovedError:
+            except FileChangedError:
                 again.append(key) if takes_up_again else self._finished.add(key)
             committer.commit_if_due()
 
@@ -238,9 +240,9 @@ class Run:
                 again.extend(one.record.key for one in outcomes if one.record.outcome == "interrupted")
             return outcomes
 
-        state.note_makers(work)
+        state.find_producers(work)
         try:
-            if len(work) == 1 or (self._lasting and self._terms.workers == 1):
+            if len(work) == 1 or (self._context_folder and self._terms.workers == 1):
                 # On this thread, where a cancellation reaches the step itself.
                 for key in (key for group in group_by_stem(work) for key in group):
                     work_on_key(key)
@@ -259,7 +261,7 @@ class Run:
         self._finished -= {*again, *committer.digests_for_next_look}
         return bool(again or committer.digests_for_next_look)
 
-    def _passed_over(self) -> Iterator[Outcome]:
+    def _outcomes_of_skipped(self) -> Iterator[Outcome]:
         """What there is to say of the files that were asked for and did not run."""
         look = self.look
         if self._launch.keys is None and look.listing.unreachable:
@@ -267,11 +269,11 @@ class Run:
         for key in (key for key in self.keys if key not in self._finished):
             status = look.statuses.get(key) if key in look.facts.units else None
             if status and status.state == "settling" and self._terms.resume:
-                yield from map(Outcome, self._interrupt([key], MOVED))
-            elif self._launch.force and (outcome := self._excuse(key)):
+                yield from map(Outcome, self._interrupt([key], CHANGED_WHILE_READ))
+            elif self._launch.force and (outcome := self._why_not_run(key)):
                 yield outcome
 
-    def _excuse(self, key: str) -> Outcome | None:
+    def _why_not_run(self, key: str) -> Outcome | None:
         """Why a forced file did not run. It is no error if the file is at rest, as an orphan is."""
         look, places = self.look, self._flow.places
         status, record = look.statuses.get(key), look.facts.records.get(key)

@@ -50,10 +50,12 @@ class RunState:
         flows = {
             receipt.flow for record in records.values() for receipt in (*record.outputs, *record.leftovers)
         }
-        lasting = (key for key, record in records.items() if record.kept or not self.facts.repeats(record))
-        return WritingFlow(frozenset({self.flow.id, *flows}), frozenset(lasting))
+        irreplaceable = (
+            key for key, record in records.items() if record.kept or not self.facts.repeats(record)
+        )
+        return WritingFlow(frozenset({self.flow.id, *flows}), frozenset(irreplaceable))
 
-    def note_makers(self, keys: Iterable[str]) -> None:
+    def find_producers(self, keys: Iterable[str]) -> None:
         """Fill `made_by` for these units, with one query for all of them."""
         places = self.flow.places
         if places.source_root is None:

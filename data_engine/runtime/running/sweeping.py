@@ -12,9 +12,9 @@ from data_engine.model.files import FileVersion
 from data_engine.model.records import Record
 from data_engine.planning.status import Status
 from data_engine.runtime import failures
-from data_engine.runtime.committing.changes import carrying, taking_away
+from data_engine.runtime.committing.changes import change_to_remove, change_to_reuse
 from data_engine.runtime.committing.commit import commit
-from data_engine.runtime.running.fetching import FileMovedError, fetch_unit
+from data_engine.runtime.running.fetching import FileChangedError, fetch_unit
 from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.state import RunState
 from data_engine.storage.fingerprints import digest_of
@@ -27,30 +27,30 @@ def read_digests(run: RunState, keys: Sequence[str]) -> dict[str, str]:
     digests = {}
     for key in keys:
         folder = run.scratch / secrets.token_hex(6)
-        with suppress(FileMovedError, OSError):
+        with suppress(FileChangedError, OSError):
             digests[key] = fetch_unit(run, run.facts.units[key], None, folder).digest
         shutil.rmtree(folder, ignore_errors=True)
     return digests
 
 
-def remove(run: RunState, statuses: Sequence[Status]) -> Iterator[list[Outcome]]:
+def remove_outputs(run: RunState, statuses: Sequence[Status]) -> Iterator[list[Outcome]]:
     """In groups. A group that fails is tried one by one, so that one stuck output stops no other."""
     for start in range(0, len(statuses), _REMOVED_AT_ONCE):
         group = statuses[start : start + _REMOVED_AT_ONCE]
-        leaving = [old for status in group for old in status.removals]
+        removals = [old for status in group for old in status.removals]
         try:
-            change = taking_away(run.opened, leaving, run.facts.records, run.facts.units)
-            change.records = [_placed(run, record) for record in change.records]
+            change = change_to_remove(run.opened, removals, run.facts.records, run.facts.units)
+            change.records = [_with_archive_state(run, record) for record in change.records]
             yield [Outcome(record) for record in commit(run.opened, run.run_id, change)]
         except (OSError, DataEngineError) as cause:
             if len(group) == 1 or failures.pause_reason(cause):
-                yield [_stuck(run, leaving[0].key, "its outputs cannot be removed yet", cause)]
+                yield [_record_as_stuck(run, removals[0].key, "its outputs cannot be removed yet", cause)]
                 continue
             for status in group:
-                yield from remove(run, [status])
+                yield from remove_outputs(run, [status])
 
 
-def carry(run: RunState, status: Status) -> list[Outcome]:
+def reuse_outputs(run: RunState, status: Status) -> list[Outcome]:
     """A file that must not run again gets the outputs that it had under its old name, or had set aside."""
     old = run.facts.records[status.removals[0].key if status.removals else status.key]
     new = replace(old.seeing(run.facts.units[status.key], old.digest), key=status.key, kept="", reason="")
@@ -60,10 +60,10 @@ def carry(run: RunState, status: Status) -> list[Outcome]:
         is_held = False
     new = replace(new, outcome="held" if is_held else "done", renamed_from=renamed_from if is_held else "")
     try:
-        change = carrying(run.opened, old, _placed(run, new))
+        change = change_to_reuse(run.opened, old, _with_archive_state(run, new))
         return [Outcome(record) for record in commit(run.opened, run.run_id, change)]
     except (OSError, DataEngineError) as cause:
-        return [_stuck(run, old.key, f"its outputs cannot be given to {status.key}", cause)]
+        return [_record_as_stuck(run, old.key, f"its outputs cannot be given to {status.key}", cause)]
 
 
 def archive(run: RunState, keys: Sequence[str]) -> list[Outcome]:
@@ -72,7 +72,7 @@ def archive(run: RunState, keys: Sequence[str]) -> list[Outcome]:
     Each has had its name in the archive as its key from the start.
     """
     opened = run.opened
-    records = [_placed(run, record) for record in opened.ledger.records(opened.id, keys).values()]
+    records = [_with_archive_state(run, record) for record in opened.ledger.records(opened.id, keys).values()]
     # The inbox names are stored first, so that a move which is cut short is known for what it is.
     opened.ledger.save(opened.id, records, report=False)
     moved, stuck = [], []
@@ -92,7 +92,7 @@ def archive(run: RunState, keys: Sequence[str]) -> list[Outcome]:
                     )
             except (OSError, DataEngineError) as cause:
                 what = "it has loaded, but cannot be moved to the archive yet"
-                stuck.append(_stuck(run, record.key, what, cause))
+                stuck.append(_record_as_stuck(run, record.key, what, cause))
     finally:
         opened.ledger.save(opened.id, moved)
     return [*stuck, *map(Outcome, moved)]
@@ -119,14 +119,14 @@ def _move(run: RunState, record: Record, file: FileVersion) -> FileVersion | Non
     return to.stat(record.key)
 
 
-def _placed(run: RunState, record: Record) -> Record:
+def _with_archive_state(run: RunState, record: Record) -> Record:
     if not run.flow.places.archive or record.key not in run.facts.units:
         return record
     inbox_name = run.listing.inbox_names.get(record.key, "")
     return replace(record, inbox_name=inbox_name, archived=not inbox_name)
 
 
-def _stuck(run: RunState, key: str, what: str, cause: BaseException) -> Outcome:
+def _record_as_stuck(run: RunState, key: str, what: str, cause: BaseException) -> Outcome:
     if failures.pause_reason(cause):
         raise cause
     error = failures.error_for(

@@ -14,41 +14,41 @@ from data_engine.model.records import Record
 from data_engine.planning.present import judge_present
 from data_engine.planning.status import Removal, Status
 from data_engine.runtime import failures
-from data_engine.runtime.committing.changes import taking_away
+from data_engine.runtime.committing.changes import change_to_remove
 from data_engine.runtime.committing.commit import abandon
 from data_engine.runtime.looking.listing import version_now
 from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.attempt_change import change_for_attempt
 from data_engine.runtime.running.batch_resends import with_earlier_file
 from data_engine.runtime.running.fetching import (
     Fetched,
-    FileMovedError,
+    FileChangedError,
+    defers_downloads,
     fetch_the_rest,
     fetch_unit,
-    has_moved,
-    puts_off_downloads,
+    has_changed,
 )
-from data_engine.runtime.running.finishing import change_for
 from data_engine.runtime.running.group_commit import GroupCommitter
 from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.state import RunState
-from data_engine.runtime.steps.running import run_steps
+from data_engine.runtime.steps.run_steps import run_steps
 from data_engine.storage.unit_hooks import active_unit
 
-TRIES_WHILE_MOVING = 3
-MOVED = "it changed while it was being read"
+MOST_UNSTABLE_ATTEMPTS = 3
+CHANGED_WHILE_READ = "it changed while it was being read"
 
 
 def work_on(
     run: RunState, committer: GroupCommitter, unit: FileVersion, status: Status, *, force: bool
 ) -> None:
-    """Hand the unit's outcome to the committer. Raises `FileMovedError` if it is not as it was listed."""
+    """Hand the unit's outcome to the committer. Raises `FileChangedError` if it is not as it was listed."""
     previous, folder = run.facts.records.get(unit.key), run.scratch / secrets.token_hex(6)
     try:
         try:
             fetched = fetch_unit(run, unit, previous, folder)
             if not force and _needs_no_step(run, committer, fetched, status):
                 return
-            if not puts_off_downloads(run.flow):
+            if not defers_downloads(run.flow):
                 fetch_the_rest(run, fetched, folder)
         except OSError as cause:
             if failures.pause_reason(cause):
@@ -60,15 +60,15 @@ def work_on(
                 record = replace(previous, unread=str(error), unread_at=time.time())
                 committer.add_outcome(Outcome(record, error=error, is_news=False))
             else:
-                seen = _seen(run, Fetched(unit), status.removals)
+                base_record = _base_record(run, Fetched(unit), status.removals)
                 committer.add_outcome(
-                    Outcome(failures.as_failed(seen, previous, str(error), "busy"), error=error)
+                    Outcome(failures.as_failed(base_record, previous, str(error), "busy"), error=error)
                 )
             return
-        seen = _seen(run, fetched, status.removals)
-        attempt: Attempt | None = Attempt(run, fetched, seen, status.removals, folder)
+        base_record = _base_record(run, fetched, status.removals)
+        attempt: Attempt | None = Attempt(run, fetched, base_record, status.removals, folder)
         while attempt:
-            attempt = _attempt(attempt, committer)
+            attempt = _run_attempt(attempt, committer)
     finally:
         if folder.exists() and not run.keeps_contexts:
             shutil.rmtree(folder, ignore_errors=True)
@@ -95,12 +95,12 @@ def _needs_no_step(run: RunState, committer: GroupCommitter, fetched: Fetched, p
         if status.noted.failed_members:  # The batch was made from other files than the latest.
             members = dict(status.noted.members)
         committer.add_outcome(Outcome(replace(status.noted, members=members), is_news=False))
-    elif status.action == "carry":
+    elif status.action == "reuse":
         committer.digests_for_next_look[status.key] = fetched.digest
-    return status.action in (None, "note", "carry")
+    return status.action in (None, "note", "reuse")
 
 
-def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Record:
+def _base_record(run: RunState, fetched: Fetched, removals: tuple[Removal, ...]) -> Record:
     flow, key = run.flow, fetched.unit.key
     last = run.facts.records.get(key) or Record(key=key, outcome="failed", at=0)
     inbox_name = run.listing.inbox_names.get(key, "")
@@ -113,7 +113,7 @@ def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Reco
         uses={},
         inputs=as_given(run.inputs),
         made_by=run.made_by.get(key, ()),
-        renamed_from=next((old.key for old in leaving if old.kind == "move"), last.renamed_from),
+        renamed_from=next((old.key for old in removals if old.kind == "move"), last.renamed_from),
         kept=last.kept if last.kept != "unseen" and last.digest != fetched.digest else "",
         doubted=False,
         wiped=False,
@@ -123,33 +123,38 @@ def _seen(run: RunState, fetched: Fetched, leaving: tuple[Removal, ...]) -> Reco
     )
 
 
-def _attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
+def _run_attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
     """Gives another attempt to make, if this one is a batch that failed on a resend."""
     run = attempt.run
-    run.in_flight(attempt.key, attempt.seen)
+    run.in_flight(attempt.key, attempt.base_record)
     attempt.cache.forget_debug()
     try:
         with ExitStack() as scope:
             run_in_scope(attempt, scope)
             undo = scope.enter_context(ExitStack())
             undo.callback(_undo, attempt)
-            _refuse_own_offspring(attempt)
+            _refuse_own_output(attempt)
             attempt.mirror.protect_earlier()
-            _take_away_replaced(attempt)
+            _remove_replaced_units(attempt)
             try:
                 run_steps(attempt)
             finally:
                 attempt.forget_temporary_files()
-            if has_moved(run, attempt.fetched):
-                raise FileMovedError
-            if attempt.seen.unstable_attempts >= TRIES_WHILE_MOVING - 1 and (
+            if has_changed(run, attempt.fetched):
+                raise FileChangedError
+            if attempt.base_record.unstable_attempts >= MOST_UNSTABLE_ATTEMPTS - 1 and (
                 setting := attempt.changed_setting()
             ):
-                committer.add_outcome(_never_still(attempt, f"{setting} changed while it was being used"))
+                committer.add_outcome(_keeps_changing(attempt, f"{setting} changed while it was being used"))
                 return None
-            attempt.change = change_for(attempt)
+            attempt.change = change_for_attempt(attempt)
             # What cannot be staged holds locks, or must not be repeated, so it is committed at once.
-            if attempt.mirror or attempt.databases or attempt.early or attempt.sank_elsewhere:
+            if (
+                attempt.mirror
+                or attempt.databases
+                or attempt.immediate_writes
+                or attempt.has_unrepeatable_sink
+            ):
                 committer.commit_alone(attempt)
                 undo.pop_all()
                 return None
@@ -158,9 +163,9 @@ def _attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
         if reason := failures.pause_reason(cause):
             _limit_repeats(attempt, reason)
             raise
-        moved = isinstance(cause, FileMovedError) or has_moved(run, attempt.fetched)
-        outcome = _moved(attempt) if moved else committer.failure(attempt, cause)
-        if not moved and (another := with_earlier_file(attempt, cause, outcome.record.reason)):
+        changed = isinstance(cause, FileChangedError) or has_changed(run, attempt.fetched)
+        outcome = _interrupted_by_change(attempt) if changed else committer.failure(attempt, cause)
+        if not changed and (another := with_earlier_file(attempt, cause, outcome.record.reason)):
             return another
         committer.add_outcome(outcome)
     else:
@@ -174,7 +179,7 @@ def _limit_repeats(attempt: Attempt, pause_reason: str) -> None:
     """Let an attempt that paused after a sink or its own SQL be resumed once, and not at every resume."""
     run, previous = attempt.run, attempt.previous
     is_resumed = not (run.steps or run.keeps_contexts)
-    may_do_harm = attempt.has_sent or attempt.databases.changed_by_steps()
+    may_do_harm = attempt.has_external_effect or attempt.databases.changed_by_steps()
     if not (is_resumed and may_do_harm) or run.flow.trigger.on_code_change == "rerun":
         return
     what = (
@@ -182,21 +187,25 @@ def _limit_repeats(attempt: Attempt, pause_reason: str) -> None:
         f"Force a run when this is mended: {pause_reason}"
     )
     error = failures.error_for(run.flow, attempt.file_name, what)
-    record = failures.as_failed(replace(attempt.seen, uses=attempt.uses), previous, str(error), "data")
+    record = failures.as_failed(
+        replace(attempt.base_record, uses=attempt.dependency_values), previous, str(error), "data"
+    )
     if not (record.attempts > 1 and previous and previous.outcome == "interrupted"):
         record = replace(record, outcome="interrupted", failure="", reason="its run was paused")
     with suppress(UnavailableError):  # The ledger may be on the very disk that is full.
         run.opened.ledger.save(run.flow.id, [record], report=record.outcome == "failed")
 
 
-def _take_away_replaced(attempt: Attempt) -> None:
+def _remove_replaced_units(attempt: Attempt) -> None:
     """What the replaced units wrote by hand goes before the steps run, so that none of them sees it twice."""
-    if not attempt.leaving:
+    if not attempt.removals:
         return
     run = attempt.run
     token = active_unit.set(None)
     try:
-        attempt.change = change = taking_away(run.opened, attempt.leaving, run.facts.records, run.facts.units)
+        attempt.change = change = change_to_remove(
+            run.opened, attempt.removals, run.facts.records, run.facts.units
+        )
     finally:
         active_unit.reset(token)
     attempt.mirror.delete(change.delete_files)
@@ -210,31 +219,31 @@ def _undo(attempt: Attempt) -> None:
     attempt.mirror.undo()
     # The failure that is being undone is the one to report. The ledger keeps what could not be undone now.
     with suppress(DataEngineError, OSError):
-        attempt.early.undo()
+        attempt.immediate_writes.undo()
         if attempt.change.records:
             abandon(attempt.run.opened, attempt.commit_id, [record.key for record in attempt.change.records])
 
 
-def _refuse_own_offspring(attempt: Attempt) -> None:
-    if attempt.flow.id in (made_by := attempt.seen.made_by):
+def _refuse_own_output(attempt: Attempt) -> None:
+    if attempt.flow.id in (made_by := attempt.base_record.made_by):
         raise FlowValidationError(
             f"It was made from this flow's own output ({' -> '.join(made_by)}), so running it would "
             "never end. Move the mirrors out of the watched folder, or narrow extensions."
         )
 
 
-def _moved(attempt: Attempt) -> Outcome:
-    tries = attempt.seen.unstable_attempts + 1
-    if tries >= TRIES_WHILE_MOVING:
-        return _never_still(attempt, MOVED)
-    reason = str(failures.error_for(attempt.flow, attempt.file_name, MOVED))
-    record = replace(attempt.seen, outcome="interrupted", at=time.time(), digest="", reason=reason)
+def _interrupted_by_change(attempt: Attempt) -> Outcome:
+    tries = attempt.base_record.unstable_attempts + 1
+    if tries >= MOST_UNSTABLE_ATTEMPTS:
+        return _keeps_changing(attempt, CHANGED_WHILE_READ)
+    reason = str(failures.error_for(attempt.flow, attempt.file_name, CHANGED_WHILE_READ))
+    record = replace(attempt.base_record, outcome="interrupted", at=time.time(), digest="", reason=reason)
     return Outcome(replace(record, attempts=0, unstable_attempts=tries))
 
 
-def _never_still(attempt: Attempt, what: str) -> Outcome:
+def _keeps_changing(attempt: Attempt, what: str) -> Outcome:
     """A step that writes to its own input would run for ever. It fails, and its own writes do not wake it."""
-    run, seen = attempt.run, attempt.seen
+    run, base_record = attempt.run, attempt.base_record
     error = failures.error_for(
         run.flow, attempt.file_name, f"{what}, time after time. Does a step write to it?"
     )
@@ -246,6 +255,8 @@ def _never_still(attempt: Attempt, what: str) -> Outcome:
     revision = (
         revision_of_all(files) if run.flow.places.is_batch else next((f.revision for f in files.values()), "")
     )
-    tries = seen.unstable_attempts + 1
-    record = failures.as_failed(replace(seen, revision=revision or seen.revision), None, str(error), "error")
+    tries = base_record.unstable_attempts + 1
+    record = failures.as_failed(
+        replace(base_record, revision=revision or base_record.revision), None, str(error), "error"
+    )
     return Outcome(replace(record, digest="", attempts=tries, unstable_attempts=tries), error=error)

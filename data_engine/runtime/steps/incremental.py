@@ -23,7 +23,7 @@ def run_incremental(step: Incremental, version: str | None, attempt: Attempt) ->
     frame, key = current_frame(attempt.context, "incremental"), list(step.key)
     require_keys(frame.clear(), key)
     keys = frame.select(key)
-    seen = keys.with_columns(row_hashes(frame).alias(_HASH))
+    hashes = keys.with_columns(row_hashes(frame).alias(_HASH))
     stem = f"rows-{short_hash(version or '', repr(frame.schema))}"
     before, kept, files = _remembered(attempt.cache.folder, stem) if version else (None, None, [])
 
@@ -31,15 +31,15 @@ def run_incremental(step: Incremental, version: str | None, attempt: Attempt) ->
         old = before[_HASH]
     else:
         require_keys(keys, key)
-        known = seen.clear() if before is None else before
+        known = hashes.clear() if before is None else before
         old = keys.join(known, on=key, how="left", maintain_order="left")[_HASH]
-    due = seen[_HASH].ne_missing(old)
+    due = hashes[_HASH].ne_missing(old)
     new, work = old.null_count(), int(due.sum())
     gone = 0 if before is None else before.height - (frame.height - new)
     counts = {"new": new, "changed": work - new, "unchanged": frame.height - work, "gone": gone}
     attempt.report.counts |= {f"{step.label}: rows {name}": count for name, count in counts.items()}
 
-    if kept is not None and before is not None and before.equals(seen):
+    if kept is not None and before is not None and before.equals(hashes):
         result = kept
         for file in files:
             attempt.cache.keep(file)
@@ -52,16 +52,16 @@ def run_incremental(step: Incremental, version: str | None, attempt: Attempt) ->
         result = _merge(keys, due, kept, parts)
         if version:
             name = f"{stem}-{attempt.run.run_id}"
-            seen.write_ipc(attempt.cache.draft(attempt.cache.folder / f"{name}.seen"))
+            hashes.write_ipc(attempt.cache.draft(attempt.cache.folder / f"{name}.seen"))
             result.write_ipc(attempt.cache.draft(attempt.cache.folder / f"{name}.result"))
     return result.lazy() if lazy else result
 
 
 def _remembered(folder: Path, stem: str) -> tuple[pl.DataFrame | None, pl.DataFrame | None, list[Path]]:
     """A pair from one run. Any whole pair is right; a crash can leave half of another."""
-    for seen in folder.glob(f"{stem}-*.seen"):
-        if (result := seen.with_suffix(".result")).exists():
-            return pl.read_ipc(seen.read_bytes()), pl.read_ipc(result.read_bytes()), [seen, result]
+    for hashes in folder.glob(f"{stem}-*.seen"):
+        if (result := hashes.with_suffix(".result")).exists():
+            return pl.read_ipc(hashes.read_bytes()), pl.read_ipc(result.read_bytes()), [hashes, result]
     return None, None, []
 
 

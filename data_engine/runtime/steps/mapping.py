@@ -36,7 +36,7 @@ def run_map(step: Map, version: str | None, attempt: Attempt) -> Batch[object]:
             return step.fn(context, item) if step.takes_context else step.fn(item)
         except Exception as error:
             if isinstance(item, os.PathLike):
-                attempt.blame.setdefault(id(error), Path(item))
+                attempt.failed_items.setdefault(id(error), Path(item))
             raise
 
     if step.max_parallel == 1:
@@ -58,8 +58,8 @@ def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: lis
     if not isinstance(item, os.PathLike):
         raise FlowValidationError(f"cache=True needs files, and was given {type(item).__name__}.")
     path = Path(item)
-    before, put_off = signature_of(path), attempt.put_off.get(path)
-    known_as = (put_off.name, put_off.content) if put_off else _name_and_digest(path, attempt)
+    before, deferred = signature_of(path), attempt.deferred_downloads.get(path)
+    known_as = (deferred.name, deferred.content) if deferred else _name_and_digest(path, attempt)
     entry = attempt.cache.folder / f"map-{short_hash(version, *known_as)}"
     for lazy, file in ((False, entry.with_suffix(".arrow")), (True, entry.with_suffix(".lazy"))):
         if file.exists():
@@ -68,8 +68,8 @@ def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: lis
                 attempt.rejects.append(pl.read_ipc(attempt.cache.keep(rejects).read_bytes()))
             frame = pl.read_ipc(attempt.cache.keep(file).read_bytes())
             return frame.lazy() if lazy else frame
-    if put_off:
-        put_off.download()
+    if deferred:
+        deferred.download()
         before = signature_of(path)
     set_aside: list[pl.DataFrame] = []
     token = item_rejects.set(set_aside)

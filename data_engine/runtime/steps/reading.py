@@ -22,7 +22,12 @@ from data_engine.planning.doubts import unreadable_message
 from data_engine.runtime.looking.dependencies import collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
 from data_engine.runtime.running.attempt import Attempt
-from data_engine.runtime.running.fetching import FileMovedError, PutOff, feeds_only_a_cache, fetch_the_rest
+from data_engine.runtime.running.fetching import (
+    DeferredDownload,
+    FileChangedError,
+    feeds_only_a_cache,
+    fetch_the_rest,
+)
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.widening import cast_exactly
 
@@ -110,7 +115,7 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
         for name in own_outputs_among(run.opened, listing.files):
             del files[name]
     paths: dict[str, Path] = {}
-    put_off = not (root.path or attempt.is_preview) and feeds_only_a_cache(attempt.flow, step)
+    defer = not (root.path or attempt.is_preview) and feeds_only_a_cache(attempt.flow, step)
     if places.is_batch and root == places.source:
         # The batch is on record for the files that were listed. One that came since may be half copied.
         files = {
@@ -118,7 +123,7 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
             for key, file in files.items()
             if not is_watched(base_name(key), attempt.flow.trigger.extensions)
         }
-        paths = _members(step, attempt, put_off=put_off)
+        paths = _members(step, attempt, defer=defer)
         if below := in_order(key for key in paths if "/" in key and not step.recursive):
             paths = {key: path for key, path in paths.items() if "/" not in key}
             listed = ", ".join([*below[:_MOST_NAMED], *(["..."] if len(below) > _MOST_NAMED else [])])
@@ -128,13 +133,15 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     elif step.root and (not places.unit_has_file or _is_lookup_folder(step, root, attempt.flow)):
         mirror = places.local_mirror
         if root != places.mirror and not (root.path and mirror and root.path.is_relative_to(mirror)):
-            attempt.note_use("folder", folder_name(step))
+            attempt.note_dependency("folder", folder_name(step))
     folder = attempt.downloads / secrets.token_hex(4)
     for key, file in files.items():
         download = partial(_download, source, file, folder)
-        paths[key] = folder / key if put_off else download()
-        if put_off:
-            attempt.put_off[paths[key]] = PutOff(root.joined(key), file.revision, download)
+        paths[key] = folder / key if defer else download()
+        if defer:
+            attempt.deferred_downloads[paths[key]] = DeferredDownload(
+                root.joined(key), file.revision, download
+            )
     attempt.collected.update(paths.values() if not places.unit_has_file else ())
     for name, cause in listing.unreadable.items():
         attempt.warn(unreadable_message(name, cause))
@@ -162,7 +169,7 @@ def _pause_if_vanished(step: kinds.Collect, listing: Listing, attempt: Attempt) 
     """
     opened, name = attempt.run.opened, folder_name(step)
     if listing.files:
-        attempt.note_use("had_files", name)
+        attempt.note_dependency("had_files", name)
     elif listing.unreachable and any(
         f"had_files:{name}" in record.uses for record in opened.ledger.records(opened.id).values()
     ):
@@ -172,14 +179,16 @@ def _pause_if_vanished(step: kinds.Collect, listing: Listing, attempt: Attempt) 
         )
 
 
-def _members(step: kinds.Collect, attempt: Attempt, *, put_off: bool) -> dict[str, Path]:
+def _members(step: kinds.Collect, attempt: Attempt, *, defer: bool) -> dict[str, Path]:
     fetched, paths = attempt.fetched, {}
     for key, member in fetched.members.items():
         if not is_watched(base_name(key), step.extensions):
             continue
         download = partial(fetch_the_rest, attempt.run, fetched, attempt.downloads, key)
-        if put_off:
-            attempt.put_off[attempt.downloads / key] = PutOff(key, member.digest, download)
+        if defer:
+            attempt.deferred_downloads[attempt.downloads / key] = DeferredDownload(
+                key, member.digest, download
+            )
         else:
             download()
         paths[key] = fetched.paths.get(key, attempt.downloads / key)
@@ -190,4 +199,4 @@ def _download(source: Source, file: FileVersion, folder: Path) -> Path:
     try:
         return source.fetch(file, folder)
     except FileNotFoundError:
-        raise FileMovedError from None
+        raise FileChangedError from None

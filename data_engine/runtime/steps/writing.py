@@ -15,7 +15,7 @@ from data_engine.planning.order import rank
 from data_engine.runtime.committing import rebuild
 from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.running.attempt import Attempt
-from data_engine.runtime.running.outcome import Written
+from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.steps.checks import quoted, require_keys
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.fingerprints import digest_of, signature_of
@@ -95,7 +95,7 @@ def store_rejects(attempt: Attempt) -> None:
     rejects = pl.concat([pl.DataFrame(schema=REJECTS_SCHEMA), *attempt.rejects])
     count = rejects.select("source_file", "source_sheet", "source_row", "row").n_unique()
     attempt.report.counts["rejected rows"] = count
-    attempt.report.written[REJECTS] = Written(rejects.height, rejects.schema)
+    attempt.report.written[REJECTS] = FrameSummary(rejects.height, rejects.schema)
     if not count:
         return
     attempt.warn(
@@ -113,7 +113,12 @@ def store_rejects(attempt: Attempt) -> None:
 def writes_implicitly(attempt: Attempt) -> bool:
     declares = any(isinstance(step, WriteParquet | WriteTable) for step in attempt.flow.steps)
     ends_in_frame = isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame)
-    return bool(attempt.flow.places.mirror) and ends_in_frame and not declares and not attempt.mirror.uses
+    return (
+        bool(attempt.flow.places.mirror)
+        and ends_in_frame
+        and not declares
+        and not attempt.mirror.request_count
+    )
 
 
 def hand_written_frame(attempt: Attempt, names: tuple[str, ...], outputs: list[Receipt]) -> Receipt | None:
@@ -131,7 +136,7 @@ def hand_written_frame(attempt: Attempt, names: tuple[str, ...], outputs: list[R
     scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     rows, filled = scan.select(pl.len()).collect().item(), scan.count().collect()
     schema = scan.collect_schema()
-    attempt.report.written[MAIN] = Written(rows, schema, str(path))
+    attempt.report.written[MAIN] = FrameSummary(rows, schema, str(path))
     return replace(
         attempt.receipt_for(pl.DataFrame(), attempt.flow.locations[MAIN], attempt.mirror.relative(path)),
         content=checksum,
@@ -150,7 +155,7 @@ def _stage(attempt: Attempt, output: str, frame: pl.DataFrame, **details: object
     receipt = replace(attempt.receipt_for(frame, location, name), output=output, **details)  # type: ignore[arg-type]
     address = flow.destinations[output].address
     where = address.joined(name) if receipt.is_file else str(address)
-    attempt.report.written[output] = Written(frame.height, frame.schema, where)
+    attempt.report.written[output] = FrameSummary(frame.height, frame.schema, where)
     attempt.schemas[receipt.slot] = frame.schema
     return opened.destination(location).stage(receipt, frame)
 

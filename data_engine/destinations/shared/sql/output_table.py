@@ -147,8 +147,10 @@ class OutputTable:
             self.hidden.drop()
             self.stored.twin = None
         if key.columns and writer:
-            lasting = [one for one in self._receipts.all(self.name) if one.file and one.key in writer.lasting]
-            if condition := self._condition(lasting):
+            irreplaceable = [
+                one for one in self._receipts.all(self.name) if one.file and one.key in writer.irreplaceable
+            ]
+            if condition := self._condition(irreplaceable):
                 keys.refuse_lasting_rows(
                     self.stored, key, hidden_rows.files_with_bad_keys(self.stored, key, condition)
                 )

@@ -9,16 +9,16 @@ from data_engine.model.records import receipt_from_json, receipt_to_json
 from data_engine.model.seams import Staged
 from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.committing.set_aside import SetAside
-from data_engine.runtime.committing.undeclared import out_of_reach
+from data_engine.runtime.committing.undeclared import unreachable_locations
 from data_engine.runtime.open_flow import FlowStores
 
 
-class EarlyWrites:
+class ImmediateWrites:
     """Each write first notes in the ledger how to undo it, so that it is rolled back even after a crash."""
 
     def __init__(self, stores: FlowStores, run_id: str, commit_id: str) -> None:
         self._stores, self._run_id, self._commit_id = stores, run_id, commit_id
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._slots: set[object] = set()
         self.written: list[Receipt] = []
         self.copied: list[Receipt] = []
@@ -28,7 +28,7 @@ class EarlyWrites:
 
     def publish(self, staged: Sequence[Staged], replacing: Sequence[Receipt]) -> None:
         """`replacing` are the recorded outputs that go: those in the same slots, and any others."""
-        with self._turn:
+        with self._lock:
             if fresh := [receipt for receipt in replacing if receipt.slot not in self._slots]:
                 self.copied += SetAside(self._stores, self._commit_id).save(fresh)
             self.written += [item.receipt for item in staged]
@@ -51,9 +51,9 @@ class EarlyWrites:
 def roll_back(stores: FlowStores, open_commit: OpenCommit) -> None:
     written, copied = ([*map(receipt_from_json, open_commit.details[name])] for name in ("written", "copied"))
     copies = SetAside(stores, open_commit.id)
-    closed = out_of_reach(stores, [*written, *copied])
-    frames = copies.frames([one for one in copied if one.location not in closed])
+    unreachable = unreachable_locations(stores, [*written, *copied])
+    frames = copies.frames([one for one in copied if one.location not in unreachable])
     earlier = [stores.destination(one.location).stage(one, frame) for one, frame in frames]
-    publish(stores, earlier, [one for one in written if one.location not in closed])
+    publish(stores, earlier, [one for one in written if one.location not in unreachable])
     stores.ledger.drop_commit(stores.id, open_commit.id, [])
     copies.discard(copied)

@@ -13,7 +13,7 @@ from data_engine.errors import DataError, FlowValidationError, describe_error
 from data_engine.model import steps as kinds
 from data_engine.model.steps import MAIN, Step, declared_columns
 from data_engine.runtime.running.attempt import Attempt
-from data_engine.runtime.running.outcome import Written
+from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.steps import reading, writing
 from data_engine.runtime.steps.cache_version import cache_version
 from data_engine.runtime.steps.incremental import run_incremental
@@ -60,7 +60,7 @@ def _run_step(step: Step, number: int, attempt: Attempt) -> None:
     if step.save_as:
         context.objects[step.save_as] = context.current
     if isinstance(context.current, pl.DataFrame):
-        attempt.last_frame = Written(context.current.height, context.current.schema)
+        attempt.last_frame = FrameSummary(context.current.height, context.current.schema)
     attempt.report.seconds.append((step.label, time.perf_counter() - started))
 
 
@@ -106,10 +106,10 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
 def _sink(step: kinds.Sink, attempt: Attempt) -> None:
     """A sink that writes nothing we can follow has its effect elsewhere, where doing it again may double
     it."""
-    before = attempt.mirror.uses, attempt.databases.uses
+    before = attempt.mirror.request_count, attempt.databases.request_count
     _noting_path(step.fn(attempt.context), step, attempt)
-    if (attempt.mirror.uses, attempt.databases.uses) == before:
-        attempt.has_sent, attempt.sank_elsewhere = True, attempt.flow.places.per_file
+    if (attempt.mirror.request_count, attempt.databases.request_count) == before:
+        attempt.has_external_effect, attempt.has_unrepeatable_sink = True, attempt.flow.places.per_file
 
 
 @contextmanager
@@ -138,7 +138,7 @@ def _load(step: kinds.Load, number: int, attempt: Attempt) -> pl.LazyFrame:
         return synthetic_frame(columns, step.target).lazy()
     token = active_unit.set(None)  # The other flow's database is read, not taken for the whole attempt.
     try:
-        attempt.note_use("load", step.target)
+        attempt.note_dependency("load", step.target)
         attempt.report.left_out |= run.dependencies.loaded(step.target).left_out
         return run.load(step.target)
     finally:

@@ -16,7 +16,7 @@ from data_engine.storage.fingerprints import digest_of, signature_of
 from data_engine.storage.names import located
 
 
-def change_for(attempt: Attempt) -> Change:
+def change_for_attempt(attempt: Attempt) -> Change:
     """The unit's own record is the first of the change's."""
     change, now = attempt.change, time.time()
     previous = attempt.previous or Record(key=attempt.key, outcome="gone", at=0)
@@ -24,7 +24,7 @@ def change_for(attempt: Attempt) -> Change:
     outputs = [*(item.receipt for item in change.staged), *filter(None, early.values())]
     if attempt.run.steps:  # Steps that run alone change nothing but their own results.
         others = [old for old in previous.outputs if old.slot not in {one.slot for one in outputs}]
-        record = replace(attempt.previous or attempt.seen, outputs=(*others, *outputs))
+        record = replace(attempt.previous or attempt.base_record, outputs=(*others, *outputs))
         return replace(change, records=[record])
 
     own, shared = attempt.mirror.written()
@@ -35,12 +35,12 @@ def change_for(attempt: Attempt) -> Change:
     written |= {item_of(receipt) for receipt in outputs if receipt.is_file}
     leftovers = _sort_earlier_outputs(attempt, previous, outputs, written)
     record = replace(
-        attempt.seen,
+        attempt.base_record,
         outcome="done",
         at=now,
         written_at=now,
         reason="",
-        uses=attempt.uses,
+        uses=attempt.dependency_values,
         inputs={},
         left_out=attempt.report.left_out,
         outputs=tuple(outputs),
@@ -52,8 +52,12 @@ def change_for(attempt: Attempt) -> Change:
         unannounced_files=tuple(attempt.mirror.unannounced),
         stale_files=_stale_files(attempt, previous, written),
         own_frame=own_frame,
-        unrepeatable="sql" if attempt.databases.ran_own_sql() else "sink" if attempt.sank_elsewhere else "",
-        touches_tables=bool(attempt.databases.uses)
+        unrepeatable="sql"
+        if attempt.databases.ran_own_sql()
+        else "sink"
+        if attempt.has_unrepeatable_sink
+        else "",
+        touches_tables=bool(attempt.databases.request_count)
         or any(one.location.kind not in ("duckdb", "parquet") for one in attempt.published.values()),
         cleared=tuple(one.output for one, left in early.items() if not (left or one.match)),
         failure="",
@@ -64,7 +68,7 @@ def change_for(attempt: Attempt) -> Change:
         rival="",
         misfit="",
     )
-    change.undo_copies = attempt.early.copied
+    change.undo_copies = attempt.immediate_writes.copied
     change.records = [record, *change.records, *_earlier_delivery(attempt, previous)]
     return change
 
