@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import polars as pl
@@ -150,14 +150,18 @@ class GroupCommitter:
                 return commit(run.opened, run.run_id, change, **options)  # type: ignore[arg-type]
             except TypeConflictError as error:
                 conflict = error
-        others, dropped = rebuild.rebuilt_rows(
-            run.opened, written, run.facts.records, change.remove, run.facts
-        )
-        if conflict and not (others or dropped):
-            raise conflict
-        change.staged += others
-        change.remove += dropped
-        return commit(run.opened, run.run_id, change, **options)  # type: ignore[arg-type]
+        # Two runs that rebuilt at once would put back each other's old rows. An attempt that holds a database
+        # must not wait here, since the run that is rebuilding may be waiting for that database.
+        turn = run.opened.ledger.lock(f"rebuilding {run.flow.id}", f"The tables of {run.flow.id}")
+        with nullcontext() if any(attempt.databases for attempt in attempts) else turn:
+            others, dropped = rebuild.rebuilt_rows(
+                run.opened, written, run.facts.records, change.remove, run.facts
+            )
+            if conflict and not (others or dropped):
+                raise conflict
+            change.staged += others
+            change.remove += dropped
+            return commit(run.opened, run.run_id, change, **options)  # type: ignore[arg-type]
 
     def _queue_outcomes(self, attempts: list[Attempt], records: list[Record]) -> None:
         by_key = {attempt.key: attempt for attempt in attempts}
