@@ -234,7 +234,8 @@ def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], proc
     for flow in flows:
         result = results[flow.id]
         counts = status_text.count_states(status.state for status in result.statuses)
-        typer.echo(f"{flow.id}: " + ("not run" if result.held_back else f"ran {result.ran}; {counts}"))
+        summary = "did not finish" if result.stopped else f"ran {result.ran}; {counts}"
+        typer.echo(f"{flow.id}: {'not run' if result.held_back else summary}")
         for line in (*result.notes, *result.errors):
             typer.echo(f"  {line}")
     _report_broken(broken)

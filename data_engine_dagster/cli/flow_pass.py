@@ -42,6 +42,8 @@ class PassResult:
     notes: list[str] = field(default_factory=list)
     held_back: bool = False
     """The flow did not run, because it waits for a flow upstream."""
+    stopped: bool = False
+    """An error ended the pass, so its files were not counted."""
 
 
 class FlowPass:

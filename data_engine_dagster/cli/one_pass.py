@@ -34,7 +34,7 @@ def run_pass(
         try:
             return FlowPass(project, instance, flow, processes, progress, force=force, inputs=inputs).run()
         except DataEngineError as error:
-            return PassResult(errors=[str(error)])
+            return PassResult(errors=[str(error)], stopped=True)
 
     chosen = {flow.id: flow for flow in flows}
     upstream = {flow.id: project.upstream_ids(flow) for flow in project.flows.values()}

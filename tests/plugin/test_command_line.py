@@ -1,7 +1,11 @@
 import json
+from unittest.mock import Mock
 
 import dagster as dg
 import pytest
+
+from data_engine.errors import DataEngineError
+from data_engine_dagster.cli.flow_pass import FlowPass
 
 
 def test_list_show_and_preview(files):
@@ -87,3 +91,11 @@ def test_with_no_dagster_home_history_is_kept_in_the_project(files):
     with dg.DagsterInstance.from_config(".dagster") as instance:
         assert not instance.telemetry_enabled
         assert [run.job_name for run in instance.get_runs()] == ["ws__docs"]
+
+
+def test_a_pass_that_was_stopped_does_not_say_that_there_are_no_files(site, monkeypatch):
+    site.flow("inbox().read()")
+    site.drop("a.csv")
+    monkeypatch.setattr(FlowPass, "_execute", Mock(side_effect=DataEngineError("Run 1 was terminated.")))
+    result = site.command("run", "--once")
+    assert (result.exit_code, result.stdout) == (1, "ws/docs: did not finish\n  Run 1 was terminated.\n")
