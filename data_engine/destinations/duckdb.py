@@ -19,7 +19,7 @@ from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Location, Recei
 from data_engine.model.seams import Staged
 from data_engine.storage.duckdb.session import Connect, DuckDBSession, transaction
 from data_engine.storage.duckdb.table import DuckDBTable
-from data_engine.storage.fingerprints import signature_of
+from data_engine.storage.fingerprints import signature_of_database
 from data_engine.storage.locks import is_database_busy
 from data_engine.storage.sql_table import BOOKKEEPING, quote, split_name
 
@@ -48,8 +48,11 @@ class DuckDBDestination:
                 self._table(db, name).change(new, old)
             yield [item.receipt for item in staged]
 
+    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
+        """DuckDB rolls back an unfinished transaction by itself."""
+
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt] | None:
-        signatures = self._signatures()
+        signatures = signature_of_database(self._path)
         if signatures[0] is None:
             return []
         if self._path not in _receipt_cache or _receipt_cache[self._path][0] != (signatures, self._location):
@@ -57,7 +60,7 @@ class DuckDBDestination:
                 return None
             try:
                 with self._transaction(write=False, patience=0) as db:
-                    signatures, stored = self._signatures(), self._receipts(db)
+                    signatures, stored = signature_of_database(self._path), self._receipts(db)
                     found = [
                         one
                         for name in stored.table_names()
@@ -140,9 +143,6 @@ class DuckDBDestination:
 
     def _receipts(self, db: DuckDBSession) -> ReceiptTable:
         return ReceiptTable(DuckDBTable(db, BOOKKEEPING, "receipts"), self._location)
-
-    def _signatures(self) -> tuple[object, object]:
-        return signature_of(self._path), signature_of(self._path.with_name(f"{self._path.name}.wal"))
 
     @contextmanager
     def _transaction(self, *, write: bool, patience: float = PATIENCE) -> Iterator[DuckDBSession]:

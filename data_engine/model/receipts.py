@@ -76,6 +76,9 @@ class Receipt:
     """A text that sorts after the rank of every earlier file. A table with no key stores it too, in case
     the table is given one."""
 
+    origin: tuple[str, ...] = ()
+    """In a set-aside copy, the kind and address of the output's location, and its name there."""
+
     # A file cannot hold these facts about itself, so only the ledger has them.
     checksum: str = ""
     signature: str = ""

@@ -81,6 +81,9 @@ class Destination(Protocol):
         changes in one transaction.
         """
 
+    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
+        """Delete any temporary files that a process left when it died while publishing these outputs."""
+
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> Sequence[Receipt] | None:
         """The receipts of the outputs that are really there, or `None` if the destination is busy.
 

@@ -21,6 +21,7 @@ _CHANGE_REASONS = {
     "folder": "{}, which it collects from, changed",
     "earlier": "the files that {} replaces changed",
     "owner": "{} is free",
+    "foreign_file": "{} is free",
     "table": "the table that it did not fit changed",
     "table_rows": "the table that it did not fit changed",
 }

@@ -1,6 +1,7 @@
 """Bringing the ledger up to a flow before it is looked at: older formats, a lost ledger, a renamed module."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -92,8 +93,34 @@ def _import(opened: OpenFlow, *, with_history: bool) -> None:
     comparison = compare_outputs(opened, known | news, others=True)
     if comparison.unavailable:
         raise UnavailableError(comparison.unavailable)
-    ledger.save(flow.id, list((news | comparison.found).values()), report=False)
+    news |= comparison.found
+    ledger.save(flow.id, [*news.values(), *_unrecorded_set_aside(opened, known | news)], report=False)
     format_1.clear_away(flow)
+
+
+def _unrecorded_set_aside(opened: OpenFlow, records: Mapping[str, Record]) -> Iterator[Record]:
+    """Records for the set-aside copies that none of `records` knows of, so that `restore` finds them."""
+    recorded = {
+        (one.slot, one.digest) for record in records.values() for one in (*record.outputs, *record.set_aside)
+    }
+    copies = [
+        one for one in SetAside(opened).stored_receipts(opened) if (one.slot, one.digest) not in recorded
+    ]
+    taken_over = slots_taken_over(opened) if copies else set()
+    by_file = defaultdict(list)
+    # Of several files that had one name, the latest gets that name.
+    for receipt in sorted(copies, key=lambda one: -one.modified):
+        if receipt.slot not in taken_over:
+            by_file[receipt.key, receipt.digest].append(receipt)
+    keys = set(records)
+    for (name, _), receipts in by_file.items():
+        if not name and name in keys:  # A batch has one unit, and its later outputs replace earlier ones.
+            continue
+        keys.add(key := free_name(name, keys.__contains__))
+        is_unrepeatable = any(one.unrepeatable for one in receipts)
+        blank = Record(key=key, outcome="removed", at=0, unrepeatable="sql" if is_unrepeatable else "")
+        record = set_aside_record(blank, tuple(receipts), "gone" if key == name else f"an earlier {name}")
+        yield replace(record, at=0)
 
 
 def _import_earlier_names(opened: OpenFlow, identity: Mapping[str, Any]) -> list[str]:

@@ -5,17 +5,17 @@ import hashlib
 import os
 import shutil
 import stat
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from data_engine.model.files import FileVersion, FolderStat, Page
 from data_engine.model.seams import Source
 from data_engine.storage.atomic import flush, remove_drafts, replacing
 from data_engine.storage.fingerprints import signature_from
-
-# What Windows reports as the change time is when the file was made, which says nothing of edits.
-_HAS_CHANGE_TIME = os.name != "nt"
 
 
 class LocalSource:
@@ -40,7 +40,9 @@ class LocalSource:
                     raise
                 yield Page(unreadable={prefix[:-1]: str(error.strerror)})
                 continue
-            page.folders[prefix] = FolderStat(identity, details.st_ctime if _HAS_CHANGE_TIME else None)
+            page.folders[prefix] = FolderStat(
+                identity, details.st_ctime if _has_our_clock(details.st_dev) else None
+            )
             yield page
             if recursive:
                 waiting += [
@@ -116,9 +118,18 @@ def _read_folder(folder: Path, prefix: str, page: Page) -> list[str]:
 def _version(key: str, details: os.stat_result) -> FileVersion:
     # The change time is part of the revision, because an edit can keep both the size and the date.
     revision = "{}:{}:{}".format(*signature_from(details))
-    return FileVersion(
-        key, revision, details.st_size, details.st_mtime, details.st_ctime if _HAS_CHANGE_TIME else None
-    )
+    changed = details.st_ctime if _has_our_clock(details.st_dev) else None
+    return FileVersion(key, revision, details.st_size, details.st_mtime, changed)
+
+
+@cache
+def _has_our_clock(device: int) -> bool:
+    """Whether the change times on a device surely come from this machine's clock, and not from a share's."""
+    if sys.platform == "win32":  # What Windows reports as the change time is when the file was made.
+        return False
+    # Linux gives the major number 0 to every file system that is not on a disk of its own, such as a share.
+    is_disk = sys.platform == "linux" and os.major(device) != 0
+    return is_disk or device in {Path(folder).stat().st_dev for folder in ("/", tempfile.gettempdir())}
 
 
 def tree_digest(root: Path) -> str:

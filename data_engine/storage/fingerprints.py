@@ -21,6 +21,11 @@ def signature_of(path: Path) -> Signature | None:
         return None
 
 
+def signature_of_database(path: Path) -> tuple[Signature | None, Signature | None]:
+    """The signatures of a DuckDB file and of its write-ahead log, since a write may change only the log."""
+    return signature_of(path), signature_of(path.with_name(f"{path.name}.wal"))
+
+
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return digest_of_stream(file)

@@ -268,5 +268,6 @@ def test_a_collected_folder_that_vanishes_pauses_the_flow_and_empties_no_output(
     assert list(site.outputs().values()) == [[5]]
 
     share.mkdir()
+    (share / "EMPTY").touch()
     site.sync()
     assert list(site.outputs().values()) == [[0]]

@@ -25,6 +25,9 @@ class ToyDestination:
             self._slots.pop(receipt.slot, None)
         self._slots.update({item.receipt.slot: item for item in staged})
 
+    def discard_drafts(self, receipts):
+        pass
+
     def receipts(self, expected, *, others):
         return [item.receipt for item in self._slots.values()]
 

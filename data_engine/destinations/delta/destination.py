@@ -60,6 +60,9 @@ class DeltaDestination:
                 time.sleep(random.uniform(0, 0.3))
                 change = DeltaChange(before := self._snapshot(), staged, remove)
 
+    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
+        """Readers of a Delta table ignore the files that no commit names."""
+
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt]:
         with self._store.errors():
             now, address = self._snapshot(), self._store.address

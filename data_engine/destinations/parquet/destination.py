@@ -5,7 +5,7 @@ import json
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -56,6 +56,12 @@ class ParquetDestination:
             yield (receipts := [item.receipt for item in staged])
         # A remote folder knows the signatures only now, so the list that the caller has is updated.
         receipts[:] = [replace(one, signature=signatures.get(one.name, "")) for one in receipts]
+
+    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
+        if isinstance(self.folder, LocalFolder):
+            for receipt in receipts:
+                with suppress(OSError):
+                    self.folder.discard_draft(receipt.name)
 
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt]:
         signatures = self.folder.signatures([one.name for one in expected], others=others)

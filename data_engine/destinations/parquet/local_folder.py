@@ -21,7 +21,7 @@ class LocalFolder:
         # A listing misses files in linked folders, and files whose name is stored in another case.
         for name in set(names) - found.keys():
             try:
-                found[name] = _signature((self.root / name).stat())
+                found[name] = output_signature((self.root / name).stat())
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL):
                     raise UnavailableError(
@@ -42,7 +42,7 @@ class LocalFolder:
             for name, draft in drafts.items():
                 draft.write_bytes(write[name])
             flush(drafts.values())
-            yield {name: _signature(draft.stat()) for name, draft in drafts.items()}
+            yield {name: output_signature(draft.stat()) for name, draft in drafts.items()}
             # Deletions come first: where case is ignored, Report.parquet and report.parquet are one file.
             for name in delete:
                 self.discard_draft(name)
@@ -84,7 +84,7 @@ class LocalFolder:
         for entry in entries:
             with suppress(FileNotFoundError):
                 if entry.name.endswith(".parquet") and entry.is_file():
-                    yield prefix + entry.name, _signature(entry.stat())
+                    yield prefix + entry.name, output_signature(entry.stat())
                 elif entry.name[0] != "." and entry.is_dir(follow_symlinks=False):
                     yield from self._walk(entry.path, f"{prefix}{entry.name}/")
 
@@ -108,5 +108,6 @@ def ignores_case(folder: Path) -> bool:
         probe.unlink()
 
 
-def _signature(details: os.stat_result) -> str:
+def output_signature(details: os.stat_result) -> str:
+    """A local file's `Receipt.signature`. It has no change time, because renaming a draft changes that."""
     return f"{details.st_size}:{details.st_mtime_ns}"

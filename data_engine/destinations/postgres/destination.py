@@ -65,6 +65,9 @@ class PostgresDestination:
             yield [item.receipt for item in staged]
             session.run("COMMIT")
 
+    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
+        """Postgres rolls back an unfinished transaction by itself."""
+
     def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt] | None:
         wanted, found = {receipt.slot[1] for receipt in expected}, []
         with self._session() as session:

@@ -15,6 +15,7 @@ from data_engine.model.steps import WriteTable
 from data_engine.planning.resends import superseded_reason
 from data_engine.planning.status import Removal
 from data_engine.runtime.committing.commit import Change
+from data_engine.runtime.committing.ownership import require_not_foreign
 from data_engine.runtime.committing.set_aside import SetAside, frames_of
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.retyping import types_given_by, with_text_retyped
@@ -151,6 +152,7 @@ def change_to_reuse(opened: OpenFlow, old: Record, new: Record) -> Change:
             receipt = replace(receipt, columns=columns_of(frame))
         receipt = replace(receipt, rows=frame.height)
         change.staged.append(opened.destination(receipt.location).stage(receipt, frame))
+    require_not_foreign(opened, (item.receipt for item in change.staged))
     unmoved = [receipt for receipt in old.outputs if receipt not in movable]
     outputs = (*(item.receipt for item in change.staged), *unmoved)
     set_aside = tuple(receipt for receipt in old.set_aside if receipt not in movable)

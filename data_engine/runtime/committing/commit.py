@@ -7,25 +7,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from data_engine.destinations.parquet.local_folder import LocalFolder, ignores_case, remove_empty_folders
-from data_engine.errors import FlowValidationError, UnavailableError
-from data_engine.ledger.ledger import OpenCommit, Ownership
-from data_engine.model.address import is_url
+from data_engine.destinations.parquet.local_folder import remove_empty_folders
+from data_engine.errors import UnavailableError
+from data_engine.ledger.ledger import OpenCommit
 from data_engine.model.receipts import PARQUET, Location, Receipt
-from data_engine.model.records import Claim, Record, receipt_from_json, receipt_to_json
+from data_engine.model.records import Record, receipt_from_json, receipt_to_json
 from data_engine.model.seams import Staged
+from data_engine.runtime.committing.ownership import require_free
 from data_engine.runtime.committing.set_aside import SetAside
 from data_engine.runtime.committing.undeclared import unreachable_locations
 from data_engine.runtime.open_flow import FlowStores
 from data_engine.storage.names import located
-
-
-class OutputTakenError(FlowValidationError):
-    """Another unit owns something that `key` would write."""
-
-    def __init__(self, message: str, key: str, item: str) -> None:
-        super().__init__(message)
-        self.key, self.item = key, item
 
 
 @dataclass
@@ -138,13 +130,11 @@ def roll_forward(stores: FlowStores, open_commit: OpenCommit) -> list[Record]:
         [*map(receipt_from_json, details[name])] for name in ("staged", "remove", "discard")
     )
     SetAside(stores, open_commit.id).discard([*map(receipt_from_json, details["undo_copies"])])
-    for receipt in (one for one in staged if one.is_file and not is_url(one.location.address)):
-        with suppress(OSError):
-            LocalFolder(located(receipt.location.address, stores.home)).discard_draft(receipt.name)
     there: dict[object, Receipt] = {}
     unreachable = unreachable_locations(stores, [*staged, *remove])
     for location in {receipt.location for receipt in staged} - unreachable.keys():
         wanted = [receipt for receipt in staged if receipt.location == location]
+        stores.destination(location).discard_drafts(wanted)
         if (found := stores.destination(location).receipts(wanted, others=False)) is None:
             raise UnavailableError(f"{location.address} is in use, so a commit that was cut short must wait.")
         there |= {receipt.slot: receipt for receipt in found}
@@ -179,45 +169,6 @@ def _record_hand_written(stores: FlowStores, unfinished: list[Record]) -> None:
         )
     if records:
         stores.ledger.save(stores.id, records, report=False)
-
-
-def require_free(stores: FlowStores, claims: Sequence[tuple[Claim, str]], own_keys: set[str]) -> None:
-    """Raise unless each unit may write what it claims. The units of `own_keys` give up what they had."""
-    claims = [(claim, key) for claim, key in claims if claim.is_exclusive]
-    by_folded, still_claimed = defaultdict(list), {(claim.item, key) for claim, key in claims}
-    for owner in stores.ledger.owners([claim.item for claim, _ in claims], any_case=True) if claims else ():
-        gives_up = (
-            owner.flow == stores.id and owner.key in own_keys and (owner.item, owner.key) not in still_claimed
-        )
-        if owner.is_exclusive and not gives_up:
-            by_folded[owner.item.casefold()].append(owner)
-    for claim, key in claims:
-        for owner in by_folded[claim.item.casefold()]:
-            if (owner.flow, owner.key) != (stores.id, key) and _collide(stores, claim, owner):
-                raise OutputTakenError(_taken_message(stores, claim, key, owner), key, owner.item)
-        by_folded[claim.item.casefold()].append(Ownership(claim.item, stores.id, key, True, ()))
-
-
-def _collide(stores: FlowStores, claim: Claim, owner: Ownership) -> bool:
-    if not claim.is_file:  # Files of one flow may share a file_hash, if its author wants that.
-        return owner.item == claim.item and owner.flow != stores.id
-    if owner.item == claim.item:
-        return True
-    return not is_url(claim.item) and ignores_case(located(claim.item, stores.home).parent)
-
-
-def _taken_message(stores: FlowStores, claim: Claim, key: str, owner: Ownership) -> str:
-    if not claim.is_file:
-        return (
-            f"{stores.id} would replace the rows that {owner.flow} wrote with the same file_hash. Use "
-            "write_table(), which keeps both, or give each flow its own table or file_hash. If that flow no "
-            "longer exists, data-engine forget deletes its rows."
-        )
-    return (
-        f"{key or stores.id} and {owner.key or 'the source'} (flow {owner.flow}) both write "
-        f"{claim.item.rpartition('/')[2]}, which belongs to the second. Rename one of them, or give them "
-        "different outputs. If the second no longer exists, data-engine forget frees the name."
-    )
 
 
 def _with_receipts(record: Record, stored: dict[object, Receipt]) -> Record:

@@ -1,11 +1,14 @@
 """Rebuilding a table when a change of code gives a column another type."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import TypeVar
 
 import polars as pl
 
+from data_engine.errors import TypeConflictError
 from data_engine.model.receipts import Receipt, columns_of
 from data_engine.model.records import Record
 from data_engine.model.seams import Staged
@@ -14,21 +17,44 @@ from data_engine.runtime.committing.set_aside import frames_of
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.retyping import with_types
 
+T = TypeVar("T")
+
 TableWrite = tuple[Receipt, pl.Schema]
 """A staged table output, with the schema of its frame."""
 
 
-def changes_a_type(written: Sequence[TableWrite], records: Mapping[str, Record]) -> bool:
-    """Whether an unchanged file now gives a column another type, which only new code can have done."""
-    return any(_retyped(receipt, records.get(receipt.key)) for receipt, _ in written)
+def publish_or_rebuild(
+    opened: OpenFlow,
+    facts: Facts,
+    written: Sequence[TableWrite],
+    leaving: Sequence[Receipt],
+    publish_with: Callable[[list[Staged], list[Receipt]], T],
+    *,
+    may_wait: bool,
+) -> T:
+    """Publish `written`, together with the rest of its tables if a column has to change its type.
+
+    `publish_with` does the publishing. It is given the other files' rows in their new types, and the rows
+    to drop. Both are empty unless a table is rebuilt. `leaving` are the outputs that go in the same change.
+    With `may_wait`, a rebuild first waits for any other run's rebuild of this flow.
+    """
+    conflict = None
+    if not any(_retyped_columns(receipt, facts.records.get(receipt.key)) for receipt, _ in written):
+        try:
+            return publish_with([], [])
+        except TypeConflictError as error:
+            conflict = error
+    # Two runs that rebuilt at once would put back each other's old rows.
+    lock = opened.ledger.lock(f"rebuilding {opened.id}", f"The tables of {opened.id}")
+    with lock if may_wait else nullcontext():
+        rebuilt, dropped = rebuilt_rows(opened, facts, written, leaving)
+        if conflict and not (rebuilt or dropped):
+            raise conflict
+        return publish_with(rebuilt, dropped)
 
 
 def rebuilt_rows(
-    opened: OpenFlow,
-    written: Sequence[TableWrite],
-    records: Mapping[str, Record],
-    leaving: Sequence[Receipt],
-    facts: Facts,
+    opened: OpenFlow, facts: Facts, written: Sequence[TableWrite], leaving: Sequence[Receipt]
 ) -> tuple[list[Staged], list[Receipt]]:
     """The other files' rows in the new types, to publish together with `written`; and rows to drop.
 
@@ -39,7 +65,7 @@ def rebuilt_rows(
         declared = {
             name for name, dtype in opened.flow.columns_of(receipt.output).items() if dtype is not None
         }
-        names = _retyped(receipt, records.get(receipt.key)) | declared
+        names = _retyped_columns(receipt, facts.records.get(receipt.key)) | declared
         wanted[receipt.slot[:2]] |= {name.lower(): schema[name] for name in names if name in schema}
     replaced = {receipt.slot for receipt in (*leaving, *(receipt for receipt, _ in written))}
     stored = opened.ledger.records(opened.id)
@@ -78,7 +104,7 @@ def _runs_again(record: Record, opened: OpenFlow, facts: Facts) -> bool:
     return holder.stat(record.inbox_name or opened.flow.places.file_name(record.key) or "") is not None
 
 
-def _retyped(receipt: Receipt, record: Record | None) -> set[str]:
+def _retyped_columns(receipt: Receipt, record: Record | None) -> set[str]:
     for old in record.outputs if record else ():
         if old.slot == receipt.slot and old.digest == receipt.digest and old.version != receipt.version:
             before = {name.lower(): dtype for name, dtype in old.columns}

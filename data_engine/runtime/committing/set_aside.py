@@ -12,7 +12,7 @@ from data_engine.errors import MissingError, UnavailableError
 from data_engine.model.files import base_name
 from data_engine.model.receipts import PARQUET, SOURCE_FILE, Location, Receipt
 from data_engine.model.seams import Destination
-from data_engine.runtime.open_flow import FlowStores
+from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.scratch import scratch_folder
 from data_engine.storage.names import portable, short_hash
 
@@ -84,6 +84,22 @@ class SetAside:
             with self._folder.publish([], [self._copy_of(receipt) for receipt in receipts]):
                 pass
 
+    def stored_receipts(self, opened: OpenFlow) -> Iterator[Receipt]:
+        """The receipts of a flow's set-aside outputs, read from the copies and not from the ledger."""
+        for copy in self._folder.receipts([], others=True) or ():
+            if copy.flow != opened.id:
+                continue
+            if copy.origin:
+                location, name = Location(*copy.origin[:2]), copy.origin[2]
+            elif copy.output in opened.flow.locations:  # An older copy does not say where it came from.
+                location, name = opened.flow.locations[copy.output], opened.stored_name(copy.output, copy.key)
+            else:
+                continue
+            receipt = replace(copy, location=location, name=name, origin=(), signature="")
+            # A copy's name holds a hash of its slot, so this confirms the origin. It also skips undo copies.
+            if self._copy_of(receipt).name == copy.name:
+                yield receipt
+
     def _with_copies(self, receipts: Sequence[Receipt]) -> list[Receipt]:
         if (there := self._folder.receipts([self._copy_of(one) for one in receipts], others=False)) is None:
             raise UnavailableError("The outputs that are set aside cannot be read just now.")
@@ -94,4 +110,5 @@ class SetAside:
         readable = re.sub(r"[^A-Za-z0-9._-]+", "_", base_name(receipt.key))[:60].lstrip(".") or "all"
         mark = short_hash(repr(receipt.slot), receipt.digest, self._label)
         name = f"{'undo' if self._label else receipt.flow}/{readable}-{mark}.parquet"
-        return replace(receipt, location=self._location, name=name, checksum="", signature="")
+        origin = (*receipt.location, receipt.name)
+        return replace(receipt, location=self._location, name=name, origin=origin, checksum="", signature="")

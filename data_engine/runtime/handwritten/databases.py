@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from data_engine.storage.fingerprints import signature_of
+from data_engine.storage.fingerprints import signature_of_database
 from data_engine.storage.locks import HeldDatabase
 
 _is_runtime: ContextVar[bool] = ContextVar("is_runtime", default=False)
@@ -31,7 +31,7 @@ class Databases:
         """Hand a database to a step, which may open it however it likes."""
         real = path.resolve()
         opened = self.hold(real)
-        self._handed_out.setdefault(real, _fingerprint(real))
+        self._handed_out.setdefault(real, signature_of_database(real))
         self.request_count += 1
         return path if opened == real else opened
 
@@ -47,7 +47,7 @@ class Databases:
                 yield opened
             finally:
                 if path in self._handed_out:
-                    self._handed_out[path] = _fingerprint(path)
+                    self._handed_out[path] = signature_of_database(path)
 
     @contextmanager
     def on_behalf_of_the_runtime(self) -> Iterator[None]:
@@ -78,9 +78,5 @@ class Databases:
             self._held.popitem()[1].release()
 
     def _look_for_changes(self, path: Path) -> None:
-        if path in self._handed_out and self._handed_out[path] != _fingerprint(path):
+        if path in self._handed_out and self._handed_out[path] != signature_of_database(path):
             self._changed_by_steps = True
-
-
-def _fingerprint(database: Path) -> object:
-    return signature_of(database), signature_of(database.with_name(f"{database.name}.wal"))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from data_engine.errors import LockTimeoutError
 from data_engine.storage.atomic import flush, remove_drafts, replacing
+from data_engine.storage.fingerprints import signature_from
 from data_engine.storage.locks import Lock
 from data_engine.storage.names import located, portable, short_hash
 
@@ -116,7 +117,7 @@ class TakenPath:
             file, found = self._copy if entry else self.path, None
             with suppress(FileNotFoundError):
                 about = file.stat()
-                found = file, (about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns)
+                found = file, (about.st_ino, signature_from(about))
             if _read_entry(self._entry) == entry:
                 return found
 

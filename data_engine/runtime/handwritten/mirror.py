@@ -9,7 +9,7 @@ from data_engine.destinations.parquet.local_folder import remove_empty_folders
 from data_engine.errors import FlowValidationError
 from data_engine.model.files import is_watched
 from data_engine.model.records import Claim, Record, stored_path
-from data_engine.runtime.committing.commit import require_free
+from data_engine.runtime.committing.ownership import require_free
 from data_engine.runtime.handwritten.journal import TakenPath, files_in
 from data_engine.runtime.looking.listing import own_outputs_among
 from data_engine.runtime.looking.outputs import SHARED_FILES, creation_note_name

@@ -12,9 +12,11 @@ from data_engine.model.address import Address, without_secrets
 from data_engine.model.files import revision_of_all
 from data_engine.model.receipts import table_in
 from data_engine.model.seams import Source
+from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Load
 from data_engine.runtime.looking.listing import Listing, gather
 from data_engine.runtime.looking.loaded import LoadedOutput
+from data_engine.runtime.looking.outputs import foreign_files
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.sources import open_source
 from data_engine.storage.fingerprints import digest_of, signature_of
@@ -68,6 +70,8 @@ class Dependencies:
         opened, flow = self._opened, self._opened.flow
         if kind == "owner":
             return repr([owner[1:3] for owner in opened.ledger.owners([subject]) if owner.is_exclusive])
+        if kind == "foreign_file":
+            return repr(foreign_files(opened, [subject]))
         if kind in ("table", "table_rows"):
             return self._table_value(subject, by_file=kind == "table_rows")
         if kind == "lookup":
@@ -89,7 +93,7 @@ class Dependencies:
                 steps = (
                     step for step in flow.steps if isinstance(step, Collect) and folder_name(step) == subject
                 )
-                return short_hash(*(revision_of_all(collected(opened, step)[2].files) for step in steps))
+                return short_hash(*(revision_of_all(collected(opened, step)[1].files) for step in steps))
         return ""
 
     def _table_value(self, output: str, *, by_file: bool) -> str:
@@ -120,17 +124,23 @@ def folder_name(step: Collect) -> str:
     return without_secrets(step.root or "")
 
 
-def collected(opened: OpenFlow, step: Collect) -> tuple[Address, Source, Listing]:
-    places = opened.flow.places
-    root = Address.resolve(step.root, places.base, opened.flow.trigger.storage_options) if step.root else None
-    root = root or places.source_root
-    assert root
+def collect_root(flow: FlowSpec, step: Collect) -> Address:
+    """The folder that a `collect` step lists: its own `root`, or else the flow's source."""
+    if step.root:
+        return Address.resolve(step.root, flow.places.base, flow.trigger.storage_options)
+    assert flow.places.source_root
+    return flow.places.source_root
+
+
+def collected(opened: OpenFlow, step: Collect) -> tuple[Source, Listing]:
+    """List the folder of a `collect` step. The source is given too, for fetching the files."""
+    places, root = opened.flow.places, collect_root(opened.flow, step)
     source = open_source(root)
     skip = [places.mirror] if places.mirror else []
     listing = gather(source.list(recursive=step.recursive), root, step.extensions, skip)
     if listing.is_paused:
         raise UnavailableError(listing.unreachable)
-    return root, source, listing
+    return source, listing
 
 
 def _file_value(file: Path) -> str:

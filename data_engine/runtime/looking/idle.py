@@ -20,7 +20,7 @@ from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing import prepare
 from data_engine.sources.local import tree_digest
-from data_engine.storage.fingerprints import signature_of
+from data_engine.storage.fingerprints import signature_of_database
 from data_engine.storage.names import located, short_hash
 
 FEWEST_FILES = 1000
@@ -82,7 +82,7 @@ class IdleDigest:
         parts += [dependencies.value(name) for name in note["uses"]]
         parts += [tree_digest(located(folder, opened.home)) for folder in note["folders"]]
         for database in note["databases"]:
-            parts += [repr(signature_of(located(database + ending, opened.home))) for ending in ("", ".wal")]
+            parts.append(repr(signature_of_database(located(database, opened.home))))
         return parts
 
 

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from data_engine.errors import UnavailableError
@@ -103,10 +103,14 @@ def _compare(
         for receipt in record.leftovers
         if receipt.match or record.outcome not in ("removed", "superseded") or not opened.declares(receipt)
     }
-    is_ours = cache(lambda flow, source: _is_this_flow(opened, flow, source))
+    is_ours = cache(partial(_is_this_flow, opened))
     taken_over = cache(lambda: slots_taken_over(opened))
     for slot, receipt in by_slot.items():
-        if slot not in left_over and is_ours(receipt.flow, receipt.source) and slot not in taken_over():
+        if (
+            slot not in left_over
+            and is_ours(receipt.flow, receipt.source, receipt.is_file)
+            and slot not in taken_over()
+        ):
             so_far = result.found.get(receipt.key) or records.get(receipt.key)
             result.found[receipt.key] = _adopt(opened, so_far, receipt)
 
@@ -123,14 +127,39 @@ def slots_taken_over(opened: OpenFlow) -> set[object]:
     return {receipt.slot for receipt in receipts if receipt.flow == opened.id}
 
 
-def _is_this_flow(opened: OpenFlow, flow_id: str, source: str) -> bool:
-    """A flow that has vanished, with this source and this destination, is this one under an earlier name.
+def foreign_files(opened: OpenFlow, names: Collection[str]) -> dict[str, str]:
+    """For each of these files in the mirror that a flow with another ledger wrote, the id of that flow.
 
-    While the ledger still knows that flow, it is the ledger that decides.
+    A flow that a script has built is remembered nowhere, so it neither owns a file nor is refused one.
+    """
+    mirror = opened.flow.locations.get(MAIN)
+    if not (names and mirror and opened.flow.origin.workspace):
+        return {}
+    wanted = [Receipt(location=mirror, name=name, flow="", key="", signature="unknown") for name in names]
+    there = opened.destination(mirror).receipts(wanted, others=False) or ()
+    others = [
+        one for one in there if "/" in one.flow and not _is_this_flow(opened, one.flow, one.source, True)
+    ]
+    if not others:
+        return {}
+    # The flow's own records may hold receipts from before it was renamed.
+    records = opened.ledger.records(opened.id).values()
+    known = {*opened.ledger.flows(), *(one.flow for own in records for one in (*own.outputs, *own.leftovers))}
+    return {one.name: one.flow for one in others if one.flow not in known}
+
+
+def _is_this_flow(opened: OpenFlow, flow_id: str, source: str, is_file: bool) -> bool:
+    """Whether a receipt that names this flow id and source was written by the open flow.
+
+    A vanished flow with the same source and destination is this one under an earlier name, unless the ledger
+    still knows it. That does not hold for a Parquet file from another workspace: workspaces that cannot see
+    each other may share a mirror, and their sources may have the same relative path.
     """
     flow = opened.flow
     if flow_id == flow.id:
         return True
+    if is_file and not flow_id.startswith(f"{flow.workspace.name}/"):
+        return False
     is_retired = source == flow.source_id and "/" in flow_id and has_vanished(flow_id, flow.workspace)
     return is_retired and flow_id not in opened.ledger.flows()
 

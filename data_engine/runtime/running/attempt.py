@@ -23,8 +23,9 @@ from data_engine.model.receipts import Location, Receipt, columns_of
 from data_engine.model.records import Claim, Record, item_of
 from data_engine.model.seams import Staged
 from data_engine.planning.status import Removal
-from data_engine.runtime.committing.commit import Change, require_free
+from data_engine.runtime.committing.commit import Change
 from data_engine.runtime.committing.immediate_writes import ImmediateWrites
+from data_engine.runtime.committing.ownership import require_free
 from data_engine.runtime.handwritten.databases import Databases
 from data_engine.runtime.handwritten.mirror import MirrorFiles
 from data_engine.runtime.running.fetching import DeferredDownload, Fetched, defers_downloads, fetch_the_rest

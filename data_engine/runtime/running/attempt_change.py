@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from data_engine.destinations.parquet.local_folder import output_signature
 from data_engine.model.receipts import Receipt
 from data_engine.model.records import Record, item_of, stored_path
 from data_engine.model.steps import MAIN
@@ -12,7 +13,7 @@ from data_engine.runtime.committing.commit import Change
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.steps.writing import hand_written_frame
 from data_engine.storage.atomic import flush
-from data_engine.storage.fingerprints import digest_of, signature_of
+from data_engine.storage.fingerprints import digest_of
 from data_engine.storage.names import located
 
 
@@ -80,9 +81,11 @@ def _as_steps_left_it(attempt: Attempt, receipt: Receipt) -> Receipt | None:
         is_there = is_untouched or attempt.run.opened.destination(receipt.location).shape(receipt.name)
         return receipt if is_there else None
     path = located(item_of(receipt), attempt.flow.home)
-    if (about := signature_of(path)) is None:
+    try:
+        signature = output_signature(path.stat())
+    except OSError:
         return None
-    if (signature := f"{about[0]}:{about[1]}") == receipt.signature:
+    if signature == receipt.signature:
         return receipt
     flush([path])
     checksum = digest_of(path)
@@ -94,12 +97,12 @@ def _sort_earlier_outputs(
     attempt: Attempt, previous: Record, outputs: list[Receipt], written: set[str]
 ) -> tuple[Receipt, ...]:
     """Remove what the flow still declares but this file no longer gives. The rest is left over."""
-    slots, removes = {receipt.slot for receipt in outputs}, attempt.run.facts.on_delete == "remove"
+    slots = {receipt.slot for receipt in outputs}
     leftovers = []
     for old in (*previous.outputs, *previous.leftovers):
         if old.slot in slots:
             continue
-        if attempt.run.opened.declares(old) and (removes or not old.match):
+        if attempt.run.opened.declares(old) and (not old.match or _drops_rows(attempt, previous, old)):
             attempt.change.remove.append(old)
         elif not (old.is_file and item_of(old) in written):
             leftovers.append(old)
@@ -108,6 +111,27 @@ def _sort_earlier_outputs(
         old for old in attempt.change.remove if not (old.is_file and item_of(old) in written)
     ]
     return tuple(leftovers)
+
+
+def _drops_rows(attempt: Attempt, previous: Record, old: Receipt) -> bool:
+    """Whether to remove rows that `replace_rows_by_file` wrote earlier, and that this attempt did not write.
+
+    A flow that waits for a clock or a person may fill one table or hash for each period, which no later run
+    could make again. So such a flow drops only an edited file's rows, and only if it shows no sign of that.
+    """
+    flow, on_delete = attempt.flow, attempt.run.facts.on_delete
+    if on_delete == "remove":
+        return True
+    if flow.trigger.starts_itself:
+        # In a batch, the rows may be those of a deleted file.
+        return not (flow.places.is_batch and on_delete == "keep")
+    recorded = {receipt.slot for receipt in previous.outputs}
+    may_keep_periods = (
+        flow.manual_inputs
+        or any(receipt.match for receipt in previous.leftovers)
+        or any(receipt.match and slot not in recorded for slot, receipt in attempt.published.items())
+    )
+    return flow.places.unit_has_file and old.digest != attempt.fetched.digest and not may_keep_periods
 
 
 def _stale_files(attempt: Attempt, previous: Record, written: set[str]) -> tuple[str, ...]:

@@ -5,17 +5,20 @@ import queue
 import threading
 import time
 from collections import Counter
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
 
 from data_engine.errors import FlowExecutionError, KeyConflictError, TypeConflictError, describe_error
+from data_engine.model.receipts import Receipt
 from data_engine.model.records import Record
+from data_engine.model.seams import Staged
 from data_engine.model.steps import WriteTable
 from data_engine.runtime import failures
-from data_engine.runtime.committing import rebuild
-from data_engine.runtime.committing.commit import Change, OutputTakenError, commit
+from data_engine.runtime.committing.commit import Change, commit
+from data_engine.runtime.committing.ownership import OutputTakenError, require_not_foreign
+from data_engine.runtime.committing.rebuild import publish_or_rebuild
 from data_engine.runtime.looking.dependencies import BusyError
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import Outcome
@@ -97,7 +100,7 @@ class GroupCommitter:
         )
         error.source_path = failed_item or attempt.source_path
         # A file that failed because of something else is run again when that changes.
-        blockers = [f"owner:{cause.item}"] if isinstance(cause, OutputTakenError) else []
+        blockers = [cause.dependency] if isinstance(cause, OutputTakenError) else []
         if isinstance(cause, TypeConflictError | KeyConflictError):
             what = "table" if isinstance(cause, TypeConflictError) else "table_rows"
             blockers = [f"{what}:{name}" for name, one in flow.outputs.items() if isinstance(one, WriteTable)]
@@ -137,31 +140,24 @@ class GroupCommitter:
 
     def _commit_once(self, attempts: list[Attempt], *, alone: bool = False) -> list[Record]:
         run, change = self._run, Change.joined(attempt.change for attempt in attempts)
-        options = {"commit_id": attempts[0].commit_id, "published": attempts[0].mirror.keep} if alone else {}
+        require_not_foreign(run.opened, (item.receipt for item in change.staged), run.facts)
+        commit_id, published = (attempts[0].commit_id, attempts[0].mirror.keep) if alone else ("", None)
         written = [
             (item.receipt, attempt.schemas[item.receipt.slot])
             for attempt in attempts
             for item in attempt.change.staged
             if item.receipt.file
         ]
-        conflict = None
-        if not rebuild.changes_a_type(written, run.facts.records):
-            try:
-                return commit(run.opened, run.run_id, change, **options)  # type: ignore[arg-type]
-            except TypeConflictError as error:
-                conflict = error
-        # Two runs that rebuilt at once would put back each other's old rows. An attempt that holds a database
-        # must not wait here, since the run that is rebuilding may be waiting for that database.
-        turn = run.opened.ledger.lock(f"rebuilding {run.flow.id}", f"The tables of {run.flow.id}")
-        with nullcontext() if any(attempt.databases for attempt in attempts) else turn:
-            others, dropped = rebuild.rebuilt_rows(
-                run.opened, written, run.facts.records, change.remove, run.facts
-            )
-            if conflict and not (others or dropped):
-                raise conflict
-            change.staged += others
-            change.remove += dropped
-            return commit(run.opened, run.run_id, change, **options)  # type: ignore[arg-type]
+
+        def commit_with(rebuilt: list[Staged], dropped: list[Receipt]) -> list[Record]:
+            whole = replace(change, staged=[*change.staged, *rebuilt], remove=[*change.remove, *dropped])
+            return commit(run.opened, run.run_id, whole, commit_id=commit_id, published=published)
+
+        # An attempt that holds a database must not wait, since the run that is rebuilding may need it.
+        may_wait = not any(attempt.databases for attempt in attempts)
+        return publish_or_rebuild(
+            run.opened, run.facts, written, change.remove, commit_with, may_wait=may_wait
+        )
 
     def _queue_outcomes(self, attempts: list[Attempt], records: list[Record]) -> None:
         by_key = {attempt.key: attempt for attempt in attempts}

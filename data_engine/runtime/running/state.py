@@ -12,6 +12,7 @@ from data_engine.model.inputs import DateRange
 from data_engine.model.records import Record, stored_path
 from data_engine.model.seams import WritingFlow
 from data_engine.model.spec import FlowSpec
+from data_engine.model.steps import Collect
 from data_engine.planning.facts import Facts
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.listing import Listing
@@ -43,6 +44,13 @@ class RunState:
     @property
     def flow(self) -> FlowSpec:
         return self.opened.flow
+
+    @cached_property
+    def may_download(self) -> bool:
+        """Whether an attempt can have a download folder to delete afterwards."""
+        places = self.flow.places
+        is_remote = any(address and not address.path for address in (places.source_root, places.archive))
+        return is_remote or any(isinstance(step, Collect) for step in self.flow.steps)
 
     @cached_property
     def writer(self) -> WritingFlow:

@@ -76,13 +76,14 @@ def archive(run: RunState, keys: Sequence[str]) -> list[Outcome]:
     # The inbox names are stored first, so that a move which is cut short is known for what it is.
     opened.ledger.save(opened.id, records, report=False)
     moved, stuck = [], []
+    is_local = bool(run.flow.places.archive and run.flow.places.archive.path)  # A server gives a new date.
     try:
         for record in records:
             file = run.facts.units[record.key]._replace(key=record.inbox_name)
             try:
                 if stored := _move(run, record, file):
                     # A file that was replaced just as it was moved keeps its old revision, and so runs again.
-                    has_its_date = stored.changed is None or stored.modified == file.modified
+                    has_its_date = not is_local or stored.modified == file.modified
                     is_same = stored.size == file.size and has_its_date
                     revision = stored.revision if is_same else record.revision
                     moved.append(

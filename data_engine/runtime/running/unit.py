@@ -70,7 +70,7 @@ def work_on(
         while attempt:
             attempt = _run_attempt(attempt, committer)
     finally:
-        if folder.exists() and not run.keeps_contexts:
+        if run.may_download and not run.keeps_contexts and folder.exists():
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -19,7 +19,7 @@ from data_engine.model.pattern import FieldValue
 from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.doubts import unreadable_message
-from data_engine.runtime.looking.dependencies import collected, folder_name
+from data_engine.runtime.looking.dependencies import collect_root, collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.fetching import (
@@ -107,9 +107,13 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
 
 def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     run, places = attempt.run, attempt.flow.places
-    root, source, listing = collected(run.opened, step)
+    root = collect_root(attempt.flow, step)
+    if is_followed := _is_followed(step, root, attempt.flow):
+        attempt.note_dependency("folder", folder_name(step))
+    source, listing = collected(run.opened, step)
     if step.root:
-        _pause_if_vanished(step, listing, attempt)
+        doubts_empty = is_followed and not _runs_after_authors_code(step, attempt.flow)
+        _pause_if_in_doubt(step, listing, attempt, doubts_empty=doubts_empty)
     files = dict(listing.files)
     if root == places.source_root == places.mirror:
         for name in own_outputs_among(run.opened, listing.files):
@@ -130,10 +134,6 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
             attempt.warn(
                 f"{step.label} left out these files in subfolders, which recursive=True takes: {listed}"
             )
-    elif step.root and (not places.unit_has_file or _is_lookup_folder(step, root, attempt.flow)):
-        mirror = places.local_mirror
-        if root != places.mirror and not (root.path and mirror and root.path.is_relative_to(mirror)):
-            attempt.note_dependency("folder", folder_name(step))
     folder = attempt.downloads / secrets.token_hex(4)
     for key, file in files.items():
         download = partial(_download, source, file, folder)
@@ -148,35 +148,52 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     return Batch(tuple(FileRef(paths[key]) for key in in_order(paths)))
 
 
-def _is_lookup_folder(step: kinds.Collect, root: Address, flow: FlowSpec) -> bool:
-    """Whether a flow that runs file by file should run every file again when this folder changes.
+def _is_followed(step: kinds.Collect, root: Address, flow: FlowSpec) -> bool:
+    """Whether the flow is to run again when the folder of a `collect` step changes.
 
-    It must not if the folder changes with each file: if it overlaps the source or the archive, or if an
-    earlier step may have filled it.
+    It must not if its own runs may change the folder. That is so for the mirror and, in a flow that runs file
+    by file, for a folder that overlaps the source or the archive, or that an earlier step may have filled.
     """
-    earlier = takewhile(lambda other: other is not step, flow.steps)
-    if not flow.places.per_file or any(isinstance(other, kinds.RUNS_AUTHORS_CODE) for other in earlier):
+    places, mirror = flow.places, flow.places.local_mirror
+    if not step.root or (places.is_batch and root == places.source):
         return False
-    watched = (Path(str(address)) for address in (flow.places.source, flow.places.archive) if address)
+    if root == places.mirror or (root.path and mirror and root.path.is_relative_to(mirror)):
+        return False
+    if not places.unit_has_file:
+        return True
+    if not places.per_file or _runs_after_authors_code(step, flow):
+        return False
+    watched = (Path(str(address)) for address in (places.source, places.archive) if address)
     folder = Path(str(root))
     return not any(folder.is_relative_to(one) or one.is_relative_to(folder) for one in watched)
 
 
-def _pause_if_vanished(step: kinds.Collect, listing: Listing, attempt: Attempt) -> None:
-    """A missing folder gives an empty batch, unless it has had files.
+def _runs_after_authors_code(step: kinds.Collect, flow: FlowSpec) -> bool:
+    earlier = takewhile(lambda other: other is not step, flow.steps)
+    return any(isinstance(other, kinds.RUNS_AUTHORS_CODE) for other in earlier)
 
-    Then it may be a share that has dropped, and an empty batch would replace good outputs with empty ones.
+
+def _pause_if_in_doubt(
+    step: kinds.Collect, listing: Listing, attempt: Attempt, *, doubts_empty: bool
+) -> None:
+    """Pause the flow if a folder that has had files may be a dropped share, and not really be empty.
+
+    An empty batch would replace good outputs with empty ones. A missing folder is in doubt. With
+    `doubts_empty`, so is an empty one, unless it is the very directory that an earlier attempt listed.
     """
-    opened, name = attempt.run.opened, folder_name(step)
+    opened, name, folder = attempt.run.opened, folder_name(step), listing.folders.get("")
     if listing.files:
         attempt.note_dependency("had_files", name)
-    elif listing.unreachable and any(
-        f"had_files:{name}" in record.uses for record in opened.ledger.records(opened.id).values()
-    ):
-        raise UnavailableError(
-            f"{listing.unreachable} It had files before. If they are gone for good, make the folder again "
-            "and leave it empty."
-        )
+    elif listing.unreachable or (listing.is_empty and doubts_empty):
+        noted = {used for record in opened.ledger.records(opened.id).values() for used in record.uses}
+        if f"had_files:{name}" in noted and not (folder and f"directory:{folder.identity}" in noted):
+            what = listing.unreachable or f"The folder {name} is empty, as a dropped share would be."
+            raise UnavailableError(
+                f"{what} It had files before. If they are gone for good, leave a file in that folder that "
+                "collect does not take, such as one named EMPTY."
+            )
+    if folder and doubts_empty:
+        attempt.note_dependency("directory", folder.identity)
 
 
 def _members(step: kinds.Collect, attempt: Attempt, *, defer: bool) -> dict[str, Path]:

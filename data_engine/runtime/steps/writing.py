@@ -5,20 +5,22 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.errors import DataError, TypeConflictError
+from data_engine.destinations.parquet.local_folder import output_signature
+from data_engine.errors import DataError
 from data_engine.helpers.reading.listener import REJECTS_SCHEMA
 from data_engine.model import steps as kinds
 from data_engine.model.receipts import Receipt
 from data_engine.model.seams import Staged
 from data_engine.model.steps import MAIN, REJECTS, Output, StoredCall, WriteParquet, WriteTable
 from data_engine.planning.order import rank
-from data_engine.runtime.committing import rebuild
 from data_engine.runtime.committing.commit import publish
+from data_engine.runtime.committing.ownership import require_not_foreign
+from data_engine.runtime.committing.rebuild import publish_or_rebuild
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.steps.checks import quoted, require_keys
 from data_engine.runtime.steps.frames import current_frame
-from data_engine.storage.fingerprints import digest_of, signature_of
+from data_engine.storage.fingerprints import digest_of
 
 
 def write_parquet(step: WriteParquet, attempt: Attempt) -> None:
@@ -34,6 +36,7 @@ def write_parquet(step: WriteParquet, attempt: Attempt) -> None:
     elif attempt.is_preview:
         attempt.mirror.take_file(path, own=True).write_bytes(staged.payload)
     else:
+        require_not_foreign(attempt.run.opened, [staged.receipt], attempt.run.facts)
         # The old name's file goes first. Where case is ignored, it may be this very file.
         leaving = [old for old in attempt.change.remove if old.location == staged.receipt.location]
         for name in (old.name for old in leaving):
@@ -68,16 +71,18 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
         attempt.change.staged.append(staged)
         return
     leaving = [old for old in attempt.change.remove if old.slot[:2] == receipt.slot[:2]]
-    records, written = attempt.run.facts.records, [(receipt, frame.schema)]
-    try:
-        if not rebuild.changes_a_type(written, records):
-            attempt.publish_now([staged], leaving)
-            attempt.published[receipt.slot] = receipt
-            return
-    except TypeConflictError:
-        pass
-    others, dropped = rebuild.rebuilt_rows(attempt.run.opened, written, records, leaving, attempt.run.facts)
-    attempt.publish_now([staged, *others], [*leaving, *dropped, *(item.receipt for item in others)])
+
+    def publish_with(rebuilt: list[Staged], dropped: list[Receipt]) -> None:
+        attempt.publish_now([staged, *rebuilt], [*leaving, *dropped, *(item.receipt for item in rebuilt)])
+
+    publish_or_rebuild(
+        attempt.run.opened,
+        attempt.run.facts,
+        [(receipt, frame.schema)],
+        leaving,
+        publish_with,
+        may_wait=False,
+    )
     attempt.published[receipt.slot] = receipt
 
 
@@ -132,7 +137,7 @@ def hand_written_frame(attempt: Attempt, names: tuple[str, ...], outputs: list[R
     if not returned and len(files) != 1:
         return None
     path: Path = (returned or files)[-1]
-    checksum, (size, modified, _) = digest_of(path), signature_of(path) or (0, 0, 0)
+    checksum, signature = digest_of(path), output_signature(path.stat())
     scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     rows, filled = scan.select(pl.len()).collect().item(), scan.count().collect()
     schema = scan.collect_schema()
@@ -145,7 +150,7 @@ def hand_written_frame(attempt: Attempt, names: tuple[str, ...], outputs: list[R
             (name, str(dtype) if filled[name].item() else "Null") for name, dtype in schema.items()
         ),
         checksum=checksum,
-        signature=f"{size}:{modified}",
+        signature=signature,
     )
 
 
