@@ -30,6 +30,8 @@ AND objsubid = 1 AND database = (SELECT oid FROM pg_database WHERE datname = cur
 
 
 class LedgerDatabase:
+    """Transactions and locks that behave alike in SQLite and Postgres. Opening creates the tables."""
+
     def __init__(self, url: str, locks: Path) -> None:
         remember_secrets(url)
         self.name, self._locks = without_secrets(url), locks
@@ -68,9 +70,9 @@ class LedgerDatabase:
 
     @contextmanager
     def writing(self, *, durable: bool = True) -> Iterator[sa.Connection]:
-        """One transaction, alone among writers.
+        """One transaction, during which no other writer runs.
 
-        One that is not `durable` survives a crash but no power cut.
+        One that is not `durable` is faster. It survives a crash, but may be lost in a power cut.
         """
         with self._errors(), self._writing, self._engine.begin() as connection:
             if self.is_sqlite:
@@ -94,7 +96,7 @@ class LedgerDatabase:
             return self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
 
     def _require_locks(self, connection: sa.Connection) -> None:
-        """A lost connection frees its lock, and another process may then take over this one's files."""
+        """Refuse to write if a dropped connection has freed a lock, as another run may have taken over."""
         with self._holding:
             held = {lock.holder for lock in self._held}
             if held and not held <= set(map(tuple, connection.exec_driver_sql(_HOLDERS))):
@@ -117,6 +119,7 @@ class LedgerDatabase:
         )
 
     def _prepare(self) -> str:
+        """Create the tables if they are missing, check the format, and give the ledger's id."""
         with self.reading() as connection:
             found = self._about(connection) if sa.inspect(connection).has_table(schema.about.name) else {}
         if not found:
@@ -138,6 +141,7 @@ class LedgerDatabase:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
+        """Turn the driver's errors into ours, which say what to do and hold no secret."""
         try:
             yield
         except sa.exc.DBAPIError as error:
@@ -153,7 +157,7 @@ class LedgerDatabase:
 
 
 class _AdvisoryLock(BaseLock):
-    """Postgres frees it when the connection that holds it closes."""
+    """A lock in Postgres, which frees it when the connection that holds it closes."""
 
     POLL_SECONDS = 0.05
 
@@ -187,7 +191,7 @@ class _AdvisoryLock(BaseLock):
 
 
 def _connect(url: str) -> Any:
-    """With keep-alives the server frees the locks of a worker whose machine has died."""
+    """Connect with keep-alives, so that the server frees the locks of a machine that has died."""
     from data_engine.storage.postgres.connection import connect
 
     connection = connect(url, autocommit=True)
@@ -204,6 +208,7 @@ def _lock_number(name: str) -> int:
 
 
 def require_known_format(found: object, what: str) -> None:
+    """Raise if `what` was stored by a later release than this one."""
     if str(found) not in map(str, range(1, FORMAT + 1)):
         raise DataEngineError(
             f"{what} has format {found} and this release reads formats up to {FORMAT}. "

@@ -18,7 +18,7 @@ PART = 8 << 20
 
 
 class LedgerFolder:
-    """An `OutputFolder`. `folder` is its stored path, which is the same on every machine."""
+    """An `OutputFolder` in a Postgres ledger. `folder` is the stored path that it stands in for."""
 
     def __init__(self, database: LedgerDatabase, folder: str) -> None:
         self._database, self._folder = database, folder
@@ -66,5 +66,5 @@ class LedgerFolder:
         return short_hash(self._folder, name)
 
     def _among(self, names: Sequence[str]) -> sa.ColumnElement[bool]:
-        """One array, since a statement takes at most 65,535 values."""
+        """A condition for these files. It binds one array, since a statement takes at most 65,535 values."""
         return files.c.id == sa.any_(sa.literal([*map(self._id, names)], sa.ARRAY(sa.Text)))

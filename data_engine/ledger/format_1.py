@@ -26,7 +26,7 @@ Data = Mapping[str, Any]
 
 
 def check_stamps(flow: FlowSpec) -> None:
-    """Stamp each `.state/` with its format, so that an earlier release refuses it; refuse a later one's."""
+    """Refuse a `.state/` of a later format, and stamp others so that an earlier release refuses them."""
     for folder in {flow.workspace.root / ".state", flow.home / ".state"}:
         stamp = folder / "format"
         found = stamp.read_text().strip() if stamp.exists() else None
@@ -105,6 +105,7 @@ _OF_THE_NEW_NAME = ("key", "outcome", "at", "revision", "size", "modified", "ren
 
 
 def _owner_entries(home: Path, flow_id: str | None = None) -> Iterator[tuple[Path, Data]]:
+    """The files in `owners/` with their contents, for one flow or for all."""
     for file in (home / ".state" / "owners").glob("*.json"):
         with suppress(FileNotFoundError, json.JSONDecodeError):
             if (entry := json.loads(file.read_bytes()))["flow"] == flow_id or flow_id is None:
@@ -112,7 +113,7 @@ def _owner_entries(home: Path, flow_id: str | None = None) -> Iterator[tuple[Pat
 
 
 def _logged_records(flow: FlowSpec) -> Iterator[Data]:
-    """What runs that died had finished, and not yet told Dagster."""
+    """The records that dead runs had finished, but had not yet reported to Dagster."""
     for log in (flow.workspace.root / ".state" / "runs").glob(f"{short_hash(flow.short_name)}.*.jsonl"):
         with suppress(FileNotFoundError, json.JSONDecodeError):
             for line in map(json.loads, log.read_bytes().splitlines()):
@@ -121,6 +122,7 @@ def _logged_records(flow: FlowSpec) -> Iterator[Data]:
 
 
 def _converted(flow: FlowSpec, data: Data) -> Record:
+    """One record of format 1 in today's format."""
     size, modified, changed = data.get("signature", (0, 0, 0))
     has_source, mirror = flow.places.source is not None, flow.locations.get(MAIN)
     record = Record(
@@ -177,6 +179,7 @@ def _receipt(flow: FlowSpec, record: Record, location: Location, name: str, **de
 
 
 def _file_receipts(flow: FlowSpec, record: Record, data: Data) -> Iterator[Receipt]:
+    """Receipts for a record's declared Parquet files and stored steps."""
     writes = any(isinstance(step, WriteParquet | WriteTable) for step in flow.steps)
     for output, (path, digest) in data.get("frames", {}).items():
         step = flow.outputs.get(output)
@@ -197,6 +200,7 @@ def _file_receipts(flow: FlowSpec, record: Record, data: Data) -> Iterator[Recei
 
 
 def _row_receipts(flow: FlowSpec, record: Record, data: Data) -> Iterator[Receipt]:
+    """Receipts for a record's rows from `write_table` and `replace_rows_by_file`."""
     for database, table, column, value in data.get("rows", ()):
         location = Location("duckdb", portable(located(database, flow.workspace.root), flow.home))
         if column == "" or (column == SOURCE_FILE and table in data.get("frames", {})):
@@ -220,7 +224,7 @@ def _duckdb_tables(
 def _add_unrecorded_rows(
     flow: FlowSpec, records: dict[str, Record], open_at: Callable[[Location], Destination]
 ) -> None:
-    """Rows whose events were deleted or wiped still say which flow and file they came from."""
+    """Add to `records` the rows whose events were deleted, going by `source_flow` and `source_file`."""
     for name, database in _duckdb_tables(flow, open_at):
         location = flow.locations[name]
         for file in database.files_without_receipts(name, flow.id):
@@ -237,6 +241,7 @@ def _add_unrecorded_rows(
 
 
 def _with_row_counts(records: list[Record], open_at: Callable[[Location], Destination]) -> list[Record]:
+    """Store the receipts for rows in DuckDB, and give the records with the number of rows in each."""
     by_database = defaultdict(list)
     for receipt in (one for record in records for one in record.outputs if not one.is_file):
         by_database[receipt.location].append(receipt)
@@ -251,7 +256,11 @@ def _with_row_counts(records: list[Record], open_at: Callable[[Location], Destin
 
 
 def _use_value(flow: FlowSpec, name: str, value: str) -> str:
-    """A collected folder's value was computed otherwise. If it still holds, give today's value for it."""
+    """A dependency's value in today's form.
+
+    Release 0.1 computed a collected folder's value differently. If the folder is unchanged, it gets today's
+    value, so that no file runs again.
+    """
     steps = [step for step in flow.steps if isinstance(step, Collect) and name == f"folder:{step.root}"]
     old, new = [], []
     for step in steps:

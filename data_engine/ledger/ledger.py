@@ -1,4 +1,4 @@
-"""The ledger's transactions."""
+"""Reading and writing the ledger. Each method of `Ledger` is one transaction."""
 
 import json
 import os
@@ -24,6 +24,8 @@ Phase = Literal["running", "committing"]
 
 
 class Ownership(NamedTuple):
+    """Which unit an output belongs to. The ledger has one for each `Claim` that it has granted."""
+
     item: str
     flow: str
     key: str
@@ -32,6 +34,8 @@ class Ownership(NamedTuple):
 
 
 class OpenCommit(NamedTuple):
+    """A commit that has begun and not ended, with the details needed to roll it back or forward."""
+
     id: str
     run_id: str
     phase: Phase
@@ -39,6 +43,8 @@ class OpenCommit(NamedTuple):
 
 
 class StoredLease(NamedTuple):
+    """A run's lease as the ledger has it, with the units whose steps are running."""
+
     run_id: str
     lease: dict[str, Any]
     in_flight: list[dict[str, Any]]
@@ -103,10 +109,12 @@ class Ledger:
     # Who owns which output
 
     def owners(self, items: Collection[str], *, any_case: bool = False) -> list[Ownership]:
+        """Who owns each of these outputs. With `any_case`, names that differ only in case match too."""
         with self.database.reading() as connection:
             return _owners(connection, items, any_case)
 
     def items_of(self, flow: str) -> set[str]:
+        """Every output that a flow owns."""
         query = sa.select(schema.owners.c.item).where(schema.owners.c.flow == flow)
         with self.database.reading() as connection:
             return set(map(json.loads, connection.scalars(query)))
@@ -150,6 +158,7 @@ class Ledger:
             ]
 
     def set_lease(self, flow: str, run_id: str, lease: Mapping[str, Any] | None) -> None:
+        """Store a run's lease. `None` deletes it."""
         table = schema.leases
         with self.database.writing() as connection:
             connection.execute(table.delete().where(table.c.flow == flow, table.c.run_id == run_id))
@@ -165,12 +174,14 @@ class Ledger:
     # News for Dagster
 
     def unreported(self, flow: str, limit: int | None = None) -> list[Record]:
+        """The records that Dagster has not been told of, the oldest first."""
         table = schema.unreported
         query = sa.select(table.c.record).where(table.c.flow == flow).order_by(table.c.at).limit(limit)
         with self.database.reading() as connection:
             return [Record.from_json(json.loads(text)) for text in connection.scalars(query)]
 
     def mark_reported(self, flow: str, records: Sequence[Record]) -> None:
+        """Note that Dagster has these records. A newer record of the same unit stays unreported."""
         table = schema.unreported
         told = table.c.flow == flow, table.c.key == sa.bindparam("k"), table.c.at <= sa.bindparam("a")
         if records:
@@ -182,12 +193,13 @@ class Ledger:
     # Notes
 
     def notes(self, flow: str) -> dict[str, Any]:
+        """Small facts about a whole flow by name, such as why it is paused."""
         with self.database.reading() as connection:
             rows = connection.execute(schema.notes.select().where(schema.notes.c.flow == flow))
             return {row.name: json.loads(row.value) for row in rows}
 
     def set_notes(self, flow: str, values: Mapping[str, Any]) -> None:
-        """`None` deletes a note."""
+        """Store these notes and leave the others. A value of `None` deletes its note."""
         table = schema.notes
         rows = [{"flow": flow, "name": n, "value": json.dumps(v)} for n, v in values.items() if v is not None]
         with self.database.writing() as connection:
@@ -229,7 +241,7 @@ def sqlite_url(folder: Path) -> str:
 
 
 def _key(key: str) -> str:
-    """A file's name may not be valid text, nor short enough for an index."""
+    """A key as the tables index it. It is hashed if it may be invalid text, or too long for an index."""
     return key if key.isascii() and len(key) < 500 else f"/{short_hash(key)}"
 
 
@@ -274,8 +286,9 @@ def _refreshed(
 
 
 def _save(connection: sa.Connection, flow: str, records: Sequence[Record], report: bool) -> None:
+    """Replace these units' records and claims, and advance the flow's generation."""
     flows = schema.flows
-    # It follows the clock, so it does not repeat after a backup of the ledger has been put back.
+    # The generation follows the clock, so that it does not repeat after a backup has been put back.
     generation = max(_generation(connection, flow) + 1, time.time_ns() // 1000)
     connection.execute(flows.delete().where(flows.c.flow == flow))
     connection.execute(flows.insert(), {"flow": flow, "generation": generation})
@@ -307,7 +320,7 @@ def _delete_units(connection: sa.Connection, table: sa.Table, flow: str, keys: C
 
 
 def _claim(connection: sa.Connection, flow: str, records: Sequence[Record]) -> None:
-    """Give the records what they claim, unless it is another unit's and the claim is no stronger."""
+    """Grant the records' claims. An owned output changes hands only if its owner no longer gives it."""
     wanted: dict[str, tuple[Claim, Record]] = {}
     for record in records:
         for claim in record.claims():

@@ -1,4 +1,4 @@
-"""Whose fault an error is, and the record and the message that follow from it."""
+"""Deciding whether an error fails one file or pauses the flow, and making the record and the message."""
 
 import errno
 import re
@@ -47,10 +47,12 @@ def held_database(error: BaseException) -> str | None:
 
 
 def is_about_system(error: BaseException) -> bool:
+    """Whether the operating system caused the error, in which case the file's data may be fine."""
     return any(isinstance(cause, OSError) for cause in _chain(error))
 
 
 def kind_of(error: BaseException) -> FailureKind:
+    """The kind of failure, which decides whether and how often the file is tried again."""
     # Windows says "permission denied" of a workbook that someone has open.
     if any(isinstance(cause, PermissionError) for cause in _chain(error)):
         return "busy"
@@ -61,14 +63,17 @@ def kind_of(error: BaseException) -> FailureKind:
 
 
 def as_failed(base_record: Record, previous: Record | None, reason: str, failure: FailureKind) -> Record:
-    """Whatever the last success left is still there, and stays on record."""
-    again = (
+    """The record of a failed attempt. It still lists the outputs of the last success, since they remain.
+
+    The count of attempts goes on only while the file, the code and the dependencies are the same.
+    """
+    is_repeat = (
         previous is not None
         and previous.outcome in ("failed", "interrupted")
         and (previous.digest, previous.version) == (base_record.digest, base_record.version)
         and all(base_record.uses.get(name, value) == value for name, value in previous.uses.items())
     )
-    attempts = previous.attempts + 1 if previous and again else 1
+    attempts = previous.attempts + 1 if previous and is_repeat else 1
     return replace(
         base_record,
         outcome="failed",
@@ -82,7 +87,7 @@ def as_failed(base_record: Record, previous: Record | None, reason: str, failure
 def error_for(
     flow: FlowSpec, file: str | None, what: str, cause: BaseException | None = None, step: str | None = None
 ) -> FlowExecutionError:
-    """`file` is named, unless `what` starts with it anyway."""
+    """An error whose message names the flow, the file and the step, and whose cause holds no secret."""
     where = ", ".join(
         filter(None, [None if file and what.startswith(file) else file, step and f'step "{step}"'])
     )

@@ -1,4 +1,8 @@
-"""A run's lease: the files and threads that it has taken, for as long as it holds its lock."""
+"""Leases, which keep two runs of a flow off the same file and the flow within `max_parallel`.
+
+A lease is a row in the ledger. Its run also holds a lock, which dies with the process, so a lease whose lock
+is free belongs to a dead run.
+"""
 
 import threading
 import time
@@ -12,15 +16,21 @@ from data_engine.model.records import Record
 from data_engine.runtime.open_flow import FlowStores
 from data_engine.storage.locks import BaseLock, lock_timeout
 
+_IN_FLIGHT = ("key", "source", "revision", "digest", "size", "modified", "version", "inputs", "inbox_name")
+"""The fields of a record that recovery needs in order to mark a unit as crashed."""
+
 
 @dataclass(frozen=True)
 class LeaseTerms:
+    """What a run has taken, and how to resume it. The fields' names are stored in the ledger."""
+
     keys: Sequence[str] | None
-    """`None` until a run of every file has listed them."""
+    """A run of every file has `None` here until it has listed them."""
     sweep: bool
+    """The run has the whole flow to itself."""
     workers: int
     resume: bool = False
-    """Nothing else would start these files again, were the run to die."""
+    """If the run dies, its files are marked as interrupted, as nothing else would start them again."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
     force: bool = False
     since: float = 0
@@ -30,6 +40,7 @@ class LeaseTerms:
 
 
 def run_lock(stores: FlowStores, run_id: str) -> BaseLock:
+    """The lock that a run holds for as long as it lives."""
     return stores.ledger.lock(f"run {stores.id} {run_id}", f"Run {run_id}")
 
 
@@ -38,6 +49,8 @@ def live_leases(stores: FlowStores) -> list[StoredLease]:
 
 
 class RunLease:
+    """One run's own lease. Making it takes the run's lock, and `end` releases that."""
+
     def __init__(self, stores: FlowStores, run_id: str) -> None:
         self._stores, self._run_id = stores, run_id
         self._in_flight: dict[str, dict[str, Any]] = {}
@@ -47,12 +60,15 @@ class RunLease:
         self._alive.acquire()
 
     def take(self, wanted: LeaseTerms, most_workers: int, recover: Callable[[], object]) -> LeaseTerms:
-        """Wait until no other run has these files and a thread is free."""
+        """Wait until no other run has these files and a thread is free, and give the terms granted.
+
+        The wait ends in an error only if the other runs stop starting new units.
+        """
         stores, progress, deadline = self._stores, None, 0.0
         while True:
             with stores.gate():
                 others = [lease for lease in live_leases(stores) if lease.run_id != self._run_id]
-                # After the look at the leases, so that a run which died before it is made good.
+                # Recovery comes second, so that it covers every run that was not found alive above.
                 recover()
                 all_terms = [LeaseTerms(**lease.lease) for lease in others]
                 free = most_workers - sum(terms.workers for terms in all_terms)
@@ -73,33 +89,23 @@ class RunLease:
         self._stores.ledger.set_lease(self._stores.id, self._run_id, asdict(terms))
 
     def in_flight(self, key: str, record: Record | None) -> None:
-        """Note whose steps are starting.
+        """Note that a unit's steps are starting or, with `None`, that they have ended.
 
-        That they have ended is written with the next start, to save a write.
+        If the process dies, recovery suspects these units. To save a write, an end is stored only together
+        with the next start.
         """
         with self._marking:
             if record is None:
                 self._in_flight.pop(key, None)
                 return
-            names = (
-                "key",
-                "source",
-                "revision",
-                "digest",
-                "size",
-                "modified",
-                "version",
-                "inputs",
-                "inbox_name",
-            )
-            self._in_flight[key] = {name: getattr(record, name) for name in names} | {"at": time.time()}
+            self._in_flight[key] = {name: getattr(record, name) for name in _IN_FLIGHT} | {"at": time.time()}
             self._started += 1
             self._stores.ledger.set_in_flight(
                 self._stores.id, self._run_id, [*self._in_flight.values()], self._started
             )
 
     def end(self, *, finished: bool) -> None:
-        """A run that did not finish leaves its lease, from which the next look makes it good."""
+        """Release the lock. An unfinished run leaves its lease, so that the next look recovers it."""
         try:
             if finished:
                 self._stores.ledger.set_lease(self._stores.id, self._run_id, None)

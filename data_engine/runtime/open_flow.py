@@ -27,7 +27,7 @@ class History(Protocol):
     """What Dagster knows of a flow. Outside Dagster there is none."""
 
     def records(self, flow: FlowSpec) -> Iterable[Mapping[str, Any]]:
-        """The newest record in the events of each unit, in any format. Asked if the ledger lacks some."""
+        """Each unit's newest record in the events, in any format. A lost ledger is filled from these."""
 
     def last_recorded(self, flow: FlowSpec) -> float:
         """When the record in the flow's latest materialization was made, or 0."""
@@ -43,14 +43,11 @@ class History(Protocol):
 
 @dataclass
 class FlowStores:
-    """The ledger and the destinations of one flow id.
-
-    This much is known even when its module has vanished.
-    """
+    """The ledger and the destinations of one flow id. They can be opened even if the module has vanished."""
 
     id: str
     home: Path
-    """What stored paths are relative to."""
+    """The folder that the paths in the ledger are relative to."""
     opener: Opener = open_destination
     addresses: dict[Location, Address] = field(default_factory=dict)
     """The declared destinations, with their credentials. Others are opened by their stored address."""
@@ -69,6 +66,7 @@ class FlowStores:
         return Journal(self.state, lambda commit: self.ledger.is_committing(commit))
 
     def destination(self, location: Location) -> Destination:
+        """The destination at a location, which is opened on first use."""
         if location not in self._destinations:
             address = self.addresses.get(location) or Address.from_stored(location.address, self.home)
             if _is_under_state(location) and not self.ledger.database.is_sqlite:
@@ -80,16 +78,16 @@ class FlowStores:
         return self._destinations[location]
 
     def gate(self) -> BaseLock:
-        """Held briefly by whoever takes a lease on the flow, or changes its records without one."""
+        """The lock to hold while taking a lease on the flow, or changing its records without one."""
         return self.ledger.lock(f"gate {self.id}", self.id)
 
     def publishing(self) -> BaseLock:
-        """Held while the flow's Parquet files and its records disagree, so that `load` sees one whole set."""
+        """The lock to hold while the Parquet files and the records disagree. `load` waits for it."""
         return self.ledger.lock(f"publishing {self.id}", f"The outputs of {self.id}")
 
 
 class OpenFlow(FlowStores):
-    """Opening touches nothing: each part is reached when it is first used."""
+    """A flow with everything that it reads and writes. Each part is opened only when it is first used."""
 
     def __init__(
         self,
@@ -103,6 +101,7 @@ class OpenFlow(FlowStores):
         self.flow, self.catalog, self.history = flow, catalog, history
 
     def other(self, flow: FlowSpec) -> "OpenFlow":
+        """Open another flow with the same catalog, destinations and history."""
         return OpenFlow(flow, self.catalog, self.opener, self.history)
 
     @cached_property
@@ -117,10 +116,7 @@ class OpenFlow(FlowStores):
 
     @cached_property
     def declared_locations(self) -> set[Location]:
-        """Where the flow's declared outputs go.
-
-        With none declared, it may write its own output implicitly.
-        """
+        """Where the declared outputs go. A flow that declares none may still write to its mirror."""
         flow = self.flow
         writes = any(isinstance(step, WriteParquet | WriteTable) for step in flow.steps)
         names = [name for name in flow.output_names if name != MAIN or MAIN in flow.outputs or not writes]
@@ -139,14 +135,12 @@ class OpenFlow(FlowStores):
         return f"{stem}/{output}.parquet" if output else f"{stem}.parquet"
 
     def is_kept_in_state(self, output: str) -> bool:
+        """Whether an output goes to `.state/`, as stored steps and rejects do."""
         step = self.flow.outputs.get(output)
         return isinstance(step, StoredCall) or (step is None and output == REJECTS)
 
     def declares(self, receipt: Receipt) -> bool:
-        """Whether the flow's code still gives this output.
-
-        What it no longer declares stays until forgotten.
-        """
+        """Whether the flow's code can still give this output. One that it cannot stays until `forget`."""
         flow, address = self.flow, receipt.location.address
         if receipt.match or (receipt.is_file and "/.state/flows/" in f"/{address}"):
             return True
@@ -164,6 +158,6 @@ class OpenFlow(FlowStores):
 
 
 def _is_under_state(location: Location) -> bool:
-    """Whether it holds set-aside copies, or a flow's rejects and stored steps."""
+    """Whether a location holds set-aside copies, or a flow's rejects and stored steps."""
     pattern = r"(\.state/set_aside|([^/]+/)?\.state/flows/[^/]+/steps)"
     return location.kind == PARQUET and bool(re.fullmatch(pattern, location.address))

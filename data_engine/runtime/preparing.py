@@ -1,4 +1,7 @@
-"""Bringing the ledger up to a flow before it is looked at: older formats, a lost ledger, a renamed module."""
+"""Bringing the ledger up to date before a flow is looked at.
+
+That covers what an older release stored, a lost ledger, a wipe in Dagster and a renamed module.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -23,7 +26,7 @@ from data_engine.workspace.folders import has_vanished
 
 
 def prepare(opened: OpenFlow) -> dict[str, Any]:
-    """Gives the flow's notes."""
+    """Update the ledger if it needs that, and give the flow's notes. Usually this only reads."""
     flow, ledger = opened.flow, opened.ledger
     notes = ledger.notes(flow.id)
     if flow.origin.workspace is None:
@@ -66,6 +69,7 @@ def _history_knows_more(opened: OpenFlow, notes: Mapping[str, Any]) -> bool:
 
 
 def _identity(opened: OpenFlow) -> dict[str, Any]:
+    """What a flow is recognized by after its module is renamed: its source, outputs and code version."""
     flow = opened.flow
     names = [name for name, step in flow.outputs.items() if isinstance(step, WriteParquet | WriteTable)]
     outputs = [[*flow.locations[name], name.lower()] for name in names or [MAIN] if name in flow.locations]
@@ -149,7 +153,7 @@ def _import_earlier_names(opened: OpenFlow, identity: Mapping[str, Any]) -> list
             ledger.set_notes(other, {"identity": {**identity, "version": version if is_same_code else ""}})
             imported.append(other)
         elif other in sharing and not stored:
-            # Only its rows are left, and they do not say where they came from. `status` lists them.
+            # Only that flow's rows are left, and they do not name its source. `status` lists them.
             _import(former, with_history=False)
     return imported
 
@@ -182,15 +186,19 @@ def _contents(record: Record) -> list[str]:
 
 
 def _version_as(opened: OpenFlow, other: str) -> str:
+    """The code version that this flow's module would have under the name of the flow `other`."""
     flow = opened.flow
     return read_code(flow.workspace.module(flow.short_name)).version_as(other.partition("/")[2])
 
 
 def _take_over(opened: OpenFlow, other: str) -> None:
-    """Give this flow the files of its earlier name. Where both have a file's outputs, the earlier ones go."""
+    """Give this flow the files of the flow `other`, which is its earlier name.
+
+    Where both have outputs for one file, those under the earlier name are removed.
+    """
     flow, ledger = opened.flow, opened.ledger
     old = FlowStores(other, opened.home, opened.opener, opened.addresses)
-    if live_leases(old):  # Were this flow to start meanwhile, it would take every file for a new one.
+    if live_leases(old):  # If this flow started now, it would take every file for a new one.
         raise UnavailableError(f"A run of {other}, as this flow was called before, is still going.")
     if live_leases(opened) or other not in ledger.flows():
         return
@@ -202,7 +210,7 @@ def _take_over(opened: OpenFlow, other: str) -> None:
         if key in mine and (mine[key].has_outputs or not record.has_outputs) and mine[key].written_at:
             doubled.append(record)
             continue
-        # The other files run again, so that their rows carry the new name as a run from scratch would give.
+        # A file that may be repeated keeps its old version, so it runs again and its rows get the new name.
         stays = setting == "keep" or (setting is None and record.unrepeatable)
         taken.append(
             replace(record, version=flow.version) if stays and record.version == same_code else record
@@ -211,7 +219,7 @@ def _take_over(opened: OpenFlow, other: str) -> None:
     keys, twice = {*mine, *(record.key for record in taken)}, []
     for record in doubled:
         twice += (going := [one for one in record.outputs if one.slot not in slots and opened.declares(one)])
-        # What came from an earlier file of that name cannot be made again.
+        # The outputs of an earlier file with this name cannot be made again, so they stay set aside.
         copies = (*record.set_aside, *(SetAside(opened).save(going) if record.is_orphan else ()))
         if record.key and (aside := tuple(one for one in copies if one.digest != mine[record.key].digest)):
             keys.add(key := free_name(record.key, keys.__contains__))

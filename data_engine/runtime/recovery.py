@@ -1,4 +1,4 @@
-"""Making good what a dead run left: its journal, its open commits, and the files that it never finished."""
+"""Cleaning up after a run that died: its journal, its open commits, and the files that it never finished."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -18,19 +18,20 @@ _DIED = "the process died while working on it (a crash, a kill, or out of memory
 
 
 def needs_recovery(stores: FlowStores) -> bool:
+    """Whether a lease or an open commit belongs to a run that is no longer alive."""
     runs = _runs_on_record(stores)
     return any(not run_lock(stores, run_id).is_held() for run_id in runs)
 
 
 def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
-    """Call it with the flow's gate held.
+    """Clean up after the flow's dead runs, and give their ids. The caller must hold the flow's gate.
 
-    Gives the dead runs. `own_run` counts as one: it is starting again.
+    `own_run` counts as dead, because a run that is starting again may have left something the first time.
     """
     ledger = opened.ledger
     runs = _runs_on_record(opened)
     dead = [run_id for run_id in sorted(runs) if run_id == own_run or not run_lock(opened, run_id).is_held()]
-    # The journal asks which commits had begun, so it is settled before any of them is ended.
+    # The journal asks which commits had begun, so it is recovered before any commit is ended.
     opened.journal.recover()
     clear_dead_scratch(opened.state)
     for run_id in dead:
@@ -43,7 +44,7 @@ def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
 
 
 def finish_commits(stores: FlowStores, run_id: str | None) -> list[str]:
-    """Roll a dead run's commits back or forward. Gives the keys that must run again."""
+    """Roll one run's open commits, or all, back or forward. Gives the keys that must run again."""
     cut_short = []
     for commit in stores.ledger.open_commits(stores.id):
         if run_id in (None, commit.run_id) and commit.phase == "running":
@@ -54,7 +55,7 @@ def finish_commits(stores: FlowStores, run_id: str | None) -> list[str]:
 
 
 def interrupted(opened: OpenFlow, keys: Iterable[str], terms: LeaseTerms, reason: str) -> list[Record]:
-    """Records by which a sensor resumes those of these files that the run has not dealt with."""
+    """Records that make a sensor resume these files, except those that the run has already finished."""
     flow, keys = opened.flow, list(keys)
     known = opened.ledger.records(flow.id, keys)
     blank = Record(key="", outcome="interrupted", at=0, source=flow.source_id, version=flow.version)
@@ -65,7 +66,7 @@ def interrupted(opened: OpenFlow, keys: Iterable[str], terms: LeaseTerms, reason
         if last.at >= terms.since or last.outcome in ("superseded", "removed") or last.is_orphan:
             continue
         if last.unrepeatable and last.outcome in ("done", "held") and not repeats_all:
-            # The file may only have been touched.
+            # The file may only have been touched, so it is read again before anything is repeated.
             records.append(replace(last, unread=reason, unread_at=0, inputs=terms.inputs))
         else:
             records.append(
@@ -82,6 +83,7 @@ def _runs_on_record(stores: FlowStores) -> set[str]:
 
 
 def _record_unfinished(opened: OpenFlow, lease: StoredLease, cut_short: list[str]) -> None:
+    """Record the files of a dead run's lease as interrupted or, if their steps were running, as crashed."""
     terms = LeaseTerms(**lease.lease)
     cancelled = opened.history is not None and opened.history.was_cancelled(lease.run_id)
     resume = (terms.keys or ()) if terms.resume and not cancelled else ()
@@ -94,7 +96,7 @@ def _record_unfinished(opened: OpenFlow, lease: StoredLease, cut_short: list[str
 
 
 def _crashed(opened: OpenFlow, units: list[dict[str, Any]]) -> list[Record]:
-    """The files whose steps were running. Each is tried again alone, which finds the one at fault."""
+    """Failure records for the units in flight. Each is then retried alone, which finds the one at fault."""
     known: Mapping[str, Record] = opened.ledger.records(opened.id, [unit["key"] for unit in units])
     records = []
     for unit in units:

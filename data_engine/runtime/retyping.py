@@ -17,7 +17,7 @@ def types_given_by(version: str, receipts: Iterable[Receipt]) -> dict[str, pl.Da
     columns = {
         column for shape in {one.columns for one in receipts if one.version == version} for column in shape
     }
-    # Of Int64 and Float64, which one column may well have in different files, the wider comes last.
+    # A column may be Int64 in one file and Float64 in another. The reverse order lets Float64 win.
     return {
         name.lower(): _PLAIN_TYPES[dtype]
         for name, dtype in sorted(columns, reverse=True)
@@ -26,7 +26,10 @@ def types_given_by(version: str, receipts: Iterable[Receipt]) -> dict[str, pl.Da
 
 
 def with_text_retyped(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Convert the columns that have become text or ceased to be, if nothing is lost. Others widen anyway."""
+    """Convert the columns that the code now gives as text, or no longer does, if no value is lost.
+
+    Other differences of type are left alone, because stacking the frames widens those.
+    """
     changed = {
         name.lower(): types[name.lower()]
         for name, dtype in frame.schema.items()
@@ -37,6 +40,7 @@ def with_text_retyped(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> 
 
 
 def with_types(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame | None:
+    """The frame with these types, by lower-case column name, or `None` if a value would be lost."""
     columns = []
     for column in frame:
         dtype = types.get(column.name.lower(), column.dtype)
@@ -47,7 +51,7 @@ def with_types(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.Data
 
 
 def _as_text(column: pl.Series) -> pl.Series | None:
-    """As `read_file` gives numbers in a text column: `7`, not `7.0`."""
+    """A column as text. A whole float gives `7` and not `7.0`, as it does in `read_file`."""
     if column.dtype.is_nested():
         return None
     text = column.cast(pl.String, strict=False)

@@ -1,6 +1,6 @@
-"""Folders for downloads and for the copies that `load` scans.
+"""Temporary folders for downloads and for the copies that `load` scans.
 
-They are deleted after use, or after a crash.
+Each has a lock, so that a later process can tell that its owner has died, and delete it.
 """
 
 import atexit
@@ -17,7 +17,7 @@ from data_engine.storage.locks import Lock
 
 @contextmanager
 def scratch_folder(state: Path) -> Iterator[Path]:
-    """A path that whoever first needs it makes."""
+    """Give the path of a folder that is deleted after the block. Whoever first needs it creates it."""
     folder = state / "scratch" / secrets.token_hex(8)
     with Lock(folder.with_suffix(".lock"), folder):
         try:
@@ -27,7 +27,7 @@ def scratch_folder(state: Path) -> Iterator[Path]:
 
 
 def clear_dead_scratch(state: Path) -> None:
-    """A folder's lock is free only when its process has died."""
+    """Delete the scratch folders whose processes have died."""
     for folder in {entry.with_suffix("") for entry in (state / "scratch").glob("*")}:
         if (lock := Lock(folder.with_suffix(".lock"), folder)).try_acquire():
             shutil.rmtree(folder, ignore_errors=True)
@@ -36,8 +36,7 @@ def clear_dead_scratch(state: Path) -> None:
 
 @cache
 def folder_until_exit() -> Path:
-    """For lazy frames that are handed to a caller, who may collect them at any time until the process
-    ends."""
+    """A folder that lasts as long as the process, for lazy frames that a caller may collect at any time."""
     folder = Path(tempfile.mkdtemp(prefix="data-engine-")).resolve()
     (lock := Lock(folder / "lock", folder)).acquire()
     (folder / "locked").touch()
@@ -48,7 +47,7 @@ def folder_until_exit() -> Path:
 
 
 def _clear_dead_neighbours(own: Path) -> None:
-    """What this user's killed processes have left, downloads included."""
+    """Delete the folders that this user's killed processes left beside `own`."""
     for other in own.parent.glob("data-engine-*"):
         with suppress(OSError):
             is_ours = other.lstat().st_uid == own.stat().st_uid and (other / "locked").exists()

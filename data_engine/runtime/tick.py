@@ -1,4 +1,4 @@
-"""The look that comes before any launch, with the upkeep that needs no run."""
+"""What a sensor's tick does before it launches runs: recover, look, and store what needs no run."""
 
 import time
 from collections.abc import Callable, Mapping, Set
@@ -23,19 +23,20 @@ PAUSE_BACKOFF = (2, 5, 10, 30, 60)
 def recover_and_look(
     opened: OpenFlow, queued: Set[str] = frozenset(), on_dead_run: Callable[[str], None] | None = None
 ) -> Look:
-    """Make dead runs good, look at the flow, and store what the look has learned.
+    """Clean up after dead runs, look at the flow, and store what the look has learned.
 
-    `queued` are the files of the runs that are launched and have no lease yet.
+    `queued` are the files of the runs that have been launched but have no lease yet.
     """
     try:
         notes = prepare(opened)
         if needs_recovery(opened) or opened.journal.open_paths():
             with opened.gate():
                 for run_id in recover(opened):
-                    on_dead_run(run_id) if on_dead_run else None
+                    if on_dead_run:
+                        on_dead_run(run_id)
         notes = _probe_if_paused(opened, notes)
         is_ready = True
-    except (UnavailableError, OSError) as error:  # What a dead run was to delete may be open in Excel.
+    except (UnavailableError, OSError) as error:  # Recovery may have to delete a file that Excel holds.
         notes, is_ready = opened.ledger.notes(opened.id) | {"pause": {"reason": str(error)}}, False
     # Leases are read before records. A run that ends between the two reads then still looks active, which
     # delays its files by one look. In the other order they would be launched twice.
@@ -52,12 +53,14 @@ def recover_and_look(
 
 
 def folder_note(look: Look) -> dict[str, Any]:
+    """The note of which directory each source folder is, by which a later look notices a dropped mount."""
     return (
         {"folders": {look.flow.source_id: look.identities}} if look.flow.version and look.identities else {}
     )
 
 
 def store_notes(opened: OpenFlow, notes: Mapping[str, Any], news: Mapping[str, Any]) -> None:
+    """Write those of `news` that differ from `notes`, so that an idle tick writes nothing."""
     if changed := {name: value for name, value in news.items() if notes.get(name) != value}:
         opened.ledger.set_notes(opened.id, changed)
 
@@ -74,7 +77,7 @@ def save_noted(opened: OpenFlow, look: Look, records: Mapping[str, Record]) -> l
 
 
 def pause(opened: OpenFlow, reason: str, database: str | None = None) -> None:
-    """`database` is a DuckDB file that a step could not open. The flow resumes only when that is free."""
+    """Pause the flow. If a step could not open the DuckDB file `database`, resuming also waits for that."""
     with suppress(UnavailableError):  # The ledger may be on the very disk that is full.
         tries = (opened.ledger.notes(opened.id).get("pause") or {}).get("tries", 0) + 1
         note = {"reason": reason, "at": time.time(), "tries": tries, "database": database}
@@ -82,8 +85,11 @@ def pause(opened: OpenFlow, reason: str, database: str | None = None) -> None:
 
 
 def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
-    """The note stays until a run has succeeded, so that a probe which is too hopeful is not made every
-    tick."""
+    """Let a paused flow try again once its destinations answer, and give the updated notes.
+
+    The pause is only marked as resuming, and stays until a run succeeds. So if the probe passes but runs keep
+    pausing, the waits between them still grow.
+    """
     paused = notes.get("pause")
     if not paused or paused.get("resuming"):
         return notes
@@ -102,15 +108,14 @@ def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _store_records(opened: OpenFlow, look: Look, stored: Mapping[str, Record], *, was_idle: bool) -> None:
-    """Only what no run has touched since the look began, or could be touching now."""
+    """Store the records that the look changed, except any that a run has touched or may be touching."""
     with opened.gate():
         all_terms = [LeaseTerms(**lease.lease) for lease in live_leases(opened)]
         if any(terms.sweep for terms in all_terms):
             return
         now = opened.ledger.records(opened.id)
         leased = {key for terms in all_terms for key in terms.keys or ()}
-        # Receipts that a live run has published and not yet recorded look just like those of a restored
-        # backup.
+        # A live run's receipts that it has not yet recorded look just like those of a restored backup.
         trusts_found = was_idle and not all_terms and now is stored
         records = dict(look.found) if trusts_found else {}
         for key, status in look.statuses.items():

@@ -131,6 +131,18 @@ def test_set_aside_rows_can_be_restored_after_the_ledger_and_the_history_are_los
     assert rows(files) == [1, 3, 20]
 
 
+def test_copies_from_before_a_flow_was_renamed_are_found_without_the_ledger(files):
+    module = files.flow("inbox().read().write_table('db.duckdb', 't')")
+    first, _ = files.drop("a.csv", 1), files.drop("b.csv", 2)
+    Direct(files).sync()
+    first.unlink()
+    Direct(files).sync()
+    module.rename(module.with_name("renamed.py"))
+    lose_ledger(files)
+    assert restore(Direct(files).open("renamed")) == ["a.csv"]
+    assert rows(files) == [1, 2]
+
+
 def test_a_copy_that_does_not_name_its_origin_is_traced_from_the_flows_outputs(files):
     unpack(files, HERE / "format_2")
     lose_ledger(files)

@@ -31,6 +31,7 @@ def preview(
     inputs: Mapping[str, object] | None,
     synthetic: bool,
 ) -> object:
+    """Run the steps on one unit, with a scratch ledger and scratch outputs, and give the chosen value."""
     check_runnable(flow)
     parsed, real = parse_inputs(flow.manual_inputs, inputs), OpenFlow(flow, Catalog())
     listing = list_flow(
@@ -49,13 +50,14 @@ def preview(
         value = context.objects.get(until, context.current) if until else context.current
         return value
     finally:
-        if value is None or isinstance(value, pl.DataFrame):  # A path or a lazy frame may still lead there.
+        if value is None or isinstance(value, pl.DataFrame):  # Other values may refer to its files.
             shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _unit_to_preview(
     flow: FlowSpec, listing: Listing, file: str | os.PathLike[str] | None, *, synthetic: bool
 ) -> FileVersion:
+    """The unit that `file` names, or else the first. With `synthetic`, one is made up if need be."""
     places, units = flow.places, units_of(flow, listing)
     if file is not None:
         root = places.source_root

@@ -42,6 +42,7 @@ def preview_unit(
     until: str | None,
     synthetic: bool,
 ) -> Outcome:
+    """Run the steps on one unit. Nothing is committed, and a failure is returned in the outcome."""
     flow, downloads = opened.flow, scratch / "downloads"
     run = RunState(
         opened=opened,
@@ -77,12 +78,15 @@ def preview_unit(
 
 
 class _Copies:
+    """The scratch copies that stand in for a preview's real files."""
+
     def __init__(self, scratch: Path, real_mirror: Path | None) -> None:
         self._scratch, self._real_mirror = scratch, real_mirror
         self._made: set[Path] = set()
         self.mirror = scratch / "mirror"
 
     def of(self, path: Path, *, database: bool = False) -> Path:
+        """The path to use instead of `path`. The real file, if any, is copied there the first time."""
         real = self._real_mirror
         if real and path.is_relative_to(self.mirror):
             copy, path = path, real / path.relative_to(self.mirror)
@@ -133,7 +137,7 @@ class PreviewAttempt(Attempt):
         return super().output_path(self._copies.of(path))
 
     def publish_now(self, staged: Sequence[Staged], remove: Sequence[Receipt] = ()) -> None:
-        """Only DuckDB is written to, and through this attempt each of its files leads to a copy."""
+        """Write to the scratch copy of a DuckDB file. A preview writes to no other kind of table."""
         publish(self.run.opened, staged, [])
 
     def _open(self) -> tuple[Databases, MirrorFiles]:

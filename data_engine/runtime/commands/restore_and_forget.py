@@ -31,7 +31,7 @@ class VanishedFlow(NamedTuple):
 
 
 def restore(opened: OpenFlow, files: Collection[str] = ()) -> list[str]:
-    """Put set-aside outputs back, as orphans'. With no `files`, all of them. Gives the files' names."""
+    """Put back the set-aside outputs of `files`, or of all files, and give the names. They become orphans."""
     with _exclusive_look(opened) as (look, run_id):
         aside = [
             one for key, one in look.facts.records.items() if one.outcome == "removed" and one.written_at
@@ -87,6 +87,7 @@ def vanished_flows(workspace: Workspace) -> list[VanishedFlow]:
 
 
 def forget_vanished(flow: VanishedFlow, files: Collection[str] = ()) -> list[str]:
+    """Delete for good what a vanished flow wrote for `files`, or all that it wrote."""
     stores = flow.stores
     with stores.gate():
         if live := live_leases(stores):
@@ -110,7 +111,10 @@ def forget_vanished(flow: VanishedFlow, files: Collection[str] = ()) -> list[str
 
 
 def _forget_what_can_be_reached(stores: FlowStores, run_id: str, changes: list[Change]) -> None:
-    """Each change is one unit's. What cannot be reached stays on its record, and is an error afterwards."""
+    """Commit these changes, one for each unit, apart from the outputs that cannot be reached.
+
+    Those stay on their records as leftovers, and an error then names them.
+    """
     unreachable = unreachable_locations(stores, (receipt for change in changes for receipt in change.remove))
     for change in changes:
         if staying := [receipt for receipt in change.remove if receipt.location in unreachable]:
@@ -137,6 +141,7 @@ def _exclusive_look(opened: OpenFlow) -> Iterator[tuple[Look, str]]:
 
 
 def _chosen(opened: OpenFlow, records: list[Record], files: Collection[str], otherwise: str) -> list[Record]:
+    """The records that `files` names, or all. `otherwise` completes the error for an unknown name."""
     by_name = {_name(opened, record): record for record in records}
     if unknown := sorted(set(files) - by_name.keys()):
         raise DataEngineError(f"{unknown[0]} {otherwise}. See: data-engine status {opened.id}")

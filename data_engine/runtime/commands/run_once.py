@@ -27,7 +27,7 @@ def run_once(flow: FlowSpec, inputs: Mapping[str, object] | None) -> list[FlowCo
     check_runnable(flow)
     with ExitStack() as stack:
         opened = OpenFlow(flow, Catalog())
-        if flow.origin.workspace is None:  # Nothing tells one such flow from another, so none is remembered.
+        if flow.origin.workspace is None:  # Such a flow has no id of its own, so it is not remembered.
             stack.enter_context(in_scratch(opened, Path(stack.enter_context(tempfile.TemporaryDirectory()))))
         return run_everything(opened, inputs, folder_until_exit())
 
@@ -35,7 +35,7 @@ def run_once(flow: FlowSpec, inputs: Mapping[str, object] | None) -> list[FlowCo
 def run_everything(
     opened: OpenFlow, inputs: Mapping[str, object] | None, context_folder: Path
 ) -> list[FlowContext]:
-    """What the contexts lead to is kept in `context_folder`."""
+    """Force every file of an open flow. The files that the contexts refer to go in `context_folder`."""
     with Run(
         opened, Launch(inputs=inputs or {}), run_id=f"local-{uuid.uuid4().hex}", context_folder=context_folder
     ) as run:
@@ -86,6 +86,7 @@ def contexts_of(flow: FlowSpec, outcomes: Iterable[Outcome]) -> list[FlowContext
 
 
 def require_source(flow: FlowSpec, listing: Listing) -> None:
+    """Raise if the flow's source is missing. One whose server is down pauses the flow instead."""
     places = flow.places
     if listing.is_paused:
         return

@@ -1,1 +1,1 @@
-"""The one commit, and everything that changes outputs through it."""
+"""Changing outputs so that a crash leaves all of a change or none. Start with `commit.py`."""

@@ -1,4 +1,4 @@
-"""The changes that need no step: taking a unit's outputs away, and carrying them to another key."""
+"""The changes that need no step: removing a unit's outputs, reusing existing ones, and forgetting them."""
 
 import posixpath
 import time
@@ -24,15 +24,15 @@ from data_engine.runtime.steps.checks import require_keys
 
 def change_to_remove(
     opened: OpenFlow,
-    leaving: Sequence[Removal],
+    removals: Sequence[Removal],
     records: Mapping[str, Record],
     units: Mapping[str, FileVersion],
 ) -> Change:
-    """The change that takes these units' outputs away. What is to be set aside is copied now."""
+    """The change that removes these units' outputs. The set-aside copies are made now, before it."""
     wanted = [
         receipt
-        for key, fate, _ in leaving
-        if fate == "set_aside" and key in records
+        for key, kind, _ in removals
+        if kind == "set_aside" and key in records
         for receipt in records[key].outputs
         if opened.declares(receipt)
     ]
@@ -41,21 +41,22 @@ def change_to_remove(
         _change_to_remove_one(
             opened, one, records.get(one.key) or Record(key=one.key, outcome="gone", at=0), units, copied
         )
-        for one in leaving
+        for one in removals
     )
 
 
 def _change_to_remove_one(
-    opened: OpenFlow, leaving: Removal, old: Record, units: Mapping[str, FileVersion], copied: set[Receipt]
+    opened: OpenFlow, removal: Removal, old: Record, units: Mapping[str, FileVersion], copied: set[Receipt]
 ) -> Change:
-    key, fate, successor = leaving
+    """One unit's part of a removal. `copied` are the outputs that have a set-aside copy."""
+    key, kind, successor = removal
     going = [receipt for receipt in old.outputs if opened.declares(receipt)]
     leftovers = [*old.leftovers, *(receipt for receipt in old.outputs if receipt not in going)]
-    if fate == "remove":
+    if kind == "remove":
         going += [receipt for receipt in leftovers if receipt.match]
         leftovers = [receipt for receipt in leftovers if not receipt.match]
     own = [stored_path(old.mirror, name) for name in old.own_files]
-    files = {"set_aside": [], "remove": [*own, *old.stale_files]}.get(fate, own)
+    files = {"set_aside": [], "remove": [*own, *old.stale_files]}.get(kind, own)
     change = Change(remove=going, delete_files=owned_files(opened, old, files))
     bare = Record(
         key=key,
@@ -66,26 +67,26 @@ def _change_to_remove_one(
         leftovers=tuple(leftovers),
         stale_files=tuple(path for path in (*own, *old.stale_files) if path not in files),
     )
-    if fate == "supersede":
+    if kind == "supersede":
         file, reason = units[key], superseded_reason(successor)
         record = replace(
             bare, outcome="superseded", reason=reason, archived=old.archived, set_aside=old.set_aside
         )
         record = record.seeing(file, old.digest if old.revision == file.revision else "")
-    elif fate == "withdraw":
+    elif kind == "withdraw":
         record = replace(
             old, outputs=(), leftovers=bare.leftovers, own_files=(), own_frame=None, written_at=0
         )
-    elif fate == "set_aside" and old.written_at:
+    elif kind == "set_aside" and old.written_at:
         aside = {one.slot: one for one in (*old.set_aside, *(one for one in going if one in copied))}
         record = set_aside_record(replace(old, leftovers=bare.leftovers), tuple(aside.values()), "gone")
     else:
-        # What another file of this name has set aside does not go with this one.
-        change.discard = [one for one in old.set_aside if one.digest == old.digest and fate != "set_aside"]
+        # The copies that came from an earlier file of this name are kept.
+        change.discard = [one for one in old.set_aside if one.digest == old.digest and kind != "set_aside"]
         if earlier := tuple(one for one in old.set_aside if one not in change.discard):
             record = set_aside_record(bare, earlier, "gone")
         else:
-            reason = f"renamed to {successor}" if fate == "move" else "gone; its outputs were removed"
+            reason = f"renamed to {successor}" if kind == "move" else "gone; its outputs were removed"
             stays = any(not receipt.match for receipt in leftovers)
             record = replace(bare, outcome="removed" if stays else "gone", reason=reason)
     change.records = [record]
@@ -93,9 +94,9 @@ def _change_to_remove_one(
 
 
 def set_aside_record(old: Record, aside: tuple[Receipt, ...], what: str) -> Record:
-    """The record of a unit whose outputs are now only these copies."""
+    """The record of a unit whose only outputs are the copies `aside`. Its reason starts with `what`."""
     if old.outcome not in ("done", "held"):
-        # The copies are not of what the last attempt saw, so that file must not get them back as its own.
+        # The last attempt saw other content than the copies came from, so it must not be matched with them.
         old = replace(old, revision="", digest="")
         for one in aside[-1:]:
             old = replace(
@@ -124,7 +125,7 @@ def set_aside_record(old: Record, aside: tuple[Receipt, ...], what: str) -> Reco
 
 
 def owned_files(stores: FlowStores, record: Record, paths: Sequence[str]) -> list[tuple[str, str]]:
-    """Those of a unit's hand-written files that have not passed to another, as a folder and a name."""
+    """Those of `paths` that still belong to the record's unit, each as a stored folder and a name."""
     owners = stores.ledger.owners(paths) if paths else []
     inside = f"{record.mirror}/"
     return [
@@ -134,7 +135,7 @@ def owned_files(stores: FlowStores, record: Record, paths: Sequence[str]) -> lis
 
 
 def change_to_reuse(opened: OpenFlow, old: Record, new: Record) -> Change:
-    """Give `new` the outputs of `old`, from their destinations or from where they are set aside."""
+    """The change that gives `new` the outputs of `old`, after a rename or from the set-aside copies."""
     places, is_aside = opened.flow.places, old.outcome == "removed"
     movable = [one for one in (old.set_aside if is_aside else old.outputs) if is_aside or not one.match]
     movable = [receipt for receipt in movable if opened.declares(receipt)]
@@ -165,12 +166,13 @@ def change_to_reuse(opened: OpenFlow, old: Record, new: Record) -> Change:
 
 
 def _present_types(opened: OpenFlow, output: str) -> dict[str, pl.DataType]:
+    """The column types that the flow's present code has given an output."""
     receipts = (one for record in opened.ledger.records(opened.id).values() for one in record.outputs)
     return types_given_by(opened.flow.version, (one for one in receipts if one.output == output))
 
 
 def _require_present_key(receipt: Receipt, frame: pl.DataFrame, key: Sequence[str]) -> None:
-    """Rows may have been set aside before the table got its key."""
+    """Raise unless the rows fit the table's key, which may be newer than their set-aside copy."""
     try:
         require_keys(frame, key)
     except DataError as error:
@@ -178,7 +180,7 @@ def _require_present_key(receipt: Receipt, frame: pl.DataFrame, key: Sequence[st
 
 
 def change_to_forget(stores: FlowStores, record: Record, *, whole_unit: bool) -> Change:
-    """Delete for good what a unit has left over and set aside and, with `whole_unit`, its outputs too."""
+    """The change that deletes a unit's leftovers and copies and, with `whole_unit`, its outputs too."""
     if not whole_unit:
         leftovers = [receipt for receipt in record.leftovers if not receipt.match]
         staying = tuple(receipt for receipt in record.leftovers if receipt.match)

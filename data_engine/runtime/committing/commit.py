@@ -1,4 +1,7 @@
-"""The one commit: mark a change as committing, publish it to every destination, and record it as done."""
+"""The commit: mark a change as committing, publish it to every destination, and record it as done.
+
+If the process dies in between, `roll_forward` uses the receipts to find out how far it got.
+"""
 
 import secrets
 from collections import defaultdict
@@ -32,7 +35,7 @@ class Change:
     discard: list[Receipt] = field(default_factory=list)
     """Outputs whose set-aside copies are no longer needed."""
     undo_copies: list[Receipt] = field(default_factory=list)
-    """The same, for the copies that were made so that early writes could be undone."""
+    """Outputs that were copied only so that an immediate write could be undone. These copies go too."""
 
     @classmethod
     def joined(cls, changes: Iterable["Change"]) -> "Change":
@@ -51,10 +54,10 @@ def commit(
     commit_id: str = "",
     published: Callable[[], None] | None = None,
 ) -> list[Record]:
-    """Gives the records as stored. `published` is called once the change can no longer be refused.
+    """Apply a change, and give its records as they were stored.
 
-    If this raises, the ledger has the records as they were. A caller that gave `published` then calls
-    `abandon`.
+    `published` is called once every destination has taken the change. If this function raises, the ledger's
+    records are unchanged. A caller that gave `published` must then undo its own writes and call `abandon`.
     """
     ledger, commit_id = stores.ledger, commit_id or secrets.token_hex(8)
     details = {
@@ -88,7 +91,7 @@ def commit(
 
 
 def abandon(stores: FlowStores, commit_id: str, keys: Iterable[str]) -> None:
-    """Whatever was published all the same has a receipt, so the next look finds it."""
+    """Close a commit that failed. Anything that it did publish has a receipt, so the next look finds it."""
     with suppress(UnavailableError):
         stores.ledger.drop_commit(stores.id, commit_id, list(keys))
 
@@ -99,7 +102,10 @@ def publish(
     remove: Sequence[Receipt],
     reading_blocked: ExitStack | None = None,
 ) -> dict[object, Receipt]:
-    """Change every destination, none before all have accepted. Gives the stored receipts by slot."""
+    """Change every destination, but none until all have accepted. Gives the stored receipts by slot.
+
+    If Parquet files change, the lock that holds off `load` is added to `reading_blocked`.
+    """
     changes: dict[Location, tuple[list[Staged], list[Receipt]]] = defaultdict(lambda: ([], []))
     for item in staged:
         changes[item.receipt.location][0].append(item)
@@ -109,8 +115,7 @@ def publish(
             changes[receipt.location][1].append(receipt)
     stored = []
     with ExitStack() as prepared:
-        # Tables come first, in a fixed order: they can refuse rows, and their locks must not be taken
-        # crosswise.
+        # Tables come first, because they can refuse rows. The fixed order keeps two commits from deadlocking.
         for location in sorted(changes, key=lambda location: (location.kind == PARQUET, location)):
             if reading_blocked and location.kind == PARQUET:
                 reading_blocked.enter_context(stores.publishing())
@@ -120,9 +125,9 @@ def publish(
 
 
 def roll_forward(stores: FlowStores, open_commit: OpenCommit) -> list[Record]:
-    """Finish the commit of a dead run.
+    """Finish the commit of a dead run, if all its outputs were published.
 
-    Gives the records whose outputs were not all published, to run again.
+    Otherwise drop the commit, and give the records of the units that must run again.
     """
     details: dict[str, Any] = open_commit.details
     records = [Record.from_json(data) for data in details["records"]]
@@ -154,7 +159,7 @@ def roll_forward(stores: FlowStores, open_commit: OpenCommit) -> list[Record]:
 
 
 def _record_hand_written(stores: FlowStores, unfinished: list[Record]) -> None:
-    """These units' hand-written files were kept, and have no receipts by which a look would find them."""
+    """Record the hand-written files of a dropped commit. They were kept, but have no receipts."""
     known = stores.ledger.records(stores.id, [record.key for record in unfinished])
     records = []
     for new in unfinished:
@@ -172,6 +177,7 @@ def _record_hand_written(stores: FlowStores, unfinished: list[Record]) -> None:
 
 
 def _with_receipts(record: Record, stored: dict[object, Receipt]) -> Record:
+    """The record with its receipts as the destinations stored them, which adds their signatures."""
     if not (stored and record.outputs):
         return record
     return replace(record, outputs=tuple(stored.get(receipt.slot, receipt) for receipt in record.outputs))
@@ -184,6 +190,7 @@ def _finish(
     files: Sequence[Sequence[str]],
     discard: list[Receipt],
 ) -> None:
+    """Delete the hand-written files and the copies that the change drops, and store its records."""
     for folder, name in files:
         (located(folder, stores.home) / name).unlink(missing_ok=True)
         remove_empty_folders(located(folder, stores.home), [name])

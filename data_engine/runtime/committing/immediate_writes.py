@@ -14,7 +14,10 @@ from data_engine.runtime.open_flow import FlowStores
 
 
 class ImmediateWrites:
-    """Each write first notes in the ledger how to undo it, so that it is rolled back even after a crash."""
+    """One attempt's immediate writes. It is true if there are any.
+
+    Each write first notes in the ledger how to undo it, so that it is rolled back even after a crash.
+    """
 
     def __init__(self, stores: FlowStores, run_id: str, commit_id: str) -> None:
         self._stores, self._run_id, self._commit_id = stores, run_id, commit_id
@@ -27,7 +30,7 @@ class ImmediateWrites:
         return bool(self._slots)
 
     def publish(self, staged: Sequence[Staged], replacing: Sequence[Receipt]) -> None:
-        """`replacing` are the recorded outputs that go: those in the same slots, and any others."""
+        """Write `staged` now, and remove the outputs `replacing` after copying them for an undo."""
         with self._lock:
             if fresh := [receipt for receipt in replacing if receipt.slot not in self._slots]:
                 self.copied += SetAside(self._stores, self._commit_id).save(fresh)
@@ -49,6 +52,7 @@ class ImmediateWrites:
 
 
 def roll_back(stores: FlowStores, open_commit: OpenCommit) -> None:
+    """Undo immediate writes: remove the new rows, and put back the copies of those that they replaced."""
     written, copied = ([*map(receipt_from_json, open_commit.details[name])] for name in ("written", "copied"))
     copies = SetAside(stores, open_commit.id)
     unreachable = unreachable_locations(stores, [*written, *copied])

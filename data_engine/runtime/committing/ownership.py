@@ -50,7 +50,11 @@ def require_not_foreign(opened: OpenFlow, receipts: Iterable[Receipt], facts: Fa
 
 
 def require_free(stores: FlowStores, claims: Sequence[tuple[Claim, str]], own_keys: set[str]) -> None:
-    """Raise unless each unit may write what it claims. The units of `own_keys` give up what they had."""
+    """Raise if the ledger gives any of these claims to another unit.
+
+    Each claim comes with the key of the unit that makes it. The units of `own_keys` are part of the same
+    change, so what they no longer claim is free.
+    """
     claims = [(claim, key) for claim, key in claims if claim.is_exclusive]
     by_folded, still_claimed = defaultdict(list), {(claim.item, key) for claim, key in claims}
     for owner in stores.ledger.owners([claim.item for claim, _ in claims], any_case=True) if claims else ():
@@ -67,6 +71,7 @@ def require_free(stores: FlowStores, claims: Sequence[tuple[Claim, str]], own_ke
 
 
 def _collide(stores: FlowStores, claim: Claim, owner: Ownership) -> bool:
+    """Whether a claim and an ownership, whose names are equal apart from case, are about the same thing."""
     if not claim.is_file:  # Files of one flow may share a file_hash, if its author wants that.
         return owner.item == claim.item and owner.flow != stores.id
     if owner.item == claim.item:

@@ -56,9 +56,9 @@ def publish_or_rebuild(
 def rebuilt_rows(
     opened: OpenFlow, facts: Facts, written: Sequence[TableWrite], leaving: Sequence[Receipt]
 ) -> tuple[list[Staged], list[Receipt]]:
-    """The other files' rows in the new types, to publish together with `written`; and rows to drop.
+    """The other files' rows in the new types, and the rows that have to be dropped.
 
-    Rows that cannot be converted are dropped only if their file is there, and so is about to give them again.
+    Rows that cannot be converted are dropped only if their file is about to run again and replace them.
     """
     wanted: dict[tuple[object, ...], dict[str, pl.DataType]] = defaultdict(dict)
     for receipt, schema in written:
@@ -93,6 +93,7 @@ def rebuilt_rows(
 
 
 def _runs_again(record: Record, opened: OpenFlow, facts: Facts) -> bool:
+    """Whether a file is still there, and is due because the code has changed."""
     if (
         record.version == facts.version
         or record.kept
@@ -105,6 +106,7 @@ def _runs_again(record: Record, opened: OpenFlow, facts: Facts) -> bool:
 
 
 def _retyped_columns(receipt: Receipt, record: Record | None) -> set[str]:
+    """The columns to which new code gives another type than the old code did, for the same file content."""
     for old in record.outputs if record else ():
         if old.slot == receipt.slot and old.digest == receipt.digest and old.version != receipt.version:
             before = {name.lower(): dtype for name, dtype in old.columns}

@@ -12,6 +12,7 @@ from data_engine.errors import MissingError, UnavailableError
 from data_engine.model.files import base_name
 from data_engine.model.receipts import PARQUET, SOURCE_FILE, Location, Receipt
 from data_engine.model.seams import Destination
+from data_engine.runtime.looking.outputs import is_this_flow
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.scratch import scratch_folder
 from data_engine.storage.names import portable, short_hash
@@ -20,7 +21,7 @@ _READ_AT_ONCE = 200
 
 
 def frames_of(stores: FlowStores, receipts: Sequence[Receipt]) -> Iterator[tuple[Receipt, pl.DataFrame]]:
-    """What is in each of these slots, as it was staged. A slot that is empty gives nothing."""
+    """Read each of these outputs back from its destination. One that is no longer there is skipped."""
     by_output = defaultdict(list)
     for receipt in receipts:
         by_output[receipt.location, "" if receipt.is_file else receipt.name, receipt.flow].append(receipt)
@@ -42,6 +43,7 @@ def frames_of(stores: FlowStores, receipts: Sequence[Receipt]) -> Iterator[tuple
 
 
 def _split(frame: pl.DataFrame, receipts: Sequence[Receipt]) -> Iterator[tuple[Receipt, pl.DataFrame]]:
+    """Divide rows that were read together into one frame for each receipt, with that file's own columns."""
     if receipts[0].is_file:
         yield receipts[0], frame
         return
@@ -49,14 +51,14 @@ def _split(frame: pl.DataFrame, receipts: Sequence[Receipt]) -> Iterator[tuple[R
     for receipt in receipts:
         rows = parts.get((as_valid_text(receipt.file),), frame.clear())
         rows = rows.drop(SOURCE_FILE) if receipt.file else rows
-        # The table also has the other files' columns. One that a person added and filled is kept too.
+        # The other files' columns are empty here, and are dropped. One that a person has filled is kept.
         own = {name.lower() for name, _ in receipt.columns}
         unused = [one.name for one in rows if one.name.lower() not in own and one.null_count() == rows.height]
         yield receipt, rows.drop(unused if own else [])
 
 
 class SetAside:
-    """`label` keeps apart the copies that only serve to undo one attempt."""
+    """The folder of copies. With a `label`, it handles the copies that serve only to undo one attempt."""
 
     def __init__(self, stores: FlowStores, label: str = "") -> None:
         self._stores, self._label = stores, label
@@ -74,6 +76,7 @@ class SetAside:
         return self._with_copies(receipts)
 
     def frames(self, receipts: Sequence[Receipt]) -> Iterator[tuple[Receipt, pl.DataFrame]]:
+        """Read the copies of these outputs. One that has no copy is skipped."""
         for receipt in self._with_copies(receipts):
             with scratch_folder(self._stores.state) as folder:
                 frame = self._folder.read([self._copy_of(receipt)], folder).collect()
@@ -86,9 +89,13 @@ class SetAside:
 
     def stored_receipts(self, opened: OpenFlow) -> Iterator[Receipt]:
         """The receipts of a flow's set-aside outputs, read from the copies and not from the ledger."""
+
+        def is_ours(one: Receipt) -> bool:
+            return one.flow == opened.id or (
+                is_this_flow(opened, one.flow, one.source, False) and opened.declares(one)
+            )
+
         for copy in self._folder.receipts([], others=True) or ():
-            if copy.flow != opened.id:
-                continue
             if copy.origin:
                 location, name = Location(*copy.origin[:2]), copy.origin[2]
             elif copy.output in opened.flow.locations:  # An older copy does not say where it came from.
@@ -97,7 +104,7 @@ class SetAside:
                 continue
             receipt = replace(copy, location=location, name=name, origin=(), signature="")
             # A copy's name holds a hash of its slot, so this confirms the origin. It also skips undo copies.
-            if self._copy_of(receipt).name == copy.name:
+            if self._copy_of(receipt).name == copy.name and is_ours(receipt):
                 yield receipt
 
     def _with_copies(self, receipts: Sequence[Receipt]) -> list[Receipt]:
@@ -107,6 +114,7 @@ class SetAside:
         return [receipt for receipt in receipts if self._copy_of(receipt).name in names]
 
     def _copy_of(self, receipt: Receipt) -> Receipt:
+        """The receipt of an output's copy. Existing copies are found by this name, so it must not change."""
         readable = re.sub(r"[^A-Za-z0-9._-]+", "_", base_name(receipt.key))[:60].lstrip(".") or "all"
         mark = short_hash(repr(receipt.slot), receipt.digest, self._label)
         name = f"{'undo' if self._label else receipt.flow}/{readable}-{mark}.parquet"

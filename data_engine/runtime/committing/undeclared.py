@@ -9,9 +9,9 @@ from data_engine.runtime.open_flow import FlowStores
 
 
 def unreachable_locations(stores: FlowStores, receipts: Iterable[Receipt]) -> dict[Location, str]:
-    """Those of these outputs' undeclared destinations that cannot be opened, each with what to do about it.
+    """The undeclared destinations of these outputs that cannot be opened, each with a message.
 
-    Nothing may wait for one of them, since it may never be back.
+    Callers skip these and do not wait, because such a destination may never be back.
     """
     found = {}
     for location in {receipt.location for receipt in receipts} - stores.addresses.keys():

@@ -13,6 +13,12 @@ _is_runtime: ContextVar[bool] = ContextVar("is_runtime", default=False)
 
 
 class Databases:
+    """The DuckDB files that one attempt has locked. It is true if there are any.
+
+    A step's own SQL cannot be seen. It is inferred when a file that was handed to a step changes outside the
+    transactions of the helpers and the destinations.
+    """
+
     def __init__(self, declared: Iterable[Path]) -> None:
         """`declared` are the databases of the flow's `write_table` steps."""
         self._held: dict[Path, HeldDatabase] = {}
@@ -37,7 +43,7 @@ class Databases:
 
     @contextmanager
     def transaction(self, path: Path) -> Iterator[Path]:
-        """One transaction of a helper or of a destination."""
+        """Hold a database for one transaction of a helper or a destination, and give the path to open."""
         opened = self.hold(path)
         with self._held[opened].thread_lock:
             self._explained.add(path)
@@ -51,7 +57,7 @@ class Databases:
 
     @contextmanager
     def on_behalf_of_the_runtime(self) -> Iterator[None]:
-        """The turns taken in this block are not a step's."""
+        """Do not count the transactions in this block as requests of a step."""
         token = _is_runtime.set(True)
         try:
             yield
@@ -59,6 +65,7 @@ class Databases:
             _is_runtime.reset(token)
 
     def changed_by_steps(self) -> bool:
+        """Whether a step has changed a database with its own SQL."""
         for path in self._handed_out:
             self._look_for_changes(path)
         return self._changed_by_steps
@@ -68,6 +75,7 @@ class Databases:
         return self.changed_by_steps() or not self._handed_out.keys() <= self._explained
 
     def hold(self, path: Path) -> Path:
+        """Lock a database until `release`, and give the path to open."""
         with self._taking:
             if path not in self._held:
                 self._held[path] = HeldDatabase(path)

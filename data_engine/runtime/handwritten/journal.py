@@ -1,4 +1,7 @@
-"""The undo journal: steps write real paths, and a failure or a crash puts them back."""
+"""The undo journal, which restores hand-written outputs after a failure or a crash.
+
+Before a step is given a path, the journal locks it, copies the file that is there, and writes an entry.
+"""
 
 import filecmp
 import json
@@ -18,6 +21,8 @@ from data_engine.storage.names import located, portable, short_hash
 
 
 class _Entry(NamedTuple):
+    """How to restore one path. The fields' names are the keys of the stored JSON."""
+
     path: str
     existed: bool
     inside: list[str] | None
@@ -35,7 +40,7 @@ class Journal:
         return [located(entry.path, self.state) for entry in entries]
 
     def recover(self) -> None:
-        """Settle every path whose writer died. A live one holds the path's lock, and is left alone."""
+        """Recover every path whose writer has died. A live writer holds its path's lock."""
         for stem in {file.with_suffix("") for file in self.folder.glob("*")}:
             if entry := _read_entry(stem.with_suffix(".json")):
                 TakenPath(self, located(entry.path, self.state)).recover()
@@ -60,7 +65,11 @@ class TakenPath:
         self._lock = Lock(Path(f"{stem}.lock"), path)
 
     def take(self, commit: str, *, own: bool = False) -> bool:
-        """Wait for the path, settle what a dead writer left, and say whether a file is there."""
+        """Lock the path and back it up, and give whether a file is there.
+
+        With `own`, the path may be a folder of the unit's own. Its files are listed, so that an undo can
+        delete the new ones.
+        """
         self._lock.acquire()
         try:
             self._recover_dead_writer()
@@ -79,13 +88,14 @@ class TakenPath:
         return existed
 
     def keep(self) -> None:
+        """Accept what was written, and release the path."""
         try:
             self._clear()
         finally:
             self._lock.release()
 
     def undo(self) -> None:
-        """A path that cannot be restored now keeps its entry, for whoever takes it next."""
+        """Restore and release the path. If that fails, the entry stays for whoever takes the path next."""
         with suppress(OSError):
             self._restore()
         self._lock.release()
@@ -99,6 +109,7 @@ class TakenPath:
                 self._lock.release()
 
     def copy_committed(self, target: Path) -> None:
+        """Copy the committed content, and start again if a writer got in between."""
         for _ in range(100):
             if (before := self._committed()) is None:
                 raise FileNotFoundError(f"{self.path} does not exist.")
@@ -152,6 +163,7 @@ class TakenPath:
 
 
 def files_in(path: Path) -> Iterator[Path]:
+    """The files under a folder, apart from hidden ones."""
     return (file for file in (path.rglob("[!.]*") if path.is_dir() else ()) if file.is_file())
 
 
@@ -162,7 +174,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _delete_patiently(file: Path) -> None:
-    """Windows refuses to delete a file that a tick or a `load` is reading, which is never for long."""
+    """Delete a file. Windows refuses while a tick or a `load` is reading it, so this retries."""
     for _ in range(200):
         with suppress(PermissionError):
             return file.unlink(missing_ok=True)
@@ -171,9 +183,9 @@ def _delete_patiently(file: Path) -> None:
 
 
 def _read_entry(file: Path) -> _Entry | None:
-    """An unfinished entry is none, as its path was not yet handed out.
+    """Read an entry, or give `None` if it is missing, half written or being deleted.
 
-    Nor is one that Windows is deleting.
+    A half-written entry can be ignored, because its path had not been handed out yet.
     """
     try:
         return _Entry(**json.loads(file.read_bytes()))

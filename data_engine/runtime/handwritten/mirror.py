@@ -22,6 +22,11 @@ DATABASE_SUFFIXES = {".db", ".ddb", ".duckdb", ".sqlite", ".sqlite3"}
 
 
 class MirrorFiles:
+    """Hands mirror paths to one attempt's steps, under the journal. It is true if any were taken.
+
+    A path is `own` if it belongs to this unit alone, and shared otherwise.
+    """
+
     def __init__(
         self,
         opened: OpenFlow,
@@ -31,18 +36,15 @@ class MirrorFiles:
         take_database: Callable[[Path], Path],
     ) -> None:
         """`keys` are the unit's own, and then those of the units that it replaces."""
-        self._opened, self._keys, self._commit_id, self._take_database = (
-            opened,
-            keys,
-            commit_id,
-            take_database,
-        )
+        self._opened, self._keys, self._commit_id = opened, keys, commit_id
+        self._take_database = take_database
         self._places = places = opened.flow.places
         self.root = places.local_mirror
         self.stored_root = places.mirror.stored(opened.home) if places.mirror else ""
         self._previous = previous if previous and previous.mirror == self.stored_root else None
         self._taken: dict[Path, TakenPath] = {}
         self._own: dict[Path, bool] = {}
+        """For each file that the steps may have written, whether it is the unit's own."""
         self._folders: dict[Path, dict[Path, Signature | None]] = {}
         """Own paths that are or may become folders, with what was in them."""
         self._declared: set[Path] = set()
@@ -51,17 +53,19 @@ class MirrorFiles:
         self.request_count = 0
         """How many times a step has asked for a path."""
         self.unannounced: list[str] = []
+        """The shared files whose paths a step built by hand and returned."""
 
     def __bool__(self) -> bool:
         return bool(self._taken or self._own)
 
     def protect_earlier(self) -> None:
-        """A path that a step made up for itself last time, it will write again without asking."""
+        """Back up the paths that the steps built by hand last time, as they will again not ask."""
         if self._previous and self.root:
             for name in self._previous.unannounced_files:
                 self._take(self.root / name, own=False)
 
     def take_file(self, path: Path, *, own: bool) -> Path:
+        """Back up a file that a step is about to write, and check that this unit may write it."""
         own = own and self._places.unit_has_file
         with self._lock:
             self.request_count += 1
@@ -85,6 +89,7 @@ class MirrorFiles:
         return path
 
     def take_folder(self, path: Path, *, own: bool) -> Path:
+        """Create a folder for a step. If it is the unit's own, new files in it become its outputs."""
         if own and self.root == self._places.local_source and not self._opened.flow.trigger.extensions:
             raise FlowValidationError(
                 "What is written in mirror.dir would be taken for new sources. "
@@ -98,7 +103,10 @@ class MirrorFiles:
         return path
 
     def take_declared(self, path: Path, *, check: bool) -> None:
-        """Protect a declared output that is published or removed before the commit."""
+        """Back up a declared output that is published or removed before the commit.
+
+        With `check`, raise if the path belongs to another unit.
+        """
         with self._lock:
             self._take(path, own=False)
             self._declared.add(path)
@@ -106,7 +114,7 @@ class MirrorFiles:
                 self._require_free(path)
 
     def adopt(self, path: Path) -> None:
-        """A step returned this path. If it made it by hand in the mirror, that is an output too."""
+        """Count a path that a step returned as an output, if the step built it by hand in the mirror."""
         with self._lock:
             new = path not in self._own and self.root and path.is_relative_to(self.root)
             if new and path not in self._declared and path.is_file() and not self._is_source(path):
@@ -168,8 +176,11 @@ class MirrorFiles:
             )
 
     def _take(self, path: Path, *, own: bool) -> None:
-        """For a folder, back up its recorded outputs and list its contents, so that a failure can restore the
-        old files and remove the new ones."""
+        """Put a path under the journal.
+
+        For a folder, back up its recorded outputs and list its contents, so that a failure can restore the
+        old files and remove the new ones.
+        """
         if path in self._taken:
             return
         watch_inside = own and not self._holds_others_files(path)
@@ -190,6 +201,7 @@ class MirrorFiles:
         require_free(self._opened, [(Claim(self._stored(path), True, True), self._keys[0])], set(self._keys))
 
     def _is_source(self, path: Path) -> bool:
+        """Whether a path in the mirror is a source file, or would be taken for one."""
         source, mirror = self._places.local_source, self._places.local_mirror
         if source is None or mirror is None or not path.is_relative_to(source):
             return False
@@ -202,6 +214,6 @@ class MirrorFiles:
         return path.is_file() and not own_outputs_among(self._opened, [self.relative(path)])
 
     def _holds_others_files(self, path: Path) -> bool:
-        """`b/` beside `b.xlsx` holds sources, or their outputs, and those are not this unit's to undo."""
+        """Whether a folder may hold other units' files, as `b/` does if the source has a folder `b/`."""
         source = self._places.source_root.path if self._places.source_root else None
         return source is not None and (source == self.root or (source / self.relative(path)).is_dir())

@@ -1,1 +1,1 @@
-"""The look: gathering the facts from which a flow's plan is made."""
+"""The look, which gathers the facts for a flow's plan. Start with `look_at` in `look.py`."""

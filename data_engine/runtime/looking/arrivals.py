@@ -1,4 +1,4 @@
-"""What a look knows of a flow's files, as the deliveries that `expect_files` counts."""
+"""Turning what a look knows of a flow's files into the arrivals that `expect_files` counts."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -15,6 +15,7 @@ from data_engine.runtime.looking.listing import Listing, fields_of
 def lateness_of(
     flow: FlowSpec, listing: Listing, facts: Facts, statuses: Mapping[str, Status]
 ) -> Lateness | None:
+    """Which expected files are late, or `None` if the flow expects none."""
     if flow.expected_files is None:
         return None
     zone = ZoneInfo(flow.trigger.timezone) if flow.trigger.timezone else None
@@ -29,6 +30,7 @@ def lateness_of(
 
 
 def _files(facts: Facts, statuses: Mapping[str, Status]) -> Iterator[tuple[str, float, str]]:
+    """The key, date and state of each arrival, in a flow that runs file by file."""
     for key, status in statuses.items():
         record, file = facts.records.get(key), facts.units.get(key)
         has_loaded = record and (record.has_outputs or record.outcome in ("done", "held"))
@@ -43,7 +45,7 @@ def _files(facts: Facts, statuses: Mapping[str, Status]) -> Iterator[tuple[str, 
 def _members(
     flow: FlowSpec, listing: Listing, facts: Facts, statuses: Mapping[str, Status]
 ) -> Iterator[tuple[str, float, str]]:
-    """The files of a flow that has one unit: a batch, or one watched file."""
+    """The key, date and state of each arrival, in a flow with one unit: a batch or one watched file."""
     record, status = facts.records.get(WHOLE), statuses.get(WHOLE)
     if record and record.outcome == "done":
         yield from ((key, max(member.modified, 0), "loaded") for key, member in record.members.items())

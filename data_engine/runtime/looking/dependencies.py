@@ -1,4 +1,8 @@
-"""What a unit can use besides its file, each as a name and a value that changes when the thing does."""
+"""What a unit depends on besides its file, such as a config, a lookup or another flow's output.
+
+A dependency has a name of the form `kind:subject`, and a value that changes when the thing does. A record
+stores the values that its attempt saw, and a look compares them with the present ones.
+"""
 
 import json
 from collections.abc import Callable
@@ -25,9 +29,9 @@ from data_engine.workspace.folders import read_toml
 
 
 class Dependencies:
-    """One tick's or run's view.
+    """The present values of a flow's dependencies, for one tick or one run.
 
-    What a flow loads is fixed at the first look; files are looked at each time.
+    The outputs that the flow loads are examined only once. Files are examined at every call.
     """
 
     def __init__(self, opened: OpenFlow, prepare: Callable[[OpenFlow], object]) -> None:
@@ -60,6 +64,7 @@ class Dependencies:
         return None
 
     def value(self, name: str) -> str:
+        """A dependency's value. It is empty for the kinds that are only notes, such as `had_files`."""
         kind, _, subject = name.partition(":")
         # A record of code that has since changed may name something that no longer exists.
         with suppress(FlowValidationError):
@@ -97,7 +102,10 @@ class Dependencies:
         return ""
 
     def _table_value(self, output: str, *, by_file: bool) -> str:
-        """The types of the table's columns and the kinds of file whose rows it holds, or those very files."""
+        """A value that changes when a file that did not fit this table may fit.
+
+        It covers the types of the table's columns or, with `by_file`, the rows that each file has there.
+        """
         opened = self._opened
         if output not in opened.flow.outputs:
             return ""
@@ -121,6 +129,7 @@ class BusyError(Exception):
 
 
 def folder_name(step: Collect) -> str:
+    """The subject under which a collected folder is a dependency."""
     return without_secrets(step.root or "")
 
 

@@ -22,11 +22,13 @@ from data_engine.storage.names import portable
 
 TEMPORARY = "temporary or hidden"
 _MOST_ASKED_FOR_SINGLY = 20
-"""Of a remote source. For more files, one listing costs less than a call for each."""
+"""For more files of a remote source than this, one listing costs less than a call for each."""
 
 
 @dataclass
 class Listing:
+    """A source's files, sorted into those that the flow takes and those that it does not."""
+
     files: dict[str, FileVersion] = field(default_factory=dict)
     ignored: dict[str, str] = field(default_factory=dict)
     """Each name, with the reason."""
@@ -42,6 +44,7 @@ class Listing:
     inbox_names: dict[str, str] = field(default_factory=dict)
     """In a flow with an archive, the files that are still in the inbox, and their names there."""
     unreachable: str | None = None
+    """Why the source could not be listed."""
     is_paused: bool = False
     """The source is unreachable because its server is, not because the folder is missing."""
     has_empty_archive: bool = False
@@ -52,7 +55,7 @@ class Listing:
 def list_flow(
     opened: OpenFlow, records: Mapping[str, Record], only: Collection[str] | None = None
 ) -> Listing:
-    """With `only`, the listing may lack every other file, and says nothing of folders."""
+    """List a flow's source and archive. With `only`, the listing may lack all other files and folders."""
     flow, places = opened.flow, opened.flow.places
     root = places.source_root
     if root is None or places.source is None:
@@ -86,7 +89,10 @@ def list_flow(
 def gather(
     pages: Iterable[Page], root: Address, extensions: tuple[str, ...] | None, skip: Collection[Address] = ()
 ) -> Listing:
-    """Sort a source's files by the rule that `watch` and `collect` share. A listing that fails has none."""
+    """Sort a source's files into taken and ignored, leaving out the folders in `skip`.
+
+    If the source cannot be listed, the result has no files and says why.
+    """
     listing = Listing()
     skipped = tuple(prefix for folder in skip if (prefix := _prefix_under(root, folder)))
     wrong_kind = f"not {' or '.join(extensions or ())}"
@@ -141,7 +147,7 @@ def fallback_dependencies(listing: Listing, failed: Collection[str]) -> dict[str
 
 
 def fields_of(flow: FlowSpec, key: str) -> dict[str, FieldValue] | None:
-    """`None` if the name does not match the flow's pattern."""
+    """The fields in a file's name, or `None` if the name does not match the flow's pattern."""
     if (pattern := flow.trigger.pattern) is None:
         return {}
     fields = pattern.match(name_as_delivered(key) if flow.places.archive else key)
@@ -149,7 +155,7 @@ def fields_of(flow: FlowSpec, key: str) -> dict[str, FieldValue] | None:
 
 
 def own_outputs_among(opened: OpenFlow, keys: Iterable[str]) -> list[str]:
-    """Where the mirror is the source: the files that this flow wrote, or that some step is writing now."""
+    """Which of these files the flow wrote, or a step is writing, where the mirror is the source."""
     assert opened.flow.places.mirror
     mirror = opened.flow.places.mirror.stored(opened.home)
     # The journal is read first, because a path that leaves it is in the ledger by then.
@@ -178,7 +184,11 @@ def _pages_of(source: Source, keys: Collection[str]) -> Iterable[Page]:
 
 
 def _pages_of_one(source: Source, address: Address, record: Record | None) -> Iterable[Page]:
-    """Only the folder can tell a deleted file from a dropped share, so each new revision notes it too."""
+    """List a source that is one file.
+
+    Only its folder can tell a deleted file from a dropped share. So the folder is listed too when the file is
+    missing or has changed.
+    """
     if (file := source.stat(address.name)) is None:
         yield from source.list(recursive=False)
         return
@@ -189,11 +199,13 @@ def _pages_of_one(source: Source, address: Address, record: Record | None) -> It
 
 
 def _prefix_under(root: Address, folder: Address) -> str:
+    """The start of the keys in `folder`, or `""` if that is not under `root`."""
     above, below = (one.path.as_posix() if one.path else str(one) for one in (root, folder))
     return f"{below[len(above) + 1 :]}/" if below.startswith(f"{above}/") else ""
 
 
 def _apply_pattern(flow: FlowSpec, listing: Listing) -> None:
+    """Ignore the files that do not match the pattern and, in a batch, those that a resend replaces."""
     watch = flow.trigger
     if pattern := watch.pattern:  # A file with the wrong extension may be the one that is awaited, too.
         others = (key for key, why in listing.ignored.items() if why != TEMPORARY)
@@ -215,8 +227,7 @@ def _apply_pattern(flow: FlowSpec, listing: Listing) -> None:
 
 
 def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, records: Mapping[str, Record]) -> None:
-    """Make the listing that of the archive, with each file of the inbox under the name that it will have
-    there."""
+    """Add the archive's files to the listing, and give each inbox file the key that it will have there."""
     flow = opened.flow
     assert flow.places.source
     inside = [folder for folder in (flow.places.source, flow.places.mirror) if folder]
@@ -253,11 +264,13 @@ def fetch(opened: OpenFlow, listing: Listing, file: FileVersion, folder: Path) -
 
 
 def version_now(opened: OpenFlow, listing: Listing, file: FileVersion) -> FileVersion | None:
+    """A listed file as it is now, or `None` if it is gone."""
     source, stored = _source_holding(opened, listing, file)
     return source.stat(stored.key)
 
 
 def _source_holding(opened: OpenFlow, listing: Listing, file: FileVersion) -> tuple[Source, FileVersion]:
+    """The inbox or the archive, whichever has a listed file, and the file under its name there."""
     if name := listing.inbox_names.get(file.key):
         return opened.source, file._replace(key=name)
     return opened.archive if opened.flow.places.archive else opened.source, file

@@ -43,6 +43,8 @@ INBOX_QUESTION = (
 
 @dataclass(frozen=True)
 class Look:
+    """The result of looking at a flow: the facts, the plan made from them, and what to tell people."""
+
     flow: FlowSpec
     listing: Listing
     facts: Facts
@@ -53,6 +55,7 @@ class Look:
     """Which directory each folder is, to be remembered for the next look."""
     paused: str | None
     feeds_others: bool
+    """The flow writes to a table, or another flow loads it."""
     undelivered: tuple[str, ...] = ()
     """Why alerts have not gone out."""
     stale_upstream: str | None = None
@@ -131,6 +134,7 @@ class Look:
         return found
 
     def summary(self) -> str:
+        """One line with the flow's problems and the number of files in each state."""
         states = self.counts
         counts = [
             f"{len(self.listing.files)} seen",
@@ -144,7 +148,7 @@ class Look:
         return " ".join([*self.problems[:3], ", ".join(counts) + "."])
 
     def unblocked(self) -> "Look":
-        """As a run sees it. It has been launched, so it tries, whatever would have held the launch back."""
+        """The same look without a pause or a wait, because a run that has been launched tries anyway."""
         if not self.facts.blocked:
             return self
         facts = replace(self.facts, blocked=None)
@@ -168,7 +172,11 @@ def look_at(
     running: Set[str] = frozenset(),
     only: Collection[str] | None = None,
 ) -> Look:
-    """With `only`, just those files are looked at, and any of them that is not there is passed over."""
+    """List the source, compare it with the ledger and the destinations, and plan.
+
+    `first_seen` is updated in place. `running` are the keys that other runs have. With `only`, just those
+    files are looked at, and a missing one is skipped and not taken for deleted.
+    """
     flow, places, now = opened.flow, opened.flow.places, time.time()
     records = opened.ledger.records(flow.id, only)
     listing = list_flow(opened, records, only)
@@ -242,6 +250,7 @@ def look_at(
 
 
 def _pause(notes: Mapping[str, Any], listing: Listing) -> str | None:
+    """Why the flow is paused, if it is."""
     if listing.is_paused:
         return listing.unreachable
     return pause["reason"] if (pause := notes.get("pause")) and not pause.get("resuming") else None
@@ -263,6 +272,7 @@ def _upstream_obstacle(
 
 
 def _values_now(dependencies: Dependencies, records: Mapping[str, Record]) -> dict[str, str]:
+    """The present value of every dependency that these records name."""
     values = {}
     for name in {name for record in records.values() if record.uses for name in record.uses}:
         try:
@@ -273,6 +283,7 @@ def _values_now(dependencies: Dependencies, records: Mapping[str, Record]) -> di
 
 
 def _fields(flow: FlowSpec, listing: Listing, missing: list[str]) -> dict[str, Any]:
+    """The pattern's fields by key. With `latest_by`, deleted files are included, as they may be resends."""
     if flow.places.one_file:
         return {WHOLE: next(iter(listing.fields.values()), {})}
     gone = missing if flow.trigger.latest_by is not None else ()
@@ -293,7 +304,7 @@ def _doubts(
         gone, present = gone | dict.fromkeys(absent, WHOLE), batch.members.keys() - absent
     swapped = doubts.swapped_folders(gone, present, listing.folders, identities)
     everywhere = listing.unreachable
-    # An inbox is often empty, and where outputs are kept, believing that removes nothing.
+    # A flow that keeps deleted files' outputs can trust an empty folder, since that removes nothing.
     if listing.is_empty and (facts.on_delete != "keep" or facts.is_batch):
         everywhere = (
             f"The folder {places.source_root} is empty, as a dropped share would be, so nothing is removed. "
@@ -307,13 +318,15 @@ def _doubts(
     }
     if batch and not found and _batch_lost_most(batch, gone, listing.files):
         found[WHOLE] = doubts.MASS_DOUBT
-    seen = {name: folder.identity for name, folder in listing.folders.items() if name not in swapped}
-    return found, {**identities, **seen} if found or not seen else seen
+    present_ids = {name: folder.identity for name, folder in listing.folders.items() if name not in swapped}
+    return found, {**identities, **present_ids} if found or not present_ids else present_ids
 
 
 def _batch_lost_most(batch: Record, gone: Collection[str], files: Mapping[str, FileVersion]) -> bool:
-    """A batch's files are not read until it runs, so here one that has moved is known by its size and
-    name."""
+    """Whether most of a batch's files have vanished at once.
+
+    A look reads no file, so one that has only moved is recognized by its size, with its name or its date.
+    """
     moved = {(file.size, base_name(key)) for key, file in files.items()}
     moved_or_renamed = {(file.size, file.modified) for file in files.values()}
     vanished = [

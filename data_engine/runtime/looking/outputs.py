@@ -21,16 +21,20 @@ SHARED_FILES = ""
 
 @dataclass
 class Comparison:
+    """How the destinations differ from the ledger."""
+
     lost: dict[str, str] = field(default_factory=dict)
     """For each key, an output that is missing or is not as it was written."""
     found: dict[str, Record] = field(default_factory=dict)
-    """Records with the outputs added that the ledger did not know of, or with signatures brought up to
-    date."""
+    """The records that have gained an output which the ledger lacked, or a new signature."""
     unavailable: str | None = None
 
 
 def compare_outputs(opened: OpenFlow, records: Mapping[str, Record], *, others: bool) -> Comparison:
-    """With `others`, also look for this flow's receipts that no record has, as a restored backup holds."""
+    """Find the recorded outputs that are missing or changed.
+
+    With `others`, also find this flow's receipts that no record has, such as those in a restored backup.
+    """
     result = Comparison()
     others = others and opened.flow.origin.workspace is not None
     expected: dict[Location, list[tuple[Record, Receipt]]] = defaultdict(list)
@@ -68,6 +72,7 @@ def compare_outputs(opened: OpenFlow, records: Mapping[str, Record], *, others: 
 
 
 def creation_note_name(path: str) -> str:
+    """The name of the ledger's note of when a shared file was last created."""
     return f"born {short_hash(path)}"
 
 
@@ -80,6 +85,7 @@ def _compare(
     *,
     others: bool,
 ) -> None:
+    """Add to `result` how one destination's receipts, `there`, differ from the recorded ones."""
     by_slot = {receipt.slot: receipt for receipt in there}
     for record, receipt in pairs:
         if (actual := by_slot.pop(receipt.slot, None)) is receipt:
@@ -103,7 +109,7 @@ def _compare(
         for receipt in record.leftovers
         if receipt.match or record.outcome not in ("removed", "superseded") or not opened.declares(receipt)
     }
-    is_ours = cache(partial(_is_this_flow, opened))
+    is_ours = cache(partial(is_this_flow, opened))
     taken_over = cache(lambda: slots_taken_over(opened))
     for slot, receipt in by_slot.items():
         if (
@@ -138,7 +144,7 @@ def foreign_files(opened: OpenFlow, names: Collection[str]) -> dict[str, str]:
     wanted = [Receipt(location=mirror, name=name, flow="", key="", signature="unknown") for name in names]
     there = opened.destination(mirror).receipts(wanted, others=False) or ()
     others = [
-        one for one in there if "/" in one.flow and not _is_this_flow(opened, one.flow, one.source, True)
+        one for one in there if "/" in one.flow and not is_this_flow(opened, one.flow, one.source, True)
     ]
     if not others:
         return {}
@@ -148,7 +154,7 @@ def foreign_files(opened: OpenFlow, names: Collection[str]) -> dict[str, str]:
     return {one.name: one.flow for one in others if one.flow not in known}
 
 
-def _is_this_flow(opened: OpenFlow, flow_id: str, source: str, is_file: bool) -> bool:
+def is_this_flow(opened: OpenFlow, flow_id: str, source: str, is_file: bool) -> bool:
     """Whether a receipt that names this flow id and source was written by the open flow.
 
     A vanished flow with the same source and destination is this one under an earlier name, unless the ledger
@@ -165,6 +171,7 @@ def _is_this_flow(opened: OpenFlow, flow_id: str, source: str, is_file: bool) ->
 
 
 def _adopt(opened: OpenFlow, record: Record | None, receipt: Receipt) -> Record:
+    """Add an output that the ledger did not know of to its unit's record, which is made if need be."""
     if record is None or (record.outcome == "removed" and not record.set_aside):
         record = Record(
             key=receipt.key,
@@ -201,7 +208,7 @@ def _lost_without_receipt(
     exists: Callable[[str], bool],
     created_at: Mapping[str, float],
 ) -> Iterator[str]:
-    """What receipts cannot show: hand-written files, and outputs whose destination has moved."""
+    """The lost outputs that no receipt reveals: hand-written files, and those whose place has changed."""
     for name in record.own_files:
         if not exists(stored_path(record.mirror, name)):
             yield name
@@ -232,7 +239,7 @@ def _existence_test(home: Path) -> Callable[[str], bool]:
 
     def exists(path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        # The slow look settles what the listing cannot, on file systems that ignore case.
+        # Where case is ignored, the file may be listed under another spelling.
         return name in entries(folder) or os.path.exists(located(path, home))  # noqa: PTH110
 
     return exists

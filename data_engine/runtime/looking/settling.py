@@ -18,9 +18,10 @@ def unsettled(
     settle: float,
     now: float,
 ) -> set[str]:
-    """The keys that must wait. `first_seen` is brought up to date.
+    """The keys of the changed and missing files that must wait. `first_seen` is updated in place.
 
-    A local file's change time says at once that it is old. Otherwise the wait is counted on our own clock.
+    A change time from this machine's clock can show at once that a change is old. Otherwise the wait counts
+    from the look that first saw the change.
     """
     changes = {key: (file.revision, file.changed) for key, file in changed.items()} if settle else {}
     for key in missing if settle else ():

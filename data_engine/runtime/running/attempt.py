@@ -1,4 +1,4 @@
-"""One attempt while its steps run: their context, and everything that they take and write."""
+"""One attempt at a unit: the context for its steps, and a record of all that they read and write."""
 
 import os
 import secrets
@@ -40,12 +40,15 @@ _CLOCK_LAG = 0.01
 """Seconds by which the time that a file system gives a file may be behind the clock."""
 
 item_rejects: ContextVar[list[pl.DataFrame] | None] = ContextVar("item_rejects", default=None)
-"""While `map` caches an item's frame, this gathers the rows set aside from it, which are cached too."""
+"""While `map` caches an item's frame, this gathers the item's rejects, which are cached too."""
 
 
 class Attempt:
-    """Also the `WorkspaceTracker` behind the context, and the `UnitHooks` and `ReadListener` of the
-    helpers."""
+    """What one pass of the steps over one unit has read, staged and written so far.
+
+    The context and the helpers report to it: it is the context's `WorkspaceTracker`, and the helpers'
+    `UnitHooks` and `ReadListener`.
+    """
 
     is_preview = False
     synthetic = False
@@ -60,7 +63,10 @@ class Attempt:
         removals: Sequence[Removal],
         downloads: Path,
     ) -> None:
-        """`base_record` is the unit's record as it would be if the attempt failed."""
+        """`base_record` describes the file as it was fetched, and the outputs of its last success.
+
+        The attempt's final record is made from it. `removals` are the units that this one replaces.
+        """
         self.run, self.flow, self.key = run, run.flow, base_record.key
         self.fetched, self.base_record, self.removals = fetched, base_record, removals
         self.downloads, self.collected = downloads, set(fetched.paths.values())
@@ -79,30 +85,31 @@ class Attempt:
         self.cache = UnitCache(self.flow.state_folder if in_workspace else run.scratch, self.key)
         self.report = StepsReport()
         self.dependency_values: dict[str, str] = {}
+        """What the steps have depended on. It is stored as the record's `uses`."""
         self.returned: list[Path] = []
+        """The paths that steps have returned."""
         self.rejects: list[pl.DataFrame] = []
         self.last_reading: Reading | None = None
         self.being_read: Path | None = None
         """The file that `read_file` has begun and not finished."""
         self.last_frame: FrameSummary | None = None
         self.step_label: str | None = None
-        self.has_unrepeatable_sink = False
+
         self.has_external_effect = False
         """A sink has acted outside the mirror and the databases, as by sending an email."""
         self.failed_items: dict[int, Path] = {}
-        """The item on which `map` raised, by the error's id."""
+        """By the `id` of an error, the file on which `map` raised it."""
         self.file_name = self.flow.places.file_name(self.key)
         self.source_path = fetched.paths.get(self.file_name) if self.file_name else None
         self.context = self._context()
 
     def note_dependency(self, kind: str, subject: str) -> None:
-        """Called before the thing is read, so that an edit in between is seen as a change."""
+        """Note a dependency's value. Call this before reading it, so that an edit in between is noticed."""
         if self.flow.origin.workspace and (name := f"{kind}:{subject}") not in self.dependency_values:
             self.dependency_values[name] = self.run.dependencies.value(name)
 
     def changed_setting(self) -> str | None:
-        """A config, template or lookup that has changed since the steps used it, and would start them
-        again."""
+        """A config, template or lookup that has changed since the steps used it, making the unit due."""
         for name, value in self.dependency_values.items() if self.flow.trigger.starts_itself else ():
             if (
                 name.startswith(("config", "template", "lookup"))
@@ -112,7 +119,13 @@ class Attempt:
         return None
 
     @property
+    def has_unrepeatable_sink(self) -> bool:
+        """Whether a sink forbids repeating this unit. A flow with one unit runs its sinks at every change."""
+        return self.has_external_effect and self.flow.places.per_file
+
+    @property
     def local_sources(self) -> list[Path]:
+        """The unit's files that are read in place, and were not downloaded."""
         return [path for path in self.fetched.paths.values() if not path.is_relative_to(self.downloads)]
 
     def outcome(self, record: Record) -> Outcome:
@@ -122,12 +135,13 @@ class Attempt:
         return Outcome(record, self.report, context=context if self.run.keeps_contexts else None)
 
     def let_go_of_frames(self) -> None:
-        """While it waits for its commit, an attempt needs only what it has staged."""
+        """Free the steps' frames. While it waits for its commit, an attempt needs only what it staged."""
         self.last_reading = None
         if not self.run.keeps_contexts:
             self.context.current, self.context.objects = None, {}
 
     def receipt_for(self, frame: pl.DataFrame, location: Location, name: str) -> Receipt:
+        """The receipt for a frame that this attempt writes as `name` at `location`."""
         unit = self.fetched.unit
         return Receipt(
             location=location,
@@ -146,14 +160,14 @@ class Attempt:
         )
 
     def publish_now(self, staged: Sequence[Staged], remove: Sequence[Receipt] = ()) -> None:
-        """Change a table before the commit. A failure undoes it."""
+        """Change a table before the commit, so that a later step can read it. A failure undoes it."""
         slots = {item.receipt.slot for item in staged}
         recorded = (*self.previous.outputs, *self.previous.leftovers) if self.previous else ()
         with self.databases.on_behalf_of_the_runtime():
             self.immediate_writes.publish(staged, [*remove, *(one for one in recorded if one.slot in slots)])
         self.change.remove = [receipt for receipt in self.change.remove if receipt not in remove]
 
-    # What the context asks for
+    # The context calls these.
 
     def take_database(self, name: str) -> Path:
         return self.databases.take(self._workspace_file("databases", name))
@@ -162,7 +176,7 @@ class Attempt:
         self.note_dependency("template", name)
         return self._workspace_file("templates", name)
 
-    # What the helpers ask for
+    # The helpers call these.
 
     def hold_database(self, path: Path) -> AbstractContextManager[Path]:
         return self.databases.transaction(path)
@@ -187,7 +201,7 @@ class Attempt:
         self.report.notices.append(message)
 
     def before_read(self, path: Path) -> None:
-        """A file that a step reads is a lookup, unless it is the unit's own source or output."""
+        """Note a file that a step reads as a lookup, unless it is the unit's own source or output."""
         mirror, real = self.mirror.root, Path(os.path.normpath(path))
         self.being_read = real
         is_output = (
@@ -196,7 +210,8 @@ class Attempt:
         if real in self.collected or is_output or real.is_relative_to(self.run.scratch):
             return
         name = portable(real, self.flow.home)
-        # Once, a person may have saved the file just then. Twice in a row, the steps make it themselves.
+        # A file that changed during this attempt may have been saved by a person just then. If that also
+        # happened in the previous attempt, the steps write the file themselves, and it is no lookup.
         if _changed_since(real, self._started):
             self.note_dependency("fresh", name)
             if self.previous and f"fresh:{name}" in self.previous.uses:
@@ -204,7 +219,7 @@ class Attempt:
         self.note_dependency("lookup", name)
 
     def forget_temporary_files(self) -> None:
-        """A file that came and went while the steps ran, such as one that they unpacked, is no lookup."""
+        """Drop the lookups that came and went while the steps ran, such as a file that they unpacked."""
         for name in [
             use.removeprefix("fresh:") for use in self.dependency_values if use.startswith("fresh:")
         ]:
@@ -213,6 +228,7 @@ class Attempt:
                 self.dependency_values.pop(f"lookup:{name}", None)
 
     def after_read(self, reading: Reading) -> None:
+        """Keep the rejects and the counts of a file that `read_file` has read."""
         self.last_reading, self.being_read = reading, None
         if reading.rejects.height:
             is_own_file = reading.path == self.source_path
@@ -225,6 +241,7 @@ class Attempt:
             self.report.counts[name] = self.report.counts.get(name, 0) + reading.error_cells
 
     def _open(self) -> tuple[Databases, MirrorFiles]:
+        """Make the trackers of databases and mirror files. A preview overrides this to use copies."""
         tables = (at.path for kind, at in self.flow.destinations.values() if kind == "duckdb" and at.path)
         databases, keys = Databases(tables), (self.key, *(old.key for old in self.removals))
         return databases, MirrorFiles(self.run.opened, keys, self.previous, self.commit_id, databases.take)

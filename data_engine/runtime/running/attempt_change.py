@@ -1,4 +1,4 @@
-"""From an attempt whose steps have succeeded to the change that commits it."""
+"""Turning an attempt whose steps have succeeded into the change that commits it."""
 
 import time
 from dataclasses import replace
@@ -18,11 +18,11 @@ from data_engine.storage.names import located
 
 
 def change_for_attempt(attempt: Attempt) -> Change:
-    """The unit's own record is the first of the change's."""
+    """The change that commits an attempt. Its first record is that of the attempt's own unit."""
     change, now = attempt.change, time.time()
     previous = attempt.previous or Record(key=attempt.key, outcome="gone", at=0)
-    early = {receipt: _as_steps_left_it(attempt, receipt) for receipt in attempt.published.values()}
-    outputs = [*(item.receipt for item in change.staged), *filter(None, early.values())]
+    immediate = {receipt: _as_steps_left_it(attempt, receipt) for receipt in attempt.published.values()}
+    outputs = [*(item.receipt for item in change.staged), *filter(None, immediate.values())]
     if attempt.run.steps:  # Steps that run alone change nothing but their own results.
         others = [old for old in previous.outputs if old.slot not in {one.slot for one in outputs}]
         record = replace(attempt.previous or attempt.base_record, outputs=(*others, *outputs))
@@ -60,7 +60,7 @@ def change_for_attempt(attempt: Attempt) -> Change:
         else "",
         touches_tables=bool(attempt.databases.request_count)
         or any(one.location.kind not in ("duckdb", "parquet") for one in attempt.published.values()),
-        cleared=tuple(one.output for one, left in early.items() if not (left or one.match)),
+        cleared=tuple(one.output for one, left in immediate.items() if not (left or one.match)),
         failure="",
         attempts=0,
         unstable_attempts=previous.unstable_attempts + 1 if attempt.changed_setting() else 0,
@@ -75,7 +75,10 @@ def change_for_attempt(attempt: Attempt) -> Change:
 
 
 def _as_steps_left_it(attempt: Attempt, receipt: Receipt) -> Receipt | None:
-    """A later step may rewrite or delete an output. Taken for damage, that would run the unit for ever."""
+    """The receipt of an immediate write after the later steps, or `None` if they deleted the output.
+
+    With the original receipt, each look would take the steps' edit for damage, and run the unit again.
+    """
     if not receipt.is_file:
         is_untouched = receipt.location.kind == "duckdb" and not attempt.databases.changed_by_steps()
         is_there = is_untouched or attempt.run.opened.destination(receipt.location).shape(receipt.name)
@@ -96,7 +99,10 @@ def _as_steps_left_it(attempt: Attempt, receipt: Receipt) -> Receipt | None:
 def _sort_earlier_outputs(
     attempt: Attempt, previous: Record, outputs: list[Receipt], written: set[str]
 ) -> tuple[Receipt, ...]:
-    """Remove what the flow still declares but this file no longer gives. The rest is left over."""
+    """Deal with the unit's earlier outputs that this attempt did not write, and give the leftovers.
+
+    One that the flow still declares is removed by the commit. The others stay, as leftovers.
+    """
     slots = {receipt.slot for receipt in outputs}
     leftovers = []
     for old in (*previous.outputs, *previous.leftovers):
@@ -145,8 +151,7 @@ def _stale_files(attempt: Attempt, previous: Record, written: set[str]) -> tuple
 
 
 def _earlier_delivery(attempt: Attempt, previous: Record) -> list[Record]:
-    """What an earlier file of this name has set aside is not destroyed: it goes on under a name of its
-    own."""
+    """A record under a new key, such as `a~2.csv`, for what an earlier file of this name set aside."""
     same = [receipt for receipt in previous.set_aside if receipt.digest == attempt.fetched.digest]
     attempt.change.discard += same
     if not (other := tuple(receipt for receipt in previous.set_aside if receipt not in same)):

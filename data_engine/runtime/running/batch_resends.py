@@ -1,4 +1,4 @@
-"""In a batch with `latest_by`, the latest file of a group gives way to the one before it if it fails."""
+"""Running a batch with `latest_by` again with an earlier file, when the latest file of a group fails."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from data_engine.runtime.running.fetching import defers_downloads, fetch_the_res
 
 
 def with_earlier_file(failed: Attempt, cause: BaseException, reason: str) -> Attempt | None:
-    """The same batch with the file at fault exchanged for the one before it, or `None` if there is none."""
+    """A new attempt in which the file at fault is replaced by the one before it, if there is one."""
     run, listing = failed.run, failed.run.listing
     if (bad := _file_at_fault(failed, cause)) is None:
         return None

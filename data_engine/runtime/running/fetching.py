@@ -1,4 +1,4 @@
-"""A unit's files as local paths, and whether they stayed still while its steps ran."""
+"""Fetching a unit's files as local paths, and checking that they did not change while its steps ran."""
 
 import threading
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class FileChangedError(Exception):
 
 @dataclass
 class Fetched:
-    """One unit's files."""
+    """One unit's files, as far as they have been fetched and hashed."""
 
     unit: FileVersion
     root: Path | None = None
@@ -77,6 +77,7 @@ def fetch_unit(run: RunState, unit: FileVersion, previous: Record | None, folder
 
 
 def fetch_the_rest(run: RunState, fetched: Fetched, folder: Path, only: str | None = None) -> None:
+    """Fetch the files of a batch that `fetch_unit` skipped as unchanged, or `only` one of them."""
     with fetched.lock:
         for name in [only] if only else fetched.members:
             if name not in fetched.paths:
@@ -84,7 +85,10 @@ def fetch_the_rest(run: RunState, fetched: Fetched, folder: Path, only: str | No
 
 
 def has_changed(run: RunState, fetched: Fetched) -> bool:
-    """A download cannot change. A file that has gone does not count either: a step may have archived it."""
+    """Whether a local file's content has changed since it was fetched.
+
+    A file that is gone does not count, because a step may have moved it away.
+    """
     for name, member in fetched.members.items():
         if (path := fetched.paths.get(name)) is None or path.is_relative_to(run.scratch):
             continue

@@ -1,5 +1,4 @@
-"""Committing attempts: in groups where their outputs are staged, since a commit costs more than a small
-file."""
+"""Committing finished attempts in groups, because a commit costs more than a small file does."""
 
 import queue
 import threading
@@ -32,7 +31,10 @@ times as long as the last commit took, so that a slow destination takes only a t
 
 
 class GroupCommitter:
-    """Any thread may add to it. The thread that fills a group commits it, while the others work on."""
+    """Gathers a run's attempts and outcomes from all its threads, and commits them.
+
+    The thread that fills a group commits it, while the others go on working.
+    """
 
     def __init__(self, run: RunState) -> None:
         self._run = run
@@ -41,10 +43,12 @@ class GroupCommitter:
         self._bytes, self._oldest, self._wait = 0, 0.0, SHORTEST_WAIT
         self._adding, self._committing = threading.Lock(), threading.Lock()
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        """What is in the ledger, and has yet to be told."""
+        """The outcomes that are in the ledger, and that the run has not yet taken."""
         self.digests_for_next_look: dict[str, str] = {}
+        """The digests of files that turned out to need a new plan, and not their steps."""
 
     def add(self, attempt: Attempt) -> None:
+        """Queue an attempt whose outputs are all staged."""
         payloads = (item.payload for item in attempt.change.staged)
         size = sum(one.estimated_size() if isinstance(one, pl.DataFrame) else len(one) for one in payloads)
         attempt.let_go_of_frames()
@@ -55,12 +59,13 @@ class GroupCommitter:
         self.commit_if_due()
 
     def add_outcome(self, outcome: Outcome) -> None:
-        """For a unit that changes only its record."""
+        """Queue the outcome of a unit that changes only its record, such as a failure."""
         with self._adding:
             self._oldest = self._oldest or time.monotonic()
             self._unsaved.append(outcome)
 
     def commit_if_due(self) -> None:
+        """Commit the group if it is full, or has waited long enough."""
         is_full = len(self._attempts) >= MOST_UNITS or self._bytes >= MOST_BYTES
         is_old = (
             self._oldest and time.monotonic() - self._oldest > self._wait and not self._committing.locked()
@@ -85,10 +90,11 @@ class GroupCommitter:
         return [self._outcomes.get() for _ in range(self._outcomes.qsize())]
 
     def commit_alone(self, attempt: Attempt) -> None:
-        """For an attempt that holds locks. Raises if it is refused."""
+        """Commit an attempt that cannot wait for a group. Raises if a destination refuses it."""
         self._queue_outcomes([attempt], self._commit_once([attempt], alone=True))
 
     def failure(self, attempt: Attempt, cause: BaseException) -> Outcome:
+        """The outcome of an attempt that raised in a step, or whose outputs were refused."""
         flow, failed_item, uses = (
             attempt.flow,
             attempt.failed_items.get(id(cause)),
@@ -117,7 +123,7 @@ class GroupCommitter:
         return replace(attempt.outcome(record), error=error)
 
     def _commit(self, attempts: list[Attempt]) -> None:
-        """A group that is refused is split until the files at fault are alone."""
+        """Commit a group. If it is refused, split it until the files at fault are alone, and fail those."""
         while attempts:
             try:
                 self._queue_outcomes(attempts, self._commit_once(attempts))
@@ -160,6 +166,7 @@ class GroupCommitter:
         )
 
     def _queue_outcomes(self, attempts: list[Attempt], records: list[Record]) -> None:
+        """Keep the caches of committed attempts, and hand their outcomes to `take_outcomes`."""
         by_key = {attempt.key: attempt for attempt in attempts}
         for record in records:
             if attempt := by_key.get(record.key):
@@ -168,6 +175,7 @@ class GroupCommitter:
             self._outcomes.put(attempt.outcome(record) if attempt else Outcome(record))
 
     def _save_records(self) -> None:
+        """Store the records that `add_outcome` queued. A step that is run alone stores none."""
         with self._adding:
             outcomes, self._unsaved = self._unsaved, []
         values: dict[str, str] = {}
@@ -179,7 +187,7 @@ class GroupCommitter:
             self._outcomes.put(outcome)
 
     def _with_blockers(self, record: Record, values: dict[str, str]) -> Record:
-        """What a failed file conflicts with is looked at only now, once the rest of its group is in place."""
+        """Fill in the state of what a failed file conflicts with, now that its group is committed."""
         unknown = [name for name, value in record.uses.items() if value == "unknown"]
         for name in unknown:
             with suppress(BusyError):
@@ -189,13 +197,14 @@ class GroupCommitter:
 
 
 def _shape(attempt: Attempt) -> object:
+    """The columns and types that an attempt writes to tables."""
     return tuple(item.receipt.columns for item in attempt.change.staged if not item.receipt.is_file)
 
 
 def _most_usual_first(attempts: list[Attempt]) -> list[Attempt]:
-    """So that in a new table, the odd file is the one that does not fit.
+    """Order attempts by how common their shape is, so that in a new table the odd file is refused.
 
-    In a tie, the one with more text is.
+    Of two shapes that are equally common, the one with more text columns comes later.
     """
     counts = Counter(map(_shape, attempts))
     if len(counts) < 2:
@@ -206,6 +215,7 @@ def _most_usual_first(attempts: list[Attempt]) -> list[Attempt]:
 
 
 def _where_to_split(attempts: list[Attempt]) -> int:
+    """Split a refused group where its shape first changes, or else in the middle."""
     first = _shape(attempts[0])
     return next((place for place, one in enumerate(attempts) if _shape(one) != first), len(attempts) // 2)
 

@@ -1,4 +1,4 @@
-"""What a run has to tell of each unit."""
+"""What a run reports of each unit. Dagster's events are made from this."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from data_engine.model.records import Record
 
 @dataclass(frozen=True)
 class FrameSummary:
-    """One output's frame, without its rows."""
+    """The size and the columns of one output's frame."""
 
     rows: int
     schema: pl.Schema
@@ -23,7 +23,7 @@ class FrameSummary:
 
 @dataclass
 class StepsReport:
-    """What the steps did."""
+    """What the steps of one attempt did, for the run's log and the events' metadata."""
 
     seconds: list[tuple[str, float]] = field(default_factory=list)
     written: dict[str, FrameSummary] = field(default_factory=dict)
@@ -41,6 +41,8 @@ class StepsReport:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one unit in a run."""
+
     record: Record
     report: StepsReport | None = None
     """`None` when no step ran."""

@@ -1,4 +1,4 @@
-"""Units on threads."""
+"""The threads on which a run works through its units."""
 
 import contextvars
 import threading
@@ -22,7 +22,10 @@ class Pool:
         workers: int,
         finish: Callable[[], None],
     ) -> None:
-        """The keys of one group run in order. Each thread calls `finish` when it finds no more work."""
+        """Call `work` for every key. The keys of one group run in order, on one thread.
+
+        Each thread calls `finish` when it finds no more work.
+        """
         waiting = deque(groups)
 
         def take() -> Sequence[str]:
@@ -48,13 +51,17 @@ class Pool:
             thread.start()
 
     def is_busy(self, wait: float) -> bool:
+        """Whether any thread was still working. If so, this waits for it for up to `wait` seconds."""
         alive = [thread for thread in self._threads if thread.is_alive()]
         if alive:
             alive[0].join(wait)
         return bool(alive)
 
     def stop(self, then: Callable[[], None]) -> None:
-        """Ask the threads to stop, and call `then` once they have: at once if they do so promptly."""
+        """Ask the threads to stop, and call `then` once they have.
+
+        If a step hangs, this returns after a few seconds, and `then` is called later from another thread.
+        """
         self._stopping.set()
         if not self.is_busy(0):
             then()

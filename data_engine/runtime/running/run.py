@@ -1,4 +1,4 @@
-"""The one run loop: take a lease, look, clear away what has gone, run what is due, and archive."""
+"""The run loop: take a lease, look, remove the outputs of deleted files, run what is due, and archive."""
 
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -34,12 +34,17 @@ from data_engine.runtime.scratch import scratch_folder
 from data_engine.runtime.steps.unit_cache import UnitCache, prune_debug
 
 LONGEST_SETTLING = 60
+"""Seconds, on top of `settle`, for which a run waits for files that keep changing."""
 _MOST_ROUNDS = 50
 _AT_REST = ("done", "orphaned", "removed", "superseded", "archived", "outdated")
 
 
 class Run:
-    """Enter it, go through `outcomes()`, and leave it. Raises `UnavailableError` if the flow pauses."""
+    """One run of a flow, used as a context manager.
+
+    Entering takes the lease and looks at the files. Iterating over `outcomes()` does the work, and leaving
+    gives the lease up. Entering and iterating raise `UnavailableError` if the flow has to pause.
+    """
 
     def __init__(
         self,
@@ -50,7 +55,10 @@ class Run:
         steps: range | None = None,
         context_folder: Path | None = None,
     ) -> None:
-        """With `context_folder`, outcomes include their contexts, whose files are kept in that folder."""
+        """With `steps`, only those steps run, starting from the values that were stored before them.
+
+        With `context_folder`, outcomes include their contexts, whose files are kept in that folder.
+        """
         self._opened, self._flow, self._run_id = opened, opened.flow, run_id
         self._launch = launch if opened.flow.places.per_file else replace(launch, keys=[WHOLE], sweep=True)
         self._steps, self._context_folder = steps, context_folder
@@ -61,19 +69,25 @@ class Run:
         """For each file that has been read, its revision then and its digest."""
 
     def __enter__(self) -> Self:
-        opened, launch, watch = self._opened, self._launch, self._flow.trigger
+        opened, launch, trigger = self._opened, self._launch, self._flow.trigger
         with ExitStack() as exits, redacting(), self._pausing():
             self._notes: Mapping[str, Any] = {**prepare(opened), "pause": None}
             self._first_seen = dict(self._notes.get("sightings") or {})
             self._dependencies = Dependencies(opened, prepare)
             self._lease = RunLease(opened, self._run_id)
             exits.callback(lambda: self._lease.end(finished=self._has_finished))
-            resumes = not (self._steps or self._context_folder) and (launch.force or not watch.starts_itself)
-            workers = min(launch.workers or watch.max_parallel, len(launch.keys or ()) or watch.max_parallel)
+            resumes = not (self._steps or self._context_folder) and (
+                launch.force or not trigger.starts_itself
+            )
+            workers = min(
+                launch.workers or trigger.max_parallel, len(launch.keys or ()) or trigger.max_parallel
+            )
             wanted = LeaseTerms(
                 launch.keys, launch.sweep, workers, resumes, as_given(self._inputs), launch.force
             )
-            self._terms = self._lease.take(wanted, watch.max_parallel, partial(recover, opened, self._run_id))
+            self._terms = self._lease.take(
+                wanted, trigger.max_parallel, partial(recover, opened, self._run_id)
+            )
             scratch = exits.enter_context(scratch_folder(opened.state))
             self.look = self._settled_look()
             self.keys = in_order(self.look.facts.units) if launch.keys is None else list(launch.keys)
@@ -97,7 +111,7 @@ class Run:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        # Nobody resumes `run_once()`, and the attempt that it was interrupted in has undone itself.
+        # An interrupted `run_once()` needs no recovery, because its attempt has undone itself.
         self._has_finished |= error_type is None or self._context_folder is not None
         self._pool.stop(then=self._exits.close)
 
@@ -118,8 +132,12 @@ class Run:
             prune_debug(self._flow.state_folder, self.keys)
 
     def _rounds(self) -> Iterator[list[Outcome]]:
-        """Each round acts on one plan. Another follows if the first may have left more to do."""
-        launch, watch = self._launch, self._flow.trigger
+        """Act on the plan, and look again for as long as that may have left more to do.
+
+        A round either removes and reuses outputs, or runs the due units, or archives, in that order of
+        priority.
+        """
+        launch, trigger = self._launch, self._flow.trigger
         acted_on: set[tuple[str, object]] = set()
         for _ in range(_MOST_ROUNDS):
             self._read_possible_renames()
@@ -138,7 +156,9 @@ class Run:
             if work:
                 must_look_again = yield from self._run_units(work)
                 depends_on_outcome = (
-                    watch.latest_by is not None or watch.archive or any(one.removals for one in work.values())
+                    trigger.latest_by is not None
+                    or trigger.archive
+                    or any(one.removals for one in work.values())
                 )
                 if not (must_look_again or (launch.sweep and depends_on_outcome)):
                     return
@@ -149,10 +169,7 @@ class Run:
             self._set_look(self._settled_look())
 
     def _settled_look(self) -> Look:
-        """A run that nothing would start again waits for its files to be still.
-
-        Others leave them to a tick.
-        """
+        """Look at the run's files. If no tick would start them later, wait for them to settle."""
         launch, settle = self._launch, self._flow.trigger.settle
         waits = launch.force or not self._flow.trigger.starts_itself
         deadline, only = time.monotonic() + settle + LONGEST_SETTLING, None if launch.sweep else launch.keys
@@ -170,6 +187,7 @@ class Run:
         self.look, self._state.listing, self._state.facts = look, look.listing, look.facts
 
     def _read_possible_renames(self) -> None:
+        """Read the files that may be renamed ones, and plan again with every digest known so far."""
         facts = self.look.facts
         unread = [
             status.key
@@ -191,6 +209,7 @@ class Run:
             self._set_look(self.look.knowing(current))
 
     def _store_what_was_learned(self) -> list[Outcome]:
+        """Store the records that the look changed without any step, and give those that are news."""
         look = self.look
         noted = {key: status.noted for key, status in look.statuses.items() if status.noted}
         if self._launch.sweep:
@@ -203,35 +222,36 @@ class Run:
         return [Outcome(record) for record in news]
 
     def _planned(self, *actions: str) -> list[Status]:
+        """The statuses that call for one of these actions. A run of single steps takes no such action."""
         found = [status for status in self.look.statuses.values() if status.action in actions]
         return [] if self._steps else sorted(found)
 
     def _units_to_run(self) -> dict[str, Status]:
-        """The units whose steps are to run, of those that have not yet run."""
+        """The units whose steps are to run, apart from those that this run has finished."""
         work = choose_work(
             self.look.statuses, self.look.facts, self._launch, set(self.keys), steps_alone=bool(self._steps)
         )
         return {key: status for key, status in work.items() if key not in self._finished}
 
     def _run_units(self, work: Mapping[str, Status]) -> Generator[list[Outcome], None, bool]:
-        """Gives whether a file changed under the run, or needs a new plan, and is to be taken up again."""
+        """Run these units and yield their outcomes. Returns whether any of them needs another round."""
         state, committer, launch, again = self._state, self._committer, self._launch, []
         takes_up_again = launch.force or not self._flow.trigger.starts_itself
 
         def work_on_key(key: str) -> None:
-            unit, record = (
-                state.facts.units.get(key) or FileVersion(key, "empty", 0, 0),
-                state.facts.records.get(key),
-            )
-            # Only a person may force a file over the kept outputs of an orphan, so the others' is judged
-            # first.
+            unit = state.facts.units.get(key) or FileVersion(key, "empty", 0, 0)
+            record = state.facts.records.get(key)
+            # A schedule forces its files too, but only a person may replace the kept outputs of an orphan.
             is_guarded = record and record.is_orphan and not launch.insist
             force = (launch.force and not is_guarded) or bool(self._steps)
             try:
                 work_on(state, committer, unit, work[key], force=force)
                 self._finished.add(key)
             except FileChangedError:
-                again.append(key) if takes_up_again else self._finished.add(key)
+                if takes_up_again:
+                    again.append(key)
+                else:
+                    self._finished.add(key)
             committer.commit_if_due()
 
         def committed() -> list[Outcome]:
@@ -243,7 +263,7 @@ class Run:
         state.find_producers(work)
         try:
             if len(work) == 1 or (self._context_folder and self._terms.workers == 1):
-                # On this thread, where a cancellation reaches the step itself.
+                # The steps run on this thread, so that a cancellation interrupts them.
                 for key in (key for group in group_by_stem(work) for key in group):
                     work_on_key(key)
             else:
@@ -262,7 +282,7 @@ class Run:
         return bool(again or committer.digests_for_next_look)
 
     def _outcomes_of_skipped(self) -> Iterator[Outcome]:
-        """What there is to say of the files that were asked for and did not run."""
+        """The outcomes of the files that the run was asked for and did not run."""
         look = self.look
         if self._launch.keys is None and look.listing.unreachable:
             raise failures.error_for(self._flow, None, look.listing.unreachable)
@@ -274,7 +294,7 @@ class Run:
                 yield outcome
 
     def _why_not_run(self, key: str) -> Outcome | None:
-        """Why a forced file did not run. It is no error if the file is at rest, as an orphan is."""
+        """The outcome of a forced file that did not run: an error, unless it had nothing to do."""
         look, places = self.look, self._flow.places
         status, record = look.statuses.get(key), look.facts.records.get(key)
         if status is None and places.per_file and not self._launch.insist:
@@ -292,12 +312,14 @@ class Run:
         return Outcome(record, error=failures.error_for(self._flow, name, why), is_news=False)
 
     def _interrupt(self, keys: Sequence[str], reason: str) -> list[Record]:
+        """Record these files as interrupted, so that a sensor resumes them."""
         records = interrupted(self._opened, keys, self._terms, reason)
         self._opened.ledger.save(self._flow.id, records, report=False)
         return records
 
     @contextmanager
     def _pausing(self) -> Iterator[None]:
+        """Turn an error of the surroundings, such as a full disk, into a pause of the flow."""
         try:
             yield
         except failures.STEP_ERRORS as error:

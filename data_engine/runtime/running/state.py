@@ -32,10 +32,10 @@ class RunState:
     steps: range | None = None
     """Run only these steps, from the values stored before the first."""
     keeps_contexts: bool = False
-    """A run may be thousands of files long, so unless its caller wants their frames it lets go of them."""
+    """Whether the caller wants the contexts. Otherwise each file's frames are freed when it ends."""
     stopping: threading.Event = field(default_factory=threading.Event)
     in_flight: Callable[[str, Record | None], None] = lambda key, record: None
-    """Told which file's steps are running, so that one which kills the process can be found."""
+    """Notes whose steps are running, so that a file which kills the process can be found."""
     made_by: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each unit whose file is itself an output, the flows that the file came through."""
     _loaded: dict[str, pl.LazyFrame] = field(default_factory=dict)
@@ -54,6 +54,7 @@ class RunState:
 
     @cached_property
     def writer(self) -> WritingFlow:
+        """What a table needs to know of this flow before it accepts a new key."""
         records = self.opened.ledger.records(self.flow.id)
         flows = {
             receipt.flow for record in records.values() for receipt in (*record.outputs, *record.leftovers)
@@ -74,11 +75,12 @@ class RunState:
         self.made_by = {by_path[owner.item]: (*owner.made_by, owner.flow) for owner in owners}
 
     def stop_if_asked(self) -> None:
+        """Raise in a worker thread if the run has been cancelled."""
         if self.stopping.is_set():
             raise KeyboardInterrupt
 
     def load(self, target: str) -> pl.LazyFrame:
-        """Copied once a run, as a lookup serves every file."""
+        """The frame for a `load` step. It is copied only once in a run, however many files load it."""
         with self._loading:
             if target not in self._loaded:
                 self._loaded[target] = self.dependencies.loaded(target).read(self.scratch)

@@ -1,4 +1,4 @@
-"""The work of a run that needs no step: removing, carrying and archiving."""
+"""The work of a run that needs no step: removing outputs, reusing them, and archiving files."""
 
 import secrets
 import shutil
@@ -23,7 +23,7 @@ _REMOVED_AT_ONCE = 500
 
 
 def read_digests(run: RunState, keys: Sequence[str]) -> dict[str, str]:
-    """The content of the files that may be missing files under new names."""
+    """The digests of these files. One that cannot be read just now is left out."""
     digests = {}
     for key in keys:
         folder = run.scratch / secrets.token_hex(6)
@@ -34,7 +34,7 @@ def read_digests(run: RunState, keys: Sequence[str]) -> dict[str, str]:
 
 
 def remove_outputs(run: RunState, statuses: Sequence[Status]) -> Iterator[list[Outcome]]:
-    """In groups. A group that fails is tried one by one, so that one stuck output stops no other."""
+    """Commit removals in groups. A group that fails is tried one by one, so that the others still go."""
     for start in range(0, len(statuses), _REMOVED_AT_ONCE):
         group = statuses[start : start + _REMOVED_AT_ONCE]
         removals = [old for status in group for old in status.removals]
@@ -51,7 +51,7 @@ def remove_outputs(run: RunState, statuses: Sequence[Status]) -> Iterator[list[O
 
 
 def reuse_outputs(run: RunState, status: Status) -> list[Outcome]:
-    """A file that must not run again gets the outputs that it had under its old name, or had set aside."""
+    """Give a file that must not run again the outputs that it had under its old name, or had set aside."""
     old = run.facts.records[status.removals[0].key if status.removals else status.key]
     new = replace(old.seeing(run.facts.units[status.key], old.digest), key=status.key, kept="", reason="")
     is_held = old.key != status.key or bool(old.renamed_from)
@@ -67,13 +67,13 @@ def reuse_outputs(run: RunState, status: Status) -> list[Outcome]:
 
 
 def archive(run: RunState, keys: Sequence[str]) -> list[Outcome]:
-    """Move committed files out of the inbox.
+    """Move committed files from the inbox to the archive.
 
-    Each has had its name in the archive as its key from the start.
+    This changes no output, because a file's key has been its name in the archive from the start.
     """
     opened = run.opened
     records = [_with_archive_state(run, record) for record in opened.ledger.records(opened.id, keys).values()]
-    # The inbox names are stored first, so that a move which is cut short is known for what it is.
+    # The inbox names are stored first, so that a move which is cut short can be recognized.
     opened.ledger.save(opened.id, records, report=False)
     moved, stuck = [], []
     is_local = bool(run.flow.places.archive and run.flow.places.archive.path)  # A server gives a new date.
@@ -100,6 +100,7 @@ def archive(run: RunState, keys: Sequence[str]) -> list[Outcome]:
 
 
 def _move(run: RunState, record: Record, file: FileVersion) -> FileVersion | None:
+    """Move one file, and give its version in the archive, or `None` if it has changed since it loaded."""
     source, to = run.opened.source, run.opened.archive
     if (now := source.stat(file.key)) is None or now.revision != record.revision:
         return None
@@ -107,7 +108,7 @@ def _move(run: RunState, record: Record, file: FileVersion) -> FileVersion | Non
     try:
         source.archive(file, to, record.key, folder / "moving")
     except FileExistsError:
-        # An earlier move copied the file and was cut short. Only the very same bytes prove that.
+        # An earlier move may have copied the file and then been cut short. Equal bytes prove that.
         paths = [(to, to.stat(record.key)), (source, file)]
         digests = {
             digest_of(holder.fetch(one, folder / str(n))) for n, (holder, one) in enumerate(paths) if one
@@ -121,6 +122,7 @@ def _move(run: RunState, record: Record, file: FileVersion) -> FileVersion | Non
 
 
 def _with_archive_state(run: RunState, record: Record) -> Record:
+    """The record with whether its file is in the inbox or the archive, according to the listing."""
     if not run.flow.places.archive or record.key not in run.facts.units:
         return record
     inbox_name = run.listing.inbox_names.get(record.key, "")
@@ -128,6 +130,7 @@ def _with_archive_state(run: RunState, record: Record) -> Record:
 
 
 def _record_as_stuck(run: RunState, key: str, what: str, cause: BaseException) -> Outcome:
+    """Record why a unit's outputs or file could not be moved, so that it is tried again later."""
     if failures.pause_reason(cause):
         raise cause
     error = failures.error_for(

@@ -41,7 +41,10 @@ CHANGED_WHILE_READ = "it changed while it was being read"
 def work_on(
     run: RunState, committer: GroupCommitter, unit: FileVersion, status: Status, *, force: bool
 ) -> None:
-    """Hand the unit's outcome to the committer. Raises `FileChangedError` if it is not as it was listed."""
+    """Work on one unit, and hand its attempt or its outcome to the committer.
+
+    Raises `FileChangedError` if its file is no longer as it was listed.
+    """
     previous, folder = run.facts.records.get(unit.key), run.scratch / secrets.token_hex(6)
     try:
         try:
@@ -53,17 +56,7 @@ def work_on(
         except OSError as cause:
             if failures.pause_reason(cause):
                 raise
-            what = f"it cannot be read ({cause.strerror}). Close it, or check its permissions."
-            error = failures.error_for(run.flow, run.flow.places.file_name(unit.key), what, cause)
-            may_do_harm = previous and (previous.is_orphan or not run.facts.repeats(previous))
-            if previous and may_do_harm and previous.revision != unit.revision and not force:
-                record = replace(previous, unread=str(error), unread_at=time.time())
-                committer.add_outcome(Outcome(record, error=error, is_news=False))
-            else:
-                base_record = _base_record(run, Fetched(unit), status.removals)
-                committer.add_outcome(
-                    Outcome(failures.as_failed(base_record, previous, str(error), "busy"), error=error)
-                )
+            committer.add_outcome(_unreadable(run, unit, status, cause, force=force))
             return
         base_record = _base_record(run, fetched, status.removals)
         attempt: Attempt | None = Attempt(run, fetched, base_record, status.removals, folder)
@@ -82,7 +75,7 @@ def run_in_scope(attempt: Attempt, stack: ExitStack) -> None:
 
 
 def _needs_no_step(run: RunState, committer: GroupCommitter, fetched: Fetched, planned: Status) -> bool:
-    """Now that the content is known: a file that was only touched, or must wait, changes just its record."""
+    """Judge a file again now that its digest is known. One that was only touched, say, needs no step."""
     last = run.facts.records.get(planned.key)
     is_in_question = last and (last.is_orphan or last.unread)
     if not is_in_question and (planned.action != "run" or planned.removals):
@@ -100,7 +93,25 @@ def _needs_no_step(run: RunState, committer: GroupCommitter, fetched: Fetched, p
     return status.action in (None, "note", "reuse")
 
 
+def _unreadable(run: RunState, unit: FileVersion, status: Status, cause: OSError, *, force: bool) -> Outcome:
+    """The outcome of a file that cannot be opened.
+
+    Failing a file makes it run again, although it may only have been touched. Where that could do harm, its
+    record only notes that it is unread.
+    """
+    previous = run.facts.records.get(unit.key)
+    what = f"it cannot be read ({cause.strerror}). Close it, or check its permissions."
+    error = failures.error_for(run.flow, run.flow.places.file_name(unit.key), what, cause)
+    may_do_harm = previous and (previous.is_orphan or not run.facts.repeats(previous))
+    if previous and may_do_harm and previous.revision != unit.revision and not force:
+        record = replace(previous, unread=str(error), unread_at=time.time())
+        return Outcome(record, error=error, is_news=False)
+    base_record = _base_record(run, Fetched(unit), status.removals)
+    return Outcome(failures.as_failed(base_record, previous, str(error), "busy"), error=error)
+
+
 def _base_record(run: RunState, fetched: Fetched, removals: tuple[Removal, ...]) -> Record:
+    """The unit's last record, brought up to the file and the code that this attempt works with."""
     flow, key = run.flow, fetched.unit.key
     last = run.facts.records.get(key) or Record(key=key, outcome="failed", at=0)
     inbox_name = run.listing.inbox_names.get(key, "")
@@ -124,7 +135,10 @@ def _base_record(run: RunState, fetched: Fetched, removals: tuple[Removal, ...])
 
 
 def _run_attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
-    """Gives another attempt to make, if this one is a batch that failed on a resend."""
+    """Run the steps, and then commit the attempt, queue it for a group, or undo it.
+
+    Gives another attempt to make if this one is a batch that failed on a resend.
+    """
     run = attempt.run
     run.in_flight(attempt.key, attempt.base_record)
     attempt.cache.forget_debug()
@@ -148,7 +162,7 @@ def _run_attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
                 committer.add_outcome(_keeps_changing(attempt, f"{setting} changed while it was being used"))
                 return None
             attempt.change = change_for_attempt(attempt)
-            # What cannot be staged holds locks, or must not be repeated, so it is committed at once.
+            # An attempt that holds locks, or that a crash must not repeat, cannot wait for a group.
             if (
                 attempt.mirror
                 or attempt.databases
@@ -197,7 +211,11 @@ def _limit_repeats(attempt: Attempt, pause_reason: str) -> None:
 
 
 def _remove_replaced_units(attempt: Attempt) -> None:
-    """What the replaced units wrote by hand goes before the steps run, so that none of them sees it twice."""
+    """Add the removal of the units that this one replaces to its change.
+
+    Their hand-written files and their rows from `replace_rows_by_file` go at once, so that no step sees the
+    same data twice.
+    """
     if not attempt.removals:
         return
     run = attempt.run
@@ -215,9 +233,10 @@ def _remove_replaced_units(attempt: Attempt) -> None:
 
 
 def _undo(attempt: Attempt) -> None:
+    """Put back everything that a failed attempt has written."""
     attempt.cache.undo()
     attempt.mirror.undo()
-    # The failure that is being undone is the one to report. The ledger keeps what could not be undone now.
+    # An error here must not hide the original failure. Recovery later undoes whatever is left.
     with suppress(DataEngineError, OSError):
         attempt.immediate_writes.undo()
         if attempt.change.records:
@@ -225,6 +244,7 @@ def _undo(attempt: Attempt) -> None:
 
 
 def _refuse_own_output(attempt: Attempt) -> None:
+    """Fail a file that was made from this flow's output, since the flows would feed each other for ever."""
     if attempt.flow.id in (made_by := attempt.base_record.made_by):
         raise FlowValidationError(
             f"It was made from this flow's own output ({' -> '.join(made_by)}), so running it would "
@@ -233,6 +253,7 @@ def _refuse_own_output(attempt: Attempt) -> None:
 
 
 def _interrupted_by_change(attempt: Attempt) -> Outcome:
+    """The outcome of an attempt whose file changed under it. It runs again, up to a limit."""
     tries = attempt.base_record.unstable_attempts + 1
     if tries >= MOST_UNSTABLE_ATTEMPTS:
         return _keeps_changing(attempt, CHANGED_WHILE_READ)
@@ -242,7 +263,10 @@ def _interrupted_by_change(attempt: Attempt) -> Outcome:
 
 
 def _keeps_changing(attempt: Attempt, what: str) -> Outcome:
-    """A step that writes to its own input would run for ever. It fails, and its own writes do not wake it."""
+    """Fail a unit whose input changes during every attempt, as when a step writes to it.
+
+    The record gets the file's present revision, so that the step's own write does not make it due again.
+    """
     run, base_record = attempt.run, attempt.base_record
     error = failures.error_for(
         run.flow, attempt.file_name, f"{what}, time after time. Does a step write to it?"

@@ -13,7 +13,11 @@ from data_engine.storage.names import short_hash
 
 @contextmanager
 def cache_version(attempt: Attempt, number: int) -> Iterator[str | None]:
-    """For the step that runs in the block. `None`, where the code is not known, means no cache."""
+    """Give the version under which the step in the block caches its results.
+
+    It changes with the code, the configs, the inputs, and the templates and lookups that were used. It is
+    `None`, which means no cache, in a preview and in a flow that has no code version.
+    """
     if not attempt.flow.version or attempt.is_preview:
         yield None
         return

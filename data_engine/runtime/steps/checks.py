@@ -1,4 +1,4 @@
-"""Messages about a frame's keys. They go into the history, so they quote no values."""
+"""Checking a frame's key columns. The messages go into Dagster's history, so they quote no values."""
 
 from collections.abc import Sequence
 
@@ -29,6 +29,7 @@ def require_keys(frame: pl.DataFrame, key: Sequence[str]) -> None:
 
 
 def rows_where(mask: pl.Series) -> str:
+    """Words for the rows in which `mask` is true, such as `2 rows (data rows 3, 7)`."""
     numbers = mask.arg_true() + 1
     first = ", ".join(map(str, numbers.head(ROWS_NAMED))) + (", ..." if len(numbers) > ROWS_NAMED else "")
     return f"1 row (data row {first})" if len(numbers) == 1 else f"{len(numbers)} rows (data rows {first})"

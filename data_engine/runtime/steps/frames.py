@@ -1,4 +1,4 @@
-"""The frame that a step works on."""
+"""Getting the frame that a step works on, and hashing its rows."""
 
 import polars as pl
 
@@ -8,7 +8,7 @@ from data_engine.storage.names import short_hash
 
 
 def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
-    """A lazy frame is computed once here, and passes on still lazy."""
+    """The current value as an eager frame. A lazy one is computed only once, but is passed on as lazy."""
     value = context.current
     if isinstance(value, pl.LazyFrame):
         value = value.collect()
@@ -22,7 +22,7 @@ def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
 
 
 def row_hashes(frame: pl.DataFrame) -> pl.Series:
-    """Comparable only between frames of one schema, under one version of Polars."""
+    """A hash of each row. Hashes can be compared only within one schema and one version of Polars."""
     return frame.hash_rows() if frame.width else pl.Series(dtype=pl.UInt64)
 
 

@@ -19,6 +19,7 @@ _HASH = "_data_engine_hash"
 
 
 def run_incremental(step: Incremental, version: str | None, attempt: Attempt) -> pl.DataFrame | pl.LazyFrame:
+    """Call the function on the new and changed rows, and merge its results with the cached ones."""
     lazy = isinstance(attempt.context.current, pl.LazyFrame)
     frame, key = current_frame(attempt.context, "incremental"), list(step.key)
     require_keys(frame.clear(), key)
@@ -27,7 +28,7 @@ def run_incremental(step: Incremental, version: str | None, attempt: Attempt) ->
     stem = f"rows-{short_hash(version or '', repr(frame.schema))}"
     before, kept, files = _remembered(attempt.cache.folder, stem) if version else (None, None, [])
 
-    if before is not None and before.select(key).equals(keys):  # the usual case: no join is needed
+    if before is not None and before.select(key).equals(keys):  # Usually no join is needed.
         old = before[_HASH]
     else:
         require_keys(keys, key)
@@ -58,7 +59,10 @@ def run_incremental(step: Incremental, version: str | None, attempt: Attempt) ->
 
 
 def _remembered(folder: Path, stem: str) -> tuple[pl.DataFrame | None, pl.DataFrame | None, list[Path]]:
-    """A pair from one run. Any whole pair is right; a crash can leave half of another."""
+    """The cached row hashes, the cached result and their two files.
+
+    Both must come from one run, because a crash can leave half of a newer pair.
+    """
     for hashes in folder.glob(f"{stem}-*.seen"):
         if (result := hashes.with_suffix(".result")).exists():
             return pl.read_ipc(hashes.read_bytes()), pl.read_ipc(result.read_bytes()), [hashes, result]
@@ -70,7 +74,7 @@ def _merge(
 ) -> pl.DataFrame:
     """The kept results of unchanged rows and the new results, in the order of the input."""
     key = keys.columns
-    if kept is not None and kept.select(key).equals(keys):  # one result a row, in place
+    if kept is not None and kept.select(key).equals(keys):  # Each row has one result, so no join is needed.
         fresh = combine({"the earlier result": kept.clear(), **parts})
         if fresh.schema == kept.schema and fresh.select(key).equals(keys.filter(due)):
             place = pl.int_range(kept.height, eager=True).scatter(
@@ -86,6 +90,7 @@ def _merge(
 
 
 def _call(step: Incremental, chunk: pl.DataFrame, attempt: Attempt) -> pl.DataFrame:
+    """Call the function on one chunk, and check that it returns only keys of that chunk."""
     attempt.run.stop_if_asked()
     result, key = step.fn(chunk), list(step.key)
     if isinstance(result, pl.LazyFrame):

@@ -17,6 +17,7 @@ from data_engine.storage.names import short_hash
 
 
 def run_map(step: Map, version: str | None, attempt: Attempt) -> Batch[object]:
+    """Call the function on each item. With a `version`, each file's frame is cached."""
     context = attempt.context
     given = context.current
     if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping | pl.DataFrame):
@@ -55,6 +56,7 @@ def run_map(step: Map, version: str | None, attempt: Attempt) -> Batch[object]:
 
 
 def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: list[object]) -> object:
+    """One file's frame, from the cache or else from the function. A cache hit is added to `reused`."""
     if not isinstance(item, os.PathLike):
         raise FlowValidationError(f"cache=True needs files, and was given {type(item).__name__}.")
     path = Path(item)
@@ -71,8 +73,8 @@ def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: lis
     if deferred:
         deferred.download()
         before = signature_of(path)
-    set_aside: list[pl.DataFrame] = []
-    token = item_rejects.set(set_aside)
+    own_rejects: list[pl.DataFrame] = []
+    token = item_rejects.set(own_rejects)
     try:
         result = step.fn(item)
     finally:
@@ -82,8 +84,8 @@ def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: lis
     lazy = isinstance(result, pl.LazyFrame)
     frame = result.lazy().collect()
     if signature_of(path) == before:
-        if set_aside:
-            pl.concat(set_aside).write_ipc(attempt.cache.draft(entry.with_suffix(".rejects")))
+        if own_rejects:
+            pl.concat(own_rejects).write_ipc(attempt.cache.draft(entry.with_suffix(".rejects")))
         frame.write_ipc(
             attempt.cache.draft(entry.with_suffix(".lazy" if lazy else ".arrow")), compression="lz4"
         )
@@ -91,6 +93,7 @@ def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: lis
 
 
 def _name_and_digest(path: Path, attempt: Attempt) -> tuple[str, str]:
+    """What identifies a file in the cache."""
     root = attempt.fetched.root
     name = path.relative_to(root).as_posix() if root and path.is_relative_to(root) else ""
     member = attempt.fetched.members.get(name)

@@ -35,6 +35,7 @@ _MOST_NAMED = 50
 
 
 def read(step: kinds.Read, attempt: Attempt) -> pl.DataFrame:
+    """Read the unit's file, and add the fields of its name as columns."""
     assert attempt.source_path
     frame = with_fields(read_file(attempt.source_path, **step.options), attempt)
     if attempt.last_reading:
@@ -68,10 +69,7 @@ def with_fields(frame: pl.DataFrame, attempt: Attempt) -> pl.DataFrame:
 
 
 def _agrees(column: pl.Series, value: FieldValue, form: str) -> pl.Series:
-    """A date agrees as far as the field spells it out, so any day agrees with its month.
-
-    Empty cells agree.
-    """
+    """Which cells agree with a field's value. Empty cells do, and so does any day of a month field."""
     if isinstance(value, str | int):
         text = column.cast(pl.String).str.strip_chars().str.to_lowercase()
         agrees = (
@@ -85,6 +83,7 @@ def _agrees(column: pl.Series, value: FieldValue, form: str) -> pl.Series:
 
 
 def expect(step: kinds.Expect, attempt: Attempt) -> object:
+    """Check the current frame. Rows that fail, up to `max_rejects`, become rejects."""
     frame, reading = current_frame(attempt.context, "expect"), attempt.last_reading
     # The rows' places in the file are known only while the frame is the one that was read.
     origin = reading.origin if reading and reading.frame is frame else None
@@ -106,6 +105,7 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
 
 
 def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
+    """List a folder, and give its files as local paths."""
     run, places = attempt.run, attempt.flow.places
     root = collect_root(attempt.flow, step)
     if is_followed := _is_followed(step, root, attempt.flow):
@@ -121,7 +121,7 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     paths: dict[str, Path] = {}
     defer = not (root.path or attempt.is_preview) and feeds_only_a_cache(attempt.flow, step)
     if places.is_batch and root == places.source:
-        # The batch is on record for the files that were listed. One that came since may be half copied.
+        # The batch takes the files that its look listed. One that has arrived since may be half copied.
         files = {
             key: file
             for key, file in files.items()
@@ -197,6 +197,7 @@ def _pause_if_in_doubt(
 
 
 def _members(step: kinds.Collect, attempt: Attempt, *, defer: bool) -> dict[str, Path]:
+    """The paths of the batch's own files that the step takes."""
     fetched, paths = attempt.fetched, {}
     for key, member in fetched.members.items():
         if not is_watched(base_name(key), step.extensions):

@@ -24,8 +24,10 @@ from data_engine.storage.unit_hooks import active_unit
 
 
 def run_steps(attempt: Attempt) -> None:
+    """Run the flow's steps, or those that the run has chosen, and stage the implicit outputs."""
     alone, steps = attempt.run.steps, attempt.flow.steps
     chosen = alone or range(len(steps))
+    # The loop goes one step further, because a stored step that comes next must have its inputs stored.
     for number in range(chosen.start, min(chosen.stop + 1, len(steps))):
         step = steps[number]
         attempt.step_label = step.label
@@ -43,6 +45,7 @@ def run_steps(attempt: Attempt) -> None:
 
 
 def _run_step(step: Step, number: int, attempt: Attempt) -> None:
+    """Run one step, with its `use` and `save_as`."""
     context = attempt.context
     attempt.run.stop_if_asked()
     attempt.step_label = step.label
@@ -65,6 +68,7 @@ def _run_step(step: Step, number: int, attempt: Attempt) -> None:
 
 
 def _value(step: Step, number: int, attempt: Attempt) -> object:
+    """Do what a step does, and give the value for the next step."""
     context = attempt.context
     match step:
         case kinds.Call():
@@ -104,16 +108,16 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
 
 
 def _sink(step: kinds.Sink, attempt: Attempt) -> None:
-    """A sink that writes nothing we can follow has its effect elsewhere, where doing it again may double
-    it."""
+    """Run a sink. If it uses neither the mirror nor a database, its effect is taken to be elsewhere."""
     before = attempt.mirror.request_count, attempt.databases.request_count
     _noting_path(step.fn(attempt.context), step, attempt)
     if (attempt.mirror.request_count, attempt.databases.request_count) == before:
-        attempt.has_external_effect, attempt.has_unrepeatable_sink = True, attempt.flow.places.per_file
+        attempt.has_external_effect = True
 
 
 @contextmanager
 def _checking(number: int, attempt: Attempt) -> Iterator[None]:
+    """Report whether the check in the block passed."""
     try:
         yield
     except Exception as error:
@@ -123,6 +127,7 @@ def _checking(number: int, attempt: Attempt) -> Iterator[None]:
 
 
 def _noting_path(result: object, step: Step, attempt: Attempt) -> object:
+    """Pass a step's result on. If it is a path, note it as one of the step's outputs."""
     if isinstance(result, Path) and result.exists():
         attempt.context.metadata.setdefault("step_outputs", {})[step.label] = result
         attempt.returned.append(path := Path(os.path.normpath(result.absolute())))
@@ -131,6 +136,7 @@ def _noting_path(result: object, step: Step, attempt: Attempt) -> object:
 
 
 def _load(step: kinds.Load, number: int, attempt: Attempt) -> pl.LazyFrame:
+    """Read another flow's output, and note it as a dependency."""
     run = attempt.run
     if attempt.synthetic:
         link = run.opened.catalog.link(attempt.flow, step.target)

@@ -1,6 +1,7 @@
-"""The values before a step with `asset=True`, kept so that it can be run alone.
+"""Storing the values before a step with `asset=True`, so that the step can be run alone.
 
-A zip of one pickle, with each frame beside it as Parquet: Polars' own pickles do not outlive its version.
+They are kept as a zip file with one pickle. Frames are stored beside it as Parquet, because one version of
+Polars cannot read the pickles of another.
 """
 
 import io
@@ -21,7 +22,10 @@ from data_engine.storage.names import short_hash
 
 
 def store_inputs(step: StoredCall, attempt: Attempt) -> None:
-    """Not a draft: a step that fails is the one most likely to be mended and run alone."""
+    """Store the context's values at once, even if the attempt then fails.
+
+    A step that fails is the one most likely to be mended and run alone.
+    """
     context, file = attempt.context, attempt.cache.keep(_inputs_file(step, attempt))
     try:
         with replacing(file) as draft:
@@ -32,6 +36,7 @@ def store_inputs(step: StoredCall, attempt: Attempt) -> None:
 
 
 def restore_inputs(step: StoredCall, attempt: Attempt) -> None:
+    """Put the stored values back into the context."""
     context, file = attempt.context, _inputs_file(step, attempt)
     if not file.exists():
         raise FlowValidationError(

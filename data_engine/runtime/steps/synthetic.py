@@ -12,7 +12,7 @@ ROWS = 12
 
 
 def synthetic_frame(columns: Columns, label: str) -> pl.DataFrame:
-    """Seeded by column name, so that frames join; no nulls or repeats, so that contracts hold."""
+    """Rows with no nulls, for the declared columns. Each is seeded by its name, so that frames join."""
     if not columns:
         raise FlowValidationError(
             f"synthetic=True needs the columns of {label}. Declare them as columns= in read() or expect()."

@@ -12,7 +12,7 @@ DEBUG_UNITS_KEPT = 200
 
 
 class UnitCache:
-    """New files are drafts until `commit`, which also drops whatever this attempt did not use."""
+    """One unit's cache files, as one attempt changes them. New files are drafts until `commit`."""
 
     def __init__(self, flow_folder: Path, key: str) -> None:
         name = short_hash(key)
@@ -21,6 +21,7 @@ class UnitCache:
         self._kept: set[Path] = set()
 
     def keep(self, file: Path) -> Path:
+        """Mark a file as used by this attempt, so that `commit` does not drop it."""
         self._kept.add(file)
         return file
 
@@ -30,6 +31,7 @@ class UnitCache:
         return self._drafts.setdefault(self.keep(target), self.folder / f"{secrets.token_hex(8)}.draft")
 
     def commit(self, *, drop_unused: bool) -> None:
+        """Put the drafts in place and, with `drop_unused`, delete the files that were not used."""
         flush(self._drafts.values())
         for target, draft in self._drafts.items():
             draft.replace(target)
@@ -46,6 +48,7 @@ class UnitCache:
             shutil.rmtree(self.debug_folder, ignore_errors=True)
 
     def forget(self) -> None:
+        """Delete everything that is kept for the unit."""
         self.forget_debug()
         shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -1,4 +1,8 @@
-"""Declared outputs, and finding a flow's own output when it declares none."""
+"""The steps that write declared outputs, and finding a flow's main output when it declares none.
+
+A write is staged for the commit, unless a later step may read it. Then it is published at once, in a way that
+can be undone.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -87,6 +91,7 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
 
 
 def store_result(step: StoredCall, attempt: Attempt) -> None:
+    """Stage the result of a stored step, if it is a frame."""
     if (
         isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame)
         and step.name in attempt.flow.destinations
@@ -95,6 +100,7 @@ def store_result(step: StoredCall, attempt: Attempt) -> None:
 
 
 def store_rejects(attempt: Attempt) -> None:
+    """Report the attempt's rejects, and stage them as the output `<flow>/rejects`."""
     if not attempt.rejects and not attempt.flow.sets_rows_aside:
         return
     rejects = pl.concat([pl.DataFrame(schema=REJECTS_SCHEMA), *attempt.rejects])
@@ -116,6 +122,7 @@ def store_rejects(attempt: Attempt) -> None:
 
 
 def writes_implicitly(attempt: Attempt) -> bool:
+    """Whether the last frame goes to the mirror, because the flow has written nothing else."""
     declares = any(isinstance(step, WriteParquet | WriteTable) for step in attempt.flow.steps)
     ends_in_frame = isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame)
     return (
@@ -127,8 +134,10 @@ def writes_implicitly(attempt: Attempt) -> bool:
 
 
 def hand_written_frame(attempt: Attempt, names: tuple[str, ...], outputs: list[Receipt]) -> Receipt | None:
-    """The flow's own output if it declares none: the Parquet file that a step last returned, or the only
-    one."""
+    """A receipt for the hand-written Parquet file that `load` reads, if no main output is declared.
+
+    That is the last Parquet file that a step returned, or else the only one among `names`.
+    """
     root = attempt.mirror.root
     if not root or any(one.output == MAIN and not one.match for one in outputs):
         return None
@@ -155,6 +164,7 @@ def hand_written_frame(attempt: Attempt, names: tuple[str, ...], outputs: list[R
 
 
 def _stage(attempt: Attempt, output: str, frame: pl.DataFrame, **details: object) -> Staged:
+    """Prepare a frame for its destination. `details` are further fields of its receipt."""
     opened, flow = attempt.run.opened, attempt.flow
     location, name = flow.locations[output], opened.stored_name(output, attempt.key)
     receipt = replace(attempt.receipt_for(frame, location, name), output=output, **details)  # type: ignore[arg-type]
@@ -166,10 +176,7 @@ def _stage(attempt: Attempt, output: str, frame: pl.DataFrame, **details: object
 
 
 def _is_read_later(step: Output, attempt: Attempt) -> bool:
-    """Whether a user's function runs after this write.
-
-    Only if none does can the write wait for the commit.
-    """
+    """Whether a user's function runs after this write, which then cannot wait for the commit."""
     steps = attempt.flow.steps
     later = steps[steps.index(step) + 1 :] if step in steps else ()
     return any(isinstance(other, kinds.RUNS_AUTHORS_CODE) for other in later)
