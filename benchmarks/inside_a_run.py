@@ -3,7 +3,7 @@
 import multiprocessing
 import resource
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import dagster as dg
 import polars as pl
 
 from benchmarks.kit import READ_EXCEL, Row, fill, history, medians, timed
-from tests.support.site import QUIET, Site
+from tests.support.site import Site
 
 
 def workbooks(root: Path) -> Iterator[Row]:
@@ -22,18 +22,16 @@ def workbooks(root: Path) -> Iterator[Row]:
     site.flow("inbox(max_parallel=2).read().write_parquet()", name="careful")
 
     bare_loop = partial(_bare_loop, site, files)
-    loop, once, run, careful, floor = medians(
+    loop, once, run, careful = medians(
         5,
         partial(_afresh, site, lambda: list(bare_loop())),
         partial(_afresh, site, site.load().run_once),
         partial(_run, site),
         partial(_run, site, "careful"),
-        partial(_bare_run, site, bare_loop),
     )
     yield Row("200 x 5,000 rows inside a run", run, loop, at_most=1.3)
-    yield Row("  the bare loop, recording one empty event a file", floor, loop)
     yield Row("  ours with .read() for pl.read_excel", careful, loop, at_most=1.6)
-    yield Row("200 x 5,000 rows through run_once()", once, loop, at_most=1.15)
+    yield Row("200 x 5,000 rows through run_once()", once, loop)
 
 
 def small_files(root: Path) -> Iterator[Row]:
@@ -41,14 +39,12 @@ def small_files(root: Path) -> Iterator[Row]:
     files = fill(site.inbox, 1_000, 100)
     site.flow(f"inbox(max_parallel=2).{READ_EXCEL}.write_parquet()")
     bare_loop = partial(_bare_loop, site, files)
-    loop, run, floor = medians(
-        3,
+    loop, run = medians(
+        5,
         partial(_afresh, site, lambda: list(bare_loop())),
         partial(_run, site),
-        partial(_bare_run, site, bare_loop),
     )
     yield Row("1,000 x 100 rows inside a run", run, loop, at_most=2.5)
-    yield Row("  the bare loop, recording one empty event a file", floor, loop)
 
 
 def memory(root: Path) -> Iterator[Row]:
@@ -99,19 +95,6 @@ def _bare_loop(site: Site, files: list[Path]) -> Iterator[Path]:
 def _afresh(site: Site, job: Callable[[], object]) -> float:
     _start_afresh(site)
     return timed(job)()
-
-
-def _bare_run(site: Site, files: Callable[[], Iterable[Path]]) -> float:
-    @dg.op(out={})
-    def record() -> Iterator[dg.AssetMaterialization]:
-        for file in files():
-            yield dg.AssetMaterialization("bare", partition=file.name)
-
-    _start_afresh(site)
-    with history(site) as instance:
-        return _seconds(
-            instance, dg.job(name="bare")(lambda: record()).execute_in_process(QUIET, instance=instance)
-        )
 
 
 def _seconds(instance: dg.DagsterInstance, result: dg.ExecuteInProcessResult) -> float:

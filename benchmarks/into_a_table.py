@@ -14,8 +14,8 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from benchmarks.kit import Row, history
-from tests.support.site import DATA_ENGINE, Site
+from benchmarks.kit import Row
+from tests.support.site import DATA_ENGINE, Site, instance_config
 
 FILES, ROWS = int(os.environ.get("FILES", "2000")), 500
 DLT = [sys.executable, str(Path(__file__).with_name("dlt_load.py"))]
@@ -27,15 +27,17 @@ def against_dlt(root: Path) -> Iterator[Row]:
     ours, theirs = site.workspace / "databases/db.duckdb", root / "dlt/theirs.duckdb"
     commands = [([*DATA_ENGINE, "run", "--once"], ours), (DLT, theirs)]
     times: dict[str, list[list[float]]] = defaultdict(list)
-    for _ in range(3):
-        for folder in (ours.parent, theirs.parent, site.workspace / ".state"):
+    for _ in range(5):
+        for folder in (ours.parent, theirs.parent, site.home, *root.rglob(".state")):
             shutil.rmtree(folder, ignore_errors=True)
         theirs.parent.mkdir()
         for number in range(FILES):
             _write(site, number, paid=False)
-        with history(site):
-            pass
+        # Each side makes its own state in its first load, which for ours includes Dagster's history.
+        site.home.mkdir()
+        (site.home / "dagster.yaml").write_text(instance_config(site.home))
         ended, written = zip(*(_run(site, *command) for command in commands), strict=True)
+        assert site.sql("SELECT count(*) FROM rows") == [(FILES * ROWS,)]
         times["first"].append(list(ended))
         times["rows"].append(list(written))
         times["idle"].append([_run(site, *command)[0] for command in commands])

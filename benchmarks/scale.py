@@ -3,10 +3,13 @@
 import multiprocessing
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Generator, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import dagster as dg
 
@@ -24,12 +27,8 @@ MOST_FILES = int(os.environ.get("FILES", "1000000"))
 def idle_tick(root: Path) -> Iterator[Row]:
     ticks = []
     for count in (MOST_FILES // 10, MOST_FILES):
-        whole, warm, cold, walk = _ticks(Site(root / str(count)), count)
-        ticks.append(warm)
-        yield Row(f"Idle tick over {count:,} done files", warm, walk, at_most=3)
-        yield Row("  the first tick of a new process", cold, walk, at_most=6)
-        yield Row("  a whole look, as after a change", whole, walk)
-    yield Row("The larger tick, against ten times the smaller", ticks[1], 10 * ticks[0], at_most=1.3)
+        ticks.append((yield from _ticks(Site(root / str(count)), count)))
+    yield Row("The larger idle tick, against ten times the smaller", ticks[1], 10 * ticks[0], at_most=1.3)
 
 
 def definitions(root: Path) -> Iterator[Row]:
@@ -54,7 +53,8 @@ def definitions(root: Path) -> Iterator[Row]:
     yield Row("Definitions of 200 flows, against ten times 20", many, 10 * few, at_most=1.3)
 
 
-def _ticks(site: Site, count: int) -> tuple[float, float, float, float]:
+def _ticks(site: Site, count: int) -> Generator[Row, None, float]:
+    """Gives the seconds of an idle tick."""
     site.flow("inbox().read()")
 
     def walk() -> None:
@@ -62,24 +62,38 @@ def _ticks(site: Site, count: int) -> tuple[float, float, float, float]:
             for entry in entries:
                 entry.stat()
 
-    def tick() -> None:
-        assert site.tick().skip_message.startswith(f"{count} seen, 0 due")
-
     with history(site):
         _finish_files(site, count)
-        partitions.MOST_PARTITIONS = 1  # The copies have no events, which ticks would otherwise add.
-        tick()
-        whole = timed(tick)()
-        warm, bare = medians(5, timed(tick), timed(walk))
+        _tick(site, count, due=0)
+        _tick(site, count, due=0)  # The second whole look stores the digest.
+        idle, bare = medians(5, partial(_tick, site, count, due=0), timed(walk))
+        yield Row(f"Idle tick over {count:,} done files", idle, bare, at_most=3)
+        yield Row("  in a new process", _tick_in_a_new_process(site, count, due=0), bare, at_most=6)
+        site.drop("new.csv")
+        yield Row("  a tick that finds a new file", _tick(site, count + 1, due=1), bare)
+    yield Row("  the same in a new process", _tick_in_a_new_process(site, count + 1, due=1), bare)
+    return idle
+
+
+def _tick(site: Site, count: int, *, due: int) -> float:
+    # The copied records have no events, and ticks would spend their time adding those of 25,000 partitions.
+    with patch.object(partitions, "MOST_PARTITIONS", 1):
+        start = time.perf_counter()
+        result = site.tick()
+    assert result.cursor.startswith(f"{count} seen, {due} due")
+    return time.perf_counter() - start
+
+
+def _tick_in_a_new_process(site: Site, count: int, *, due: int) -> float:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return whole, warm, fresh.submit(_first_tick, site.root).result(), bare
+        return fresh.submit(_first_tick, site.root, count, due).result()
 
 
-def _first_tick(root: Path) -> float:
+def _first_tick(root: Path, count: int, due: int) -> float:
     site = Site(root)
     with dg.DagsterInstance.from_config(str(site.home)) as site.instance:
         site.definitions.get_repository_def()
-        return timed(site.tick)()
+        return _tick(site, count, due=due)
 
 
 def _finish_files(site: Site, count: int) -> None:

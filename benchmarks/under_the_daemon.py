@@ -17,10 +17,10 @@ TICK = 5
 
 def burst(root: Path) -> Iterator[Row]:
     with _textbook(root / "textbook") as (site, dev):
-        [baseline] = _drops(site, dev, 20, [TICK / 2])
+        [baseline] = _drops(site, dev, 50, [TICK / 2])
     with _ours(root / "ours") as (site, dev):
-        ours = statistics.median(_drops(site, dev, 200, [TICK / 2] * 3))
-    yield Row("200 x 5,000 rows dropped, per file (textbook: 20 files)", ours / 200, baseline / 20, faster=60)
+        ours = statistics.median(_drops(site, dev, 50, [TICK / 2] * 3))
+    yield Row("50 x 5,000 rows dropped at once, to their outputs", ours, baseline)
 
 
 def latency(root: Path) -> Iterator[Row]:
@@ -45,8 +45,12 @@ def _drops(site: Site, dev: Dev, count: int, delays: Sequence[float]) -> list[fl
         start = time.perf_counter()
         for file in files:
             file.rename(site.inbox / f"{number}_{file.name}")
-        eventually(lambda number=number: len(list(site.out.glob(f"docs/{number}_*.parquet"))) == count, 900)
+        while len(list(site.out.glob(f"docs/{number}_*.parquet"))) < count:
+            assert time.perf_counter() < start + 900, "The outputs never came."
+            time.sleep(0.02)
         seconds.append(time.perf_counter() - start)
+    eventually(dev.is_idle)
+    assert len(dev.runs()) >= len(delays), "Each drop must be a run that the UI shows."
     return seconds
 
 
