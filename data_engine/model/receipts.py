@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import polars as pl
@@ -112,14 +113,15 @@ class Receipt:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], location: Location) -> Self:
-        values: dict[str, Any] = {
-            "key": "",
-            **{name: _frozen(data[name]) for name in _STORED if name in data},
-        }
+        values: dict[str, Any] = {"key": ""}
+        for name in _STORED_NAMES & data.keys():
+            value = data[name]
+            values[name] = _frozen(value) if type(value) is list else value
         return cls(location=location, **values)
 
 
 _STORED = [item.name for item in fields(Receipt) if item.name != "location"]
+_STORED_NAMES = frozenset(_STORED)
 
 
 def table_in(location: Location, name: str) -> str:
@@ -127,8 +129,15 @@ def table_in(location: Location, name: str) -> str:
     return name.lower().removeprefix(_DEFAULT_SCHEMAS.get(location.kind, ""))
 
 
-def _frozen(value: object) -> object:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def _frozen(items: list[Any]) -> tuple[Any, ...]:
+    """A list of texts, or of lists of texts, as tuples."""
+    return _shared(tuple(map(tuple, items) if items and type(items[0]) is list else items))
+
+
+@lru_cache(maxsize=1024)
+def _shared(value: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Most of a flow's receipts list the same columns, and one copy of those saves much of their memory."""
+    return value
 
 
 def columns_of(frame: pl.DataFrame) -> tuple[tuple[str, str], ...]:

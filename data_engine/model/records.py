@@ -8,6 +8,7 @@ import posixpath
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 from data_engine.model.address import is_url
@@ -185,6 +186,7 @@ class Record:
 
 _FIELDS = [item.name for item in fields(Record)]
 _RECEIPT_LISTS = {"outputs", "leftovers", "set_aside"}
+_shared_location = lru_cache(maxsize=256)(Location)
 
 
 def receipt_to_json(receipt: Receipt) -> dict[str, Any]:
@@ -192,7 +194,7 @@ def receipt_to_json(receipt: Receipt) -> dict[str, Any]:
 
 
 def receipt_from_json(data: Mapping[str, Any]) -> Receipt:
-    return Receipt.from_json(data, Location(*data["location"]))
+    return Receipt.from_json(data, _shared_location(*data["location"]))
 
 
 def stored_path(folder: str, name: str) -> str:

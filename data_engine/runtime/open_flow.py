@@ -99,6 +99,7 @@ class OpenFlow(FlowStores):
         addresses = {flow.locations[name]: target.address for name, target in flow.destinations.items()}
         super().__init__(flow.id, flow.home, opener, addresses)
         self.flow, self.catalog, self.history = flow, catalog, history
+        self._declares: dict[tuple[object, ...], bool] = {}
 
     def other(self, flow: FlowSpec) -> "OpenFlow":
         """Open another flow with the same catalog, destinations and history."""
@@ -141,8 +142,17 @@ class OpenFlow(FlowStores):
 
     def declares(self, receipt: Receipt) -> bool:
         """Whether the flow's code can still give this output. One that it cannot stays until `forget`."""
+        if receipt.match:
+            return True
+        # A look asks this of every receipt, and only these parts of one bear on the answer.
+        like = (*receipt.location, receipt.output, bool(receipt.key), receipt.is_file or receipt.name)
+        if like not in self._declares:
+            self._declares[like] = self._declares_like(receipt)
+        return self._declares[like]
+
+    def _declares_like(self, receipt: Receipt) -> bool:
         flow, address = self.flow, receipt.location.address
-        if receipt.match or (receipt.is_file and "/.state/flows/" in f"/{address}"):
+        if receipt.is_file and "/.state/flows/" in f"/{address}":
             return True
         if receipt.location.kind != PARQUET:
             return any(

@@ -47,11 +47,12 @@ def compare_outputs(opened: OpenFlow, records: Mapping[str, Record], *, others: 
             expected[record.own_frame.location].append((record, record.own_frame))
     for location, pairs in expected.items():
         if location in opened.addresses or any(receipt.match for _, receipt in pairs):
+            recorded = [receipt for _, receipt in pairs]
             try:
-                there = opened.destination(location).receipts([one for _, one in pairs], others=others)
+                there = opened.destination(location).receipts(recorded, others=others)
             except UnavailableError as error:
                 there, result.unavailable = None, str(error)
-            if there is not None:
+            if there is not None and there != recorded:
                 _compare(opened, records, pairs, there, result, others=others)
     exists = _existence_test(opened.home)
     created_at = (
