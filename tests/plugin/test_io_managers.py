@@ -136,5 +136,9 @@ def test_declared_outputs_go_through_the_managers(site):
     site.drop("a.csv")
     site.drop("b.csv")
     assert site.launch(resources={"data_engine_mirror": Mirror(), "data_engine_database": Database()}).success
-    assert set(written) == {"docs", "db.duckdb"}
+    assert set(written) == {
+        "docs",
+        "db.duckdb",
+        "set_aside",
+    }  # A first run looks for copies set aside earlier.
     assert site.sql("SELECT count(*) FROM rows") == [(2,)]
