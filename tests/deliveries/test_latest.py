@@ -226,3 +226,22 @@ def test_a_bad_file_that_a_batch_passes_over_is_reported_to_scripts_and_downstre
     assert list(record.left_out) == [f"ws/docs: {SECOND}"]
     with pytest.raises(FlowExecutionError, match="tbc"):
         run_flow("docs", files={FIRST: good, SECOND: bad})
+
+
+@pytest.mark.parametrize(("errors", "expected"), [(1, [2]), (99, [1])])
+def test_a_batch_retries_an_error_before_it_takes_an_earlier_file(
+    files, deliver, no_backoff, errors, expected
+):
+    code = f"""
+def flaky(file):
+    if file.name == {SECOND!r}:
+        note("tried")
+        if (PROJECT / "calls.log").read_text().count("tried") <= {errors}:
+            raise RuntimeError("the service is busy")
+    return read_one(file)
+"""
+    batch(files, ".map(flaky)", code)
+    deliver(FIRST, 1, at=1)
+    deliver(SECOND, 2, at=2)
+    Direct(files).sync()
+    assert files.outputs() == {"docs.parquet": expected}

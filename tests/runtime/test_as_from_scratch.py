@@ -197,3 +197,25 @@ def test_an_empty_mount_point_under_collect_pauses_the_flow_but_an_emptied_folde
     (share / "x.csv").unlink()
     direct.sync()
     assert files.outputs() == {"a.parquet": [0]}
+
+
+def test_rows_that_a_batch_has_kept_outlast_the_removal_of_on_delete_keep(files):
+    files.flow("inbox(run_as='batch', on_delete='keep').collect('csv').step(store_each)", CODE)
+    first, _ = files.drop("a.csv", 1), files.drop("b.csv", 2)
+    Direct(files).sync()
+    first.unlink()
+    Direct(files).sync()
+    files.flow("inbox(run_as='batch').collect('csv').step(store_each)", CODE)
+    files.drop("c.csv", 3)
+    Direct(files).sync()
+    assert rows(files) == [1, 2, 3]
+
+
+def test_a_flow_whose_later_step_fills_the_folder_that_it_collects_from_comes_to_rest(files):
+    copy = "lambda c: (PROJECT / 'share' / c.source.path.name).write_text('n\\n0\\n')"
+    files.flow(f"inbox(){TOTAL}.step({copy})", CODE)
+    for name in ("a.csv", "b.csv", "../share/x.csv"):
+        files.drop(name, 5)
+    (direct := Direct(files)).sync()
+    assert direct.states() == {"a.csv": "done", "b.csv": "done"}
+    assert files.outputs() == {"a.parquet": [5], "b.parquet": [5]}

@@ -227,6 +227,18 @@ class Attempt:
                 del self.dependency_values[f"fresh:{name}"]
                 self.dependency_values.pop(f"lookup:{name}", None)
 
+    def forget_folders_that_steps_fill(self) -> None:
+        """Stop following a collected folder that changed during this attempt and during the previous one.
+
+        The steps then write there themselves, so each file's run would make every file due, for ever.
+        """
+        for name, value in list(self.dependency_values.items()) if self.flow.places.per_file else ():
+            kind, _, folder = name.partition(":")
+            if kind == "folder" and self.run.dependencies.value(name) != value:
+                self.note_dependency("filled", folder)
+                if self.previous and f"filled:{folder}" in self.previous.uses:
+                    del self.dependency_values[name]
+
     def after_read(self, reading: Reading) -> None:
         """Keep the rejects and the counts of a file that `read_file` has read."""
         self.last_reading, self.being_read = reading, None

@@ -128,6 +128,8 @@ def _drops_rows(attempt: Attempt, previous: Record, old: Receipt) -> bool:
     flow, on_delete = attempt.flow, attempt.run.facts.on_delete
     if on_delete == "remove":
         return True
+    if old in previous.leftovers:  # An earlier run kept these rows, and they may be the only copy.
+        return False
     if flow.trigger.starts_itself:
         # In a batch, the rows may be those of a deleted file.
         return not (flow.places.is_batch and on_delete == "keep")

@@ -3,16 +3,24 @@
 from dataclasses import replace
 
 from data_engine.errors import DataError
+from data_engine.model.records import Record
+from data_engine.planning.present import has_retries_left
 from data_engine.runtime import failures
 from data_engine.runtime.looking.listing import fallback_dependencies
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.fetching import defers_downloads, fetch_the_rest, fetch_unit
 
 
-def with_earlier_file(failed: Attempt, cause: BaseException, reason: str) -> Attempt | None:
-    """A new attempt in which the file at fault is replaced by the one before it, if there is one."""
+def with_earlier_file(failed: Attempt, cause: BaseException, failure: Record) -> Attempt | None:
+    """A new attempt in which the file at fault is replaced by the one before it, if there is one.
+
+    `failure` is the record that the failed attempt would leave.
+    """
     run, listing = failed.run, failed.run.listing
     if (bad := _file_at_fault(failed, cause)) is None:
+        return None
+    # A batch that succeeds is not retried, so an error that may pass must use up its retries first.
+    if has_retries_left(failure) and not (failed.previous and bad in failed.previous.failed_members):
         return None
     groups = ([latest, *earlier] for latest, earlier in listing.earlier.items())
     if (
@@ -30,7 +38,7 @@ def with_earlier_file(failed: Attempt, cause: BaseException, reason: str) -> Att
         return None
     # The record keeps the revision and digest of the latest files, so that mending one runs the batch again.
     fetched.digest = failed.fetched.digest
-    passed_over = {**failed.base_record.failed_members, bad: reason}
+    passed_over = {**failed.base_record.failed_members, bad: failure.reason}
     base_record = replace(failed.base_record, members=fetched.members, failed_members=passed_over)
     attempt = Attempt(run, fetched, base_record, failed.removals, failed.downloads)
     attempt.dependency_values = failed.dependency_values | fallback_dependencies(listing, passed_over)

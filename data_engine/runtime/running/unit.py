@@ -154,6 +154,7 @@ def _run_attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
                 run_steps(attempt)
             finally:
                 attempt.forget_temporary_files()
+            attempt.forget_folders_that_steps_fill()
             if has_changed(run, attempt.fetched):
                 raise FileChangedError
             if attempt.base_record.unstable_attempts >= MOST_UNSTABLE_ATTEMPTS - 1 and (
@@ -179,7 +180,7 @@ def _run_attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
             raise
         changed = isinstance(cause, FileChangedError) or has_changed(run, attempt.fetched)
         outcome = _interrupted_by_change(attempt) if changed else committer.failure(attempt, cause)
-        if not changed and (another := with_earlier_file(attempt, cause, outcome.record.reason)):
+        if not changed and (another := with_earlier_file(attempt, cause, outcome.record)):
             return another
         committer.add_outcome(outcome)
     else:
