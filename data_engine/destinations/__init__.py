@@ -3,6 +3,7 @@
 A destination follows the protocol `Destination` in `model/seams.py`. For another SQL database, such as MySQL,
 implement `SqlSession` and `SqlTable` of `storage/sql_table.py`, and hand the table to `OutputTable` in
 `shared/sql/`, which keeps the receipts and applies `key=`. `postgres/` is the one to copy.
+docs/architecture.md lists the other places that name a kind, and what the shared SQL assumes of a database.
 """
 
 from collections.abc import Callable

@@ -10,6 +10,9 @@ later. The group's *leader* is its latest file that has not failed or gone. Only
 4. If the resend is deleted later, the original becomes the leader and is due, with the resend under its
    `removals`.
 
+This module only plans. `_remove_replaced_units` in `runtime/running/unit.py` puts the `removals` into the
+leader's commit.
+
 A batch is a single unit, so it is simply given the latest file of each group, by `earlier_files`. If one of
 those fails, `runtime/running/batch_resends.py` tries again with the file before it.
 """
@@ -54,6 +57,11 @@ def _last_seen(key: str, facts: Facts) -> FileVersion:
 
 
 def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
+    """Find one group's leader, and give the statuses that change because of it.
+
+    A listed file that is later than the leader has failed. An earlier one waits until the leader has loaded,
+    and is then superseded.
+    """
     old_names = {old.key for status in latest_first for old in status.removals if old.kind == "move"}
     group = [status for status in latest_first if status.key not in old_names]
     leader = next((status for status in group if _can_lead(status, facts)), None)
@@ -104,7 +112,10 @@ def _must_be_left_alone(status: Status, facts: Facts) -> bool:
 
 
 def _due_leader(leader: Status, replaced: list[Removal], group: list[Status], facts: Facts) -> Status:
-    """A leader waits until it can replace every other file's outputs, or both would count for a while."""
+    """The leader's status, with the files that it replaces added to its `removals`.
+
+    If one of those must be left alone for now, the leader waits. Otherwise both would count for a while.
+    """
     for other in group:
         record = facts.records.get(other.key)
         if other is not leader and record and record.has_outputs and _must_be_left_alone(other, facts):
@@ -124,7 +135,7 @@ def _replaced_by(successor: str, group: list[Status], facts: Facts) -> tuple[Rem
 
 
 def _superseded(removal: Removal, record: Record | None, facts: Facts) -> Status:
-    """A run is needed unless the record says all this already."""
+    """The status `superseded`. It asks for a run, unless the ledger has recorded that already."""
     status = Status(removal.key, "superseded", superseded_reason(removal.successor))
     file = facts.units.get(removal.key)
     # A superseded file has outputs again if a backup has brought them back.

@@ -214,8 +214,9 @@ def _limit_repeats(attempt: Attempt, pause_reason: str) -> None:
 def _remove_replaced_units(attempt: Attempt) -> None:
     """Add the removal of the units that this one replaces to its change.
 
-    Their hand-written files and their rows from `replace_rows_by_file` go at once, so that no step sees the
-    same data twice.
+    Those are a resend's original, or a renamed file's old name. Their declared outputs go when this attempt
+    commits. Their hand-written files and their rows from `replace_rows_by_file` go at once, so that no step
+    sees the same data twice.
     """
     if not attempt.removals:
         return

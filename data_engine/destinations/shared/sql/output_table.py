@@ -1,4 +1,8 @@
-"""A SQL table as a declared output: its rows, its receipts and its hidden rows, in one transaction."""
+"""A SQL table as a declared output: its rows, its receipts and its hidden rows, in one transaction.
+
+The SQL in this folder is what DuckDB and Postgres share. It also relies on `CREATE`, `ALTER` and `DROP TABLE`
+being part of the transaction.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -38,7 +42,11 @@ class OutputTable:
         return [table for table in (self.stored, self.hidden) if table.columns]
 
     def change(self, staged: list[Staged], remove: list[Receipt]) -> None:
-        """Replace the rows and receipts in the staged slots, and delete those in the slots of `remove`."""
+        """Replace the rows and receipts in the staged slots, and delete those in the slots of `remove`.
+
+        A slot (`Receipt.slot`) is usually one file's rows. So a resend is staged, and its original is in
+        `remove`.
+        """
         stored, new = self.stored, [item.receipt for item in staged]
         if not stored.columns:  # If a person has dropped the table, its old receipts stand for nothing.
             self._drop_bookkeeping()
