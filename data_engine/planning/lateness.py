@@ -201,4 +201,4 @@ class Lateness:
 def _about_near_misses(near_misses: Sequence[str]) -> str:
     if not near_misses:
         return ""
-    return f"; ignored, for only almost matching the pattern: {', '.join(near_misses)}"
+    return f"; these names almost match the pattern, and are ignored: {', '.join(near_misses)}"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from data_engine.model.files import FileVersion
 from data_engine.model.records import Record
+from data_engine.model.steps import REJECTS
 from data_engine.planning.facts import Facts
 from data_engine.planning.order import rank
 from data_engine.planning.status import Action, Status
@@ -127,7 +128,10 @@ def _judge_unchanged(file: FileVersion, record: Record, facts: Facts) -> Status:
 def _judge_done(record: Record, facts: Facts) -> Status:
     """A file that is up to date still counts as failed while its columns do not fit the other files'."""
     misfit = facts.misfits.get(record.key, "")
-    status = Status(record.key, "failed", misfit) if misfit else Status(record.key, "done", "up to date")
+    reason = "up to date"
+    if any(receipt.output == REJECTS and receipt.rows for receipt in record.outputs):
+        reason = "up to date, but some of its rows were rejected"
+    status = Status(record.key, "failed", misfit) if misfit else Status(record.key, "done", reason)
     if misfit == record.misfit or record.revision != facts.units.get(record.key, record).revision:
         return status
     return status._replace(action="note", noted=replace(record, misfit=misfit, at=facts.now, kept=""))

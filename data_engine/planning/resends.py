@@ -88,7 +88,8 @@ def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
                 changed[key] = _removing(status, removal)
         elif not leader_has_loaded:
             if is_listed or has_outputs:
-                changed[key] = Status(key, "pending", f"waits to see whether {leader.key} replaces it")
+                waits = f"waits to see whether {leader.key} replaces it"
+                changed[key] = Status(key, "pending", waits if is_listed else f"gone; {waits}")
         elif is_listed or status.state == "orphaned":
             changed[key] = _superseded(removal, record, facts)
     if leader.action in ("run", "resume", "reuse"):

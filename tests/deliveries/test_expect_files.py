@@ -62,7 +62,9 @@ def test_the_reason_names_what_may_be_the_awaited_file():
     each = {"branch": ["North", "South", "West"]}
     found = late(names, "2026-02-10", each=each, near=["Sales South Jan.csv"], failed=names[:1])
     assert found["Sales_North_2026-01*.csv"].endswith("Sales_North_2026-01.csv is there, but failed")
-    assert "only almost matching the pattern: Sales South Jan.csv" in found["Sales_South_2026-01*.csv"]
+    assert (
+        "almost match the pattern, and are ignored: Sales South Jan.csv" in found["Sales_South_2026-01*.csv"]
+    )
     assert found["Sales_West_2026-01*.csv"].endswith(
         "-03; Sales_Wset_2026-01.csv came, which each= does not list"
     )

@@ -99,3 +99,14 @@ def test_a_pass_that_was_stopped_does_not_say_that_there_are_no_files(site, monk
     monkeypatch.setattr(FlowPass, "_execute", Mock(side_effect=DataEngineError("Run 1 was terminated.")))
     result = site.command("run", "--once")
     assert (result.exit_code, result.stdout) == (1, "ws/docs: did not finish\n  Run 1 was terminated.\n")
+
+
+def test_status_says_which_file_has_rejected_rows(site):
+    site.flow("inbox().read(columns={'n': pl.Int64}, max_rejects=1).write_parquet()")
+    site.drop("clean.csv", 1)
+    site.drop("dirty.csv", "1", "tbc")
+    site.load().run_once()
+    assert {file: row["reason"] for file, row in site.status().items()} == {
+        "clean.csv": "up to date",
+        "dirty.csv": "up to date, but some of its rows were rejected",
+    }
