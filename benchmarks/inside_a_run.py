@@ -1,6 +1,7 @@
 """What a run costs beyond the work itself."""
 
 import multiprocessing
+import os
 import resource
 import shutil
 from collections.abc import Callable, Iterator
@@ -107,3 +108,4 @@ def _seconds(instance: dg.DagsterInstance, result: dg.ExecuteInProcessResult) ->
 def _start_afresh(site: Site) -> None:
     for folder in (site.out, *site.root.rglob(".state")):
         shutil.rmtree(folder, ignore_errors=True)
+    os.sync()  # Otherwise a run would pay for flushing what the one before it wrote.

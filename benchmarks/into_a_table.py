@@ -70,6 +70,7 @@ def _write(site: Site, number: int, *, paid: bool) -> None:
 def _run(site: Site, command: list[str], database: Path) -> tuple[float, float]:
     """Seconds until the command ends, and until it last wrote to the database."""
     environment = site.environment | {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": "dlt/data"}
+    os.sync()  # Otherwise the first side to flush would also pay for the files that were just written.
     start = time.time()
     subprocess.run(command, cwd=site.root, env=environment, check=True, stdout=subprocess.DEVNULL)
     return time.time() - start, database.stat().st_mtime - start
