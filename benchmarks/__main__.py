@@ -23,6 +23,7 @@ CASES = {
     "small-files": inside_a_run.small_files,
     "memory": inside_a_run.memory,
     "tick": scale.idle_tick,
+    "history": scale.long_history,
     "definitions": scale.definitions,
     "cache": only_what_changed.cache,
     "key": keyed_update.keyed_update,

@@ -1,4 +1,4 @@
-"""Many finished files, and many flows."""
+"""Many finished files, many flows, and many earlier runs."""
 
 import multiprocessing
 import os
@@ -29,6 +29,19 @@ def idle_tick(root: Path) -> Iterator[Row]:
     for count in (MOST_FILES // 10, MOST_FILES):
         ticks.append((yield from _ticks(Site(root / str(count)), count)))
     yield Row("The larger idle tick, against ten times the smaller", ticks[1], 10 * ticks[0], at_most=1.3)
+
+
+def long_history(root: Path) -> Iterator[Row]:
+    measures = []
+    for runs in (1_000, 1):
+        site = Site(root / str(runs))
+        site.flow("inbox().read().write_table('db.duckdb', 'rows')")
+        with history(site):
+            for number in range(runs):
+                site.drop("edited.csv", number)
+                site.sync()
+        measures.append(partial(_tick_in_a_new_process, site, 1, due=0))
+    yield Row("A new process's tick after 1,000 runs, against after one", *medians(5, *measures), at_most=1.3)
 
 
 def definitions(root: Path) -> Iterator[Row]:

@@ -16,6 +16,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.events import AssetMaterializationPlannedData, AssetObservationData
 from dagster._core.execution.api import execute_run_iterator
+from dagster._core.storage.event_log import SqliteEventLogStorage
 from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
 
 from data_engine_dagster.storage import EventLog
@@ -55,8 +56,13 @@ def latest_evaluations(
 
 
 def last_wipe(instance: dg.DagsterInstance, key: dg.AssetKey) -> float:
+    """When the asset was last wiped, or 0."""
+    log = instance.event_log_storage
+    if isinstance(log, SqliteEventLogStorage):  # To find the event, it would open the log of every run.
+        [details] = log._get_assets_details([key])
+        return (details and details.last_wipe_timestamp) or 0
     wipes = dg.EventRecordsFilter(dg.DagsterEventType.ASSET_WIPED, key)
-    return max((one.timestamp for one in instance.event_log_storage.get_event_records(wipes, 1)), default=0)
+    return max((one.timestamp for one in log.get_event_records(wipes, 1)), default=0)
 
 
 def is_on_one_machine(instance: dg.DagsterInstance) -> bool:

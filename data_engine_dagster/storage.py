@@ -146,7 +146,9 @@ class EventLog(sqlite_event_log.SqliteEventLogStorage):
         url, path = self.conn_string_for_shard(shard), Path(self.path_for_shard(shard))
         options = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS, "check_same_thread": False}
         if shard not in self._initialized_dbs and not self._copy_empty_log(path):
-            self._initdb(sa.create_engine(url, poolclass=sa.NullPool, connect_args=options))
+            briefly = sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+            if not _has_its_tables(briefly):
+                self._initdb(briefly)
         self._initialized_dbs.add(shard)
         engine = sa.create_engine(url, poolclass=sa.StaticPool, connect_args=options)
         with engine.connect() as connection:
@@ -178,3 +180,10 @@ class EventLog(sqlite_event_log.SqliteEventLogStorage):
             conn
         )
         return self._has_index_columns
+
+
+def _has_its_tables(engine: sa.Engine) -> bool:
+    """Whether a log has its version, which Dagster writes last. Dagster's own test loads every migration."""
+    with suppress(sa.exc.DatabaseError), engine.connect() as connection:
+        return connection.exec_driver_sql("SELECT version_num FROM alembic_version").first() is not None
+    return False

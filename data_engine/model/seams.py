@@ -4,7 +4,7 @@ Every method raises `UnavailableError` when the other end cannot be reached, ref
 too long. That pauses the flow. All of them may be called from several threads at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,8 +60,11 @@ class Staged:
 
     receipt: Receipt
     payload: Any
-    writer: WritingFlow | None = None
-    """It is set for rows that a step has just made. Rows that are only put back cannot change the key."""
+    writer: Callable[[], WritingFlow] | None = None
+    """It is set for rows that a step has just made. Rows that are only put back cannot change the key.
+
+    Calling it may read all of the flow's records, so only a table with a key should do that.
+    """
 
 
 class Destination(Protocol):

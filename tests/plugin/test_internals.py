@@ -71,6 +71,15 @@ def test_the_history_is_read_back(site):
     assert internals.last_wipe(instance, KEY) >= event.timestamp
 
 
+def test_a_wipe_is_found_in_storage_other_than_sqlite_files():
+    with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization(KEY))
+        assert internals.last_wipe(instance, KEY) == 0
+        before = time.time()
+        instance.wipe_assets([KEY])
+        assert internals.last_wipe(instance, KEY) >= before
+
+
 def test_the_instance_is_understood(site):
     assert internals.is_on_one_machine(site.instance)
     assert internals.storage_folder(site.instance) == site.home / "storage"

@@ -1,4 +1,4 @@
-"""Flows with more files than a whole look, or Dagster's partitions, should be spent on."""
+"""Flows with so many files or runs that a tick or a run must not spend time on each."""
 
 import shutil
 from collections import Counter
@@ -7,6 +7,7 @@ from unittest.mock import Mock
 import dagster as dg
 import pytest
 
+from data_engine.ledger.ledger import Ledger
 from data_engine.planning import present
 from data_engine.runtime import tick
 from data_engine.runtime.looking import idle
@@ -108,6 +109,35 @@ def test_a_file_that_could_not_be_opened_is_retried_without_waiting_for_a_whole_
     monkeypatch.setattr(present, "BACKOFF", (0, 0, 0))
     site.sync()
     assert site.outputs()["b.parquet"] == [3]
+
+
+def test_a_tick_does_not_open_the_logs_of_earlier_runs(site, monkeypatch):
+    site.flow(TABLE.format(""))
+    site.drop("a.csv", 1)
+    [earlier] = site.sync()
+    log = site.instance.event_log_storage
+    monkeypatch.setattr(log, "run_connection", opened := Mock(wraps=log.run_connection))
+    site.drop("b.csv", 2)
+    assert site.tick().run_requests
+    assert earlier.run_id not in str(opened.call_args_list)
+
+
+def test_a_run_into_a_table_reads_only_the_records_of_its_own_files(site, monkeypatch):
+    site.flow(TABLE.format(""))
+    site.drop("a.csv", 1)
+    site.sync()
+    site.drop("b.csv", 2)
+    [request] = site.tick().run_requests
+    asked, records = set(), Ledger.records
+
+    def spy(ledger, flow, keys=None):
+        asked.update(found := records(ledger, flow, keys))
+        return found
+
+    monkeypatch.setattr(Ledger, "records", spy)
+    assert site.launch(request=request).success
+    assert site.sql(ROWS) == [("a.csv", 1), ("b.csv", 2)]
+    assert "a.csv" not in asked
 
 
 def test_past_the_limit_a_run_may_be_keyed_by_a_file_that_has_lost_its_partition(site, monkeypatch):

@@ -27,7 +27,7 @@ class DeltaChange:
     def __init__(self, before: Snapshot, staged: Sequence[Staged], remove: Sequence[Receipt]) -> None:
         self._before, old = before, before.receipts
         self.key, writer = keys.key_after(before.manifest.key if old else None, staged)
-        if writer and (self.key.columns or before.manifest.key.columns):
+        if writer:
             keys.require_one_flow(before.store, (one.flow for one in old), writer)
         new = [item.receipt for item in staged]
         self._is_batch = any(map(table_rows.is_batch, new))

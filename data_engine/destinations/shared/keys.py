@@ -28,10 +28,15 @@ class TableKey(NamedTuple):
 
 
 def key_after(stored: TableKey | None, staged: Sequence[Staged]) -> tuple[TableKey, WritingFlow | None]:
-    """A table's key after a change, and the flow that declares it. `stored` is `None` for a new table."""
+    """A table's key after a change, and the flow that declares it. `stored` is `None` for a new table.
+
+    The flow is given only if the table has a key, before or after the change.
+    """
     for item in staged:
         if not item.receipt.match and (item.writer or stored is None):
-            return TableKey(item.receipt.key_columns, item.receipt.order_by), item.writer
+            key = TableKey(item.receipt.key_columns, item.receipt.order_by)
+            has_key = key.columns or (stored and stored.columns)
+            return key, item.writer() if item.writer and has_key else None
     return stored or TableKey(), None
 
 
