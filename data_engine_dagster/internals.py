@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import sqlalchemy as sa
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData,
 )
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.events import AssetMaterializationPlannedData, AssetObservationData
 from dagster._core.execution.api import execute_run_iterator
-from dagster._core.storage.event_log import SqliteEventLogStorage
+from dagster._core.instance.utils import RUNLESS_RUN_ID
+from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
 
 from data_engine_dagster.storage import EventLog
@@ -58,11 +60,15 @@ def latest_evaluations(
 def last_wipe(instance: dg.DagsterInstance, key: dg.AssetKey) -> float:
     """When the asset was last wiped, or 0."""
     log = instance.event_log_storage
-    if isinstance(log, SqliteEventLogStorage):  # To find the event, it would open the log of every run.
-        [details] = log._get_assets_details([key])
-        return (details and details.last_wipe_timestamp) or 0
     wipes = dg.EventRecordsFilter(dg.DagsterEventType.ASSET_WIPED, key)
-    return max((one.timestamp for one in log.get_event_records(wipes, 1)), default=0)
+    if not isinstance(log, SqliteEventLogStorage):
+        return max((one.timestamp for one in log.get_event_records(wipes, 1)), default=0)
+    # Here that search would open the log of every run, although a wipe belongs to none.
+    events = SqlEventLogStorageTable.c
+    query = log._apply_filter_to_query(sa.select(events.event), wipes).order_by(events.id.desc()).limit(1)
+    with log.run_connection(RUNLESS_RUN_ID) as connection:
+        found = connection.scalar(query)
+    return dg.deserialize_value(found, dg.EventLogEntry).timestamp if found else 0
 
 
 def is_on_one_machine(instance: dg.DagsterInstance) -> bool:

@@ -4,7 +4,7 @@ Sensors, schedules and the command line all do this before they launch anything.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import dagster as dg
 
@@ -76,8 +76,7 @@ class Looker:
         """Give `None` if the flow cannot be opened. `look_and_report` then reports why."""
         try:
             opened = self._project.open(self._project.current(self._loaded), instance)
-            runs = internals.count_runs(instance, naming.job_name(opened.id))
-            return IdleDigest(opened, (runs, opened.history and opened.history.last_wipe(opened.flow)))
+            return IdleDigest(opened, partial(_runs_and_last_wipe, instance, opened))
         except DataEngineError:
             return None
 
@@ -94,3 +93,8 @@ def busy_upstream(project: Project, flow: FlowSpec, instance: dg.DagsterInstance
     """A flow upstream that is still changing what this flow reads, if there is one."""
     upstream = (*project.catalog.upstream(flow), *project.feeders[flow.id])
     return next((other for other in upstream if Looker(project, other).look(instance).is_busy), None)
+
+
+def _runs_and_last_wipe(instance: dg.DagsterInstance, opened: OpenFlow) -> object:
+    runs = internals.count_runs(instance, naming.job_name(opened.id))
+    return runs, opened.history and opened.history.last_wipe(opened.flow)

@@ -46,11 +46,15 @@ class Source(Protocol):
 
 
 class WritingFlow(NamedTuple):
-    """What a table must know of the flow that writes to it, to decide whether it can take that flow's key."""
+    """What a table must know of the flow that writes to it, to decide whether it can take that flow's key.
 
-    flows: frozenset[str]
-    """The flow's id, and the earlier ids that its rows may still carry."""
-    irreplaceable: frozenset[str] = frozenset()
+    The two functions read all of the flow's records, so call them only when the answer matters.
+    """
+
+    id: str
+    ids_in_outputs: Callable[[], frozenset[str]]
+    """The ids that the flow's rows carry, which include those that it had before it was renamed."""
+    irreplaceable: Callable[[], frozenset[str]]
     """The units whose rows will not be made again, such as those of files that are gone."""
 
 
@@ -60,11 +64,8 @@ class Staged:
 
     receipt: Receipt
     payload: Any
-    writer: Callable[[], WritingFlow] | None = None
-    """It is set for rows that a step has just made. Rows that are only put back cannot change the key.
-
-    Calling it may read all of the flow's records, so only a table with a key should do that.
-    """
+    writer: WritingFlow | None = None
+    """It is set for rows that a step has just made. Rows that are only put back cannot change the key."""
 
 
 class Destination(Protocol):

@@ -71,6 +71,12 @@ def test_the_history_is_read_back(site):
     assert internals.last_wipe(instance, KEY) >= event.timestamp
 
 
+def test_a_wipe_is_found_although_the_asset_never_had_an_event(site):
+    site.instance.wipe_assets([KEY])
+    assert internals.last_wipe(site.instance, KEY) > 0
+    assert internals.last_wipe(site.instance, dg.AssetKey("another")) == 0
+
+
 def test_a_wipe_is_found_in_storage_other_than_sqlite_files():
     with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
         instance.report_runless_asset_event(dg.AssetMaterialization(KEY))

@@ -69,6 +69,17 @@ def come_to_rest(site, looks):
     assert not looks
 
 
+def test_an_inbox_with_many_kept_outputs_and_few_files_comes_to_rest(site, looks):
+    site.flow(TABLE.format("on_delete='keep'"))
+    files = [site.drop("a.csv", 1), site.drop("b.csv", 2)]
+    site.sync()
+    files[0].unlink()
+    come_to_rest(site, looks)
+    site.drop("c.csv", 3)
+    site.sync()
+    assert site.sql(ROWS) == [("a.csv", 1), ("b.csv", 2), ("c.csv", 3)]
+
+
 def test_links_and_hidden_folders_hide_no_change_from_an_idle_tick(site, looks):
     code = """
         def keep(context):
@@ -122,8 +133,9 @@ def test_a_tick_does_not_open_the_logs_of_earlier_runs(site, monkeypatch):
     assert earlier.run_id not in str(opened.call_args_list)
 
 
-def test_a_run_into_a_table_reads_only_the_records_of_its_own_files(site, monkeypatch):
-    site.flow(TABLE.format(""))
+@pytest.mark.parametrize("key", [None, "n"])
+def test_a_run_into_a_table_reads_only_the_records_of_its_own_files(site, monkeypatch, key):
+    site.flow(f"inbox().read().write_table('db.duckdb', 'docs', key={key!r})")
     site.drop("a.csv", 1)
     site.sync()
     site.drop("b.csv", 2)

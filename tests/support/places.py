@@ -86,9 +86,7 @@ class Place:
             rank=file,
         )
         staged = self.destination.stage(receipt := replace(receipt, **details), frame)
-        return replace(
-            staged, writer=lambda: WritingFlow(frozenset([receipt.flow]), frozenset(irreplaceable))
-        )
+        return replace(staged, writer=WritingFlow(receipt.flow, frozenset, lambda: frozenset(irreplaceable)))
 
     def publish(self, *staged, remove=()):
         with self.destination.publish(staged, remove) as receipts:

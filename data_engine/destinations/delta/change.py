@@ -27,7 +27,7 @@ class DeltaChange:
     def __init__(self, before: Snapshot, staged: Sequence[Staged], remove: Sequence[Receipt]) -> None:
         self._before, old = before, before.receipts
         self.key, writer = keys.key_after(before.manifest.key if old else None, staged)
-        if writer:
+        if writer and (self.key.columns or before.manifest.key.columns):
             keys.require_one_flow(before.store, (one.flow for one in old), writer)
         new = [item.receipt for item in staged]
         self._is_batch = any(map(table_rows.is_batch, new))
@@ -47,7 +47,9 @@ class DeltaChange:
 
         has_new_key = self.key != before.manifest.key
         if has_new_key and self.key.columns and writer:
-            irreplaceable = {owner_of(one) for one in staying if one.file and one.key in writer.irreplaceable}
+            irreplaceable = {
+                owner_of(one) for one in staying if one.file and one.key in writer.irreplaceable()
+            }
             rows = chain(self._shown(irreplaceable), self._hidden(before.files_hiding(irreplaceable)))
             found = files_with_bad_keys((frame.filter(_is_of(irreplaceable)) for frame in rows), self.key)
             keys.refuse_lasting_rows(before.store, self.key, found)

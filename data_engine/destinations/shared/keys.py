@@ -28,15 +28,10 @@ class TableKey(NamedTuple):
 
 
 def key_after(stored: TableKey | None, staged: Sequence[Staged]) -> tuple[TableKey, WritingFlow | None]:
-    """A table's key after a change, and the flow that declares it. `stored` is `None` for a new table.
-
-    The flow is given only if the table has a key, before or after the change.
-    """
+    """A table's key after a change, and the flow that declares it. `stored` is `None` for a new table."""
     for item in staged:
         if not item.receipt.match and (item.writer or stored is None):
-            key = TableKey(item.receipt.key_columns, item.receipt.order_by)
-            has_key = key.columns or (stored and stored.columns)
-            return key, item.writer() if item.writer and has_key else None
+            return TableKey(item.receipt.key_columns, item.receipt.order_by), item.writer
     return stored or TableKey(), None
 
 
@@ -47,7 +42,8 @@ def rank_of(receipt: Receipt) -> str:
 
 def require_one_flow(table: object, flows: Iterable[str], writer: WritingFlow) -> None:
     """Refuse a shared table. One flow's rows could hide another's, whose output would then change unseen."""
-    if others := sorted(set(flows) - writer.flows):
+    others = [flow for flow in sorted(set(flows) - {writer.id}) if flow not in writer.ids_in_outputs()]
+    if others:
         raise KeyConflictError(
             f"A table with key= belongs to one flow, and {table} holds rows of {others[0]}. Give each flow "
             "its own table, and join them with a view or in a flow that loads both. If that flow no longer "

@@ -6,6 +6,7 @@ would find nothing either, so a tick skips it. The digest decides nothing else.
 """
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +25,7 @@ from data_engine.storage.fingerprints import signature_of_database
 from data_engine.storage.names import located, short_hash
 
 FEWEST_FILES = 1000
-"""With fewer files, a whole look costs too little to be worth saving."""
+"""With fewer files and fewer records than this, a whole look costs too little to be worth saving."""
 SHORTEST_TRUST = 60
 """Seconds after which a whole look is made anyway, because a file can become late with nothing changing.
 If a hundred times the duration of the last whole look is longer, that is used instead."""
@@ -33,15 +34,15 @@ If a hundred times the duration of the last whole look is longer, that is used i
 class IdleDigest:
     """Make it before the look. A change during the look then shows as a different digest at the next tick."""
 
-    def __init__(self, opened: OpenFlow, outside: object) -> None:
-        """`outside` stands for whatever else the caller's result depends on."""
+    def __init__(self, opened: OpenFlow, outside: Callable[[], object]) -> None:
+        """`outside` gives whatever else the caller's result depends on."""
         self._opened, self._started = opened, time.monotonic()
         notes = opened.ledger.notes(opened.id)
         self._note: dict[str, Any] = notes.pop("rest", {})
         self._digest = None
         if self._note:
             with suppress(OSError, DataEngineError, BusyError):
-                self._digest = short_hash(repr(outside), repr(notes), *self._parts())
+                self._digest = short_hash(repr(outside()), repr(notes), *self._parts())
 
     @property
     def message(self) -> str | None:
@@ -52,8 +53,8 @@ class IdleDigest:
 
     def record(self, look: Look, message: str, *, is_quiet: bool) -> None:
         """Store a whole look's result. `is_quiet` says that the caller has nothing left to do either."""
-        note = None
-        if is_quiet and len(look.listing.files) >= FEWEST_FILES and _is_idle(look):
+        note, files = None, max(len(look.listing.files), len(look.facts.records))
+        if is_quiet and files >= FEWEST_FILES and _is_idle(look):
             note = _what_to_watch(self._opened, look)
         if note:
             # The digest covers what the previous note named, so it counts only if this one names the same.

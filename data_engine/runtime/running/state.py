@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import polars as pl
@@ -55,14 +55,15 @@ class RunState:
     @cached_property
     def writer(self) -> WritingFlow:
         """What a table needs to know of this flow before it accepts a new key."""
+        return WritingFlow(self.flow.id, cache(self._ids_in_outputs), cache(self._irreplaceable))
+
+    def _ids_in_outputs(self) -> frozenset[str]:
+        records = self.opened.ledger.records(self.flow.id).values()
+        return frozenset(one.flow for record in records for one in (*record.outputs, *record.leftovers))
+
+    def _irreplaceable(self) -> frozenset[str]:
         records = self.opened.ledger.records(self.flow.id)
-        flows = {
-            receipt.flow for record in records.values() for receipt in (*record.outputs, *record.leftovers)
-        }
-        irreplaceable = (
-            key for key, record in records.items() if record.kept or not self.facts.repeats(record)
-        )
-        return WritingFlow(frozenset({self.flow.id, *flows}), frozenset(irreplaceable))
+        return frozenset(key for key, one in records.items() if one.kept or not self.facts.repeats(one))
 
     def find_producers(self, keys: Iterable[str]) -> None:
         """Fill `made_by` for these units, with one query for all of them."""

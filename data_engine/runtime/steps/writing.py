@@ -69,8 +69,7 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
         order_by=step.order_by if keyed else (),
         rank=rank(attempt.fetched.unit, attempt.context.fields) if file else "",
     )
-    run = attempt.run
-    staged = replace(staged, writer=lambda: run.writer)
+    staged = replace(staged, writer=attempt.run.writer)
     receipt = staged.receipt
     if not _is_read_later(step, attempt) or (attempt.is_preview and receipt.location.kind != "duckdb"):
         attempt.change.staged.append(staged)

@@ -53,7 +53,7 @@ class OutputTable:
         old_key = self._receipts.key_of(self.name)
         key, writer = keys.key_after(old_key, staged)
         old_key = old_key or TableKey()
-        if writer:
+        if writer and (key.columns or old_key.columns):
             keys.require_one_flow(stored, self._receipts.flows(self.name), writer)
         if batch := next((item for item in staged if table_rows.is_batch(item.receipt)), None):
             self._drop_bookkeeping()
@@ -156,7 +156,7 @@ class OutputTable:
             self.stored.twin = None
         if key.columns and writer:
             irreplaceable = [
-                one for one in self._receipts.all(self.name) if one.file and one.key in writer.irreplaceable
+                one for one in self._receipts.all(self.name) if one.file and one.key in writer.irreplaceable()
             ]
             if condition := self._condition(irreplaceable):
                 keys.refuse_lasting_rows(
