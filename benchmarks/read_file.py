@@ -14,7 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.kit import write_workbook
-from data_engine.helpers.reading import read_file
+from data_engine.reading import read_file
 
 Reader = Callable[[Path], object]
 

@@ -8,11 +8,11 @@ from typing import Literal
 
 import dagster as dg
 
-from data_engine.helpers.reading.listener import REJECTS_SCHEMA
 from data_engine.model import display
 from data_engine.model.address import without_secrets
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteParquet, WriteTable
+from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine_dagster.naming import identifier, job_name, key_part, markdown_text
 
 

@@ -28,13 +28,13 @@ from data_engine.helpers.polars import (
     write_excel_atomic,
     write_parquet_atomic,
 )
-from data_engine.helpers.reading import read_file
 from data_engine.helpers.schema import (
     TableSchema,
     normalize_column_name,
     normalize_column_names,
     normalized_column_renames,
 )
+from data_engine.reading import read_file
 
 __all__ = [
     "ExcelSheet",

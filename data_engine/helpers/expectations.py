@@ -7,11 +7,11 @@ import polars as pl
 
 from data_engine.errors import DataError
 from data_engine.helpers._arguments import select_columns
-from data_engine.helpers.reading.listener import REJECTS_SCHEMA
-from data_engine.helpers.reading.messages import counted, listed
-from data_engine.helpers.reading.options import check_max_rejects
-from data_engine.helpers.reading.rejects import MOST_LISTED, as_line
-from data_engine.helpers.reading.values.cells import cell_text
+from data_engine.reading.listener import REJECTS_SCHEMA
+from data_engine.reading.messages import counted, listed
+from data_engine.reading.options import check_max_rejects
+from data_engine.reading.rejects import MOST_LISTED, as_line
+from data_engine.reading.values.cells import cell_text
 
 
 class _Breach(NamedTuple):

@@ -11,11 +11,11 @@ import polars as pl
 
 from data_engine.authoring.discovery import workspace_at
 from data_engine.errors import FlowValidationError
-from data_engine.helpers.reading.listener import REJECTS_SCHEMA
 from data_engine.model.arguments import relative_path, require
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, REJECTS
 from data_engine.model.workspace import Workspace
+from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.commands.run_once import in_scratch, run_everything
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow

@@ -7,7 +7,7 @@ import polars as pl
 from data_engine.helpers._arguments import AnyFrame, StrPath, eager, select_columns
 from data_engine.helpers.excel.sheets import MAX_TEXT, ExcelSheet
 from data_engine.helpers.excel.workbook import compose_excel
-from data_engine.helpers.reading.listener import REJECTS_SCHEMA
+from data_engine.reading.listener import REJECTS_SCHEMA
 
 # Excel counts a character such as an emoji as two, and the cut text gets three dots.
 _SURELY_FITS = MAX_TEXT // 2 - 3

@@ -11,12 +11,12 @@ import polars as pl
 
 from data_engine.destinations.shared.stacking import scan_stacked
 from data_engine.errors import DataError
-from data_engine.helpers.reading.listener import REJECTS_SCHEMA
 from data_engine.model.files import in_order
 from data_engine.model.receipts import Receipt
 from data_engine.model.records import Record, stored_path
 from data_engine.model.steps import MAIN, REJECTS, StoredCall
 from data_engine.planning.misfits import find_misfits
+from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.looking.outputs import compare_outputs
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.retyping import types_given_by, with_text_retyped

@@ -18,11 +18,11 @@ from data_engine.context.config import Config
 from data_engine.context.debug import Debug
 from data_engine.context.flow_context import FlowContext
 from data_engine.context.paths import LazySourcePaths, MirrorPaths, RemoteMirrorPaths, SourcePaths
-from data_engine.helpers.reading.listener import Reading
 from data_engine.model.receipts import Location, Receipt, columns_of
 from data_engine.model.records import Claim, Record, item_of
 from data_engine.model.seams import Staged
 from data_engine.planning.status import Removal
+from data_engine.reading.listener import Reading
 from data_engine.runtime.committing.commit import Change
 from data_engine.runtime.committing.immediate_writes import ImmediateWrites
 from data_engine.runtime.committing.ownership import require_free

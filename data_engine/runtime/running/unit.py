@@ -7,12 +7,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from data_engine.errors import DataEngineError, FlowValidationError, UnavailableError
-from data_engine.helpers.reading.listener import read_listener
 from data_engine.model.files import FileVersion, revision_of_all
 from data_engine.model.inputs import as_given
 from data_engine.model.records import Record
 from data_engine.planning.present import judge_present
 from data_engine.planning.status import Removal, Status
+from data_engine.reading.listener import read_listener
 from data_engine.runtime import failures
 from data_engine.runtime.committing.changes import change_to_remove
 from data_engine.runtime.committing.commit import abandon

@@ -11,7 +11,6 @@ import polars as pl
 from data_engine.context.batch import Batch, FileRef
 from data_engine.errors import DataError, UnavailableError
 from data_engine.helpers.expectations import apply_expectations
-from data_engine.helpers.reading import read_file
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address
 from data_engine.model.files import FileVersion, base_name, in_order, is_watched
@@ -19,6 +18,7 @@ from data_engine.model.pattern import FieldValue
 from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.doubts import unreadable_message
+from data_engine.reading import read_file
 from data_engine.runtime.looking.dependencies import collect_root, collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
 from data_engine.runtime.running.attempt import Attempt

@@ -11,12 +11,12 @@ import polars as pl
 
 from data_engine.destinations.parquet.local_folder import output_signature
 from data_engine.errors import DataError
-from data_engine.helpers.reading.listener import REJECTS_SCHEMA
 from data_engine.model import steps as kinds
 from data_engine.model.receipts import Receipt
 from data_engine.model.seams import Staged
 from data_engine.model.steps import MAIN, REJECTS, Output, StoredCall, WriteParquet, WriteTable
 from data_engine.planning.order import rank
+from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.committing.ownership import require_not_foreign
 from data_engine.runtime.committing.rebuild import publish_or_rebuild

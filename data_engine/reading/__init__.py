@@ -1,0 +1,21 @@
+"""`read_file`: how a file that a person made becomes a typed frame.
+
+`file.py` holds the public function, and `pipeline.py` takes the file through four steps:
+
+1. `formats/` opens it. A sheet or a text file becomes a `Grid` of cells. Parquet and JSON name their own
+   columns, so they become a `RawTable` at once and skip step 2.
+2. `layout/` finds the table in the grid. It chooses the sheets and the header, and leaves out totals, notes
+   and ragged rows. The result is a `RawTable`: named columns of cells, as they were written.
+3. `values/` gives each column its type, and sets aside the rows that do not fit. That makes a `TypedTable`.
+4. `stacking.py` joins the tables of several sheets, or of a zip's members, into one frame.
+
+One rule holds throughout: where a file could mean two things, raise a `DataError` that names the option which
+settles it. The other modules serve every step.
+
+Two words recur. A row's *number* counts from 1, as Excel's do, and its *index* is its place in a table, from
+0. A column's *position*, called `at` in loops, counts from 0 at column A.
+"""
+
+from data_engine.reading.file import read_file
+
+__all__ = ["read_file"]

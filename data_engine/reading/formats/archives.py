@@ -1,0 +1,67 @@
+"""Unpack zip and gzip files, within the limit on unpacked size."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import IO
+from zipfile import BadZipFile, ZipFile
+
+from data_engine.reading.formats import DATA_FILES, TEXTS
+from data_engine.reading.formats.limits import UnpackBudget
+from data_engine.reading.messages import PlaceInFile
+
+_CHUNK = 1 << 20
+_HELD_IN_MEMORY = 16 << 20
+_DAMAGE = (BadZipFile, gzip.BadGzipFile, EOFError, NotImplementedError, zlib.error)
+# Operating systems, Excel and packagers leave these files beside the data.
+_NO_DATA = re.compile(r"(?:^|/)(?:__MACOSX/|\.[^./]|~\$|(?:readme|licen[cs]e)[^/]*\.txt$)", re.IGNORECASE)
+
+
+def zip_members(
+    stream: IO[bytes], place: PlaceInFile, budget: UnpackBudget
+) -> Generator[tuple[PlaceInFile, IO[bytes]], None, None]:
+    """The data files of a zip, in the order of their names. Each is open until the next is asked for."""
+    try:
+        archive = ZipFile(stream)
+        budget.spend_on(archive)
+        files = [one for one in archive.infolist() if not (one.is_dir() or _NO_DATA.search(one.filename))]
+        data = [one for one in files if one.filename.lower().endswith(DATA_FILES)]
+        if not data:
+            raise place.error("the archive holds no data file", f"Pack files such as {', '.join(TEXTS)}")
+        for member in sorted(files, key=lambda one: one.filename):
+            inner = PlaceInFile(f"{place.file}/{member.filename}")
+            if member not in data:
+                inner.warn("passed over this file, as its kind cannot be read")
+                continue
+            if member.flag_bits & 1:
+                raise inner.error("the file is password-protected", "Pack it with no password")
+            with archive.open(member) as packed, _seekable_copy(packed) as unpacked:
+                yield inner, unpacked
+    except _DAMAGE as error:
+        raise place.error("the file is truncated, damaged or not a zip", "Pack it again") from error
+
+
+@contextmanager
+def gunzipped(stream: IO[bytes], place: PlaceInFile, budget: UnpackBudget) -> Iterator[IO[bytes]]:
+    try:
+        with gzip.open(stream) as packed, _seekable_copy(packed, budget) as unpacked:
+            yield unpacked
+    except _DAMAGE as error:
+        raise place.error("the file is truncated, damaged or not gzip", "Pack it again") from error
+
+
+@contextmanager
+def _seekable_copy(
+    packed: IO[bytes] | gzip.GzipFile, budget: UnpackBudget | None = None
+) -> Iterator[IO[bytes]]:
+    """Unpack to a copy that can be read more than once. A large copy is kept on disk."""
+    with SpooledTemporaryFile(_HELD_IN_MEMORY) as copy:
+        while chunk := packed.read(_CHUNK):
+            if budget:
+                budget.spend(len(chunk), is_all=False)
+            copy.write(chunk)
+        copy.seek(0)
+        yield copy

@@ -1,0 +1,262 @@
+"""Read CSV and other delimited text as columns of text.
+
+The file is read in blocks, so that it is never in memory whole. A block is regular if each line has as many
+values as the header and its quotes are in order. Polars parses those quickly, but it would hide short rows
+and stray quotes, so the `csv` module parses every other block.
+"""
+
+import codecs
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice, repeat
+from typing import IO, AnyStr, TextIO, TypeVar
+
+import polars as pl
+
+from data_engine.errors import DataError
+from data_engine.reading.formats.separator import find_separator
+from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.options import ReadOptions
+from data_engine.reading.table import SEARCHED_ROWS, Merge, RawTable, Row, as_row, row_numbers
+from data_engine.reading.values.cells import Cells
+
+BLOCK = 4 << 20
+LONGEST_VALUE = 1 << 24
+
+_Result = TypeVar("_Result")
+_MOST_THREADS = 8
+_WIDEST_PATTERN = 200
+_WORTH_POLARS = 1 << 16
+_SPECIAL_STARTS = (codecs.BOM_UTF8, b"x^")
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
+
+
+class DelimitedText:
+    """A text file as a `Grid`."""
+
+    merges: Sequence[Merge] = ()
+
+    def __init__(self, stream: TextIO, place: PlaceInFile, options: ReadOptions) -> None:
+        # The whole process shares this limit, so never lower it.
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_VALUE))
+        self.place, self._stream, self._options = place, stream, options
+        skipped = options.header_rows[0] - 1 if options.header_rows else 0
+        self._lines = lines = list(islice(stream, skipped + 2 * SEARCHED_ROWS))
+        if "\0" in (start := "".join(lines)):
+            raise not_text_error(place, options.encoding, "it holds zero bytes")
+        if (
+            start.lstrip()[:15]
+            .lower()
+            .startswith(("<html", "<!doctype", "<table", "<?xml", "<meta", "<head"))
+        ):
+            raise place.error(
+                "the file is a web page (HTML) or XML, and not a workbook or CSV",
+                "Open it in Excel and save it as xlsx, or export it as CSV",
+            )
+        self.separator = options.separator or find_separator(lines[skipped:], options, place)
+        self._top: list[list[str]] = []
+
+    def top(self, height: int) -> list[Row]:
+        return [as_row(cells) for cells in self._first_rows(height)]
+
+    def value(self, row: int, position: int) -> str | None:
+        rows = self._first_rows(row)
+        return as_row(rows[-1]).get(position) if len(rows) == row else None
+
+    def padded_numbers(self, position: int) -> dict[int, str]:
+        return {}
+
+    def _first_rows(self, height: int) -> list[list[str]]:
+        if len(self._top) < height:
+            self._stream.seek(0)
+            self._top = list(islice(self._rows(self._stream, 1, padded=True), height))
+        return self._top[:height]
+
+    def below(self, header_row: int) -> RawTable:
+        """The rows below the header. Values beyond the header's width are joined in one further column."""
+        self._stream.seek(0)
+        reader = csv.reader(self._stream, delimiter=self.separator, skipinitialspace=True)
+        skipped = list(islice(reader, header_row))
+        self._stream.seek(0)
+        above = list(islice(self._stream, reader.line_num))
+        header_rows = self._options.header_rows or (header_row,)
+        width = len(self._options.names) or max(len(skipped[row - 1]) for row in header_rows)
+        # Some writers put a space after each separator, which is then no part of the value.
+        line = next(islice(self._lines, max(header_row - 1, 0), None), "")
+        padded = line.count(self.separator) == line.count(f"{self.separator} ") > 0
+        frames = list(self._frames(self._body(above), header_row + 1, width, padded=padded))
+        frame = pl.concat(frames, how="diagonal") if frames else pl.DataFrame(schema=_schema(width))
+        lengths = frame.drop_in_place("length").fill_null(width) if "length" in frame.columns else None
+        columns = {int(values.name): Cells(values) for values in frame}
+        rows = row_numbers(header_row + 1, frame.height)
+        return RawTable(self.place, rows, columns, separator=self.separator, lengths=lengths)
+
+    def _body(self, above: list[str]) -> Iterator[bytes]:
+        """The rest of the file, after the lines `above`, as blocks of UTF-8."""
+        is_utf8 = codecs.lookup(self._options.encoding).name.startswith("utf-8")
+        if not (is_utf8 and above and above[-1].endswith("\n")):
+            return (block.encode() for block in _blocks(self._stream, BLOCK))
+        # Read the bytes directly. Decoding and encoding them again would add a tenth to the time.
+        raw = self._stream.buffer
+        raw.seek(0)
+        mark = len(codecs.BOM_UTF8) if raw.read(3) == codecs.BOM_UTF8 and above[0][0] != "\ufeff" else 0
+        raw.seek(mark + len("".join(above).encode()))
+        return _blocks(raw, BLOCK)
+
+    def _frames(
+        self, body: Iterator[bytes], first_row: int, width: int, *, padded: bool
+    ) -> Iterator[pl.DataFrame]:
+        blocks = self._parsed(body, width, padded=padded)
+        for block, frame in blocks:
+            if frame is None:
+                later = (data.decode() for data, _ in blocks)
+                frame = self._read_irregular(block.decode(), later, first_row, width, padded)
+            first_row += frame.height
+            yield frame
+
+    def _parsed(
+        self, body: Iterator[bytes], width: int, *, padded: bool
+    ) -> Iterator[tuple[bytes, pl.DataFrame | None]]:
+        """Each block with its cells, or with `None` if it is not regular."""
+
+        def parse(block: bytes) -> tuple[bytes, pl.DataFrame | None]:
+            if b"\0" in block:
+                raise not_text_error(self.place, self._options.encoding, "it holds zero bytes")
+            return block, None if padded else _read_regular(block, self.separator, width)
+
+        for block, frame in _in_threads(parse, body):
+            if frame is None:
+                # Try smaller blocks, so that only the few irregular lines go through the `csv` module.
+                yield from map(parse, _blocks(io.BytesIO(block), BLOCK // 32))
+            else:
+                yield block, frame
+
+    def _read_irregular(
+        self, block: str, later: Iterator[str], first_row: int, width: int, padded: bool
+    ) -> pl.DataFrame:
+        """Parse a block with the `csv` module, and note how many values each row has."""
+        waiting = deque(io.StringIO(block, newline=""))
+
+        def lines() -> Iterator[str]:
+            # The parser asks for more only while a quoted value is open, which then runs into the next block.
+            while waiting:
+                yield waiting.popleft()
+                if not waiting:
+                    waiting.extend(io.StringIO(next(later, ""), newline=""))
+
+        cells: list[str | None] = []
+        lengths = []
+        for row in self._rows(lines(), first_row, padded=padded):
+            lengths.append(len(row))
+            cells += row[:width]
+            cells += [None] * (width - len(row))
+            cells.append(self.separator.join(row[width:]) if any(map(str.strip, row[width:])) else None)
+            if not waiting:
+                break
+        return _as_columns(cells, width + 1).hstack([pl.Series("length", lengths, dtype=pl.UInt32)])
+
+    def _rows(self, lines: Iterable[str], first_row: int, *, padded: bool) -> Iterator[list[str]]:
+        number = first_row
+        try:
+            for row in csv.reader(lines, delimiter=self.separator, strict=True, skipinitialspace=padded):
+                yield row
+                number += 1
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise self.place.at(number).error(
+                    f"a value is longer than {LONGEST_VALUE:,} characters, or its quote is never closed",
+                    "Close the quote, or save the data as Parquet or JSON",
+                ) from error
+            raise self.place.at(number).error(
+                f"a quoted value does not end properly, or the file is truncated ({error})",
+                "Close the quote, double any quote inside it, or export the file again",
+            ) from error
+
+
+def not_text_error(place: PlaceInFile, encoding: str, sign: object) -> DataError:
+    return place.error(
+        f"the file is not {encoding.upper().removesuffix('-SIG')} text ({sign})",
+        'Save it as "CSV UTF-8", or pass its encoding, such as encoding="cp1252" or encoding="utf-16"',
+    )
+
+
+def _blocks(stream: IO[AnyStr], size: int) -> Iterator[AnyStr]:
+    """Cut the stream into blocks of about `size`, each of whole lines."""
+    while block := stream.read(size) + stream.readline():
+        yield block
+
+
+def _in_threads(work: Callable[[bytes], _Result], blocks: Iterator[bytes]) -> Iterator[_Result]:
+    """Like a thread pool's `map`, but read only a few blocks ahead, and start no thread for one block."""
+    start = list(islice(blocks, 2))
+    if len(start) < 2:
+        yield from map(work, start)
+        return
+    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[_Result]] = deque()
+        for block in chain(start, blocks):
+            ahead.append(pool.submit(work, block))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _schema(width: int) -> dict[str, pl.DataType]:
+    return {str(position): pl.String() for position in range(width)}
+
+
+def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
+    """The block's cells, or `None` if the block is not regular."""
+    quoted = b'"' in data
+    if len(data) < _WORTH_POLARS and not quoted:
+        return _split(data.decode(), separator, width)
+    # Polars would drop a byte-order mark, and unpack a block that starts as zlib's data does.
+    if data.startswith(_SPECIAL_STARTS) or (quoted and not _is_well_quoted(data.decode(), separator, width)):
+        return None
+    try:
+        frame = pl.read_csv(
+            data,
+            has_header=False,
+            separator=separator,
+            schema=_schema(width),
+            null_values="" if quoted else None,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    if quoted:
+        return frame
+    if b"\r" in data and _LONE_RETURN.search(data):
+        return None
+    # Polars refuses a long row, but pads a short one with nulls.
+    if frame.to_series(-1).has_nulls() and data.count(separator.encode()) != frame.height * (width - 1):
+        return None
+    return frame
+
+
+def _split(block: str, separator: str, width: int) -> pl.DataFrame | None:
+    """Split a small block that has no quotes. That takes less time than starting Polars' CSV reader does."""
+    block = block.replace("\r\n", "\n") if "\r" in block else block
+    lines = block.removesuffix("\n").split("\n")
+    if "\r" in block or set(map(str.count, lines, repeat(separator))) != {width - 1}:
+        return None
+    return _as_columns(separator.join(lines).split(separator), width)
+
+
+def _as_columns(cells: Sequence[str | None], width: int) -> pl.DataFrame:
+    """Cut the cells of successive rows into columns, in which an empty cell is null."""
+    columns = (pl.Series(str(at), cells[at::width], dtype=pl.String) for at in range(width))
+    return pl.DataFrame([one.set(empty, None) if (empty := one == "").sum() else one for one in columns])
+
+
+def _is_well_quoted(block: str, separator: str, width: int) -> bool:
+    """Whether every row has `width` values, and every quote opens or closes a whole value."""
+    sep = f"\\x{ord(separator):02x}"
+    cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{sep}]*)'
+    row = f"{cell}(?:{sep}{cell}){{{width - 1}}}"
+    pattern = rf"\A{row}(?:\r?\n{row})*(?:\r?\n)?\z"
+    return width <= _WIDEST_PATTERN and pl.Series([block]).str.contains(pattern).item()

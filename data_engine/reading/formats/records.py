@@ -1,0 +1,80 @@
+"""Read Parquet and JSON. They name their own columns, so there is no layout to find."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, TextIO
+
+import polars as pl
+
+from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.rejects import Rejects
+from data_engine.reading.table import RawTable, row_numbers
+from data_engine.reading.values.cells import Cells
+
+_ADVICE = "Correct it, or export the file again"
+
+
+def read_parquet(stream: IO[bytes], place: PlaceInFile) -> RawTable:
+    try:
+        named = [(column.name, column) for column in pl.read_parquet(stream)]
+    except pl.exceptions.DuplicateError:
+        from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
+
+        arrow = ParquetFile(stream).read()
+        named = list(zip(arrow.column_names, map(pl.Series, arrow.columns), strict=True))
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise place.error("the file is truncated, damaged or not Parquet", "Export it again") from error
+    rows = row_numbers(1, len(named[0][1]) if named else 0)
+    columns = {at: Cells(values) for at, (_, values) in enumerate(named)}
+    return RawTable(place, rows, columns, dict(enumerate(name for name, _ in named)))
+
+
+def read_json(stream: TextIO, place: PlaceInFile, rejects: Rejects) -> RawTable:
+    try:
+        records = json.load(stream, object_pairs_hook=_record)
+    except UnicodeError:
+        raise
+    except (ValueError, RecursionError) as error:
+        advice = f"{_ADVICE}. If it has a record on each line, name it .jsonl"
+        raise place.error(f"the file is not valid JSON ({error})", advice) from error
+    if not isinstance(records, list):
+        raise place.error("the file is not a list of records", 'Save it as [{"id": 1}, {"id": 2}]')
+    return _table(enumerate(records, 1), place, rejects)
+
+
+def read_json_lines(stream: TextIO, place: PlaceInFile, rejects: Rejects) -> RawTable:
+    def records() -> Iterator[tuple[int, Any]]:
+        decode = json.JSONDecoder(object_pairs_hook=_record).decode
+        for number, line in enumerate(stream, 1):
+            try:
+                if line.strip():
+                    yield number, decode(line)
+            except (ValueError, RecursionError) as error:
+                reason = f"the line is not valid JSON ({getattr(error, 'msg', error)})"
+                rejects.add_unparsed(place.at(number), line.strip(), reason, _ADVICE)
+
+    return _table(records(), place, rejects)
+
+
+def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError("a record has the same key twice")
+    return record
+
+
+def _table(records: Iterable[tuple[int, Any]], place: PlaceInFile, rejects: Rejects) -> RawTable:
+    rows: list[int] = []
+    columns: dict[str, list[Any]] = {}
+    for number, record in records:
+        if not isinstance(record, dict):
+            rejects.add_unparsed(place.at(number), json.dumps(record), "it is not a record", _ADVICE)
+            continue
+        for name, value in record.items():
+            cells = columns.setdefault(name, [])
+            if len(cells) < len(rows):
+                cells += [None] * (len(rows) - len(cells))
+            cells.append(json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value)
+        rows.append(number)
+    padded = (cells + [None] * (len(rows) - len(cells)) for cells in columns.values())
+    numbers = pl.Series(rows, dtype=pl.UInt32)
+    return RawTable(place, numbers, dict(enumerate(map(Cells.of, padded))), dict(enumerate(columns)))

@@ -1,0 +1,159 @@
+"""Open a workbook, and load its sheets within the limits."""
+
+import io
+import json
+import subprocess
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from xml.etree import ElementTree
+from zipfile import BadZipFile, ZipFile
+
+import fastexcel
+import python_calamine as calamine
+
+from data_engine.errors import DataError
+from data_engine.reading.formats import limits, measure_sheets, ods
+from data_engine.reading.formats.columnar import load_columnar
+from data_engine.reading.formats.sheet import Sheet
+from data_engine.reading.formats.xlsx import TOP_BYTES, SheetScan, Xlsx
+from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.table import Merge
+
+_DAMAGE = (
+    BadZipFile,
+    EOFError,
+    ElementTree.ParseError,
+    NotImplementedError,
+    OverflowError,
+    ValueError,
+    calamine.CalamineError,
+    fastexcel.FastExcelError,
+    zlib.error,
+)
+_WORTH_A_THREAD = 1 << 20
+
+
+class Workbook:
+    def __init__(self, data: bytes, place: PlaceInFile, budget: limits.UnpackBudget) -> None:
+        self.place, self._data, self._size = place, data, len(data)
+        self._xlsx: Xlsx | None = None
+        self._ods_merges: dict[str, list[Merge]] | None = None
+        self._book: calamine.CalamineWorkbook | None = None
+        self._columnar_book: fastexcel.ExcelReader | None = None
+        self._spans: dict[str, list[int]] = {}  # The height and width of each measured sheet.
+        with self._reporting_damage():
+            archive = ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
+            parts = set(archive.namelist()) if archive else set()
+            if archive:
+                self._size = budget.spend_on(archive)
+            if archive and {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= parts:
+                self._xlsx = Xlsx(archive)
+                self.visible = self._xlsx.visible
+                return
+            self._measure_in_child(None)
+            if archive and "content.xml" in parts:
+                self._ods_merges = ods.merges_by_sheet(archive)
+            self.visible = {
+                sheet.name: sheet.visible == calamine.SheetVisibleEnum.Visible
+                for sheet in self._open().sheets_metadata
+                if sheet.typ == calamine.SheetTypeEnum.WorkSheet
+            }
+
+    def sheet(self, name: str) -> Sheet:
+        place, knows_merges = replace(self.place, sheet=name), self._xlsx is None and self._ods_merges is None
+
+        def parse() -> calamine.CalamineSheet:
+            with self._reporting_damage():
+                loaded = self._open().get_sheet_by_name(name, load_merged_cells=knows_merges)
+            for (top, left), (bottom, right) in loaded.merged_cell_ranges if knows_merges else ():
+                merges.append(Merge(range(top + 1, bottom + 2), range(left, right + 1)))
+            return loaded
+
+        with self._reporting_damage():
+            may_load_columnar = self._xlsx is not None and self._xlsx.may_load_columnar(name)
+            scan = self._scan(name, meanwhile=self._open_columnar if may_load_columnar else self._open)
+            if not scan.fits:
+                self._check_span(name, place)
+            merges = self._ods_merges[name] if self._ods_merges is not None else list(scan.merges)
+            columnar = (
+                load_columnar(self._open_columnar(), name) if may_load_columnar and not merges else None
+            )
+            return Sheet(
+                place,
+                parse,
+                columnar=columnar,
+                merges=merges,
+                uncalculated=scan.uncalculated,
+                xlsx=self._xlsx,
+            )
+
+    def first_rows_only(self, names: Collection[str]) -> "Workbook":
+        """A workbook that loads quickly, and has at least the first rows of those sheets."""
+        if self._xlsx is None or sum(map(self._xlsx.size, names)) < len(names) * TOP_BYTES:
+            return self
+        with self._reporting_damage():
+            data = self._xlsx.first_rows_only(names)
+        return Workbook(data, self.place, limits.UnpackBudget(len(data), self.place))
+
+    def _open(self) -> calamine.CalamineWorkbook:
+        self._book = self._book or calamine.CalamineWorkbook.from_filelike(io.BytesIO(self._data))
+        return self._book
+
+    def _open_columnar(self) -> fastexcel.ExcelReader:
+        self._columnar_book = self._columnar_book or fastexcel.read_excel(self._data)
+        return self._columnar_book
+
+    def _scan(self, name: str, meanwhile: Callable[[], object]) -> SheetScan:
+        """Scan an xlsx sheet. For a large file, run `meanwhile` in another thread."""
+        if self._xlsx is None:
+            return SheetScan(fits=False)
+        if len(self._data) < _WORTH_A_THREAD:
+            return self._xlsx.scan(name, limits.allowed_cells(self._size))
+        # Opening reads the shared strings but no sheet, so it is safe while the sheet is being checked.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(meanwhile)
+            return self._xlsx.scan(name, limits.allowed_cells(self._size))
+
+    def _check_span(self, name: str, place: PlaceInFile) -> None:
+        if name not in self._spans:
+            self._measure_in_child(name)
+        height, width = self._spans[name]
+        if height * width > limits.allowed_cells(self._size):
+            problem = f"the sheet spans {height:,} rows by {width:,} columns"
+            raise limits.too_many_cells_error(place, self._size, problem)
+
+    def _measure_in_child(self, name: str | None) -> None:
+        """Measure one sheet, or as many as will load, in a child process that may run out of memory."""
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, f"book{Path(self.place.file).suffix.lower()}")).write_bytes(self._data)
+            command = [sys.executable, "-P", measure_sheets.__file__, str(path), str(limits.CHILD_MEMORY)]
+            command += [name] if name else []
+            child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        for line in child.stdout.splitlines():
+            self._spans |= json.loads(line)
+        place = replace(self.place, sheet=name)
+        if not child.returncode or (name is None and child.stdout):
+            return
+        if child.returncode in (1, 2):
+            raise RuntimeError(
+                f"Could not check the size of {place}:\n{child.stderr.decode(errors='replace')}"
+            )
+        if child.returncode in (measure_sheets.DAMAGED, measure_sheets.PROTECTED):
+            raise limits.unreadable_error(place, protected=child.returncode == measure_sheets.PROTECTED)
+        problem = f"the sheet does not fit in {limits.CHILD_MEMORY >> 30} GiB of memory"
+        raise limits.too_many_cells_error(place, self._size, problem)
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError:
+            raise
+        except _DAMAGE as error:
+            raise limits.unreadable_error(self.place) from error

@@ -1,0 +1,173 @@
+"""Read from an xlsx file's XML what the parser does not report: formulas, formats and a sheet's size."""
+
+import io
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+import polars as pl
+
+from data_engine.reading.formats import limits
+from data_engine.reading.options import CellAddress, parse_cell_address
+from data_engine.reading.table import Merge
+
+TOP_BYTES = 1 << 18
+COLUMNAR_FROM = 1 << 17
+
+_CHUNK = 1 << 19
+_OVERLAP = 1 << 13
+_FORMULA = r'<c r="[A-Z]+[0-9]+"(?: s="[0-9]+")?(?: t="n")?><f[^>]*(?:/>|>[^<]*</f>)'
+_FORMULA_TAG = re.compile("f(?<=<f)[ >/]")
+_NO_RESULT = r"(?:<v ?/>|<v></v>)?</c>"
+_FIRST_ROW = re.compile(r'<dimension ref="A1:([A-Z]+[0-9]+)".*?<row r="1"(.*?)</row>', re.DOTALL)
+_TEXT_CELL = re.compile(' t="(?:s|inlineStr)"')
+_MERGE = re.compile(r'mergeCell ref="([A-Z]+[0-9]+):([A-Z]+[0-9]+)"')
+_BUILT_IN_FORMATS = {"14": "d/m/y", "15": "d-m-y", "22": "d/m/y h:m"} | dict.fromkeys(
+    ("18", "19", "20", "21", "45", "47"), "h:m"
+)
+
+
+@dataclass
+class SheetScan:
+    fits: bool = True
+    """Whether the sheet is surely within the limit on cells."""
+    merges: set[Merge] = field(default_factory=set)
+    uncalculated: list[str] = field(default_factory=list)
+    """The cells whose formula has no saved result."""
+
+
+class Xlsx:
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive = archive
+        self._parts = parts = {part.lower(): part for part in archive.namelist()}
+        for key, part in parts.items():
+            # The parser would unpack these parts whatever size they claim. Read them here first, where
+            # a part that is larger than it claims fails its checksum.
+            if posixpath.basename(key) in ("sharedstrings.xml", "styles.xml", ".rels"):
+                with archive.open(part) as stream:
+                    while stream.read(_CHUNK):
+                        pass
+        targets = {
+            link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lstrip("/").lower()
+            for link in ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+            if not link.get("Type", "").endswith("chartsheet")
+        }
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        self.visible: dict[str, bool] = {}
+        self._sheet_parts: dict[str, str] = {}
+        for entry in book.iterfind(".//{*}sheet"):
+            link_id = next((value for key, value in entry.items() if key.endswith("}id")), None)
+            if targets.get(link_id) in parts:
+                self.visible[entry.get("name", "")] = entry.get("state", "visible") == "visible"
+                self._sheet_parts[entry.get("name", "")] = parts[targets[link_id]]
+        flags = {name: value in ("1", "true") for element in book for name, value in element.items()}
+        self.is_1904 = flags.get("date1904", False)
+        self._awaits_calculation = flags.get("fullCalcOnLoad", False)
+
+    def size(self, sheet: str) -> int:
+        return self._archive.getinfo(self._sheet_parts[sheet]).file_size
+
+    def may_load_columnar(self, sheet: str) -> bool:
+        """Whether the sheet is large, and its first row is text from edge to edge."""
+        if self.size(sheet) < COLUMNAR_FROM:
+            return False
+        with self._archive.open(self._sheet_parts[sheet]) as part:
+            start = _FIRST_ROW.search(part.read(_OVERLAP).decode("latin-1"))
+        return bool(start and len(_TEXT_CELL.findall(start[2])) == parse_cell_address(start[1]).position + 1)
+
+    def scan(self, sheet: str, allowed_cells: int) -> SheetScan:
+        """Go through the sheet's XML once, before it is loaded.
+
+        The sheet's dimension tag may be wrong, so the address of every cell is checked against the limit.
+        """
+        scan, outside = SheetScan(), ""
+        zeros: list[str] = []
+        calculated_columns: set[str] = set()
+        for chunk in self._chunks(sheet):
+            outside = outside or limits.outside_box(chunk, allowed_cells)
+            xml = pl.Series([chunk])
+            scan.merges.update(_merge(*ends) for ends in _MERGE.findall(chunk, chunk.rfind("row>") + 1))
+            scan.fits = scan.fits and not xml.str.contains(outside).item()
+            if _has_formula(chunk):
+                scan.uncalculated += _references(xml, _FORMULA + _NO_RESULT).to_list()
+                if self._awaits_calculation:
+                    zeros += _references(xml, _FORMULA + "<v>0</v>").to_list()
+                    others = _references(xml, _FORMULA + "<v>(?:[^0<]|0[^<])")
+                    calculated_columns.update(others.str.strip_chars_end("0123456789").unique())
+        # A program that cannot calculate stores 0 for each formula, and asks Excel to recalculate. So zeros
+        # are real results only in a column where some formula has another result.
+        scan.uncalculated += [cell for cell in zeros if cell.rstrip("0123456789") not in calculated_columns]
+        return scan
+
+    def formatted_numbers(
+        self, sheet: str, wanted: Callable[[str], object], value: str = "[^<]+"
+    ) -> Iterator[tuple[CellAddress, float, str]]:
+        """The numbers whose format is a wanted one and whose text matches `value`, each with its format."""
+        if not (styles := [str(style) for style, code in enumerate(self._formats) if wanted(code)]):
+            return
+        pattern = re.compile(
+            rf'<c r="([A-Z]+[0-9]+)" s="({"|".join(styles)})"(?: t="n")?>'
+            rf"(?:<f[^>]*(?:/>|>[^<]*</f>))?<v>({value})</v>"
+        )
+        for chunk in self._chunks(sheet):
+            for cell, style, number in pattern.findall(chunk):
+                yield parse_cell_address(cell), float(number), self._formats[int(style)]
+
+    @cached_property
+    def _formats(self) -> list[str]:
+        """Each style's number format for positive numbers, without its colours and its locale."""
+        if "xl/styles.xml" not in self._parts:
+            return []
+        styles = ElementTree.fromstring(self._archive.read(self._parts["xl/styles.xml"]))
+        custom = {one.get("numFmtId"): one.get("formatCode", "") for one in styles.iterfind("{*}numFmts/*")}
+        ids = (style.get("numFmtId", "") for style in styles.iterfind("{*}cellXfs/*"))
+        codes = (custom.get(one) or _BUILT_IN_FORMATS.get(one, "") for one in ids)
+        return [re.sub(r"\[[^\]]{3,}\]", "", code).partition(";")[0] for code in codes]
+
+    def first_rows_only(self, sheets: Collection[str]) -> bytes:
+        """Copy the workbook with only the first rows of those sheets, as the parser loads a sheet whole."""
+        wanted, buffer = {self._sheet_parts[sheet] for sheet in sheets}, io.BytesIO()
+        with ZipFile(buffer, "w") as copy:
+            for key, part in self._parts.items():
+                if part in wanted:
+                    with self._archive.open(part) as stream:
+                        copy.writestr(part, _closed(stream.read(TOP_BYTES)))
+                elif posixpath.dirname(key) in ("", "_rels", "xl", "xl/_rels") and "calcchain" not in key:
+                    copy.writestr(part, self._archive.read(part))
+        return buffer.getvalue()
+
+    def _chunks(self, sheet: str) -> Iterator[str]:
+        """The sheet's XML in pieces that overlap, so that no tag is missed at a cut."""
+        tail = b""
+        with self._archive.open(self._sheet_parts[sheet]) as part:
+            while chunk := part.read(_CHUNK):
+                yield (tail + chunk).decode("latin-1")
+                tail = chunk[-_OVERLAP:]
+
+
+def _has_formula(xml: str) -> bool:
+    """Cells with no formula seldom hold an "f", and a search for one letter is far quicker than for a tag."""
+    letter = xml.find("f", xml.find("<c "), xml.rfind("</c>"))
+    return letter > 0 and bool(_FORMULA_TAG.search(xml, letter))
+
+
+def _references(xml: pl.Series, pattern: str) -> pl.Series:
+    cells: pl.Series = xml.str.extract_all(pattern).item()
+    return cells.str.extract('"([^"]+)"')
+
+
+def _merge(first: str, last: str) -> Merge:
+    (top, left, _), (bottom, right, _) = parse_cell_address(first), parse_cell_address(last)
+    return Merge(range(top, bottom + 1), range(left, right + 1))
+
+
+def _closed(start: bytes) -> bytes:
+    """The start of a sheet's XML, cut after its last whole row."""
+    if len(start) < TOP_BYTES or not (ends := list(re.finditer(rb"</(\w+:)?row>", start))):
+        return start
+    prefix = ends[-1][1] or b""
+    return start[: ends[-1].end()] + b"</%bsheetData></%bworksheet>" % (prefix, prefix)

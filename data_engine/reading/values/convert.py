@@ -1,0 +1,303 @@
+"""Give each column its type: the declared one, or else one that every cell fits."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from data_engine.errors import DataError
+from data_engine.reading.formats.separator import ONE_COLUMN
+from data_engine.reading.options import ReadOptions
+from data_engine.reading.table import BadRows, RawTable
+from data_engine.reading.values import dates, numbers
+from data_engine.reading.values.cells import Cells
+from data_engine.reading.values.plain import parse_plain
+
+
+class _AmbiguousCell(Exception):
+    """A cell could mean two things. `ColumnConverter` turns this into an error that says where it is."""
+
+    def __init__(self, where: pl.Series, problem: str, advice: str) -> None:
+        self.index, self.problem, self.advice = where.arg_true()[0], problem, advice
+
+
+@dataclass(frozen=True)
+class ColumnConverter:
+    """Converts the columns of one table, which share a decimal convention."""
+
+    table: RawTable
+    options: ReadOptions
+
+    def inferred(self, at: int) -> pl.Series:
+        """The column in the type that all its cells fit, which is text if there is no other."""
+        try:
+            return self._inferred(self.table.columns[at])
+        except _AmbiguousCell as ambiguous:
+            raise self._error(at, ambiguous) from None
+
+    def declared(self, at: int, dtype: pl.DataType) -> tuple[pl.Series, list[BadRows]]:
+        """The column in `dtype`, with a null for each cell that does not fit, and the rows of those cells."""
+        cells = self.table.columns[at]
+        bad_rows: list[BadRows] = []
+        if dtype.is_numeric() and cells.plain is None and cells.values.dtype == pl.String:
+            cells, words = _without_words(cells)
+            if len(words):
+                bad_rows.append(BadRows(words, at, "is not a number", _advice("a number", "")))
+        while True:
+            try:
+                result, kind = self._declared(cells, dtype)
+            except _AmbiguousCell as ambiguous:
+                raise self._error(at, ambiguous) from None
+            if cells.all_converted(result):
+                return result, bad_rows
+            misfits = (result.is_null() & cells.values.is_not_null()).arg_true()
+            bad_rows.append(
+                BadRows(misfits, at, f"is not {kind}", _advice(kind, cells.text[misfits[0]].strip()))
+            )
+            # The other cells may yet fail a later test, and the misfits must not sway how they are read.
+            cells = cells.without(misfits)
+            cells.plain = parse_plain(cells)
+
+    def figures(self, cells: Cells) -> pl.Series:
+        """The numbers of a column that may also hold labels, read in the likeliest way, to check totals."""
+        if cells.values.dtype in (pl.Duration, pl.Time):
+            return cells.values.cast(pl.Duration("us")).dt.total_seconds()
+        if cells.values.dtype != pl.String:
+            return cells.values
+        if cells.plain is None:
+            cells = _without_words(cells)[0]
+        if cells.values.dtype.is_numeric():
+            return cells.values
+        if (known := self._usable_plain(cells)) is not None and known.dtype.is_numeric():
+            return known
+        try:
+            texts = self._standard_numbers(cells)
+        except _AmbiguousCell:  # The error comes again when the column gets its type.
+            texts = cells.with_comma if self.table.separator == ";" else cells.with_point
+        return texts.cast(pl.Float64, strict=False)
+
+    def _error(self, at: int, ambiguous: _AmbiguousCell) -> DataError:
+        text = self.table.columns[at].text[ambiguous.index]
+        return self.table.place_of(ambiguous.index, at).error(
+            f'"{text}" {ambiguous.problem}', ambiguous.advice
+        )
+
+    def _usable_plain(self, cells: Cells) -> pl.Series | None:
+        """The column's plain values, unless `decimal_comma` says to read its numbers in another way."""
+        if cells.plain is None or (self.options.decimal_comma and cells.plain.dtype.is_numeric()):
+            return None
+        return cells.plain
+
+    def _inferred(self, cells: Cells) -> pl.Series:
+        values = cells.values
+        if values.null_count() == len(values):
+            return pl.Series(dtype=pl.Null).extend_constant(None, len(values))
+        if (known := self._usable_plain(cells)) is not None and not self.options.date_format:
+            return known
+        if values.dtype == pl.Float64:
+            return numbers.narrowed(values)
+        if values.dtype.is_temporal():
+            return dates.narrowed(values)
+        if values.dtype != pl.String:
+            return values
+        may_be_date = self.options.date_format or dates.may_be_date(cells.first)
+        if may_be_date and cells.all_converted(found := self._datetimes(cells)):
+            return dates.narrowed(found)
+        if known is not None:
+            return known
+        if cells.conventions and (number := self._inferred_numbers(cells)) is not None:
+            return number
+        if dates.may_be_time(cells.first) and cells.all_converted(found := dates.to_time(cells.stripped)):
+            return found
+        if cells.first.lower() in ("true", "false") and cells.all_converted(
+            found := _booleans(cells, "true", "false")
+        ):
+            return found
+        return cells.text
+
+    def _declared(self, cells: Cells, dtype: pl.DataType) -> tuple[pl.Series, str]:
+        """Convert as far as the first test that some cell fails.
+
+        Return the column with nulls for those cells, and what they should have been, such as "a date".
+        """
+        values, known = cells.values, self._usable_plain(cells)
+        if values.null_count() == len(values):
+            return pl.Series(dtype=dtype).extend_constant(None, len(values)), ""
+        if values.dtype == dtype:
+            return values, ""
+        if known is not None and known.dtype == dtype and not (dtype == pl.Date and self.options.date_format):
+            return known, ""
+        if dtype.is_numeric():
+            return self._declared_numbers(cells, dtype)
+        if dtype in (pl.Date, pl.Datetime):
+            return self._declared_dates(cells, dtype)
+        if dtype == pl.Boolean:
+            return _booleans(cells, "true yes y 1", "false no n 0"), "true or false"
+        if dtype in (pl.Time, pl.Duration):
+            return self._declared_times(cells, dtype), "a time"
+        return cells.text.cast(dtype, strict=False), f"a value of {dtype}"
+
+    def _inferred_numbers(self, cells: Cells) -> pl.Series | None:
+        """The column as numbers, or `None` if its cells are codes or have mixed units."""
+        if cells.mixed is None and cells.stripped.str.contains(numbers.WHOLE_NUMBER).all():
+            return cells.stripped.cast(pl.Int64)
+        if cells.text_cells.str.contains(numbers.CODE).any() or numbers.other_units(cells.text_cells).any():
+            return None
+        continental = self.table.separator == ";" or bool(self.options.decimal_comma)
+        if numbers.are_grouped_codes(cells.stripped, continental=continental):
+            return None
+        texts = self._standard_numbers(cells)
+        if (
+            not cells.all_converted(texts)
+            or texts.set(cells.text_cells.is_null(), None).str.contains("^-?[0-9]{16}").any()
+        ):
+            return None
+        if self.table.separator == "," and self.options.decimal_comma is None and cells.conventions == {True}:
+            pairs = cells.text_cells.str.contains("^[0-9]+,[0-9]+$")
+            if pairs.any() and not cells.text_cells.str.contains("[^-0-9,]").any():
+                raise _AmbiguousCell(
+                    pairs,
+                    "could be a number or a list",
+                    "Pass decimal_comma=True for a number, or decimal_comma=False to keep the text",
+                )
+        floats = texts.cast(pl.Float64)
+        if not floats.is_finite().all():
+            return None
+        if spellings := numbers.two_spellings(texts.filter(cells.text_cells.is_not_null())):
+            if self.table.separator is None:  # In a workbook, someone chose to make these cells text.
+                return None
+            raise _AmbiguousCell(
+                texts == spellings[1],
+                f"could be the number {spellings[0]}, which the column also has, or a different code",
+                "Declare the column as pl.Float64 for the first, or as pl.String for the second",
+            )
+        whole = texts.str.strip_suffix(".0").cast(pl.Int64, strict=False)
+        return whole if cells.all_converted(whole) else floats
+
+    def _standard_numbers(self, cells: Cells) -> pl.Series:
+        """Each cell spelled as `-1234.5`, under the decimal convention that the column or the file shows."""
+        if self.options.decimal_comma is not None:
+            return cells.with_comma if self.options.decimal_comma else cells.with_point
+        point, comma = cells.with_point, cells.with_comma
+        differ = point != comma
+        if point.null_count() != comma.null_count() and not (differ.any() and _contradict(point, comma)):
+            return min(point, comma, key=pl.Series.null_count)
+        if not differ.any():
+            return point
+        if not _contradict(point, comma) and (settled := self._convention_of_the_file(cells)) is not None:
+            return comma if settled else point
+        index = differ.arg_true()[0]
+        raise _AmbiguousCell(
+            differ,
+            f"could be {point[index]} or {comma[index]}",
+            "Pass decimal_comma=False for the first, or decimal_comma=True for the second",
+        )
+
+    def _convention_of_the_file(self, cells: Cells) -> bool | None:
+        """Whether the file has decimal commas, or `None` if its other columns do not show that."""
+        separator = self.table.separator
+        signs = {
+            min(other.conventions) for other in self.table.columns.values() if len(other.conventions) == 1
+        }
+        # Where semicolons suggest decimal commas, another column's 1.2 may be a section number.
+        if len(signs) == 1 and separator != "," and (separator != ";" or True in signs):
+            return signs.pop()
+        has_points = separator == "," or (
+            separator in (None, ONE_COLUMN) and not cells.text_cells.str.contains(",").any()
+        )
+        return False if has_points and True not in signs else None
+
+    def _declared_numbers(self, cells: Cells, dtype: pl.DataType) -> tuple[pl.Series, str]:
+        source = cells.values
+        if (known := self._usable_plain(cells)) is not None and known.dtype.is_numeric():
+            source = source if dtype.is_decimal() else known
+        elif not source.dtype.is_numeric():
+            source = self._standard_numbers(cells)
+        floats = source.cast(pl.Float64, strict=False)
+        if not cells.all_converted(floats):
+            return floats, "a number"
+        if (
+            cells.values.dtype == pl.String
+            and known is None
+            and (other := numbers.other_units(cells.text_cells)).any()
+        ):
+            return _without(floats, other), "in the same unit as the values above it"
+        if dtype.is_integer() and source.dtype == pl.String:
+            exact = source.str.replace(r"\.0+$", "").cast(dtype, strict=False)
+            source = exact.fill_null(floats.set(floats.abs() > 2**53, None).cast(dtype, strict=False))
+        result = source.cast(dtype, strict=False)
+        if dtype.is_float():
+            return result.set(result.is_infinite() & floats.is_finite(), None), f"a number that fits {dtype}"
+        # A formula's 0.30000000000000004 is 0.3, but 10.49 is not 10.
+        changed = (result.cast(pl.Float64) - floats).abs() > floats.abs() * 1e-15
+        kind = "a whole number" if dtype.is_integer() else "a number"
+        return _without(result, changed), f"{kind} that fits {dtype}"
+
+    def _datetimes(self, cells: Cells, *, is_declared: bool = False) -> pl.Series:
+        day_first, month_first = dates.day_first_and_month_first(cells.stripped, self.options.date_format)
+        is_open = day_first.null_count() == month_first.null_count() or _contradict(day_first, month_first)
+        if is_open and (is_declared or cells.all_converted(day_first)) and (day_first != month_first).any():
+            example = cells.stripped.filter(day_first != month_first)[0].split()[0]
+            mark = "/" if "/" in example else "-"
+            year = "%Y" if example[-4:].isdigit() else "%y"
+            raise _AmbiguousCell(
+                day_first != month_first,
+                "could have the day or the month first",
+                f'Pass date_format="%d{mark}%m{mark}{year}" or date_format="%m{mark}%d{mark}{year}"',
+            )
+        return min(day_first, month_first, key=pl.Series.null_count)
+
+    def _declared_dates(self, cells: Cells, dtype: pl.DataType) -> tuple[pl.Series, str]:
+        found = (
+            cells.values
+            if cells.values.dtype in (pl.Date, pl.Datetime)
+            else self._datetimes(cells, is_declared=True)
+        )
+        if not cells.all_converted(found):
+            return found, "a date"
+        if isinstance(dtype, pl.Datetime) and dtype.time_zone and not getattr(found.dtype, "time_zone", None):
+            local = found.cast(pl.Datetime(dtype.time_unit))
+            zoned = local.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
+            return zoned, f"one moment in {dtype.time_zone}"
+        result = found.cast(dtype)
+        kind = "a date with no time of day" if dtype == pl.Date else f"a time that fits {dtype}"
+        return _without(result, result.cast(found.dtype) != found), kind
+
+    def _declared_times(self, cells: Cells, dtype: pl.DataType) -> pl.Series:
+        values = cells.values
+        if values.dtype == dtype.base_type():
+            return values.cast(dtype)
+        if values.dtype in (pl.Datetime, pl.Duration):
+            values = dates.narrowed(values)
+        if values.dtype != pl.Time:
+            values = dates.to_time(cells.stripped)
+        return values.cast(dtype)
+
+
+def _without_words(cells: Cells) -> tuple[Cells, pl.Series]:
+    """Empty the cells that start with a letter, and return their indexes too. The rest is often plain."""
+    if len(words := cells.values.str.contains(r"^\s*[\p{L}#]").arg_true()):
+        cells = cells.without(words)
+        cells.plain = parse_plain(cells)
+    return cells, words
+
+
+def _contradict(first: pl.Series, second: pl.Series) -> bool:
+    """Whether each of two conversions takes a cell that the other cannot, so that neither is right."""
+    return (first.is_null() & second.is_not_null()).any() and (second.is_null() & first.is_not_null()).any()
+
+
+def _advice(kind: str, text: str) -> str:
+    if kind != "a date":
+        return "Correct the cell, or declare the column as pl.String"
+    if dates.may_be_serial(text):
+        return "If it is Excel's number for a date, format the column as dates and save the file again"
+    return "Correct the cell, pass date_format, or declare the column as pl.String"
+
+
+def _booleans(cells: Cells, true: str, false: str) -> pl.Series:
+    meanings = dict.fromkeys(true.split(), True) | dict.fromkeys(false.split(), False)
+    return cells.stripped.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Boolean)
+
+
+def _without(values: pl.Series, unwanted: pl.Series) -> pl.Series:
+    return pl.select(pl.when(~unwanted).then(values)).to_series()
