@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from data_engine.authoring.origin import calling_origin
 from data_engine.context.flow_context import FlowContext
+from data_engine.errors import FlowValidationError
 from data_engine.model import arguments, display
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address, is_url, refuse_login
@@ -188,8 +189,12 @@ class Flow(FlowSpec):
         return self._with_step(kinds.Incremental(fn=fn, key=columns, chunk_size=size, **common))
 
     def read(self, *, save_as: str | None = None, label: str | None = None, **options: Any) -> Self:
-        """Read the source file with `helpers.read_file`, which takes the options."""
-        from data_engine.helpers import read_file
+        """Read the source file with `helpers.read_file`, which takes the options.
+
+        `layouts` is the name of a TOML file in the workspace's `config` folder.
+        """
+        from data_engine.reading import read_file
+        from data_engine.reading.options import checked_options, checked_values
 
         known = list(inspect.signature(read_file).parameters)[1:]
         for option in options:
@@ -197,7 +202,16 @@ class Flow(FlowSpec):
         if options.get("columns") is not None:
             require(isinstance(options["columns"], Mapping), "columns must map names to Polars types.")
             options["columns"] = arguments.columns(options["columns"])
-        return self._with_step(kinds.Read(options=options, **self._common(None, save_as, label, "Read")))
+        if (layouts := options.pop("layouts", None)) is not None:
+            layouts = f"config/{arguments.relative_path(layouts, 'layouts').removesuffix('.toml')}.toml"
+        try:
+            # A layout may complete the options, as by declaring the columns that they have aliases for.
+            check = checked_values if layouts else checked_options
+            check({name: value for name, value in options.items() if name != "on_reject"})
+        except (TypeError, ValueError) as error:
+            raise FlowValidationError(str(error)) from None
+        common = self._common(None, save_as, label, "Read")
+        return self._with_step(kinds.Read(options=options, layouts=layouts, **common))
 
     def load(self, name: str, save_as: str | None = None, label: str | None = None) -> Self:
         """Another flow's output, as a `LazyFrame`. The name is `[workspace/]flow[/output]`."""

@@ -1,16 +1,15 @@
 """Apply the rules of `expect` to a frame. Errors are stored in Dagster's history, so they quote no values."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from data_engine.errors import DataError
 from data_engine.helpers._arguments import select_columns
 from data_engine.reading.listener import REJECTS_SCHEMA
-from data_engine.reading.messages import counted, listed
-from data_engine.reading.options import check_max_rejects
-from data_engine.reading.rejects import MOST_LISTED, as_line
+from data_engine.reading.messages import ReadError, counted, listed
+from data_engine.reading.rejects import MOST_LISTED, MOST_OF_A_FAILED_FILE, as_line
 from data_engine.reading.values.cells import cell_text
 
 
@@ -32,53 +31,77 @@ def apply_expectations(
     max_rejects: int,
     source_file: str | None,
     origin: pl.DataFrame | None,
+    headers: Mapping[str, str] | None = None,
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series]:
     """Give the good rows, the rejects, and which rows were kept, or raise `DataError`.
 
     `columns` maps names to types, or to `None` for any. Each of `unique` is a key of one or more columns, and
     every row of a repeated key is bad, since nothing says which is right. `origin` has `source_sheet` and
-    `source_row` for each row, if those are still known.
+    `source_row` for each row, if those are still known. Rejects call a column what `headers` does.
     """
-    check_max_rejects(max_rejects)
     wanted = dict.fromkeys([*columns, *not_null, *(name for key in unique for name in key)])
+    own = {name: (headers or {}).get(name, name) for name in wanted}
     if missing := [name for name in wanted if name not in frame.schema]:
-        raise DataError(
+        message = (
             f"There is no column {listed(missing)}. The frame has {listed(frame.columns) or 'no columns'}."
         )
-    wrong_types = [
-        f'Column "{name}" is {frame[name].dtype}, not {dtype}. Declare it in read(), or cast it.'
+        raise _error(
+            message,
+            [(source_file, None, None, own[name], None, "the column is missing", None) for name in missing],
+        )
+    wrong_types = {
+        name: f"is {frame[name].dtype}, not {dtype}"
         for name, dtype in columns.items()
         if dtype is not None and frame[name].dtype != dtype and frame[name].count()
-    ]
-    breaches = list(_breaches(frame, not_null, unique))
+    }
+    breaches = list(_breaches(frame, not_null, unique, own))
     kept = pl.repeat(True, frame.height, eager=True)
     if not (wrong_types or breaches):
         return frame, pl.DataFrame(schema=REJECTS_SCHEMA), kept
     for breach in breaches:
         kept &= ~breach.rows
     origin, count = _origin(frame, origin), frame.height - int(kept.sum())
+    records = (_reject(frame, index, breaches, source_file, origin, own) for index in (~kept).arg_true())
     if wrong_types or count > max_rejects:
         lines = [
             f"Column {listed(one.names)} {one.problem} in {_where(one.rows, origin)}." for one in breaches
         ]
         if count > max_rejects > 0:
             lines.append(f"That makes {counted(count, 'bad row')}, and max_rejects is {max_rejects:,}.")
-        raise DataError("\n".join([*wrong_types, *lines]))
-    records = [_reject(frame, index, breaches, source_file, origin) for index in (~kept).arg_true()]
-    return frame.filter(kept), pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row"), kept
+        types = [
+            f'Column "{name}" {problem}. Declare it in read(), or cast it.'
+            for name, problem in wrong_types.items()
+        ]
+        whole = [
+            (source_file, None, None, own[name], None, f"the column {problem}", None)
+            for name, problem in wrong_types.items()
+        ]
+        raise _error("\n".join([*types, *lines]), [*whole, *islice(records, MOST_OF_A_FAILED_FILE)])
+    return frame.filter(kept), pl.DataFrame(list(records), schema=REJECTS_SCHEMA, orient="row"), kept
+
+
+def _error(message: str, records: Sequence[tuple[object, ...]]) -> ReadError:
+    error = ReadError(message)
+    error.rejects = pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row")
+    return error
 
 
 def _breaches(
-    frame: pl.DataFrame, not_null: Collection[str], unique: Collection[Sequence[str]]
+    frame: pl.DataFrame, not_null: Collection[str], unique: Collection[Sequence[str]], own: Mapping[str, str]
 ) -> Iterator[_Breach]:
     for name in not_null:
         if frame[name].has_nulls():
-            yield _Breach([name], frame[name].is_null(), "is empty", f'"{name}" is empty')
+            yield _Breach([name], frame[name].is_null(), "is empty", f'"{own[name]}" is empty')
     for key in unique:
         values = select_columns(frame, key)
         is_given = pl.select(pl.any_horizontal(column.is_not_null() for column in values)).to_series()
         if (repeated := values.is_duplicated() & is_given).any():
-            yield _Breach(key, repeated, "has repeated values", f"another row has the same {listed(key)}")
+            yield _Breach(
+                key,
+                repeated,
+                "has repeated values",
+                f"another row has the same {listed(own[name] for name in key)}",
+            )
 
 
 def _origin(frame: pl.DataFrame, known: pl.DataFrame | None) -> pl.DataFrame:
@@ -115,7 +138,12 @@ def _numbered(rows: list[int]) -> str:
 
 
 def _reject(
-    frame: pl.DataFrame, index: int, breaches: list[_Breach], source_file: str | None, origin: pl.DataFrame
+    frame: pl.DataFrame,
+    index: int,
+    breaches: list[_Breach],
+    source_file: str | None,
+    origin: pl.DataFrame,
+    headers: Mapping[str, str],
 ) -> tuple[object, ...]:
     own = [breach for breach in breaches if breach.rows[index]]
     cells, (sheet, row) = frame.row(index, named=True), origin.row(index)
@@ -124,4 +152,12 @@ def _reject(
     reason = "; ".join(breach.reason for breach in own)
     if row is None:
         reason += f" (row {index + 1} of the frame, not of the file)"
-    return source_file, cell_text(sheet), row, ", ".join(names), value, reason, as_line(cells.values())
+    return (
+        source_file,
+        cell_text(sheet),
+        row,
+        ", ".join(headers[name] for name in names),
+        value,
+        reason,
+        as_line(cells.values()),
+    )

@@ -92,7 +92,7 @@ class FlowSpec:
     def sets_rows_aside(self) -> bool:
         """Whether a step declares `max_rejects`, which gives the flow the output `rejects`."""
         return any(
-            (isinstance(step, kinds.Read) and step.options.get("max_rejects"))
+            (isinstance(step, kinds.Read) and step.sets_rows_aside)
             or (isinstance(step, kinds.Expect) and step.max_rejects)
             for step in self.steps
         )

@@ -57,6 +57,13 @@ class Incremental(Step):
 @dataclass(frozen=True, kw_only=True)
 class Read(Step):
     options: Mapping[str, Any]
+    layouts: str | None = None
+    """The file of layouts, from the workspace's folder, as `config/branches.toml`."""
+
+    @property
+    def sets_rows_aside(self) -> bool:
+        """A layout may have its own `max_rejects`."""
+        return bool(self.options.get("max_rejects") or self.layouts)
 
 
 @dataclass(frozen=True, kw_only=True)

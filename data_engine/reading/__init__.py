@@ -9,13 +9,15 @@
 3. `values/` gives each column its type, and sets aside the rows that do not fit. That makes a `TypedTable`.
 4. `stacking.py` joins the tables of several sheets, or of a zip's members, into one frame.
 
-One rule holds throughout: where a file could mean two things, raise a `DataError` that names the option which
-settles it. The other modules serve every step.
+One rule holds throughout: declared options decide, and where a file could still mean two things it is
+refused. `advice.py` then tries the options that may settle it. `layouts.py` holds options for each sender.
 
 Two words recur. A row's *number* counts from 1, as Excel's do, and its *index* is its place in a table, from
 0. A column's *position*, called `at` in loops, counts from 0 at column A.
 """
 
-from data_engine.reading.file import read_file
+from data_engine.reading.file import read_file, read_source
+from data_engine.reading.layouts import layouts_digest, load_layouts
+from data_engine.reading.messages import ReadError
 
-__all__ = ["read_file"]
+__all__ = ["ReadError", "layouts_digest", "load_layouts", "read_file", "read_source"]

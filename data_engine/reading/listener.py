@@ -1,10 +1,10 @@
 """How `read_file` tells a running flow which files it read and which rows it set aside."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import polars as pl
 
@@ -21,6 +21,14 @@ REJECTS_SCHEMA = pl.Schema(
 )
 
 
+class Note(NamedTuple):
+    """A sentence about what was left out or made null, or about the layout that was used."""
+
+    text: str
+    is_warning: bool
+    """False for what was declared or proven."""
+
+
 @dataclass(frozen=True)
 class Reading:
     """One successful call of `read_file`."""
@@ -30,10 +38,14 @@ class Reading:
     """The same object that `read_file` returns."""
     origin: Callable[[], pl.DataFrame]
     """Gives `source_sheet` and `source_row` for each row of `frame`, with nulls where they are unknown."""
+    headers: Mapping[str, str]
+    """The sender's own header for each column of `frame` that has one."""
     rejects: pl.DataFrame
     """The rows set aside, in `REJECTS_SCHEMA`. Empty if there were none, or if `on_reject` took them."""
     error_cells: int
     """How many error cells in undeclared columns became null."""
+    layout: str | None
+    notes: tuple[Note, ...]
 
 
 class ReadListener(Protocol):

@@ -1,57 +1,58 @@
 """Turn a header's cells into column names, and match them with the declared ones."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping
 from itertools import count
 
+from data_engine.model.column_names import name_key, similar_pairs
 from data_engine.reading.messages import PlaceInFile, listed
+from data_engine.reading.options import ReadOptions
+from data_engine.reading.rejects import Rejects
 
 
-def unique_names(headers: Sequence[tuple[int, str | None]]) -> list[str]:
+def unique_names(headers: Mapping[int, str | None]) -> dict[int, str]:
     """Name each column so that no two names differ only in case, which databases refuse.
 
     A name that the header has only once never changes.
     """
-    tidy = [" ".join((header or "").split()) for _, header in headers]
-    written = {name.casefold() for name in tidy}
+    tidy = {at: " ".join((header or "").split()) for at, header in headers.items()}
+    written = {name.casefold() for name in tidy.values()}
     taken: set[str] = set()
-    names = []
-    for (position, _), header in zip(headers, tidy, strict=True):
-        name = base = header or f"column_{position + 1}"
+    names = {}
+    for at, header in tidy.items():
+        name = base = header or f"column_{at + 1}"
         suffixes = count(2)
         while name.casefold() in taken or (name != header and name.casefold() in written):
             name = f"{base}_{next(suffixes)}"
         taken.add(name.casefold())
-        names.append(name)
+        names[at] = name
     return names
 
 
-def with_declared_names(names: list[str], declared: Collection[str], place: PlaceInFile) -> list[str]:
-    """`names`, with each declared column spelled as it was declared."""
-    renames: dict[str, str] = {}
-    missing = []
-    for wanted in declared:
-        matches = [name for name in names if name.casefold() == wanted.casefold()] or [
-            name for name in names if name_key(name) == name_key(wanted) and name not in declared
-        ]
+def declared_names(
+    headers: Mapping[int, str], options: ReadOptions, place: PlaceInFile, rejects: Rejects
+) -> dict[int, str]:
+    """The declared name of each column that has one. A required column that is missing fails the file."""
+    keys = {at: name_key(header) for at, header in headers.items()}
+    found: dict[int, str] = {}
+    for name, spellings in options.spellings.items():
+        matches = [at for at, key in keys.items() if key in spellings and at not in found]
+        if len({keys[at] for at in matches}) == 1:  # Of `a b` and `a_b`, each may be declared exactly.
+            exact = [at for at in matches if headers[at].casefold() == name.casefold()]
+            matches = exact or [at for at in matches if headers[at] not in options.columns]
         if len(matches) > 1:
-            raise place.error(f'"{wanted}" could be any of {listed(matches)}', "Declare its exact name")
-        if matches and matches[0] not in renames:
-            renames[matches[0]] = wanted
-        else:
-            missing.append(wanted)
+            rejects.missing = 0
+            problem = f'"{name}" could be any of {listed(headers[at] for at in matches)}'
+            raise place.error(problem, "Keep one of them in the file, or declare only that one")
+        found |= dict.fromkeys(matches, name)
+    missing = [name for name in options.required if name not in found.values()]
+    rejects.missing = len(missing)
     if missing:
-        raise place.error(
-            f"there is no column {listed(missing)}. The columns are {listed(names)}",
-            "Correct the header, or the names in columns",
+        near = similar_pairs(missing, [header for at, header in headers.items() if at not in found])
+        aliases = {name: [*options.aliases.get(name, ()), header] for name, header in near.items()}
+        tries = [{"separator": one} for one in "~^:" if len(headers) == 1 and one in str(*headers.values())]
+        problem = f"there is no column {listed(missing)}. The columns are {listed(headers.values())}"
+        error = place.error(problem, "Correct the header", *tries, {"aliases": aliases}, search=True)
+        rejects.fail(
+            error, {options.aliases.get(name, [name])[0]: "the column is missing" for name in missing}
         )
-    return [renames.get(name, name) for name in names]
-
-
-def holds_names(cells: Collection[str], names: Collection[str]) -> bool:
-    """Whether the cells include every one of the names. With no names, this is false."""
-    return bool(names) and set(map(name_key, names)) <= set(map(name_key, cells))
-
-
-def name_key(name: str) -> str:
-    """The name without case, spaces and underscores, which do not matter when names are matched."""
-    return "".join(name.replace("_", " ").split()).casefold()
+    return found

@@ -1,43 +1,81 @@
-"""Take one file through steps 1 to 3: open it, find its table, and give the columns their types."""
+"""Take one file through the four steps, with one set of options."""
 
-import io
-import re
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Self
 
 import polars as pl
 
-from data_engine.reading.formats import DATA_FILES, TEXTS, WORKBOOKS, records
-from data_engine.reading.formats.archives import gunzipped, zip_members
-from data_engine.reading.formats.delimited import DelimitedText, not_text_error
-from data_engine.reading.formats.limits import UnpackBudget
+from data_engine.reading.formats.delimited import DelimitedText
+from data_engine.reading.formats.opening import Content, contents
+from data_engine.reading.formats.records import Records
 from data_engine.reading.layout.data_rows import data_rows, name_columns
 from data_engine.reading.layout.header import Header, find_header
+from data_engine.reading.layout.outside_cells import SheetFinder, outside_cells
 from data_engine.reading.layout.summaries import without_summaries
-from data_engine.reading.messages import PlaceInFile
-from data_engine.reading.options import ReadOptions, selects_several
+from data_engine.reading.messages import Options, PlaceInFile, ReadError
+from data_engine.reading.names import declared_names, unique_names
+from data_engine.reading.options import ReadOptions, checked_options, selects_several
 from data_engine.reading.rejects import Rejects
-from data_engine.reading.stacking import check_same_table
-from data_engine.reading.table import Grid, RawTable
-from data_engine.reading.values.cells import Cells
-from data_engine.reading.values.typed import Infer, TypedTable, add_cells, typed_table
+from data_engine.reading.stacking import check_same_table, stacked
+from data_engine.reading.table import Grid
+from data_engine.reading.values.typed import TypedTable, add_cells, typed_table
 
 
-def read_tables(path: Path, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
-    """The file's tables: one, or one for each chosen sheet and each member of a zip."""
-    place, is_zip = PlaceInFile(path.name), path.suffix.lower() == ".zip"
-    if not (is_zip or path.name.lower().endswith(DATA_FILES)):
-        kinds = ", ".join((*WORKBOOKS, *TEXTS, ".parquet", ".zip"))
-        raise place.error(
-            "this kind of file cannot be read", f"Save it as one of {kinds}, or text as .csv.gz"
+@dataclass
+class Outcome:
+    """A frame or an error. Nothing has been logged yet, so an outcome may be only a trial."""
+
+    options: Options
+    place: PlaceInFile
+    rejects: Rejects
+    error: ReadError | None = None
+    tables: list[TypedTable] = field(default_factory=list)
+    frame: pl.DataFrame = field(default_factory=pl.DataFrame)
+
+    @classmethod
+    def refused(cls, error: ReadError) -> Self:
+        (rejects := Rejects(error.place.file)).fail(error)
+        return cls({}, error.place, rejects, error)
+
+    def origin(self) -> pl.DataFrame:
+        return pl.concat(
+            pl.select(source_sheet=pl.lit(table.place.sheet, pl.String), source_row=table.rows.cast(pl.Int64))
+            for table in self.tables
         )
-    if not path.is_file():
-        raise place.error(f"there is no such file in {path.parent}", "Check the path")
-    reader = _FileReader(options, UnpackBudget(path.stat().st_size, place), rejects)
-    with path.open("rb") as stream:
-        tables = reader.read_zip(stream, place) if is_zip else reader.read(stream, place)
+
+
+def read_once(path: Path, given: Options) -> Outcome:
+    options = checked_options(given)
+    outcome = Outcome(given, PlaceInFile(path.name), Rejects(path.name, options.max_rejects))
+    try:
+        outcome.tables = _tables(path, outcome.place, options, outcome.rejects)
+    except ReadError as error:
+        outcome.rejects.fail(error)
+    except UnicodeError as error:
+        outcome.rejects.missing = None  # Another layout may name the right encoding.
+        problem = f"the file is not {options.encoding.upper().removesuffix('-SIG')} text"
+        tries = [{"encoding": "utf-16-le" if "zero bytes" in str(error) else "cp1252"}]
+        outcome.rejects.fail(
+            outcome.place.error(problem, 'Save it as "CSV UTF-8", or name its encoding', *tries)
+        )
+    outcome.error = outcome.rejects.error()
+    if not outcome.error:
+        outcome.frame = stacked(outcome.tables)
+    return outcome
+
+
+def _tables(path: Path, place: PlaceInFile, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
+    """The file's tables: one, or one for each chosen sheet and each member of a zip."""
+    with closing(contents(path, place, options)) as opened:
+        tables = [table for content in opened for table in _read(content, options, rejects)]
+    if path.suffix.lower() == ".zip":
+        check_same_table(tables, options)
+        named = [(PurePosixPath(table.place.file).name.partition(".")[0], table) for table in tables]
+        tables = without_summaries(named, options)
+        for table in tables:
+            table.add("source_member", pl.Series([table.place.file.partition("/")[2]]), "a zip")
     for table in tables:
         if options.origin or (selects_several(options.sheet) and table.place.sheet is not None):
             option = "origin" if options.origin else "sheet"
@@ -47,99 +85,33 @@ def read_tables(path: Path, options: ReadOptions, rejects: Rejects) -> list[Type
     return tables
 
 
-@dataclass(frozen=True)
-class _FileReader:
-    """Reads one file. Its sheets and members share one limit on unpacked size, and one on bad rows."""
+def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
+    rejects.missing = None
+    if isinstance(content, Records):
+        if options.cells or options.labels:
+            raise content.place.error("this kind of file has no cells outside its table")
+        table = content.read(options, rejects)
+        declared = declared_names(unique_names(table.headers), options, table.place, rejects)
+        name_columns(table, declared, options, rejects)
+        rejects.rows += len(table)
+        return [typed_table(table, options, rejects, infer="none" if content.is_parquet else "dates")]
+    if isinstance(content, DelimitedText):
+        if options.range and not options.area:
+            raise content.place.error(f'only a workbook can have a range called "{options.range}"')
+        return [_read_grid(content, find_header(content, options), options, rejects, None)]
+    from data_engine.reading.layout.sheet_choice import chosen_sheets, named_sheets
 
-    options: ReadOptions
-    budget: UnpackBudget
-    rejects: Rejects
-
-    def read_zip(self, stream: IO[bytes], place: PlaceInFile) -> list[TypedTable]:
-        with closing(zip_members(stream, place, self.budget)) as members:
-            tables = [table for inner, member in members for table in self.read(member, inner)]
-        check_same_table(tables, self.options)
-        named = [(PurePosixPath(table.place.file).name.partition(".")[0], table) for table in tables]
-        tables = without_summaries(named, self.options, "pack the files without it")
-        for table in tables:
-            table.add("source_member", pl.Series([table.place.file.partition("/")[2]]), "a zip")
-        return tables
-
-    def read(self, stream: IO[bytes], place: PlaceInFile, name: str | None = None) -> list[TypedTable]:
-        """Read by the ending of `name`, or else of the file's own name."""
-        path = PurePosixPath((name or place.file).lower())
-        start = stream.read(1024)
-        stream.seek(0)
-        if not start:
-            raise place.error("the file is empty", "Save or copy it again")
-        if path.suffix == ".gz":
-            with gunzipped(stream, place, self.budget) as unpacked:
-                return self.read(unpacked, place, path.stem)
-        if path.suffix == ".parquet":
-            return [self._read_records(records.read_parquet(stream, place), infer="none")]
-        if path.suffix in WORKBOOKS and not _is_text(start, path.suffix):
-            return self._read_workbook(stream.read(), place)
-        with io.TextIOWrapper(stream, self.options.encoding, newline="") as text:
-            try:
-                if path.suffix in (".json", ".jsonl"):
-                    read = records.read_json if path.suffix == ".json" else records.read_json_lines
-                    return [self._read_records(read(text, place, self.rejects), infer="dates")]
-                grid = DelimitedText(text, place, self.options)
-                return [self._read_grid(grid, find_header(grid, self.options), {})]
-            except UnicodeError as error:
-                raise not_text_error(place, self.options.encoding, getattr(error, "reason", error)) from error
-
-    def _read_workbook(self, data: bytes, place: PlaceInFile) -> list[TypedTable]:
-        # The workbook parsers are imported only now, so that a flow of CSV files starts sooner.
-        from data_engine.reading.formats.workbook import Workbook
-        from data_engine.reading.layout.sheet_choice import (
-            chosen_sheets,
-            matching_sheets,
-            named_sheets,
-        )
-
-        book = Workbook(data, place, self.budget)
-        others = {cell.sheet for cell in self.options.cells.values() if cell.sheet}
-        grids: dict[str, Grid] = {name: book.sheet(matching_sheets(book, name)[0]) for name in others}
-        tables = [
-            (sheet.place.sheet or "", self._read_grid(sheet, header, grids))
-            for sheet, header in chosen_sheets(book, self.options)
-        ]
-        advice = "pass the other sheets as sheet, in a list or by a pattern"
-        return without_summaries(tables, self.options, advice, named_sheets(book, self.options))
-
-    def _read_grid(self, grid: Grid, header: Header, other_sheets: dict[str, Grid]) -> TypedTable:
-        values: dict[str, tuple[PlaceInFile, Any]] = {}
-        for name, (row, position, sheet) in self.options.cells.items():
-            source = other_sheets.get(sheet or "", grid)
-            value = source.value(row, position)
-            if self.options.declared.get(name) == pl.String:
-                value = source.padded_numbers(position).get(row, value)
-            values[name] = source.place.at(row), value
-        table = data_rows(grid, header, self.options, self.rejects)
-        typed = typed_table(table, self.options, self.rejects)
-        add_cells(typed, values, self.options, table.separator)
-        return typed
-
-    def _read_records(self, table: RawTable, infer: Infer) -> TypedTable:
-        if self.options.cells:
-            raise table.place.error("this kind of file has no cells outside its table", "Do without cells")
-        if not (table.columns or len(table)) and infer == "dates":
-            # An empty list of records cannot show its columns.
-            table.names = dict(enumerate(self.options.expected))
-            table.columns = {at: Cells.of([]) for at in table.names}
-        name_columns(table, table.names, self.options)
-        return typed_table(table, self.options, self.rejects, infer=infer)
+    tables = [
+        (sheet.place.sheet or "", _read_grid(sheet, header, own, rejects, content))
+        for sheet, header, own in chosen_sheets(content, options)
+    ]
+    return without_summaries(tables, options, named_sheets(content, options))
 
 
-def _is_text(start: bytes, suffix: str) -> bool:
-    """Whether a file with a workbook's ending is really text.
-
-    Many programs export a web page or delimited text and call it .xls, since Excel opens that too.
-    """
-    start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if start.startswith((b"PK", b"\xd0\xcf")):
-        return False
-    return start.lower().startswith((b"<html", b"<!doctype")) or (
-        suffix == ".xls" and bool(re.search(rb"[<\t;,|]", start))
-    )
+def _read_grid(
+    grid: Grid, header: Header, options: ReadOptions, rejects: Rejects, book: SheetFinder | None
+) -> TypedTable:
+    table = data_rows(grid, header, options, rejects)
+    typed = typed_table(table, options, rejects)
+    add_cells(typed, outside_cells(grid, header, options, book), options, table.separator)
+    return typed

@@ -1,112 +1,143 @@
-"""The bad rows of one file. Up to `max_rejects` are set aside, and more than that fail the file."""
+"""The problems of one file. Up to `max_rejects` bad rows are set aside, and anything more fails the file."""
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from itertools import islice
 from typing import NamedTuple
 
 import polars as pl
 
-from data_engine.errors import DataError
 from data_engine.reading.listener import REJECTS_SCHEMA
-from data_engine.reading.messages import PlaceInFile, counted
+from data_engine.reading.messages import PlaceInFile, ReadError, counted, listed
 from data_engine.reading.table import BadRows, RawTable
 from data_engine.reading.values.cells import cell_text
 
 MOST_LISTED = 20
-
-_LONGEST_QUOTE = 200
-_NONE = pl.DataFrame(schema=REJECTS_SCHEMA)
+MOST_OF_A_FAILED_FILE = 10_000
+NO_REJECTS = pl.DataFrame(schema=REJECTS_SCHEMA)
 
 
 class _Problem(NamedTuple):
     place: PlaceInFile
     value: str | None
     reason: str
-    advice: str
+    advice: str = ""
 
     def __str__(self) -> str:
-        if self.value is None:
-            return f"{self.place}: {self.reason}."
-        quote = self.value if len(self.value) <= _LONGEST_QUOTE else f"{self.value[:_LONGEST_QUOTE]}..."
-        return f'{self.place}: "{quote}" {self.reason}.'
+        return f"{self.place}: {'' if self.value is None else listed([self.value]) + ' '}{self.reason}."
+
+
+class _BadRow(NamedTuple):
+    problems: list[_Problem]
+    text: str | None
 
 
 @dataclass
 class Rejects:
     file: str
-    max_rejects: int
+    max_rejects: int | str = 0
+    rows: int = 0
+    """How many rows the file has, bad ones included."""
     count: int = 0
+    missing: int | None = None
+    """How many required columns the latest table lacks."""
+    _failure: ReadError | None = None
     _problems: int = 0
-    _rows: list[tuple[list[_Problem], str]] = field(default_factory=list)
-    """Each row's problems and text. Rows beyond those that can be set aside or listed are only counted."""
-
-    @property
-    def _room(self) -> int:
-        return max(self.max_rejects, MOST_LISTED) - len(self._rows)
+    _found: list[tuple[RawTable, Sequence[BadRows]]] = field(default_factory=list)
+    _others: list[_BadRow] = field(default_factory=list)
 
     def add(self, table: RawTable, bad_rows: Sequence[BadRows]) -> pl.Series:
         """Record the table's bad rows, and return their indexes."""
-        bad = pl.concat([group.indexes for group in bad_rows]).unique().sort()
-        problems: dict[int, list[_Problem]] = {index: [] for index in bad.head(self._room)}
-        for indexes, at, reason, advice in sorted(bad_rows, key=lambda group: group.position or 0):
-            for index in indexes.head(len(problems)):
-                if index in problems:
-                    value = None if at is None else cell_text(table.columns[at].values[index])
-                    problems[index].append(_Problem(table.place_of(index, at), value, reason, advice))
-        self._rows += [(found, _row_text(table, index)) for index, found in problems.items()]
-        self.count += len(bad)
+        self._found.append((table.copy(), bad_rows))
+        self.count += len(bad := _indexes(bad_rows))
         self._problems += sum(len(group.indexes) for group in bad_rows)
         return bad
 
     def add_unparsed(self, place: PlaceInFile, text: str, reason: str, advice: str) -> None:
         """Record a line that could not be split into cells."""
-        if self._room:
-            self._rows.append(([_Problem(place, None, reason, advice)], text))
+        self._others.append(_BadRow([_Problem(place, None, reason, advice)], text))
+        self.rows += 1
         self.count += 1
         self._problems += 1
 
-    def _in_order(self) -> list[tuple[list[_Problem], str]]:
-        """The bad rows from the top of each sheet, which is not the order in which they were found."""
-        sheets = list(dict.fromkeys((found[0].place.file, found[0].place.sheet) for found, _ in self._rows))
+    def fail(self, error: ReadError, columns: Mapping[str, str] | None = None) -> None:
+        """Record what fails the whole file, and go on to find its other problems. `columns` maps to reasons."""
+        self._failure = self._failure or error
+        for column, reason in (columns or {error.place.column or "": error.problem}).items():
+            self._others.append(
+                _BadRow([_Problem(replace(error.place, column=column or None), None, reason)], None)
+            )
 
-        def order(row: tuple[list[_Problem], str]) -> tuple[int, int]:
-            place = row[0][0].place
-            return sheets.index((place.file, place.sheet)), place.row or 0
+    def error(self) -> ReadError | None:
+        """Why the file fails, if it does."""
+        share = str(self.max_rejects).partition("%")
+        if self.count <= Fraction(share[0].strip()) * (Fraction(self.rows, 100) if share[1] else 1):
+            return self._failure
+        problems = self._first_problems()
+        lines = [self.listing(), *dict.fromkeys(f"{one.advice}." for one in problems)]
+        if self._problems > 1 or self.max_rejects:
+            limit = f", and max_rejects is {self.max_rejects}" if self.max_rejects else ""
+            of = f" in {self.rows:,}" if share[1] else ""
+            lines.insert(0, f"{PlaceInFile(self.file)} has {counted(self.count, 'bad row')}{of}{limit}.")
+        if self._failure:
+            self._failure.args = ("\n".join([str(self._failure), *lines]),)
+            return self._failure
+        error = ReadError("\n".join(lines))
+        error.tries = [{"max_rejects": self.count}] if self._problems > 1 else []
+        return error
 
-        return sorted(self._rows, key=order)
+    def _in_order(self, most: int | None) -> list[_BadRow]:
+        """The problems from the top of each sheet, which is not the order in which they were found."""
+        rows = [
+            *self._others[:most],
+            *(row for found in self._found for row in islice(_described(*found), most)),
+        ]
+        sheets: dict[tuple[str, str | None], int] = {}
+
+        def order(row: _BadRow) -> tuple[bool, int, int]:
+            place = row.problems[0].place
+            return (
+                row.text is not None,
+                sheets.setdefault((place.file, place.sheet), len(sheets)),
+                place.row or 0,
+            )
+
+        return sorted(rows, key=order)[:most]
+
+    def _first_problems(self) -> list[_Problem]:
+        rows = self._in_order(MOST_LISTED + sum(row.text is None for row in self._others))
+        return [problem for row in rows if row.text is not None for problem in row.problems][:MOST_LISTED]
 
     def listing(self) -> str:
-        problems = [problem for found, _ in self._in_order()[:MOST_LISTED] for problem in found][:MOST_LISTED]
         more = [f"And {self._problems - MOST_LISTED:,} more."] if self._problems > MOST_LISTED else []
-        return "\n".join([*map(str, problems), *more])
+        return "\n".join([*map(str, self._first_problems()), *more])
 
-    def check(self) -> None:
-        """Raise if there are more bad rows than `max_rejects`."""
-        if self.count <= self.max_rejects:
-            return
-        advice = list(
-            dict.fromkeys(f"{one.advice}." for found, _ in self._rows[:MOST_LISTED] for one in found)
-        )
-        if self._problems == 1:
-            raise DataError(f"{self.listing()}\n{advice[0]}")
-        limit = f", and max_rejects is {self.max_rejects:,}" if self.max_rejects else ""
-        summary = f"{self.file} has {counted(self.count, 'bad row')}{limit}."
-        advice.append(f"To set bad rows aside and load the rest, pass max_rejects={self.count} or more.")
-        raise DataError("\n".join([summary, self.listing(), *advice]))
-
-    def frame(self) -> pl.DataFrame:
+    def frame(self, key: str, most: int | None = None) -> pl.DataFrame:
         """One row for each bad row, which names its first bad cell. The reason tells of any others."""
-        if not self._rows:
-            return _NONE.clone()
         records = []
-        for (first, *others), text in self._in_order():
+        for (first, *others), text in self._in_order(most):
             reason = first.reason if first.value is None else f"the value {first.reason}"
             reason += "".join(f'; "{one.value}" in "{one.place.column}" {one.reason}' for one in others)
-            place = first.place
-            records.append((place.file, place.sheet, place.row, place.column, first.value, reason, text))
-        return pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row")
+            place, file = first.place, key + first.place.file.removeprefix(self.file)
+            records.append((file, place.sheet, place.row, place.column, first.value, reason, text))
+        return pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row") if records else NO_REJECTS.clone()
+
+
+def _indexes(bad_rows: Sequence[BadRows]) -> pl.Series:
+    return pl.concat([group.indexes for group in bad_rows]).unique().sort()
+
+
+def _described(table: RawTable, bad_rows: Sequence[BadRows]) -> Iterator[_BadRow]:
+    groups = [(set(group.indexes), group) for group in sorted(bad_rows, key=lambda one: one.position or 0)]
+    for index in _indexes(bad_rows):
+        problems = []
+        for _, at, reason, advice in (group for indexes, group in groups if index in indexes):
+            value = None if at is None else cell_text(table.columns[at].values[index])
+            problems.append(_Problem(table.place_of(index, at), value, reason, advice))
+        yield _BadRow(problems, _row_text(table, index))
 
 
 def as_line(cells: Iterable[object], separator: str = ",") -> str:
@@ -118,11 +149,8 @@ def as_line(cells: Iterable[object], separator: str = ",") -> str:
 
 def _row_text(table: RawTable, index: int) -> str:
     """The row as a line of text. A ragged row keeps the number of values that it had."""
-    separator = table.separator or ","
-    cells = [table.columns[at].values[index] for at in table.names]
-    if table.lengths is None:
-        return as_line(cells, separator)
-    length, beyond = table.lengths[index], table.columns[max(table.columns)].values[index]
-    if beyond is None or max(table.columns) in table.names:
-        return as_line((cells + [None] * length)[:length], separator)
-    return f"{as_line(cells, separator)}{separator}{beyond}"
+    separator, cells = table.separator or ",", [one.values[index] for one in table.columns.values()]
+    if table.surplus is not None and table.surplus[index] is not None:
+        return f"{as_line(cells, separator)}{separator}{table.surplus[index]}"
+    length = len(cells) if table.lengths is None else table.lengths[index] - min(table.columns)
+    return as_line((cells + [None] * length)[:length], separator)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from data_engine.model.column_names import name_key
 from data_engine.reading.messages import listed
-from data_engine.reading.names import name_key
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.values.typed import TypedTable
 
@@ -57,7 +57,7 @@ def check_same_table(tables: Sequence[TypedTable], options: ReadOptions) -> None
     """Refuse a zip whose members share at most half their columns, unless the columns are declared."""
     first, *others = [table for table in tables if table.columns] or tables
     wanted = set(map(name_key, first.columns))
-    for table in () if options.expected else others:
+    for table in () if options.required else others:
         found = set(map(name_key, table.columns))
         if not (wanted <= found or found <= wanted or 2 * len(wanted & found) > len(wanted | found)):
             raise table.place.error(

@@ -1,12 +1,15 @@
 """The two shapes that a file has before its columns get their types: a `Grid`, and then a `RawTable`."""
 
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import polars as pl
 
-from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.addresses import Area
+from data_engine.reading.messages import PlaceInFile, listed
 from data_engine.reading.values.cells import Cells, cell_text
 
 SEARCHED_ROWS = 50
@@ -42,10 +45,17 @@ class RawTable:
     rows: pl.Series
     """Each row's number, as Excel shows it."""
     columns: dict[int, Cells]
+    headers: dict[int, str] = field(default_factory=dict)
+    """The columns' names as the sender wrote them."""
     names: dict[int, str] = field(default_factory=dict)
+    """The final names of the columns that are kept."""
     separator: str | None = None
     lengths: pl.Series | None = None
     """How many values each row of a text file has, or `None` if all have as many as the header."""
+    surplus: pl.Series | None = None
+    """The text of each such row's values beyond the header."""
+    width: int = 0
+    """How many values the header's line has."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -55,15 +65,59 @@ class RawTable:
         return {at: text.strip() for at, text in texts if text is not None}
 
     def place_of(self, index: int, position: int | None = None) -> PlaceInFile:
-        return self.place.at(self.rows[index], None if position is None else self.names[position])
+        return self.place.at(self.rows[index], None if position is None else self.headers.get(position))
 
-    def follows_gap(self, index: int) -> bool:
-        """Whether the file has an empty row, or one that was dropped, right above this row."""
-        return index > 0 and bool(self.rows[index] > self.rows[index - 1] + 1)
+    def index_of(self, number: int) -> int:
+        return int(self.rows.search_sorted(number))
+
+    def filled(self, positions: Iterable[int] | None = None) -> pl.Series:
+        """How many cells each row fills."""
+        wanted = self.columns.keys() & (self.columns if positions is None else positions)
+        masks = [self.columns[at].values.is_not_null().alias(str(at)) for at in wanted]
+        return pl.DataFrame(masks).sum_horizontal() if masks else self.rows * 0
+
+    def labelled(self, labels: Sequence[str], *, first_only: bool = False) -> pl.Series:
+        """The indexes of the rows with a cell, or a first filled cell, that matches one of the labels."""
+        texts = [cells.text.alias(str(at)) for at, cells in self.columns.items() if labels]
+        if not texts:
+            return pl.Series(dtype=pl.UInt32)
+        cells, pattern = (
+            pl.coalesce(pl.all()) if first_only else pl.all(),
+            "|".join(map(label_pattern, labels)),
+        )
+        return (
+            pl.DataFrame(texts).select(pl.any_horizontal(cells.str.contains(pattern))).to_series().arg_true()
+        )
+
+    def copy(self) -> Self:
+        return replace(self, columns=dict(self.columns))
+
+    def reversed(self) -> Self:
+        return replace(
+            self, rows=self.rows.reverse(), columns={at: c.reversed() for at, c in self.columns.items()}
+        )
+
+    def without(self, numbers: Collection[int]) -> Self:
+        table = self.copy()
+        if numbers:
+            table.keep(~self.rows.is_in(list(numbers)))
+        return table
+
+    def leave_out(self, numbers: Collection[int], what: str) -> None:
+        """Drop the rows with these numbers, and note that."""
+        if numbers and (indexes := self.rows.is_in(list(numbers)).arg_true()).len():
+            more = f", and {len(indexes) - 1:,} more below it" if len(indexes) > 1 else ""
+            self.place_of(indexes[0]).note(
+                f"left out {listed([*self.row(indexes[0]).values()][:1])} as {what}{more}"
+            )
+            self.drop(indexes)
 
     def keep(self, wanted: pl.Series) -> None:
+        if wanted.sum() == len(wanted):
+            return
         self.rows = self.rows.filter(wanted)
         self.lengths = None if self.lengths is None else self.lengths.filter(wanted)
+        self.surplus = None if self.surplus is None else self.surplus.filter(wanted)
         for at in self.columns:
             self.columns[at] = self.columns[at].filter(wanted)
 
@@ -76,23 +130,44 @@ class RawTable:
         return pl.repeat(True, len(self), eager=True).scatter(pl.Series(indexes), False)
 
 
-class Grid(Protocol):
+class Grid(ABC):
     """A sheet or a text file: cells in rows, among which a table has to be found."""
 
     place: PlaceInFile
-    merges: Sequence[Merge]
+    merges: Sequence[Merge] = ()
 
+    @abstractmethod
     def top(self, height: int) -> list[Row]:
         """The first `height` rows, empty ones included."""
 
+    @abstractmethod
     def value(self, row: int, position: int) -> Any:
         """The value of a cell. A merged cell has the value of its range."""
 
-    def below(self, header_row: int) -> RawTable:
+    @abstractmethod
+    def below(self, header_row: int, area: Area | None) -> RawTable:
         """Every row below the header, empty ones included."""
 
     def padded_numbers(self, position: int) -> dict[int, str]:
         """The numbers of a column whose format adds leading zeros, as Excel shows them, by row number."""
+        return {}
+
+    def struck_cells(self) -> dict[int, set[int]]:
+        """The positions of the struck-through cells, by row number."""
+        return {}
+
+    def hidden_rows(self) -> set[int]:
+        return set()
+
+    def check_calculated(self, first_row: int, last_row: int | None, area: Area | None) -> None:
+        """Refuse a formula there that has no result."""
+        return
+
+
+def label_pattern(label: str, then: str = "") -> str:
+    """A regular expression for a whole cell, in any case, in which `*` stands for any text."""
+    words = (".*".join(map(re.escape, word.split("*"))) for word in label.split())
+    return r"(?is:^\s*" + r"\s+".join(words) + then + r"\s*$)"
 
 
 def row_numbers(first: int, count: int) -> pl.Series:

@@ -5,12 +5,14 @@ import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
 from data_engine.reading.formats import DATA_FILES, TEXTS
 from data_engine.reading.formats.limits import UnpackBudget
+from data_engine.reading.formats.passwords import unlocked_member
 from data_engine.reading.messages import PlaceInFile
 
 _CHUNK = 1 << 20
@@ -21,7 +23,7 @@ _NO_DATA = re.compile(r"(?:^|/)(?:__MACOSX/|\.[^./]|~\$|(?:readme|licen[cs]e)[^/
 
 
 def zip_members(
-    stream: IO[bytes], place: PlaceInFile, budget: UnpackBudget
+    stream: IO[bytes], place: PlaceInFile, budget: UnpackBudget, password: str | None
 ) -> Generator[tuple[PlaceInFile, IO[bytes]], None, None]:
     """The data files of a zip, in the order of their names. Each is open until the next is asked for."""
     try:
@@ -32,14 +34,14 @@ def zip_members(
         if not data:
             raise place.error("the archive holds no data file", f"Pack files such as {', '.join(TEXTS)}")
         for member in sorted(files, key=lambda one: one.filename):
-            inner = PlaceInFile(f"{place.file}/{member.filename}")
+            inner = replace(place, file=f"{place.file}/{member.filename}")
             if member not in data:
-                inner.warn("passed over this file, as its kind cannot be read")
-                continue
-            if member.flag_bits & 1:
-                raise inner.error("the file is password-protected", "Pack it with no password")
-            with archive.open(member) as packed, _seekable_copy(packed) as unpacked:
-                yield inner, unpacked
+                inner.note("passed over this file, as its kind cannot be read", is_warning=True)
+            elif member.flag_bits & 1:
+                yield inner, unlocked_member(stream, member, password, inner)
+            else:
+                with archive.open(member) as packed, _seekable_copy(packed) as unpacked:
+                    yield inner, unpacked
     except _DAMAGE as error:
         raise place.error("the file is truncated, damaged or not a zip", "Pack it again") from error
 

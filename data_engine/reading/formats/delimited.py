@@ -17,11 +17,12 @@ from typing import IO, AnyStr, TextIO, TypeVar
 
 import polars as pl
 
-from data_engine.errors import DataError
+from data_engine.reading.addresses import Area
+from data_engine.reading.formats import limits
 from data_engine.reading.formats.separator import find_separator
 from data_engine.reading.messages import PlaceInFile
 from data_engine.reading.options import ReadOptions
-from data_engine.reading.table import SEARCHED_ROWS, Merge, RawTable, Row, as_row, row_numbers
+from data_engine.reading.table import SEARCHED_ROWS, Grid, RawTable, Row, as_row, row_numbers
 from data_engine.reading.values.cells import Cells
 
 BLOCK = 4 << 20
@@ -32,22 +33,19 @@ _MOST_THREADS = 8
 _WIDEST_PATTERN = 200
 _WORTH_POLARS = 1 << 16
 _SPECIAL_STARTS = (codecs.BOM_UTF8, b"x^")
+_CODE = re.compile(r'^="([^"]*)"$')
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
-class DelimitedText:
-    """A text file as a `Grid`."""
-
-    merges: Sequence[Merge] = ()
-
+class DelimitedText(Grid):
     def __init__(self, stream: TextIO, place: PlaceInFile, options: ReadOptions) -> None:
         # The whole process shares this limit, so never lower it.
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_VALUE))
         self.place, self._stream, self._options = place, stream, options
-        skipped = options.header_rows[0] - 1 if options.header_rows else 0
+        skipped = (options.header_row or options.area or (1,))[0] - 1
         self._lines = lines = list(islice(stream, skipped + 2 * SEARCHED_ROWS))
         if "\0" in (start := "".join(lines)):
-            raise not_text_error(place, options.encoding, "it holds zero bytes")
+            raise UnicodeError("zero bytes")
         if (
             start.lstrip()[:15]
             .lower()
@@ -57,47 +55,76 @@ class DelimitedText:
                 "the file is a web page (HTML) or XML, and not a workbook or CSV",
                 "Open it in Excel and save it as xlsx, or export it as CSV",
             )
-        self.separator = options.separator or find_separator(lines[skipped:], options, place)
+        limits.check_columns(
+            max(line.count(one) for line in [*lines, ""] for one in ",;\t|" if '"' not in line), place
+        )
+        self._stated = re.match(r'"?sep=([ !#-~\t])[^\w\r\n]*[\r\n]', start, re.IGNORECASE)
+        sample = lines[skipped : options.area and options.area.bottom]
+        self.separator = options.separator or (
+            self._stated[1] if self._stated else find_separator(sample, options, place)
+        )
         self._top: list[list[str]] = []
+        self._values = self._padding = 0
 
     def top(self, height: int) -> list[Row]:
-        return [as_row(cells) for cells in self._first_rows(height)]
+        rows = [as_row(_CODE.sub(r"\1", cell) for cell in cells) for cells in self._first_rows(height)]
+        return [{}, *rows[1:]] if self._stated and rows else rows
 
     def value(self, row: int, position: int) -> str | None:
-        rows = self._first_rows(row)
-        return as_row(rows[-1]).get(position) if len(rows) == row else None
-
-    def padded_numbers(self, position: int) -> dict[int, str]:
-        return {}
+        rows = self.top(row)
+        return rows[-1].get(position) if len(rows) == row else None
 
     def _first_rows(self, height: int) -> list[list[str]]:
         if len(self._top) < height:
             self._stream.seek(0)
-            self._top = list(islice(self._rows(self._stream, 1, padded=True), height))
+            self._top = list(
+                islice(self._rows(self._stream, 1, padded=True, strict=not self._options.area), height)
+            )
+            limits.check_columns(max(map(len, self._top), default=0), self.place)
         return self._top[:height]
 
-    def below(self, header_row: int) -> RawTable:
-        """The rows below the header. Values beyond the header's width are joined in one further column."""
+    def below(self, header_row: int, area: Area | None) -> RawTable:
         self._stream.seek(0)
         reader = csv.reader(self._stream, delimiter=self.separator, skipinitialspace=True)
-        skipped = list(islice(reader, header_row))
+        skipped, start = list(islice(reader, header_row)), reader.line_num
+        deque(islice(reader, max(area.bottom - header_row, 0) if area and area.bottom else 0), maxlen=0)
         self._stream.seek(0)
-        above = list(islice(self._stream, reader.line_num))
-        header_rows = self._options.header_rows or (header_row,)
+        above = list(islice(self._stream, start))
+        header_rows = self._options.header_row or (header_row,)
         width = len(self._options.names) or max(len(skipped[row - 1]) for row in header_rows)
+        width = max(width, area.right + 1) if area else width
         # Some writers put a space after each separator, which is then no part of the value.
         line = next(islice(self._lines, max(header_row - 1, 0), None), "")
         padded = line.count(self.separator) == line.count(f"{self.separator} ") > 0
-        frames = list(self._frames(self._body(above), header_row + 1, width, padded=padded))
+        if area and area.bottom:
+            body: Iterator[bytes] = _blocks(
+                io.BytesIO("".join(islice(self._stream, reader.line_num - start)).encode()), BLOCK
+            )
+        else:
+            body = self._body(above)
+        frames = list(self._frames(body, header_row + 1, width, padded=padded))
         frame = pl.concat(frames, how="diagonal") if frames else pl.DataFrame(schema=_schema(width))
-        lengths = frame.drop_in_place("length").fill_null(width) if "length" in frame.columns else None
-        columns = {int(values.name): Cells(values) for values in frame}
-        rows = row_numbers(header_row + 1, frame.height)
-        return RawTable(self.place, rows, columns, separator=self.separator, lengths=lengths)
+        columns = {at: Cells(frame[str(at)]) for at in (area.positions if area else range(width))}
+        table = RawTable(
+            self.place,
+            row_numbers(header_row + 1, frame.height),
+            columns,
+            separator=self.separator,
+            width=width,
+        )
+        if "length" in frame.columns:
+            table.lengths, table.surplus = frame["length"].fill_null(width), frame[str(width)]
+            if area:
+                # Only a value that touches the range can have been shifted out of it. A closed range may have short rows.
+                is_shifted = ~table.surplus.str.starts_with(self.separator) & (area.right + 1 == width)
+                table.surplus = table.surplus.set(~is_shifted.fill_null(False), None)
+                clipped = table.lengths.clip(width if area.bottom else 0, width)
+                table.lengths = table.lengths.zip_with(table.surplus.is_not_null(), clipped)
+        return table
 
     def _body(self, above: list[str]) -> Iterator[bytes]:
         """The rest of the file, after the lines `above`, as blocks of UTF-8."""
-        is_utf8 = codecs.lookup(self._options.encoding).name.startswith("utf-8")
+        is_utf8 = codecs.lookup(self._stream.encoding).name.startswith("utf-8")
         if not (is_utf8 and above and above[-1].endswith("\n")):
             return (block.encode() for block in _blocks(self._stream, BLOCK))
         # Read the bytes directly. Decoding and encoding them again would add a tenth to the time.
@@ -125,7 +152,7 @@ class DelimitedText:
 
         def parse(block: bytes) -> tuple[bytes, pl.DataFrame | None]:
             if b"\0" in block:
-                raise not_text_error(self.place, self._options.encoding, "it holds zero bytes")
+                raise UnicodeError("zero bytes")
             return block, None if padded else _read_regular(block, self.separator, width)
 
         for block, frame in _in_threads(parse, body):
@@ -152,6 +179,9 @@ class DelimitedText:
         lengths = []
         for row in self._rows(lines(), first_row, padded=padded):
             lengths.append(len(row))
+            self._values += len(row) + 1
+            self._padding += width
+            limits.check_sparseness(self._padding, self._values, self.place)
             cells += row[:width]
             cells += [None] * (width - len(row))
             cells.append(self.separator.join(row[width:]) if any(map(str.strip, row[width:])) else None)
@@ -159,10 +189,12 @@ class DelimitedText:
                 break
         return _as_columns(cells, width + 1).hstack([pl.Series("length", lengths, dtype=pl.UInt32)])
 
-    def _rows(self, lines: Iterable[str], first_row: int, *, padded: bool) -> Iterator[list[str]]:
+    def _rows(
+        self, lines: Iterable[str], first_row: int, *, padded: bool, strict: bool = True
+    ) -> Iterator[list[str]]:
         number = first_row
         try:
-            for row in csv.reader(lines, delimiter=self.separator, strict=True, skipinitialspace=padded):
+            for row in csv.reader(lines, delimiter=self.separator, strict=strict, skipinitialspace=padded):
                 yield row
                 number += 1
         except csv.Error as error:
@@ -175,13 +207,6 @@ class DelimitedText:
                 f"a quoted value does not end properly, or the file is truncated ({error})",
                 "Close the quote, double any quote inside it, or export the file again",
             ) from error
-
-
-def not_text_error(place: PlaceInFile, encoding: str, sign: object) -> DataError:
-    return place.error(
-        f"the file is not {encoding.upper().removesuffix('-SIG')} text ({sign})",
-        'Save it as "CSV UTF-8", or pass its encoding, such as encoding="cp1252" or encoding="utf-16"',
-    )
 
 
 def _blocks(stream: IO[AnyStr], size: int) -> Iterator[AnyStr]:

@@ -5,8 +5,8 @@ import string
 from dataclasses import dataclass
 from zipfile import ZipFile
 
-from data_engine.errors import DataError
-from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.addresses import position
+from data_engine.reading.messages import PlaceInFile, ReadError
 
 ALWAYS_ALLOWED_CELLS = 5_000_000
 MAX_CELLS = 20_000_000
@@ -14,6 +14,9 @@ MAX_UNPACKED = 1 << 30
 MAX_RATIO = 100
 RATIO_APPLIES_FROM = 32 << 20
 CHILD_MEMORY = 2 << 30
+MAX_COLUMNS = 16_384
+ALWAYS_ALLOWED_TEXT = 256 << 20
+MOST_CELLS_FOR_A_VALUE = 20
 
 _DIMENSION = re.compile(r'dimension ref="(?:\w+:)?([A-Z]{1,3})\d')
 _UNPLACED_CELL = r'[<:]c(?:[>\t\r\n]| [^r]| r[^=]| r=[^"]| r="[^A-Z])'
@@ -58,7 +61,7 @@ def outside_box(start: str, cells: int) -> str:
     """
     dimension = _DIMENSION.search(start, 0, 1 << 13)
     last_column = dimension[1] if dimension and dimension[1] != "A" else "Z"
-    width = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(last_column)))
+    width = position(last_column) + 1
     columns = _after(last_column, string.ascii_uppercase)
     rows = _after(str(cells // width), string.digits)
     return f'[<:]c r="(?:(?:{columns})[0-9]|[A-Z]+(?:{rows})")|{_UNPLACED_CELL}'
@@ -75,15 +78,35 @@ def _after(last: str, symbols: str) -> str:
     return "|".join([f"{anything}{{{len(last) + 1},}}", *same_length])
 
 
-def unreadable_error(place: PlaceInFile, *, protected: bool = False) -> DataError:
-    if protected:
-        return place.error("the file is password-protected", "Save a copy with no password")
+def check_columns(count: int, place: PlaceInFile) -> None:
+    if count > MAX_COLUMNS:
+        problem = f"the file has more than {MAX_COLUMNS:,} columns, which is the limit"
+        raise place.error(problem, "Put each record in a row of its own")
+
+
+def check_sparseness(cells: int, values: int, place: PlaceInFile) -> None:
+    """Refuse text whose few values would make a large table of empty cells."""
+    if cells > ALWAYS_ALLOWED_CELLS and cells > MOST_CELLS_FOR_A_VALUE * values:
+        limit = f"Above {ALWAYS_ALLOWED_CELLS:,} cells, the limit is {MOST_CELLS_FOR_A_VALUE} for each value"
+        raise place.error(f"the table is nearly all empty cells. {limit}", "Give its rows the same columns")
+
+
+def check_text(length: int, size: int, place: PlaceInFile) -> None:
+    """Refuse a sheet that repeats long texts. A workbook stores each once, but every cell needs a copy."""
+    if length > (limit := max(ALWAYS_ALLOWED_TEXT, 2 * size)):
+        problem = (
+            f"the cells hold over {limit >> 20:,} MiB of text, which is the limit for a file of this size"
+        )
+        raise place.error(problem, "Shorten the text that is repeated, or split the file")
+
+
+def unreadable_error(place: PlaceInFile) -> ReadError:
     return place.error(
         "the file is truncated, damaged or not a workbook", "Open it in Excel and save it again"
     )
 
 
-def too_many_cells_error(place: PlaceInFile, size: int, problem: str) -> DataError:
+def too_many_cells_error(place: PlaceInFile, size: int, problem: str) -> ReadError:
     return place.error(
         f"{problem}. The limit is {allowed_cells(size):,} cells for a file of this size, empty ones included",
         "Press Ctrl+End in Excel to look for a stray cell and delete it, or save the data as CSV",

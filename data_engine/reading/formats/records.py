@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, TextIO
+from dataclasses import dataclass
+from typing import IO, Any
 
 import polars as pl
 
+from data_engine.reading.formats import limits
 from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.table import RawTable, row_numbers
 from data_engine.reading.values.cells import Cells
@@ -14,7 +17,27 @@ from data_engine.reading.values.cells import Cells
 _ADVICE = "Correct it, or export the file again"
 
 
-def read_parquet(stream: IO[bytes], place: PlaceInFile) -> RawTable:
+@dataclass
+class Records:
+    place: PlaceInFile
+    stream: IO[Any]
+    suffix: str
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.suffix == ".parquet"
+
+    def read(self, options: ReadOptions, rejects: Rejects) -> RawTable:
+        if self.is_parquet:
+            return _read_parquet(self.stream, self.place)
+        table = (_read_json if self.suffix == ".json" else _read_json_lines)(self.stream, self.place, rejects)
+        if not (table.columns or len(table)):  # An empty list of records cannot show its columns.
+            table.headers = dict(enumerate(options.required))
+            table.columns = {at: Cells.of([]) for at in table.headers}
+        return table
+
+
+def _read_parquet(stream: IO[bytes], place: PlaceInFile) -> RawTable:
     try:
         named = [(column.name, column) for column in pl.read_parquet(stream)]
     except pl.exceptions.DuplicateError:
@@ -29,7 +52,7 @@ def read_parquet(stream: IO[bytes], place: PlaceInFile) -> RawTable:
     return RawTable(place, rows, columns, dict(enumerate(name for name, _ in named)))
 
 
-def read_json(stream: TextIO, place: PlaceInFile, rejects: Rejects) -> RawTable:
+def _read_json(stream: IO[str], place: PlaceInFile, rejects: Rejects) -> RawTable:
     try:
         records = json.load(stream, object_pairs_hook=_record)
     except UnicodeError:
@@ -42,7 +65,7 @@ def read_json(stream: TextIO, place: PlaceInFile, rejects: Rejects) -> RawTable:
     return _table(enumerate(records, 1), place, rejects)
 
 
-def read_json_lines(stream: TextIO, place: PlaceInFile, rejects: Rejects) -> RawTable:
+def _read_json_lines(stream: IO[str], place: PlaceInFile, rejects: Rejects) -> RawTable:
     def records() -> Iterator[tuple[int, Any]]:
         decode = json.JSONDecoder(object_pairs_hook=_record).decode
         for number, line in enumerate(stream, 1):
@@ -64,6 +87,7 @@ def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _table(records: Iterable[tuple[int, Any]], place: PlaceInFile, rejects: Rejects) -> RawTable:
     rows: list[int] = []
+    values = 0
     columns: dict[str, list[Any]] = {}
     for number, record in records:
         if not isinstance(record, dict):
@@ -75,6 +99,9 @@ def _table(records: Iterable[tuple[int, Any]], place: PlaceInFile, rejects: Reje
                 cells += [None] * (len(rows) - len(cells))
             cells.append(json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value)
         rows.append(number)
+        values += len(record)
+        limits.check_columns(len(columns), place)
+        limits.check_sparseness(len(rows) * len(columns), values, place)
     padded = (cells + [None] * (len(rows) - len(cells)) for cells in columns.values())
     numbers = pl.Series(rows, dtype=pl.UInt32)
     return RawTable(place, numbers, dict(enumerate(map(Cells.of, padded))), dict(enumerate(columns)))

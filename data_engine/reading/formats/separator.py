@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import groupby
 
 from data_engine.reading.messages import PlaceInFile
-from data_engine.reading.names import holds_names
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.values.text_kinds import is_label
 
@@ -30,17 +29,17 @@ def find_separator(lines: list[str], options: ReadOptions, place: PlaceInFile) -
     if "," in rivals and not re.search(r"(?<![0-9]),(?! )|,(?![0-9 ])", text):
         rivals.remove(",")
     if rivals and separator != "\t":
-        raise place.error(
-            f'the rows split evenly at both "{separator}" and "{rivals[0]}"',
-            f'Pass separator="{separator}" or separator="{rivals[0]}"',
-        )
+        problem = f'the rows split evenly at both "{separator}" and "{rivals[0]}"'
+        raise place.error(problem, "", {"separator": separator}, {"separator": rivals[0]})
     if not options.names and _may_be_phrases(lines, separator):
-        if not options.header_rows and not options.expected:
+        if not options.header_row and not options.required:
             raise place.at(1).error(
                 f'this could be a title, or the header of one column whose values hold "{separator} "',
-                "Pass header_row=2 for the first, or header_row=1 for the second",
+                "",
+                {"header_row": 1},
+                {"header_row": 2},
             )
-        if options.header_rows or holds_names(lines[0].strip('"\r\n').split(separator), options.expected):
+        if options.header_row or options.are_all_in([lines[0].strip('"\r\n')]):
             return ONE_COLUMN
     return separator
 

@@ -1,7 +1,7 @@
 """One sheet's cells, as Excel holds them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime, time, timedelta
 from functools import cached_property
 from itertools import chain, product
@@ -10,20 +10,17 @@ from typing import Any
 import polars as pl
 from python_calamine import CalamineSheet
 
-from data_engine.errors import DataError
+from data_engine.reading.addresses import Area, row_and_position
 from data_engine.reading.formats.xlsx import Xlsx
 from data_engine.reading.messages import PlaceInFile
-from data_engine.reading.options import parse_cell_address
-from data_engine.reading.table import Merge, RawTable, Row, as_row, row_numbers
+from data_engine.reading.table import Grid, Merge, RawTable, Row, as_row, row_numbers
 from data_engine.reading.values.cells import Cells, cell_text
 
 _ZEROS = re.compile(r'0(?:[0 /-]|\\.|"[^"0]*")*0')
 _OUTSIDE_A_DAY = r"-[^<]+|[1-9][0-9]*(?:\.[0-9]+)?"
 
 
-class Sheet:
-    """A sheet as a `Grid`."""
-
+class Sheet(Grid):
     def __init__(
         self,
         place: PlaceInFile,
@@ -36,7 +33,7 @@ class Sheet:
     ) -> None:
         """`columnar` is the result of `load_columnar`. It usually spares the slower call of `parse`."""
         self.place, self._parse, self._columnar, self._xlsx = place, parse, columnar, xlsx
-        self._uncalculated = {parse_cell_address(cell)[:2]: cell for cell in uncalculated}
+        self._uncalculated = {row_and_position(cell): cell for cell in uncalculated}
         self._top: list[Row] = []
         if columnar:
             self._left, self._width, self.height = 0, len(columnar), len(columnar[0]) + 1
@@ -47,7 +44,7 @@ class Sheet:
             self.height = len(self._cells) // max(self._width, 1)
         # Clip the merged ranges, which may cover whole rows. A header's may reach past the last value.
         bottom, right = self.height + 1, self._left + 2 * self._width
-        self.merges: Sequence[Merge] = [
+        self.merges = [
             Merge(range(rows.start, min(rows.stop, bottom)), range(across.start, min(across.stop, right)))
             for rows, across in merges
             if rows.start < bottom and across.start < right
@@ -67,24 +64,38 @@ class Sheet:
         return self._top[:height]
 
     def value(self, row: int, position: int) -> Any:
-        if (cell := self._uncalculated.get((row, position))) is not None:
-            raise self._uncalculated_error(cell)
+        self.check_calculated(row, row, Area(row, position, row, position))
         if (index := self._index(row, position)) is not None and self._cells[index] is not None:
             return self._cells[index]
         corner = self._corners.get((row, position), (row, position))
         return None if corner == (row, position) else self.value(*corner)
 
-    def below(self, header_row: int) -> RawTable:
-        for (row, _), cell in self._uncalculated.items():
-            if row >= header_row:
-                raise self._uncalculated_error(cell)
+    def below(self, header_row: int, area: Area | None) -> RawTable:
         if self._columnar and header_row == 1:
             columns = {at: Cells(values) for at, values in enumerate(self._columnar)}
         else:
             columns = self._columns(header_row)
             if any(map(_has_times, columns.values())) and self._correct_times():
                 columns = self._columns(header_row)
-        return RawTable(self.place, row_numbers(header_row + 1, max(self.height - header_row, 0)), columns)
+        columns = {at: cells for at, cells in columns.items() if not area or at in area.positions}
+        table = RawTable(self.place, row_numbers(header_row + 1, max(self.height - header_row, 0)), columns)
+        if area and area.bottom:
+            table.keep(table.rows <= area.bottom)
+        return table
+
+    def check_calculated(self, first_row: int, last_row: int | None, area: Area | None) -> None:
+        for (row, at), cell in self._uncalculated.items():
+            if first_row <= row <= (last_row or row) and (not area or at in area.positions):
+                problem = f"the formula in {cell} has no saved result, as it was never calculated"
+                raise self.place.error(problem, "Open the file in Excel and save it again")
+
+    def struck_cells(self) -> dict[int, set[int]]:
+        return self._xlsx.struck_cells(self.place.sheet or "") if self._xlsx else {}
+
+    def hidden_rows(self) -> set[int]:
+        if not self._xlsx:
+            raise self.place.error("hidden rows can be told only in an xlsx file", "Save it as xlsx")
+        return self._xlsx.hidden_rows(self.place.sheet or "")
 
     def padded_numbers(self, position: int) -> dict[int, str]:
         return self._padded.get(position, {})
@@ -111,8 +122,8 @@ class Sheet:
         padded: dict[int, dict[int, str]] = {}
         if self._xlsx:
             numbers = self._xlsx.formatted_numbers(self.place.sheet or "", _ZEROS.fullmatch, "[0-9]+")
-            for cell, number, code in numbers:
-                padded.setdefault(cell.position, {})[cell.row] = _with_zeros(int(number), code)
+            for (row, at), number, code in numbers:
+                padded.setdefault(at, {})[row] = _with_zeros(int(number), code)
         return padded
 
     def _correct_times(self) -> bool:
@@ -127,16 +138,10 @@ class Sheet:
         epoch = datetime(1904, 1, 1) if self._xlsx.is_1904 else datetime(1899, 12, 30)
         for cell, days, code in found:
             # A large number in a clock format is a real datetime whose date is hidden.
-            if (index := self._index(cell.row, cell.position)) is not None and -690_000 < days < 1_000:
+            if (index := self._index(*cell)) is not None and -690_000 < days < 1_000:
                 span = timedelta(milliseconds=round(days * 86_400_000))
                 self._cells[index] = span if _is_clock(code) else epoch + span
         return bool(found)
-
-    def _uncalculated_error(self, cell: str) -> DataError:
-        return self.place.error(
-            f"the formula in {cell} has no saved result, as it was never calculated",
-            "Open the file in Excel and save it again",
-        )
 
 
 def _flattened(sheet: CalamineSheet) -> list[Any]:

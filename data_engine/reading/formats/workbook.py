@@ -9,8 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from fnmatch import fnmatchcase
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
@@ -18,11 +17,14 @@ import fastexcel
 import python_calamine as calamine
 
 from data_engine.errors import DataError
+from data_engine.reading.addresses import Area
 from data_engine.reading.formats import limits, measure_sheets, ods
 from data_engine.reading.formats.columnar import load_columnar
+from data_engine.reading.formats.passwords import unlocked_workbook
 from data_engine.reading.formats.sheet import Sheet
 from data_engine.reading.formats.xlsx import TOP_BYTES, SheetScan, Xlsx
-from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.messages import PlaceInFile, ReadError, listed
+from data_engine.reading.options import selects_several
 from data_engine.reading.table import Merge
 
 _DAMAGE = (
@@ -40,13 +42,16 @@ _WORTH_A_THREAD = 1 << 20
 
 
 class Workbook:
-    def __init__(self, data: bytes, place: PlaceInFile, budget: limits.UnpackBudget) -> None:
+    def __init__(
+        self, data: bytes, place: PlaceInFile, budget: limits.UnpackBudget, password: str | None = None
+    ) -> None:
+        data = unlocked_workbook(data, password, place) if data.startswith(b"\xd0\xcf") else data
         self.place, self._data, self._size = place, data, len(data)
         self._xlsx: Xlsx | None = None
         self._ods_merges: dict[str, list[Merge]] | None = None
         self._book: calamine.CalamineWorkbook | None = None
         self._columnar_book: fastexcel.ExcelReader | None = None
-        self._spans: dict[str, list[int]] = {}  # The height and width of each measured sheet.
+        self._spans: dict[str, list[int]] = {}  # The height, width and text length of each measured sheet.
         with self._reporting_damage():
             archive = ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
             parts = set(archive.namelist()) if archive else set()
@@ -56,6 +61,12 @@ class Workbook:
                 self._xlsx = Xlsx(archive)
                 self.visible = self._xlsx.visible
                 return
+            if (
+                archive
+                and "META-INF/manifest.xml" in parts
+                and b"encryption-data" in archive.read("META-INF/manifest.xml")
+            ):
+                raise place.error("a password-protected ods file cannot be read", "Save it as xlsx")
             self._measure_in_child(None)
             if archive and "content.xml" in parts:
                 self._ods_merges = ods.merges_by_sheet(archive)
@@ -64,6 +75,42 @@ class Workbook:
                 for sheet in self._open().sheets_metadata
                 if sheet.typ == calamine.SheetTypeEnum.WorkSheet
             }
+
+    def matching(self, wanted: str) -> list[str]:
+        """The sheet of that name, or the visible sheets that match the pattern, in any case."""
+        if wanted in self.visible:
+            return [wanted]
+        pattern, is_pattern = wanted.strip().casefold(), selects_several(wanted)
+        found = [
+            name
+            for name, is_visible in self.visible.items()
+            if fnmatchcase(name.strip().casefold(), pattern) and (is_visible or not is_pattern)
+        ]
+        if not found:
+            raise self.sheet_error(f'there is no sheet "{wanted}"')
+        return found if is_pattern else found[:1]
+
+    def sheet_error(self, problem: str, sheet: str | None = None) -> ReadError:
+        tries = ({"sheet": name} for name in self.visible)
+        return replace(self.place, sheet=sheet).error(
+            f"{problem}. The sheets are {listed(self.visible)}", "", *tries
+        )
+
+    def areas(self, name: str) -> dict[str, Area]:
+        """By sheet, where the table or the defined name is. Each sheet may define a name for itself."""
+        with self._reporting_damage():
+            known = list(self._xlsx.named_areas()) if self._xlsx else []
+        if not (
+            found := {area.sheet or "": area for own, area in known if own.casefold() == name.casefold()}
+        ):
+            has = (
+                f"It has {listed(own for own, _ in known) or 'none'}" if self._xlsx else "Only xlsx files can"
+            )
+            raise self.place.error(f'the workbook has no table or range called "{name}". {has}')
+        return found
+
+    def sheet_called(self, name: str) -> Sheet:
+        return self.sheet(self.matching(name)[0])
 
     def sheet(self, name: str) -> Sheet:
         place, knows_merges = replace(self.place, sheet=name), self._xlsx is None and self._ods_merges is None
@@ -78,6 +125,7 @@ class Workbook:
         with self._reporting_damage():
             may_load_columnar = self._xlsx is not None and self._xlsx.may_load_columnar(name)
             scan = self._scan(name, meanwhile=self._open_columnar if may_load_columnar else self._open)
+            limits.check_text(self._xlsx.text_length(name) if self._xlsx else 0, self._size, place)
             if not scan.fits:
                 self._check_span(name, place)
             merges = self._ods_merges[name] if self._ods_merges is not None else list(scan.merges)
@@ -123,18 +171,22 @@ class Workbook:
     def _check_span(self, name: str, place: PlaceInFile) -> None:
         if name not in self._spans:
             self._measure_in_child(name)
-        height, width = self._spans[name]
+        height, width, text = self._spans[name]
+        limits.check_text(text, self._size, place)
         if height * width > limits.allowed_cells(self._size):
             problem = f"the sheet spans {height:,} rows by {width:,} columns"
             raise limits.too_many_cells_error(place, self._size, problem)
 
     def _measure_in_child(self, name: str | None) -> None:
         """Measure one sheet, or as many as will load, in a child process that may run out of memory."""
-        with TemporaryDirectory() as folder:
-            (path := Path(folder, f"book{Path(self.place.file).suffix.lower()}")).write_bytes(self._data)
-            command = [sys.executable, "-P", measure_sheets.__file__, str(path), str(limits.CHILD_MEMORY)]
-            command += [name] if name else []
-            child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        command = [
+            sys.executable,
+            "-P",
+            measure_sheets.__file__,
+            str(limits.CHILD_MEMORY),
+            *([name] if name else []),
+        ]
+        child = subprocess.run(command, input=self._data, capture_output=True, check=False)
         for line in child.stdout.splitlines():
             self._spans |= json.loads(line)
         place = replace(self.place, sheet=name)
@@ -144,8 +196,8 @@ class Workbook:
             raise RuntimeError(
                 f"Could not check the size of {place}:\n{child.stderr.decode(errors='replace')}"
             )
-        if child.returncode in (measure_sheets.DAMAGED, measure_sheets.PROTECTED):
-            raise limits.unreadable_error(place, protected=child.returncode == measure_sheets.PROTECTED)
+        if child.returncode == measure_sheets.DAMAGED:
+            raise limits.unreadable_error(place)
         problem = f"the sheet does not fit in {limits.CHILD_MEMORY >> 30} GiB of memory"
         raise limits.too_many_cells_error(place, self._size, problem)
 

@@ -1,4 +1,4 @@
-"""Read from an xlsx file's XML what the parser does not report: formulas, formats and a sheet's size."""
+"""Read from an xlsx file's XML what the parser does not report: formulas, formats, names and a sheet's size."""
 
 import io
 import posixpath
@@ -11,8 +11,8 @@ from zipfile import ZipFile
 
 import polars as pl
 
+from data_engine.reading.addresses import Area, parse_area, row_and_position
 from data_engine.reading.formats import limits
-from data_engine.reading.options import CellAddress, parse_cell_address
 from data_engine.reading.table import Merge
 
 TOP_BYTES = 1 << 18
@@ -25,6 +25,10 @@ _FORMULA_TAG = re.compile("f(?<=<f)[ >/]")
 _NO_RESULT = r"(?:<v ?/>|<v></v>)?</c>"
 _FIRST_ROW = re.compile(r'<dimension ref="A1:([A-Z]+[0-9]+)".*?<row r="1"(.*?)</row>', re.DOTALL)
 _TEXT_CELL = re.compile(' t="(?:s|inlineStr)"')
+_SHORTEST_CELL = 20
+_HIDDEN_ROW = re.compile(r'[<:]row( [^>]*hidden="(?:1|true)"[^>]*)>')
+_CELL = re.compile(r"[<:]c( [^>]*)>(?:<v>([0-9]+)</v>)?")
+_ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _MERGE = re.compile(r'mergeCell ref="([A-Z]+[0-9]+):([A-Z]+[0-9]+)"')
 _BUILT_IN_FORMATS = {"14": "d/m/y", "15": "d-m-y", "22": "d/m/y h:m"} | dict.fromkeys(
     ("18", "19", "20", "21", "45", "47"), "h:m"
@@ -44,19 +48,20 @@ class Xlsx:
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self._parts = parts = {part.lower(): part for part in archive.namelist()}
+        self._strings = b""
         for key, part in parts.items():
             # The parser would unpack these parts whatever size they claim. Read them here first, where
             # a part that is larger than it claims fails its checksum.
             if posixpath.basename(key) in ("sharedstrings.xml", "styles.xml", ".rels"):
                 with archive.open(part) as stream:
-                    while stream.read(_CHUNK):
-                        pass
+                    content = b"".join(iter(lambda: stream.read(_CHUNK), b""))
+                self._strings = content if key.endswith("sharedstrings.xml") else self._strings
         targets = {
             link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lstrip("/").lower()
             for link in ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
             if not link.get("Type", "").endswith("chartsheet")
         }
-        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        self._book = book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
         self.visible: dict[str, bool] = {}
         self._sheet_parts: dict[str, str] = {}
         for entry in book.iterfind(".//{*}sheet"):
@@ -71,13 +76,91 @@ class Xlsx:
     def size(self, sheet: str) -> int:
         return self._archive.getinfo(self._sheet_parts[sheet]).file_size
 
+    def named_areas(self) -> Iterator[tuple[str, Area]]:
+        """The defined names and the tables. A table's own row of totals is no part of it."""
+        for entry in self._book.iterfind(".//{*}definedName"):
+            if (area := parse_area(entry.text or "")) and area.sheet in self.visible:
+                yield entry.get("name", ""), area
+        for sheet, part in self._sheet_parts.items():
+            folder, name = posixpath.split(part)
+            for link in self._xml(f"{folder}/_rels/{name}.rels"):
+                if link.get("Type", "").endswith("/table"):
+                    table = self._xml(
+                        posixpath.normpath(posixpath.join("/", folder, link.get("Target", "")))[1:]
+                    )
+                    if (area := parse_area(table.get("ref", ""))) and area.bottom:
+                        bottom = area.bottom - int(table.get("totalsRowCount", 0))
+                        yield table.get("displayName", ""), area._replace(bottom=bottom, sheet=sheet)
+
+    def text_length(self, sheet: str) -> int:
+        """How much shared text the sheet's cells hold, or 0 if that is surely within the limit."""
+        if len(self._strings) * self.size(sheet) // _SHORTEST_CELL <= limits.ALWAYS_ALLOWED_TEXT:
+            return 0
+        lengths = list(
+            map(
+                len,
+                re.split(
+                    rb"</(?:\w+:)?si\s*>|<(?:\w+:)?si\s*/>", self._strings[self._strings.find(b"si>") :]
+                ),
+            )
+        )
+        if max(lengths) * self.size(sheet) // _SHORTEST_CELL <= limits.ALWAYS_ALLOWED_TEXT:
+            return 0
+        total = 0
+        for chunk in self._chunks(sheet, overlap=0):
+            cells = (
+                pl.Series([chunk]).str.extract_all(r"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>[0-9]{1,9}""").item()
+            )
+            indexes = cells.str.extract("([0-9]+)$").cast(pl.Int64).clip(0, len(lengths) - 1)
+            total += sum(map(lengths.__getitem__, indexes.to_list()))
+        return total
+
+    def hidden_rows(self, sheet: str) -> set[int]:
+        tags = (tag for chunk in self._chunks(sheet) for tag in _HIDDEN_ROW.findall(chunk))
+        return {int(number) for tag in tags for number in re.findall(r' r="([0-9]+)"', tag)}
+
+    def struck_cells(self, sheet: str) -> dict[int, set[int]]:
+        """The cells that are struck through by their style, or in every run of their text."""
+        styles, texts = set(), set()
+        if "xl/styles.xml" in self._parts and b"strike" in self._archive.read(self._parts["xl/styles.xml"]):
+            fonts = {
+                str(at) for at, font in enumerate(self._styles.iterfind("{*}fonts/*")) if _is_struck(font)
+            }
+            styles = {
+                str(at)
+                for at, one in enumerate(self._styles.iterfind("{*}cellXfs/*"))
+                if one.get("fontId") in fonts
+            }
+        if re.search(rb"strike(?<=[<:]strike)", self._strings):
+            runs = (text.findall("{*}r") for text in ElementTree.fromstring(self._strings))
+            texts = {str(at) for at, own in enumerate(runs) if own and all(map(_is_struck, own))}
+        struck: dict[int, set[int]] = {}
+        for chunk in self._chunks(sheet) if styles or texts else ():
+            for tag, value in _CELL.findall(chunk):
+                cell = dict(_ATTRIBUTE.findall(tag))
+                if "r" in cell and (
+                    cell.get("s", "0") in styles or (cell.get("t") == "s" and value in texts)
+                ):
+                    row, at = row_and_position(cell["r"])
+                    struck.setdefault(row, set()).add(at)
+        return struck
+
+    def _xml(self, part: str) -> ElementTree.Element:
+        return ElementTree.fromstring(
+            self._archive.read(self._parts[part.lower()]) if part.lower() in self._parts else "<none/>"
+        )
+
+    @cached_property
+    def _styles(self) -> ElementTree.Element:
+        return self._xml("xl/styles.xml")
+
     def may_load_columnar(self, sheet: str) -> bool:
         """Whether the sheet is large, and its first row is text from edge to edge."""
         if self.size(sheet) < COLUMNAR_FROM:
             return False
         with self._archive.open(self._sheet_parts[sheet]) as part:
             start = _FIRST_ROW.search(part.read(_OVERLAP).decode("latin-1"))
-        return bool(start and len(_TEXT_CELL.findall(start[2])) == parse_cell_address(start[1]).position + 1)
+        return bool(start and len(_TEXT_CELL.findall(start[2])) == row_and_position(start[1])[1] + 1)
 
     def scan(self, sheet: str, allowed_cells: int) -> SheetScan:
         """Go through the sheet's XML once, before it is loaded.
@@ -105,7 +188,7 @@ class Xlsx:
 
     def formatted_numbers(
         self, sheet: str, wanted: Callable[[str], object], value: str = "[^<]+"
-    ) -> Iterator[tuple[CellAddress, float, str]]:
+    ) -> Iterator[tuple[tuple[int, int], float, str]]:
         """The numbers whose format is a wanted one and whose text matches `value`, each with its format."""
         if not (styles := [str(style) for style, code in enumerate(self._formats) if wanted(code)]):
             return
@@ -115,14 +198,12 @@ class Xlsx:
         )
         for chunk in self._chunks(sheet):
             for cell, style, number in pattern.findall(chunk):
-                yield parse_cell_address(cell), float(number), self._formats[int(style)]
+                yield row_and_position(cell), float(number), self._formats[int(style)]
 
     @cached_property
     def _formats(self) -> list[str]:
         """Each style's number format for positive numbers, without its colours and its locale."""
-        if "xl/styles.xml" not in self._parts:
-            return []
-        styles = ElementTree.fromstring(self._archive.read(self._parts["xl/styles.xml"]))
+        styles = self._styles
         custom = {one.get("numFmtId"): one.get("formatCode", "") for one in styles.iterfind("{*}numFmts/*")}
         ids = (style.get("numFmtId", "") for style in styles.iterfind("{*}cellXfs/*"))
         codes = (custom.get(one) or _BUILT_IN_FORMATS.get(one, "") for one in ids)
@@ -140,13 +221,17 @@ class Xlsx:
                     copy.writestr(part, self._archive.read(part))
         return buffer.getvalue()
 
-    def _chunks(self, sheet: str) -> Iterator[str]:
+    def _chunks(self, sheet: str, overlap: int = _OVERLAP) -> Iterator[str]:
         """The sheet's XML in pieces that overlap, so that no tag is missed at a cut."""
         tail = b""
         with self._archive.open(self._sheet_parts[sheet]) as part:
             while chunk := part.read(_CHUNK):
                 yield (tail + chunk).decode("latin-1")
-                tail = chunk[-_OVERLAP:]
+                tail = chunk[len(chunk) - min(overlap, len(chunk)) :]
+
+
+def _is_struck(element: ElementTree.Element) -> bool:
+    return any(one.get("val") not in ("0", "false") for one in element.iterfind(".//{*}strike"))
 
 
 def _has_formula(xml: str) -> bool:
@@ -161,7 +246,7 @@ def _references(xml: pl.Series, pattern: str) -> pl.Series:
 
 
 def _merge(first: str, last: str) -> Merge:
-    (top, left, _), (bottom, right, _) = parse_cell_address(first), parse_cell_address(last)
+    (top, left), (bottom, right) = row_and_position(first), row_and_position(last)
     return Merge(range(top, bottom + 1), range(left, right + 1))
 
 

@@ -5,56 +5,72 @@ from typing import Any
 
 import polars as pl
 
-from data_engine.errors import DataError
-from data_engine.reading.layout.extras import drop_extras
+from data_engine.reading.formats.limits import check_text
+from data_engine.reading.layout import extras
 from data_engine.reading.layout.header import Header
 from data_engine.reading.layout.ragged import ragged_rows
-from data_engine.reading.layout.totals import drop_totals
-from data_engine.reading.messages import counted
-from data_engine.reading.names import unique_names, with_declared_names
+from data_engine.reading.layout.totals import find_totals
+from data_engine.reading.messages import counted, listed
+from data_engine.reading.names import declared_names, unique_names
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
-from data_engine.reading.table import Grid, RawTable, Row
+from data_engine.reading.table import Grid, RawTable
 from data_engine.reading.values.cells import Cells
-from data_engine.reading.values.convert import ColumnConverter
 from data_engine.reading.values.plain import parse_plain, scan_text_columns
-from data_engine.reading.values.text_kinds import is_value
 
 
 def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects) -> RawTable:
-    table = grid.below(header.last_row)
-    # A text file with uneven rows has one further column, for the values beyond the header.
-    height, width = len(table), len(table.columns) - 1
+    declared = declared_names(unique_names(header.names), options, grid.place, rejects)
+    table = grid.below(header.last_row, options.area)
+    height, table.headers = len(table), header.names
     scan_text_columns(table.columns.values())
     _drop_blanks(table)
-    _drop_repeated_headers(table, header)
-    positions = set(table.columns)
-    drop_extras(table, header, options)
-    names = {at: name for at, name in header.names.items() if at in table.columns or at not in positions}
-    _keep_and_name_columns(table, names, options, beyond=None if table.lengths is None else width)
-    try:
-        drop_totals(table, ColumnConverter(table, options).figures, options)
-    except DataError:
-        # A ragged row upsets the total too, and is the better thing to report.
-        _drop_ragged(table, header, width, rejects)
-        rejects.check()
-        raise
-    _drop_ragged(table, header, width, rejects)
+    end = _end_at_label(table, options) or (options.area and options.area.bottom)
+    grid.check_calculated(header.last_row, end, options.area)
+    with_skipped = table.copy()
+    _drop_declared(table, grid, options)
+    extras.drop_repeated_headers(table, header, options)
+    extras.check_surroundings(table, header, options)
+    wordy = extras.rows_of_words(table, header, options)
+    totals, error = find_totals(table.without(wordy), options)
+    if error and len(with_skipped) > len(table):
+        # A total may or may not count the rows that are left out.
+        again, still = find_totals(with_skipped.without(wordy), options)
+        totals, error = (totals, error) if still or not again else (again, None)
+    if error:
+        rejects.fail(error)
+    table.leave_out(totals, "a total")
+    extras.drop_rows_of_words(table, wordy, totals, options)
+    rejects.rows += len(table)
+    _keep_used_columns(table, options)
+    if bad_rows := list(ragged_rows(table)):
+        table.drop(rejects.add(table, bad_rows))
+    table.lengths = table.surplus = None
+    name_columns(table, declared, options, rejects)
     # Fill in merged cells last. A total counts each range once, and a merged note would look like a full row.
     _restore_what_excel_shows(table, grid, options)
     if len(table) < height:
-        _drop_emptied_columns(table, header)
         # A column may have become plain now that its labels and notes are gone.
         for cells in table.columns.values():
             cells.plain = parse_plain(cells) if cells.plain is None else cells.plain
     return table
 
 
-def name_columns(table: RawTable, headers: Row, options: ReadOptions) -> None:
-    names = unique_names([(at, headers.get(at)) for at in table.columns])
-    table.names = dict(
-        zip(table.columns, with_declared_names(names, options.expected, table.place), strict=True)
-    )
+def name_columns(table: RawTable, declared: dict[int, str], options: ReadOptions, rejects: Rejects) -> None:
+    """Name the columns, add the optional ones that are absent, and apply `other_columns`."""
+    table.headers = unique_names({at: table.headers.get(at) for at in table.columns})
+    others = {at: name for at, name in table.headers.items() if at not in declared}
+    if others and options.other_columns == "fail":
+        error = table.place.error(f"the file also has {listed(others.values())}", "Remove or declare that")
+        rejects.fail(error, dict.fromkeys(others.values(), "the column is not expected"))
+    elif others and options.other_columns == "drop":
+        table.place.note(f"left out {counted(len(others), 'undeclared column')}: {listed(others.values())}")
+        others = {}
+    table.names = dict(sorted((declared | others).items()))
+    if absent := [name for name in options.optional if name in options.spellings.keys() - declared.values()]:
+        table.place.note(f"there is no column {listed(absent)}, so it is null")
+        for at, name in enumerate(absent, max(table.columns, default=0) + 1):
+            table.columns[at], table.names[at] = Cells.of([None] * len(table)), name
 
 
 def _drop_blanks(table: RawTable) -> None:
@@ -62,97 +78,65 @@ def _drop_blanks(table: RawTable) -> None:
     for at, cells in table.columns.items():
         if len(blank := cells.matching(r"^\s*$")):
             table.columns[at] = cells.without(blank)
-    if all(cells.values.has_nulls() for cells in table.columns.values()) and table.columns:
-        filled = (cells.values.is_not_null() for cells in table.columns.values())
-        if not (wanted := pl.select(pl.any_horizontal(filled)).to_series()).all():
-            table.keep(wanted)
+    if all(cells.values.has_nulls() for cells in table.columns.values()):
+        filled = table.filled() > 0
+        table.keep(filled if table.surplus is None else filled | table.surplus.is_not_null())
 
 
-def _drop_repeated_headers(table: RawTable, header: Header) -> None:
-    """Leave out the rows that repeat the header, and the titles above them.
+def _end_at_label(table: RawTable, options: ReadOptions) -> int | None:
+    """Apply `until`, and return the number of the last row that is left."""
+    labelled = table.labelled([label for label in options.until if label != "empty_row"], first_only=True)
+    gaps = (table.rows.diff() > 1).arg_true().head(1).to_list() if "empty_row" in options.until else []
+    if (index := min([*labelled.head(1), *gaps], default=None)) is None:
+        return None
+    end: int = table.rows[index] - 1
+    table.leave_out(table.rows[index:].to_list(), "what follows the table")
+    return end
 
-    A table of one column is left alone, since its name could also be a value.
-    """
-    repeats: set[int] = set()
-    for written in header.rows if len(header.names) > 1 else ():
-        words = [
-            (table.columns[at], text)
-            for at, text in written.items()
-            if at in table.columns and not is_value(text)
+
+def _drop_declared(table: RawTable, grid: Grid, options: ReadOptions) -> None:
+    if options.skip:
+        table.leave_out(table.rows.gather(table.labelled(options.skip)).to_list(), "a row to skip")
+    if options.hidden == "skip":
+        table.leave_out(grid.hidden_rows() & set(table.rows), "a hidden row")
+    if options.struck != "read" and (struck := grid.struck_cells()):
+        indexes = table.rows.is_in(list(struck)).arg_true()
+        rows = [
+            table.rows[index] for index in indexes if table.row(index).keys() <= struck[table.rows[index]]
         ]
-        if not words or any(cells.plain is not None or cells.values.dtype != pl.String for cells, _ in words):
-            continue
-        cells, text = words[-1]
-        for index in (cells.values.str.strip_chars() == text).arg_true():
-            row = table.row(index)
-            if row == written or (len(written) > 1 and written.items() <= row.items()):
-                repeats.add(index)
-
-    def may_be_title(row: Row) -> bool:
-        """A lone number or date counts as a title only if the first header has a title too."""
-        return len(row) == 1 and (header.last_row > len(header.rows) or not is_value(*row.values()))
-
-    for index in list(repeats):
-        start = index
-        while start > max(index - 3, 1) and may_be_title(table.row(start - 1)):
-            start -= 1
-        gap = next((title for title in range(start, index) if table.follows_gap(title)), index)
-        if titles := set(range(gap, index)) - repeats:
-            table.place_of(min(titles)).warn("left out this title above the repeated header")
-            repeats |= titles
-    table.drop(list(repeats))
+        if rows and not options.struck:
+            problem = "this row is struck through, so it may no longer count"
+            raise table.place.at(rows[0]).error(problem, "", {"struck": "skip"}, {"struck": "read"})
+        table.leave_out(rows, "a struck-through row")
 
 
-def _keep_and_name_columns(table: RawTable, headers: Row, options: ReadOptions, beyond: int | None) -> None:
-    """Keep the columns that have a name or a value, and name them.
-
-    `beyond` is the position of the column that holds the surplus values of ragged rows. It stays, unnamed.
-    """
-    overflow = None if beyond is None else table.columns.pop(beyond, None)
-    used = {at for at, cells in table.columns.items() if cells.values.null_count() < len(table)}
-    named = headers.keys()
+def _keep_used_columns(table: RawTable, options: ReadOptions) -> None:
+    """Keep the columns that have a name or a value."""
+    used, named = {at for at, cells in table.columns.items() if cells.values.count()}, table.headers.keys()
     table.columns = {
         at: table.columns.get(at) or Cells.of([None] * len(table)) for at in sorted(used | named)
     }
     if options.names and (unnamed := used - named):
-        raise table.place.error(
-            f"there are values in column {max(unnamed) + 1}, but names has {counted(len(named), 'name')}",
-            "Name every column",
+        problem = (
+            f"there are values in column {max(unnamed) + 1}, but names has {counted(len(named), 'name')}"
         )
+        raise table.place.error(problem, "Name every column")
     if options.names and table.lengths is not None and not (table.lengths >= len(named)).any() and len(table):
         raise table.place.error(f"no row has as many values as the {len(named)} names", "Correct names")
-    name_columns(table, headers, options)
-    if beyond is not None and overflow is not None:
-        table.columns[beyond] = overflow
-
-
-def _drop_emptied_columns(table: RawTable, header: Header) -> None:
-    """Drop an unnamed column that held only the label of a total beside the table."""
-    for at in table.names.keys() - header.names.keys():
-        if not table.columns[at].values.count():
-            del table.columns[at], table.names[at]
-
-
-def _drop_ragged(table: RawTable, header: Header, width: int, rejects: Rejects) -> None:
-    if table.lengths is None:
-        return
-    if bad_rows := list(ragged_rows(table, width, named=max(header.names) + 1)):
-        table.drop(rejects.add(table, bad_rows))
-    table.columns.pop(width, None)
-    table.lengths = None
 
 
 def _restore_what_excel_shows(table: RawTable, grid: Grid, options: ReadOptions) -> None:
     """Give every cell of a merged range its value, and give codes the zeros that their format adds."""
     by_row: dict[int, dict[int, Any]] = defaultdict(dict)
-    texts = {at for at, name in table.names.items() if options.declared.get(name) == pl.String}
-    for at in texts:
+    for at in (at for at, name in table.names.items() if options.columns.get(name) == pl.String):
         if table.columns[at].values.dtype.is_numeric() or table.columns[at].mixed is not None:
             by_row[at] |= grid.padded_numbers(at)
+    length = 0
     for rows, positions in grid.merges if len(table) else ():
-        if rows.start >= table.rows[0]:
+        if table.rows[0] <= rows.start <= table.rows[-1]:
             value = grid.value(rows.start, positions.start)
-            for at in table.columns.keys() & positions if str(value).strip() else ():
+            check_text(length := length + len(str(value)) * len(rows) * len(positions), 0, table.place)
+            for at in table.headers.keys() & positions if str(value).strip() else ():
                 by_row[at] |= dict.fromkeys(rows, by_row[at].get(rows.start, value))
     if any(by_row.values()):
         indexes = {row: index for index, row in enumerate(table.rows)}

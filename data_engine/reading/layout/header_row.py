@@ -4,14 +4,15 @@ Each filled row is tried from the top. It is the header unless a lower row, its 
 instead. Then the row is skipped if it is plainly a title, and otherwise the caller is asked which is meant.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from data_engine.errors import DataError
-from data_engine.reading.messages import PlaceInFile, listed
-from data_engine.reading.names import holds_names
+from data_engine.reading.messages import Options, PlaceInFile, ReadError, listed
+from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import SEARCHED_ROWS, Row
+from data_engine.reading.values.dates import may_be_date
+from data_engine.reading.values.numbers import may_be_number
 from data_engine.reading.values.text_kinds import form_of, is_label, is_link, is_placeholder
 
 _TITLE_ROWS = 12
@@ -59,39 +60,50 @@ class _Rival:
     """Whether numbers or dates are right below the rival."""
 
 
-def find_header_row(rows: Sequence[Row], expected: Collection[str], place: PlaceInFile) -> int:
+def find_header_row(rows: Sequence[Row], options: ReadOptions, place: PlaceInFile) -> int:
     """The number of the header's row, given the file's first rows."""
     filled = [_FilledRow(number, cells) for number, cells in enumerate(rows, 1) if cells]
     if not filled:
-        raise place.error(
-            f"the first {SEARCHED_ROWS} rows are empty",
-            "Check the file, or pass header_row if it starts lower",
-        )
-    named = any(holds_names(row.cells.values(), expected) for row in filled)
+        raise place.error(f"the first {SEARCHED_ROWS} rows are empty", search=True)
+    # A row that has most of the declared columns is the header, even if it lacks some.
+    lacking = {row.number: len(options.lacking(row.cells.values())) for row in filled if options.required}
+    fewest = min(lacking.values(), default=0)
+    named = {
+        number for number, count in lacking.items() if count == fewest and 2 * count < len(options.required)
+    }
     for index, header in enumerate(filled):
-        if named and not holds_names(header.cells.values(), expected):
+        if named and header.number not in named:
             continue
         below = filled[index + 1 :]
         if (rival := _rival(header, below)) is None:
             break
-        if named and not (
-            holds_names(rival.row.cells.values(), expected) or _has_rows(header, rival.between)
-        ):
+        if named and not (rival.row.number in named or _has_rows(header, rival.between)):
             break
         if not _is_title(header, rival):
-            raise _two_headers_error(header, rival.row, rival.between, place)
+            raise _two_headers_error(header, rival.row, place)
     values = set() if named else header.values
+    if len(values) > 1 and below and _are_dates_above_figures(values, header, below[0]):
+        return header.number
     has_values = values and (
         len(values) == header.width or not below or any(values & row.values for row in below[:3])
     )
     if has_values or (not named and _is_like_its_rows(header, below)):
-        raise place.at(header.number).error(
-            f"{header} looks like data, not like column names",
-            "Pass names=[...] if the file has no header, or header_row to say which row it is",
-        )
+        width = len({at for row in (header, *below) for at in row.cells})
+        tries: list[Options] = [{"names": [f"column_{at + 1}" for at in range(width)]}]
+        tries += [{"header_row": header.number}] * all(header.cells[at].isdigit() for at in values)
+        problem = f"{header} looks like data, not like column names"
+        raise place.at(header.number).error(problem, "", *tries, search=True)
     if not named and _may_be_title_of_text(header, below):
-        raise _two_headers_error(header, below[0], [], place)
+        raise _two_headers_error(header, below[0], place)
     return header.number
+
+
+def _are_dates_above_figures(positions: set[int], row: _FilledRow, below: _FilledRow) -> bool:
+    return all(
+        may_be_date(row.cells[at])
+        and may_be_number(below.cells.get(at, "0")) > may_be_date(below.cells.get(at, ""))
+        for at in positions
+    )
 
 
 def _is_like_its_rows(header: _FilledRow, below: list[_FilledRow]) -> bool:
@@ -138,18 +150,10 @@ def _may_be_title_of_text(row: _FilledRow, below: list[_FilledRow]) -> bool:
     return is_unbroken and below[0].width >= row.width and not any(map(form_of, below[0].cells.values()))
 
 
-def _two_headers_error(
-    row: _FilledRow, other: _FilledRow, between: list[_FilledRow], place: PlaceInFile
-) -> DataError:
-    first, second = row.number, other.number
-    advice = f"Pass header_row={first} or header_row={second}"
-    if second == first + 1:
-        advice += f", or header_row=({first}, {second}) to join them"
-    elif [one.number for one in between if not one.values] == [first + 1] == [second - 1]:
-        advice += f", or header_row=({first}, {first + 1}) for a header of two rows"
-    if row.values or other.values:
-        advice += ", or names=[...] if the file has no header"
-    return place.at(first).error(f"the header could be this row or row {second}, {other}", advice)
+def _two_headers_error(row: _FilledRow, other: _FilledRow, place: PlaceInFile) -> ReadError:
+    tries = ({"header_row": one.number} for one in (other, row) if not one.values)
+    problem = f"the header could be this row or row {other.number}, {other}"
+    return place.at(row.number).error(problem, "", *tries, search=True)
 
 
 def _rival(row: _FilledRow, below: list[_FilledRow]) -> _Rival | None:

@@ -13,18 +13,20 @@ _TOO_LONG = "Put quotes round values that hold the separator, or name every colu
 _TOO_SHORT = "Add the missing separators, or export the file again"
 
 
-def ragged_rows(table: RawTable, width: int, named: int) -> Iterator[BadRows]:
-    """`width` counts all the header's cells, and `named` counts those up to its last name."""
-    if (lengths := table.lengths) is None or not len(table):
+def ragged_rows(table: RawTable) -> Iterator[BadRows]:
+    if (lengths := table.lengths) is None or table.surplus is None or not len(table):
         return
+    width, named = table.width, max(table.headers) + 1
     counts = dict(lengths.rename("length").value_counts().iter_rows())
     # A writer may end every row, or only the header, with a separator.
     usual = max((n for n in {*counts, width} if n >= named), key=lambda n: (counts.get(n, 0), n == width))
     bad = lengths != usual
+    if not (table.columns[named - 1].values.is_null() & (lengths >= named)).any():
+        # As no row ends in an empty value, a further separator cannot come from a shift.
+        bad &= lengths < named
     if usual <= width and _drops_empty_ends(table, lengths, named):
         bad = (lengths > width) | ((lengths < named) & _seems_shifted(table, lengths))
-    if width in table.columns:
-        bad |= table.columns[width].values.is_not_null()
+    bad |= table.surplus.is_not_null()
     for length in sorted(counts):
         if len(indexes := (bad & (lengths == length)).arg_true()):
             others = f"the header has {width}" if usual in (width, length) else f"the others have {usual}"
@@ -55,7 +57,7 @@ def _drops_empty_ends(table: RawTable, lengths: pl.Series, named: int) -> bool:
 
 def _kinds(table: RawTable, lengths: pl.Series) -> ColumnKinds:
     """The kinds of the columns, judged by the longest rows that fit the header."""
-    fitting = lengths.filter(lengths <= max(table.names) + 1)
+    fitting = lengths.filter(lengths <= max(table.headers) + 1)
     longest = (lengths == fitting.max()).arg_true()
     return ColumnKinds.of_rows(table, longest)
 

@@ -1,16 +1,16 @@
 """Choose the sheets of a workbook that hold the table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from dataclasses import dataclass
 from typing import Self
 
-from data_engine.errors import DataError
+import polars as pl
+
+from data_engine.model.column_names import name_key
 from data_engine.reading.formats.sheet import Sheet
 from data_engine.reading.formats.workbook import Workbook
 from data_engine.reading.layout.header import Header, find_header
-from data_engine.reading.messages import listed
-from data_engine.reading.names import holds_names, name_key
+from data_engine.reading.messages import ReadError, listed
 from data_engine.reading.options import ReadOptions, selects_several
 from data_engine.reading.table import SEARCHED_ROWS, Row
 from data_engine.reading.values.text_kinds import is_label, is_value
@@ -24,14 +24,14 @@ class _Candidate:
 
     sheet: Sheet
     top: list[Row]
-    header: Header | DataError
+    header: Header | ReadError
 
     @classmethod
     def of(cls, sheet: Sheet, options: ReadOptions) -> Self:
-        top = sheet.top(max(options.header_rows, default=0) + SEARCHED_ROWS)
+        top = sheet.top(max(options.header_row, default=0) + SEARCHED_ROWS)
         try:
             return cls(sheet, top, find_header(sheet, options))
-        except DataError as error:
+        except ReadError as error:
             return cls(sheet, top, error)
 
     @property
@@ -54,7 +54,7 @@ class _Candidate:
     @property
     def is_table(self) -> bool:
         """Whether the sheet is surely a table, and not a cover with pairs of labels and values."""
-        if isinstance(self.header, DataError):
+        if isinstance(self.header, ReadError):
             return sum(len(row) > 2 or any(map(is_value, row.values())) for row in self.top) > 2
         rows = [row for row in self.top[self.header.last_row :] if row]
         has_values = 2 * sum(any(map(is_value, row.values())) for row in rows) > len(rows)
@@ -62,10 +62,15 @@ class _Candidate:
         is_wide = len(self.header.names) > 2
         return is_wide or len(rows) > _LONGEST_COVER or (has_values and len(rows) > (0 if is_at_top else 2))
 
-    def holds(self, names: Sequence[str]) -> bool:
-        if isinstance(self.header, Header):
-            return holds_names(self.header.names.values(), names)
-        return any(holds_names(row.values(), names) for row in self.top)
+    def holds(self, options: ReadOptions) -> bool:
+        """Whether the sheet has the required columns."""
+        rows = [self.header.names] if isinstance(self.header, Header) else self.top
+        return any(options.are_all_in(row.values()) for row in rows)
+
+    def lists(self, sheets: Sequence[str]) -> bool:
+        """Whether this is a table of contents, which names the other sheets."""
+        others = {name_key(name) for name in sheets if name != self.name}
+        return 2 * len(others & {name_key(text) for row in self.top for text in row.values()}) > len(others)
 
     def resembles(self, header: Header) -> bool:
         """Whether any of the sheet's first rows is that header, give or take a few columns."""
@@ -80,46 +85,40 @@ class _Candidate:
         return False
 
     def with_header(self) -> tuple[Sheet, Header]:
-        if isinstance(self.header, DataError):
+        if isinstance(self.header, ReadError):
             raise self.header
         return self.sheet, self.header
-
-
-def matching_sheets(book: Workbook, wanted: str) -> list[str]:
-    """The sheet of that name, or the visible sheets that match the pattern, in any case."""
-    if wanted in book.visible:
-        return [wanted]
-    pattern, is_pattern = wanted.strip().casefold(), selects_several(wanted)
-    found = [
-        name
-        for name, is_visible in book.visible.items()
-        if fnmatchcase(name.strip().casefold(), pattern) and (is_visible or not is_pattern)
-    ]
-    if not found:
-        raise _sheet_error(book, f'there is no sheet "{wanted}"')
-    return found if is_pattern else found[:1]
 
 
 def named_sheets(book: Workbook, options: ReadOptions) -> set[str]:
     """The sheets that the `sheet` option gives by name, and not by a pattern."""
     given = [options.sheet] if isinstance(options.sheet, str) else options.sheet or ()
-    return {matching_sheets(book, name)[0] for name in given if not selects_several(name)}
+    return {book.matching(name)[0] for name in given if not selects_several(name)}
 
 
-def chosen_sheets(book: Workbook, options: ReadOptions) -> Iterator[tuple[Sheet, Header]]:
-    if options.sheet is None:
-        yield _the_one_table(book, options)
-    elif isinstance(options.sheet, str) and not selects_several(options.sheet):
-        yield _required(book, _Candidate.of(book.sheet(matching_sheets(book, options.sheet)[0]), options))
+def chosen_sheets(book: Workbook, options: ReadOptions) -> Iterator[tuple[Sheet, Header, ReadOptions]]:
+    """Each sheet to read, with its header and with the options that place a named range on it."""
+    wanted = [options.sheet] if isinstance(options.sheet, str) else options.sheet or ()
+    names = list(dict.fromkeys(name for pattern in wanted for name in book.matching(pattern)))
+    if options.range and not options.area:
+        areas = {name: area for name, area in book.areas(options.range).items() if name in (names or [name])}
+        if not areas or (len(areas) > 1 and not names):
+            raise book.sheet_error(f'{len(areas)} of the sheets to read have the range "{options.range}"')
+        for name, area in areas.items():
+            yield (sheet := book.sheet(name)), find_header(sheet, own := options.within(area)), own
+    elif not names:
+        yield *_the_one_table(book, options), options
+    elif not selects_several(options.sheet):
+        yield *_required(book, _Candidate.of(book.sheet(names[0]), options)), options
     else:
-        yield from _all_with_the_table(book, options, options.sheet)
+        yield from ((sheet, header, options) for sheet, header in _all_with_the_table(book, options, names))
 
 
 def _the_one_table(book: Workbook, options: ReadOptions) -> tuple[Sheet, Header]:
     """Choose the sheet when the caller named none."""
     names = [name for name, is_visible in book.visible.items() if is_visible]
     if not names:
-        raise _sheet_error(book, "there is no visible sheet")
+        raise book.sheet_error("there is no visible sheet")
     first = _Candidate.of(book.sheet(names[0]), options)
     if len(names) == 1:
         return _required(book, first)
@@ -128,41 +127,41 @@ def _the_one_table(book: Workbook, options: ReadOptions) -> tuple[Sheet, Header]
     for name in names[1:]:
         try:
             sheets.append(_Candidate.of(tops.sheet(name), options))
-        except DataError:
+        except ReadError:
             if not first.is_table:
                 raise
-            book.place.warn(f'could not look for more of the table on sheet "{name}"')
-    likely = [one for one in sheets if one.holds(options.expected)]
+            book.place.note(f'could not look for more of the table on sheet "{name}"', is_warning=True)
+    likely = [one for one in sheets if one.holds(options)]
     chosen, *others = likely or [one for one in sheets if not one.is_cover] or sheets
-    if not (likely or chosen.is_table) and (tables := [one for one in others if one.is_table]):
-        raise chosen.sheet.place.error(
-            f'this sheet could be the table, or a cover for sheet "{tables[0].name}"',
-            f'Pass sheet="{chosen.name}" or sheet="{tables[0].name}"',
-        )
+    is_table = chosen.is_table and not chosen.lists(names)
+    if not (likely or is_table) and (tables := [one for one in others if one.is_table]):
+        problem = f'this sheet could be the table, or a cover for sheet "{tables[0].name}"'
+        tries = ({"sheet": one.name} for one in (tables if chosen.lists(names) else [*tables, chosen]))
+        raise chosen.sheet.place.error(problem, "", *tries, search=True)
     if chosen is not first and tops is not book:
         chosen = _Candidate.of(book.sheet(chosen.name), options)
     sheet, header = _required(book, chosen)
     if twins := [one.name for one in others if _has_more_of(one, header, options)]:
-        raise book.place.error(
-            f"the sheets {listed([chosen.name, *twins])} have the same header",
-            f'Pass sheet="*" to stack them, or sheet="{chosen.name}" to read one',
-        )
+        problem = f"the sheets {listed([chosen.name, *twins])} have the same header"
+        raise book.place.error(problem, "", {"sheet": "*"}, {"sheet": chosen.name})
     return sheet, header
 
 
 def _all_with_the_table(
-    book: Workbook, options: ReadOptions, wanted: str | Sequence[str]
+    book: Workbook, options: ReadOptions, names: list[str]
 ) -> Iterator[tuple[Sheet, Header]]:
     """Choose the sheets that hold the table, among those that a pattern or a list selects."""
-    patterns = [wanted] if isinstance(wanted, str) else wanted
-    names = dict.fromkeys(name for pattern in patterns for name in matching_sheets(book, pattern))
     asked_for = named_sheets(book, options)
     sheets = [_Candidate.of(book.sheet(name), options) for name in names]
-    likely = [one for one in sheets if one.holds(options.expected)]
+    likely = [one for one in sheets if one.holds(options)]
     likely = likely or [one for one in sheets if not one.is_cover] or sheets
     header = _required(book, _most_typical(book, likely, options))[1]
     for candidate in sheets:
-        has_all = candidate.holds(options.expected or list(header.names.values()))
+        has_all = candidate.holds(
+            options
+            if options.required
+            else ReadOptions(columns=dict.fromkeys(header.names.values(), pl.Null()))
+        )
         if options.names:
             has_all = _has_more_of(candidate, header, options)
         if has_all:
@@ -171,10 +170,13 @@ def _all_with_the_table(
             has = listed(candidate.with_header()[1].names.values())
             raise candidate.sheet.place.error(
                 f"the columns are {has}, but those of the other sheets are {listed(header.names.values())}",
-                "Correct the header, or pass a list or a pattern as sheet that leaves this sheet out",
+                "Correct the header",
+                {"sheet": [name for name in names if name != candidate.name]},
             )
         elif not candidate.is_cover:
-            candidate.sheet.place.warn("passed over this sheet, as it does not hold the table")
+            candidate.sheet.place.note(
+                "passed over this sheet, as it does not hold the table", is_warning=True
+            )
 
 
 def _most_typical(book: Workbook, sheets: list[_Candidate], options: ReadOptions) -> _Candidate:
@@ -187,10 +189,11 @@ def _most_typical(book: Workbook, sheets: list[_Candidate], options: ReadOptions
     votes = {keys: sum(one.resembles(header) for one in sheets) for keys, (_, header) in kinds.items()}
     winners = [kinds[keys] for keys, count in votes.items() if count == max(votes.values())]
     candidate, header = min(reversed(winners), key=lambda pair: len(pair[1].names))
-    if not (options.expected or options.names) and not all(other.resembles(header) for other, _ in winners):
+    if not (options.required or options.names) and not all(other.resembles(header) for other, _ in winners):
         raise book.place.error(
             f"the sheets {listed(other.name for other, _ in reversed(winners))} hold different tables",
-            "Declare the columns of the one you want, or pass its sheets as sheet",
+            "Declare the columns of the one you want",
+            *({"sheet": other.name} for other, _ in reversed(winners)),
         )
     return candidate
 
@@ -204,10 +207,5 @@ def _has_more_of(candidate: _Candidate, header: Header, options: ReadOptions) ->
 
 def _required(book: Workbook, candidate: _Candidate) -> tuple[Sheet, Header]:
     if not candidate.sheet.height:
-        raise _sheet_error(book, "the sheet is empty", candidate.name)
+        raise book.sheet_error("the sheet is empty", candidate.name)
     return candidate.with_header()
-
-
-def _sheet_error(book: Workbook, problem: str, sheet: str | None = None) -> DataError:
-    place = replace(book.place, sheet=sheet)
-    return place.error(f"{problem}. The sheets are {listed(book.visible)}", "Pass one of them as sheet")

@@ -7,26 +7,25 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
-from data_engine.reading.names import name_key
+from data_engine.model.column_names import name_key
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.values.text_kinds import ends_in_total
 from data_engine.reading.values.typed import TypedTable
 
 _SUMMARY_NAME = re.compile(r"\b(?:summary|overview|consolidat(?:ed|ion)|recap|ytd)\b", re.IGNORECASE)
 # Sums that agree in this many significant digits seldom do so by chance.
-_TELLING_DIGITS = 3
+_TELLING_DIGITS = 2
 
 
 def without_summaries(
     tables: Sequence[tuple[str, TypedTable]],
     options: ReadOptions,
-    advice: str,
     asked_for: Collection[str] = (),
 ) -> list[TypedTable]:
     """The tables to stack, given each with the name of its sheet or file.
 
     A table that may be a summary is an error, unless its name is in `asked_for`. `drop_total=True` leaves it
-    out if both its labels and its sums show that it is one. `advice` says how else to leave it out.
+    out if both its labels and its sums show that it is one.
     """
     details = [(name, table) for name, table in tables if not _has_summary_name(name)]
     if options.drop_total is False or len(tables) < 2 or not details:
@@ -42,13 +41,11 @@ def without_summaries(
         others = [(other, one) for other, one in details if one is not table]
         is_sure = bool(sums) and (has_name or _lists_names(table, [other for other, _ in others]))
         if is_sure and options.drop_total:
-            table.place.inform("left out this summary, which adds up to the other tables")
+            table.place.note("left out this summary, which adds up to the other tables")
         elif is_sure or has_name or _is_beyond_chance(table, [one for _, one in others], sums):
-            way = "pass drop_total=True" if is_sure else advice
-            raise table.place.error(
-                "this could be more data, or a summary of the other tables",
-                f"To stack it, pass drop_total=False. To leave it out, {way}",
-            )
+            rest = {"sheet": [other for other, _ in others]} if table.place.sheet == name else {}
+            tries = ({"drop_total": True} if is_sure else rest, {"drop_total": False})
+            raise table.place.error("this could be more data, or a summary of the other tables", "", *tries)
         else:
             kept.append(table)
     return kept
@@ -67,16 +64,12 @@ def _lists_names(table: TypedTable, names: list[str]) -> bool:
     return any(set(map(name_key, labels)) == set(map(name_key, names)) for labels in texts)
 
 
-def _column(table: TypedTable, name: str) -> pl.Series | None:
-    return next((values for own, values in table.columns.items() if name_key(own) == name_key(name)), None)
-
-
 def _grand_sums(tables: list[TypedTable], options: ReadOptions) -> dict[str, float]:
     """The sum of each column of numbers over all the tables, by the key of its name."""
     pieces = defaultdict(list)
     for table in tables:
         for name, values in table.columns.items():
-            if values.dtype.is_numeric() and name not in options.cells:
+            if values.dtype.is_numeric() and name not in {**options.cells, **options.labels}:
                 pieces[name_key(name)].append(values.cast(pl.Float64))
     columns = {key: pl.concat(parts) for key, parts in pieces.items()}
     # A column of one value, such as the year, adds up whenever the numbers of rows do.
@@ -95,23 +88,9 @@ def _sums_equal_to(grand_sums: dict[str, float], table: TypedTable, share: float
 
 
 def _is_beyond_chance(table: TypedTable, others: list[TypedTable], sums: dict[str, float]) -> bool:
-    """Whether the sums agree in many digits, or also agree for each label of the table."""
+    """Whether the sums agree in many digits."""
     filled = [other for other in others if len(other.rows)]
     if len(filled) == 1 and len(table.rows) >= len(filled[0].rows):
         return False  # Two months may well have the same figures.
     digits = sum(len(f"{abs(total):.2f}".replace(".", "").strip("0")) for total in sums.values())
-    label = next((name for name, values in table.columns.items() if values.dtype == pl.String), None)
-    if digits >= _TELLING_DIGITS or label is None:
-        return digits >= _TELLING_DIGITS
-    own, theirs = (_sums_by_label(group, label, next(iter(sums))) for group in ([table], filled))
-    return len(own) > 1 and own == theirs
-
-
-def _sums_by_label(tables: list[TypedTable], label: str, figure: str) -> dict[object, float]:
-    sums: dict[object, float] = {}
-    for table in tables:
-        labels, figures = _column(table, label), _column(table, figure)
-        if labels is not None and figures is not None and figures.dtype.is_numeric():
-            for text, value in zip(labels, figures.cast(pl.Float64).fill_null(0), strict=True):
-                sums[text] = sums.get(text, 0) + value
-    return {text: round(total, 2) for text, total in sums.items()}
+    return digits >= _TELLING_DIGITS

@@ -1,12 +1,14 @@
 """The arithmetic of totals: whether a row's figures are the sums of a group of rows above it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
 
 _NEAREST_STARTS = 4
+_LONGEST_UNLABELLED_GROUP = 10_000
 
 
 class Sum(NamedTuple):
@@ -18,11 +20,7 @@ class Sum(NamedTuple):
     """How many of its figures are sums other than zero."""
     digits: int
     """The most significant digits that any of those sums has."""
-    subtotals: int
-    """How many totals of a lower level are in its group."""
     is_exact: bool
-    has_averages: bool
-    """Whether some figure is no sum and does not repeat the one above it."""
 
     @property
     def weight(self) -> int:
@@ -40,7 +38,7 @@ class _Running(NamedTuple):
         return _Running(self.sum - other.sum, self.addends - other.addends)
 
 
-class Figures:
+class _Figures:
     """One column's numbers, with running sums that make the sum of any rows one subtraction."""
 
     def __init__(self, values: pl.Series) -> None:
@@ -73,10 +71,41 @@ class _Start(NamedTuple):
     data_above: dict[int, _Running]
 
 
-class Tally:
+def closing_rows(values: pl.Series) -> Iterator[int]:
+    """The rows that are the sum of the two or more rows since the last such row, or of those rows."""
+    start, since, closed = 0, 0.0, 0.0
+    for index, value in enumerate(chain.from_iterable(one.to_list() for one in _in_pieces(values))):
+        if value and index - start > 1 and abs(value - since) < 0.005:
+            start, since, closed = index + 1, 0.0, closed + value
+            yield index
+        elif value and index == start and abs(value - closed) < 0.005:
+            start, closed = index + 1, 0.0
+            yield index
+        elif index - start > _LONGEST_UNLABELLED_GROUP:
+            return
+        else:
+            since += value or 0
+
+
+def _in_pieces(values: pl.Series) -> Iterator[pl.Series]:
+    return (values.slice(start, 1000) for start in range(0, len(values), 1000))
+
+
+def tally(columns: dict[int, pl.Series], suspects: Iterable[int]) -> dict[int, Sum]:
+    """How each of the suspects adds up, if it does."""
+    if not (indexes := sorted(suspects)):
+        return {}
+    counter = _Tally({at: _Figures(values) for at, values in columns.items()})
+    for index in indexes:
+        if not counter.try_as_total(index):
+            counter.begin_group(index + 1)
+    return counter.totals
+
+
+class _Tally:
     """Goes down a table, and remembers the totals so far and each row at which a group may have begun."""
 
-    def __init__(self, figures: dict[int, Figures]) -> None:
+    def __init__(self, figures: dict[int, _Figures]) -> None:
         self.totals: dict[int, Sum] = {}
         self._figures = figures
         self._in_totals = dict.fromkeys(figures, _Running(0, 0))
@@ -86,13 +115,13 @@ class Tally:
     def begin_group(self, index: int) -> None:
         self._starts.append(_Start(index, len(self.totals), self._data_above(index)))
 
-    def try_as_total(self, index: int, accept: Callable[[Sum], bool] = lambda _: True) -> bool:
-        """Record the row as a total, and return true, if it adds up in a way that `accept` agrees to."""
+    def try_as_total(self, index: int) -> bool:
+        """Record the row as a total, and return true, if it adds up."""
         cells = ((at, column.values[index]) for at, column in self._figures.items())
         row = {at: value for at, value in cells if value is not None and math.isfinite(value)}
         above = self._data_above(index)
         for depth in self._depths(index, row, above):
-            if (found := self._sum(index, row, above, self._starts[depth])) and accept(found):
+            if found := self._sum(index, row, above, self._starts[depth]):
                 self.totals[index] = found
                 for at, value in row.items():
                     before = self._in_totals[at]
@@ -119,8 +148,7 @@ class Tally:
     def _sum(
         self, index: int, row: dict[int, float], above: dict[int, _Running], start: _Start
     ) -> Sum | None:
-        subtotals = len(self.totals) - start.totals_above
-        height = index - start.row - subtotals
+        height = index - start.row - (len(self.totals) - start.totals_above)
         addends, is_exact = {}, True
         for at, total in row.items():
             group = above[at].minus(start.data_above[at])
@@ -130,16 +158,15 @@ class Tally:
                 is_exact = is_exact and error <= 0.005
         # Beside its sums, a total may count its rows, or give their average.
         others = {at: value for at, value in row.items() if at not in addends and value != height}
-        if not height or not row or (others and not addends):
+        telling = [at for at in addends if row[at] and addends[at]]
+        # A report of a month in which nothing happened still has its total.
+        if not row or (index and not height) or (not telling and any(row.values())):
             return None
         if not all(self._figures[at].spans(value, range(start.row, index)) for at, value in others.items()):
             return None
-        telling = [at for at in addends if row[at] and addends[at]]
         return Sum(
             addends=max((addends[at] for at in telling), default=1),
             columns=len(telling),
             digits=max((len(f"{abs(row[at]):.2f}".replace(".", "").strip("0")) for at in telling), default=0),
-            subtotals=subtotals,
             is_exact=is_exact,
-            has_averages=any(self._figures[at].values[index - 1] != row[at] for at in row.keys() - addends),
         )

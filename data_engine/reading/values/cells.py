@@ -10,6 +10,7 @@ from typing import Any, Self
 import polars as pl
 
 from data_engine.reading.values import numbers
+from data_engine.reading.values.text_kinds import is_error
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _NO_INDEXES = pl.Series(dtype=pl.UInt32)
@@ -24,7 +25,7 @@ class Cells:
     plain: pl.Series | None = None
     """The text as numbers, dates or booleans, if the column is plain. See `plain.py`."""
     special: pl.Series | None = None
-    """A mask of the cells that may be blank, an error or the label of a total, or `None` if none may."""
+    """A mask of the cells that may be blank, an error, a formula or the label of a total, or `None` if none may."""
 
     @classmethod
     def of(cls, cells: Sequence[Any]) -> Self:
@@ -53,6 +54,19 @@ class Cells:
             if all(abs(cell) < limit for cell in cells if type(cell) is int):
                 return cls(pl.Series(cells, dtype=dtype))
         return cls(pl.Series(list(map(cell_text, cells)), dtype=pl.String), cells)
+
+    @property
+    def is_text(self) -> bool:
+        return self.values.dtype == pl.String and self.plain is None
+
+    @property
+    def holds_figures(self) -> bool:
+        """Whether the column could be summed, to judge by its first cells."""
+        if not self.is_text:
+            dtype = (self.values if self.plain is None else self.plain).dtype
+            return dtype.is_numeric() or dtype in (pl.Duration, pl.Time)
+        sample = [text.strip() for text in self.values.head(10).to_list() if text] or [self.first]
+        return 2 * sum(numbers.may_be_amount(text) or is_error(text) for text in sample) >= len(sample)
 
     @cached_property
     def real_numbers(self) -> pl.Series | None:
@@ -119,7 +133,7 @@ class Cells:
 
     def free_caches(self) -> None:
         """Free the cached copies of the column, which add up in a large file."""
-        for name in ("text", "stripped", "typed", "with_point", "with_comma"):
+        for name in ("text", "stripped", "with_point", "with_comma"):
             vars(self).pop(name, None)
 
     def matching(self, pattern: str) -> pl.Series:
@@ -137,6 +151,10 @@ class Cells:
         if plain is not None and plain.dtype.is_float() and numbers.narrowed(plain).dtype.is_integer():
             plain = None  # The rows that made it a column of fractions may be the ones that go.
         return type(self)(self.values.filter(keep), None, plain, special)
+
+    def reversed(self) -> Self:
+        plain, special = (None if one is None else one.reverse() for one in (self.plain, self.special))
+        return type(self)(self.values.reverse(), self.mixed and self.mixed[::-1], plain, special)
 
     def without(self, indexes: pl.Series) -> Self:
         """The column with those cells empty."""

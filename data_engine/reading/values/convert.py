@@ -4,20 +4,22 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from data_engine.errors import DataError
 from data_engine.reading.formats.separator import ONE_COLUMN
+from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import BadRows, RawTable
 from data_engine.reading.values import dates, numbers
 from data_engine.reading.values.cells import Cells
 from data_engine.reading.values.plain import parse_plain
 
+_EITHER_MARK = ({"decimal_comma": True}, {"decimal_comma": False})
+
 
 class _AmbiguousCell(Exception):
     """A cell could mean two things. `ColumnConverter` turns this into an error that says where it is."""
 
-    def __init__(self, where: pl.Series, problem: str, advice: str) -> None:
-        self.index, self.problem, self.advice = where.arg_true()[0], problem, advice
+    def __init__(self, where: pl.Series, problem: str, *tries: Options, advice: str = "") -> None:
+        self.index, self.problem, self.tries, self.advice = where.arg_true()[0], problem, tries, advice
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,11 @@ class ColumnConverter:
         """The column in `dtype`, with a null for each cell that does not fit, and the rows of those cells."""
         cells = self.table.columns[at]
         bad_rows: list[BadRows] = []
-        if dtype.is_numeric() and cells.plain is None and cells.values.dtype == pl.String:
+        if dtype.is_numeric() and cells.is_text:
+            if len(others := numbers.other_units(cells.text_cells).arg_true()):
+                kind = "in the same unit as the values above it"
+                bad_rows.append(BadRows(others, at, f"is not {kind}", _advice(kind, "")))
+                cells = cells.without(others)
             cells, words = _without_words(cells)
             if len(words):
                 bad_rows.append(BadRows(words, at, "is not a number", _advice("a number", "")))
@@ -75,10 +81,10 @@ class ColumnConverter:
             texts = cells.with_comma if self.table.separator == ";" else cells.with_point
         return texts.cast(pl.Float64, strict=False)
 
-    def _error(self, at: int, ambiguous: _AmbiguousCell) -> DataError:
+    def _error(self, at: int, ambiguous: _AmbiguousCell) -> ReadError:
         text = self.table.columns[at].text[ambiguous.index]
         return self.table.place_of(ambiguous.index, at).error(
-            f'"{text}" {ambiguous.problem}', ambiguous.advice
+            f"{listed([text])} {ambiguous.problem}", ambiguous.advice, *ambiguous.tries
         )
 
     def _usable_plain(self, cells: Cells) -> pl.Series | None:
@@ -99,7 +105,7 @@ class ColumnConverter:
             return dates.narrowed(values)
         if values.dtype != pl.String:
             return values
-        may_be_date = self.options.date_format or dates.may_be_date(cells.first)
+        may_be_date = self.options.date_format or self.options.locale or dates.may_be_date(cells.first)
         if may_be_date and cells.all_converted(found := self._datetimes(cells)):
             return dates.narrowed(found)
         if known is not None:
@@ -154,11 +160,7 @@ class ColumnConverter:
         if self.table.separator == "," and self.options.decimal_comma is None and cells.conventions == {True}:
             pairs = cells.text_cells.str.contains("^[0-9]+,[0-9]+$")
             if pairs.any() and not cells.text_cells.str.contains("[^-0-9,]").any():
-                raise _AmbiguousCell(
-                    pairs,
-                    "could be a number or a list",
-                    "Pass decimal_comma=True for a number, or decimal_comma=False to keep the text",
-                )
+                raise _AmbiguousCell(pairs, "could be a number or a list", *_EITHER_MARK)
         floats = texts.cast(pl.Float64)
         if not floats.is_finite().all():
             return None
@@ -168,7 +170,7 @@ class ColumnConverter:
             raise _AmbiguousCell(
                 texts == spellings[1],
                 f"could be the number {spellings[0]}, which the column also has, or a different code",
-                "Declare the column as pl.Float64 for the first, or as pl.String for the second",
+                advice="Declare the column as pl.Float64 for the first, or as pl.String for the second",
             )
         whole = texts.str.strip_suffix(".0").cast(pl.Int64, strict=False)
         return whole if cells.all_converted(whole) else floats
@@ -186,11 +188,7 @@ class ColumnConverter:
         if not _contradict(point, comma) and (settled := self._convention_of_the_file(cells)) is not None:
             return comma if settled else point
         index = differ.arg_true()[0]
-        raise _AmbiguousCell(
-            differ,
-            f"could be {point[index]} or {comma[index]}",
-            "Pass decimal_comma=False for the first, or decimal_comma=True for the second",
-        )
+        raise _AmbiguousCell(differ, f"could be {comma[index]} or {point[index]}", *_EITHER_MARK)
 
     def _convention_of_the_file(self, cells: Cells) -> bool | None:
         """Whether the file has decimal commas, or `None` if its other columns do not show that."""
@@ -215,12 +213,6 @@ class ColumnConverter:
         floats = source.cast(pl.Float64, strict=False)
         if not cells.all_converted(floats):
             return floats, "a number"
-        if (
-            cells.values.dtype == pl.String
-            and known is None
-            and (other := numbers.other_units(cells.text_cells)).any()
-        ):
-            return _without(floats, other), "in the same unit as the values above it"
         if dtype.is_integer() and source.dtype == pl.String:
             exact = source.str.replace(r"\.0+$", "").cast(dtype, strict=False)
             source = exact.fill_null(floats.set(floats.abs() > 2**53, None).cast(dtype, strict=False))
@@ -233,17 +225,16 @@ class ColumnConverter:
         return _without(result, changed), f"{kind} that fits {dtype}"
 
     def _datetimes(self, cells: Cells, *, is_declared: bool = False) -> pl.Series:
-        day_first, month_first = dates.day_first_and_month_first(cells.stripped, self.options.date_format)
+        day_first, month_first = dates.day_first_and_month_first(
+            cells.stripped, self.options.date_format, self.options.locale, is_declared=is_declared
+        )
         is_open = day_first.null_count() == month_first.null_count() or _contradict(day_first, month_first)
         if is_open and (is_declared or cells.all_converted(day_first)) and (day_first != month_first).any():
             example = cells.stripped.filter(day_first != month_first)[0].split()[0]
             mark = "/" if "/" in example else "-"
             year = "%Y" if example[-4:].isdigit() else "%y"
-            raise _AmbiguousCell(
-                day_first != month_first,
-                "could have the day or the month first",
-                f'Pass date_format="%d{mark}%m{mark}{year}" or date_format="%m{mark}%d{mark}{year}"',
-            )
+            tries = ({"date_format": mark.join([*order, year])} for order in (("%d", "%m"), ("%m", "%d")))
+            raise _AmbiguousCell(day_first != month_first, "could have the day or the month first", *tries)
         return min(day_first, month_first, key=pl.Series.null_count)
 
     def _declared_dates(self, cells: Cells, dtype: pl.DataType) -> tuple[pl.Series, str]:
@@ -275,9 +266,11 @@ class ColumnConverter:
 
 def _without_words(cells: Cells) -> tuple[Cells, pl.Series]:
     """Empty the cells that start with a letter, and return their indexes too. The rest is often plain."""
-    if len(words := cells.values.str.contains(r"^\s*[\p{L}#]").arg_true()):
+    if len(changed := ((respelled := numbers.from_accounts(cells.values)) != cells.values).arg_true()):
+        cells = cells.with_values(dict(zip(changed, respelled.gather(changed), strict=True)))
+    if len(words := cells.text.str.contains(r"^\s*[\p{L}#]").arg_true()):
         cells = cells.without(words)
-        cells.plain = parse_plain(cells)
+    cells.plain = parse_plain(cells)
     return cells, words
 
 
@@ -291,7 +284,7 @@ def _advice(kind: str, text: str) -> str:
         return "Correct the cell, or declare the column as pl.String"
     if dates.may_be_serial(text):
         return "If it is Excel's number for a date, format the column as dates and save the file again"
-    return "Correct the cell, pass date_format, or declare the column as pl.String"
+    return "Correct the cell, or declare how the file writes its dates"
 
 
 def _booleans(cells: Cells, true: str, false: str) -> pl.Series:

@@ -4,6 +4,8 @@ import re
 
 import polars as pl
 
+from data_engine.reading.values.locales import Conventions
+
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:\s?[AaPp][Mm])?"
 _SHAPE = re.compile(r"\d{1,4}[-./ ]+(\d\d?|[A-Za-z]{3,9})[-./, ]+\d\d|[A-Za-z]{3,9}\.? \d\d?,? \d{4}")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -39,7 +41,9 @@ def to_time(text: pl.Series) -> pl.Series:
     return pl.select(pl.coalesce(clock.str.to_time(f, strict=False) for f in _CLOCK_FORMATS)).to_series()
 
 
-def day_first_and_month_first(text: pl.Series, date_format: str | None) -> tuple[pl.Series, pl.Series]:
+def day_first_and_month_first(
+    text: pl.Series, date_format: str | None, locale: Conventions | None, *, is_declared: bool
+) -> tuple[pl.Series, pl.Series]:
     """The datetimes that `text` holds if days come first, and if months do. Null where it holds none."""
     if date_format is None and text.str.contains(_ZONED).all():
         zoned = text.str.replace("T", " ").str.to_datetime("%F %T%.f%#z", time_unit="us", strict=False)
@@ -48,13 +52,19 @@ def day_first_and_month_first(text: pl.Series, date_format: str | None) -> tuple
         iso = text.str.to_date("%F", strict=False).cast(_DATETIME)
         return iso, iso
     distinct = text.unique()
-    parts = distinct.str.extract_groups(rf"^(?<day>.*?)(?:(?:T|,?\s+)(?<clock>{_CLOCK}))?$").struct.unnest()
+    english = _in_english(distinct, locale) if locale else distinct
+    parts = english.str.extract_groups(rf"^(?<day>.*?)(?:(?:T|,?\s+)(?<clock>{_CLOCK}))?$").struct.unnest()
     clock = to_time(parts["clock"].fill_null("00:00"))
+    date_format = date_format or (locale.date_format if locale else None)
+    # Unless dates are expected, 1.2.10 may be a version and 12-10-26 a bank's code.
+    mark = "[-./]" if date_format or is_declared else "/"
+    before, after = rf"^([0-9]{{1,2}}(?:{mark}[0-9]{{1,2}}{mark}|[- ][A-Za-z]+[- ]))", "()$"
+    if (date_format or "").startswith(("%Y", "%y")):
+        before, after = "^()", rf"({mark}[0-9]{{1,2}}{mark}[0-9]{{1,2}})$"
     day = (
         parts["day"]
-        # As in Excel, two-digit years are 1930 to 2029.
-        .str.replace(r"^([0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]+[- ]))([0-2][0-9])$", "${1}20${2}")
-        .str.replace(r"^([0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]+[- ]))([3-9][0-9])$", "${1}19${2}")
+        .str.replace(rf"{before}([0-4][0-9]){after}", "${1}20${2}${3}")
+        .str.replace(rf"{before}([5-9][0-9]){after}", "${1}19${2}${3}")
         .str.replace(",", "", literal=True)
         .str.replace(r"\bSept\b", "Sep")
     )
@@ -69,11 +79,15 @@ def day_first_and_month_first(text: pl.Series, date_format: str | None) -> tuple
     if date_format is None:
         both = [pl.coalesce(clear, read(day, (f, f.replace("/", "-")))) for f in ("%d/%m/%Y", "%m/%d/%Y")]
     else:
-        whole = distinct.str.to_datetime(date_format, time_unit="us", strict=False)
+        whole = english.str.to_datetime(date_format, time_unit="us", strict=False)
         if whole.dtype != _DATETIME and whole.count():
             return (zoned := text.replace_strict(distinct, whole, default=None)), zoned
         exact = pl.when(whole.dt.year() >= 1000).then(whole.cast(_DATETIME))
         given = pl.coalesce(exact, read(parts["day"], (date_format,)))
+        if "%y" in date_format or "%D" in date_format:
+            given = pl.when(given.dt.year() >= 2050).then(given.dt.offset_by("-100y")).otherwise(given)
+        long = date_format.replace("%y", "%Y")
+        given = pl.coalesce(given, read(day, (long, long.replace("/", "-"))))
         if _MONTH_FIRST.match(date_format):
             # A month-first format also applies to dates with dots, unless fewer of them can then be read.
             others = tuple(f for f in _CLEAR_FORMATS if f != "%d.%m.%Y")
@@ -84,6 +98,14 @@ def day_first_and_month_first(text: pl.Series, date_format: str | None) -> tuple
     found = pl.select(day_first=both[0], month_first=both[1])
     day_first, month_first = (text.replace_strict(distinct, one, default=None) for one in found)
     return day_first, month_first
+
+
+def _in_english(text: pl.Series, locale: Conventions) -> pl.Series:
+    """Respell `3. März 2026` and `3 de marzo de 2026` as `3 Mar 2026`."""
+    words = text.str.extract(r"(\p{L}{3,})").str.to_lowercase().replace_strict(locale.months, default=None)
+    cut = text.str.replace(r"^(\d+)(?:\.|er|º)?[- ]*(?:de )?(\p{L})", "${1} ${2}")
+    month = pl.lit(cut).str.replace(r"\p{L}{3,}\.?(?: de)?[- ]*", pl.lit(words).fill_null("") + " ")
+    return pl.select(pl.when(words.is_not_null()).then(month).otherwise(text)).to_series()
 
 
 def narrowed(values: pl.Series) -> pl.Series:

@@ -10,17 +10,33 @@ CODE = r"^-?0[0-9]|^\+[0-9]{7,}$|^[-+]?[0-9]{16}|^[0-9]+[eE][0-9]+$"
 
 _SHAPE = re.compile(r"[-+\u2212($€£¥\s]*[.,]?\d[-+\d.,'\u2019\seE%)$€£¥]*")
 _CURRENCY = "[$€£¥]"
+_CODE = (
+    "(?:AED|AUD|BGN|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|MYR|NGN|NOK|NZD|PHP|PLN"
+    "|RON|RUB|SAR|SEK|SGD|THB|TRY|UAH|USD|ZAR|(?:R|US|A|C)\\$|kr\\.?|zł|Kč|Ft|Fr\\.|₹)"
+)
+_DASH = "[-\u2013\u2014]"
 
 
 def may_be_number(text: str) -> bool:
     return bool(_SHAPE.fullmatch(text))
 
 
+def may_be_amount(text: str) -> bool:
+    """Like `may_be_number`, with the spellings of accounts."""
+    return may_be_number(re.sub(_CODE, "", text).strip()) or bool(re.fullmatch(_DASH, text))
+
+
+def from_accounts(text: pl.Series) -> pl.Series:
+    """Respell `EUR 5` as `$5`, and a dash as 0. Only a column that is known to hold numbers is read so."""
+    signs = text.str.replace(_CODE, "$$")
+    return signs.str.replace(rf"^\s*{_CURRENCY}?\s*{_DASH}{{1,2}}\s*{_CURRENCY}?\s*$", "0")
+
+
 def other_units(text: pl.Series) -> pl.Series:
     """A mask of the cells whose unit, a currency or a percent sign, differs from the first cell's."""
-    if not (special := text.str.contains(f"{_CURRENCY}|%").fill_null(False)).any():
+    if not (special := text.str.contains(f"{_CODE}|{_CURRENCY}|%").fill_null(False)).any():
         return special
-    units = text.str.extract(f"({_CURRENCY}|%)")
+    units = text.str.extract(f"({_CODE}|{_CURRENCY}|%)")
     if (units == "%").any():
         units = units.fill_null("").set(text.is_null(), None)
     return (units != units.first(ignore_nulls=True)).fill_null(False)

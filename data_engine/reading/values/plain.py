@@ -23,7 +23,8 @@ _SAMPLE = 30
 _WHOLE = "-?(?:0|[1-9][0-9]{0,14})"
 _ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SPARE_ZERO = re.compile(r"\.[0-9]+0$")
-_SPECIAL = rf"^\s*(?:#|$)|(?i:{TOTAL_STEMS})"
+_STEMS = f'{TOTAL_STEMS}|="'
+_SPECIAL = rf"^\s*(?:#|$)|(?i:{_STEMS})"
 
 
 def scan_text_columns(columns: Iterable[Cells]) -> None:
@@ -52,9 +53,9 @@ def _may_have_special_cells(values: pl.Series) -> bool:
         return True  # Blanks and error cells sort before "$", and the other kinds of space after "\x85".
     if len(values) <= _SHORT:
         text = "\n".join(filter(None, values.to_list())).casefold()
-        return any(stem in text for stem in TOTAL_STEMS.split("|"))
+        return any(stem in text for stem in _STEMS.split("|"))
     parts = (values.slice(start, _JOINED_ROWS) for start in range(0, len(values), _JOINED_ROWS))
-    has_stem = pl.first().str.join("\n").str.contains(f"(?i){TOTAL_STEMS}")
+    has_stem = pl.first().str.join("\n").str.contains(f"(?i){_STEMS}")
     return any(part.to_frame().select(has_stem).item() for part in parts)
 
 

@@ -26,7 +26,7 @@ _FIGURES = re.compile(rf"[-+($€£]*\d[-+\d\s.,:/'%)TZ]*|{ERROR_CELL}")
 _ERROR = re.compile(ERROR_CELL)
 _ENDS_IN_TOTAL = re.compile(rf"{_HAS_TOTAL.pattern}\W*$", re.IGNORECASE)
 _LINK = re.compile(r"[^\s@]+@[^\s@]+\.\w+|(?:https?://|www\.)\S+")
-_YEAR = re.compile(r"(19|20)\d\d")
+_PERIOD = re.compile(r"(?:19|20)(\d\d)(?:[-/]?(?:20)?(\d\d))?")
 
 
 def is_value(text: str) -> bool:
@@ -35,8 +35,10 @@ def is_value(text: str) -> bool:
 
 
 def is_label(text: str) -> bool:
-    """Whether the text could name a column. Years often do, but other numbers and dates rarely."""
-    return not is_value(text) or bool(_YEAR.fullmatch(text))
+    """Whether the text could name a column. Periods, like `2024`, `2024/25` or `202403`, often do."""
+    if period := _PERIOD.fullmatch(text):
+        return not period[2] or int(period[2]) in (*range(1, 13), (int(period[1]) + 1) % 100)
+    return not is_value(text)
 
 
 def is_placeholder(text: str) -> bool:

@@ -1,7 +1,7 @@
 """Turn a `RawTable` into a `TypedTable`, and set aside the rows that do not fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import polars as pl
@@ -30,6 +30,7 @@ class TypedTable:
     rows: pl.Series
     columns: dict[str, pl.Series]
     error_cells: int
+    headers: dict[str, str]
     as_written: dict[str, Cells] = field(default_factory=dict)
     """The cells before they got their types, in case stacking needs the column to be text."""
 
@@ -47,12 +48,13 @@ def typed_table(
     table: RawTable, options: ReadOptions, rejects: Rejects, *, infer: Infer = "all"
 ) -> TypedTable:
     """Set the bad rows aside, and give the rest their types."""
-    converter, as_found = ColumnConverter(table, options), replace(table, columns=dict(table.columns))
+    converter, as_found = ColumnConverter(table, options), table.copy()
+    codes = _unwrap_codes(table) if table.separator else set()
     bad_rows, error_cells = _clear_error_cells(table, options)
     declared = {}
     for at, name in table.names.items():
-        if name in options.declared:
-            declared[at], misfits = converter.declared(at, options.declared[name])
+        if name in options.columns:
+            declared[at], misfits = converter.declared(at, options.columns[name])
             bad_rows += misfits
             table.columns[at].free_caches()
     good = table.all_but(rejects.add(as_found, bad_rows)) if bad_rows else None
@@ -60,11 +62,14 @@ def typed_table(
     if good is not None:
         table.keep(good)
         declared = {at: values.filter(good) for at, values in declared.items()}
-    typed = TypedTable(table.place, table.rows, {}, error_cells)
+    headers = {name: table.headers[at] for at, name in table.names.items() if at in table.headers}
+    typed = TypedTable(table.place, table.rows, {}, error_cells, headers)
     for at, name in table.names.items():
         cells = typed.as_written[name] = table.columns[at]
         if at in declared:
             typed.columns[name] = declared[at]
+        elif at in codes:
+            typed.columns[name] = cells.values
         elif infer == "all" or (infer == "dates" and (_may_be_dates(cells) or not cells.values.count())):
             typed.columns[name] = converter.inferred(at)
         else:
@@ -73,19 +78,28 @@ def typed_table(
     return typed
 
 
+def _unwrap_codes(table: RawTable) -> set[int]:
+    """Read `="0042"`, by which an export keeps Excel from making a number of a code, as that code."""
+    found = {at for at in table.names if len(table.columns[at].matching('^="[^"]*"$'))}
+    for at in found:
+        texts = table.columns[at].values.str.replace('^="([^"]*)"$', "${1}").replace("", None)
+        table.columns[at] = Cells(texts, special=table.columns[at].special)
+    return found
+
+
 def _clear_error_cells(table: RawTable, options: ReadOptions) -> tuple[list[BadRows], int]:
     """Make error cells null. Return those of declared columns as bad rows, and a count of the others."""
     bad_rows, count = [], 0
     for at, name in table.names.items():
         if not len(errors := table.columns[at].matching(rf"^\s*{ERROR_CELL}\s*$")):
             continue
-        if name in options.declared:
+        if name in options.columns:
             bad_rows.append(BadRows(errors, at, "is an error cell", _ERROR_ADVICE))
         else:
             count += len(errors)
             more = f", as were {len(errors) - 1:,} more error cells below it" if len(errors) > 1 else ""
-            table.place_of(errors[0], at).warn(
-                f"{table.columns[at].values[errors[0]]} was read as null{more}"
+            table.place_of(errors[0], at).note(
+                f"{table.columns[at].values[errors[0]]} was read as null{more}", is_warning=True
             )
         cells = table.columns[at] = table.columns[at].without(errors)
         cells.plain = parse_plain(cells)
@@ -106,10 +120,13 @@ def add_cells(
     for name, (place, value) in values.items():
         cells = Cells.of([value if str(value).strip() else None])
         scan_text_columns([cells])
-        table = RawTable(place, row_numbers(place.row or 1, 1), {0: cells}, {0: name}, separator)
-        misfits = Rejects(place.file, max_rejects=0)
-        cell = typed_table(table, options, misfits)
-        misfits.check()
+        table = RawTable(place, row_numbers(place.row or 1, 1), {0: cells}, {0: name}, {0: name}, separator)
+        cell = typed_table(table, options, misfits := Rejects(place.file))
+        if misfits.count:
+            _, _, row, _, text, reason, _ = misfits.frame("").row(0)
+            raise place.at(row, name).error(
+                f'"{text}" {reason.removeprefix("the value ")}', "Correct the cell"
+            )
         typed.add(name, cell.columns[name], "cells")
         typed.as_written[name] = Cells(cells.text.new_from_index(0, len(typed.rows)))
         typed.error_cells += cell.error_cells

@@ -18,7 +18,7 @@ from data_engine.model.pattern import FieldValue
 from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.doubts import unreadable_message
-from data_engine.reading import read_file
+from data_engine.reading import load_layouts, read_source
 from data_engine.runtime.looking.dependencies import collect_root, collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
 from data_engine.runtime.running.attempt import Attempt
@@ -37,7 +37,9 @@ _MOST_NAMED = 50
 def read(step: kinds.Read, attempt: Attempt) -> pl.DataFrame:
     """Read the unit's file, and add the fields of its name as columns."""
     assert attempt.source_path
-    frame = with_fields(read_file(attempt.source_path, **step.options), attempt)
+    layouts = load_layouts(attempt.flow.workspace.root / step.layouts) if step.layouts else None
+    reading = read_source(attempt.source_path, attempt.file_name, step.options, layouts)
+    frame = with_fields(reading.frame, attempt)
     if attempt.last_reading:
         attempt.last_reading = replace(attempt.last_reading, frame=frame)
     return frame
@@ -95,6 +97,7 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
         max_rejects=step.max_rejects,
         source_file=attempt.file_name,
         origin=origin() if origin else None,
+        headers=reading.headers if reading else None,
     )
     if not rejects.height:
         return attempt.context.current

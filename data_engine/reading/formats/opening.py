@@ -1,0 +1,80 @@
+"""Open a file by its ending, and give what it holds: a workbook, delimited text, or records."""
+
+import io
+import re
+from collections.abc import Generator, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING, TypeAlias
+
+import webencodings
+
+from data_engine.reading.formats import DATA_FILES, TEXTS, WORKBOOKS, records
+from data_engine.reading.formats.archives import gunzipped, zip_members
+from data_engine.reading.formats.delimited import DelimitedText
+from data_engine.reading.formats.limits import UnpackBudget
+from data_engine.reading.messages import PlaceInFile
+from data_engine.reading.options import ReadOptions
+
+if TYPE_CHECKING:
+    from data_engine.reading.formats.workbook import Workbook
+
+Content: TypeAlias = "Workbook | DelimitedText | records.Records"
+
+_MARKED = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
+
+
+def contents(path: Path, place: PlaceInFile, options: ReadOptions) -> Generator[Content, None, None]:
+    """The file's content, or that of each member of a zip. Each is open until the next is asked for."""
+    if not path.name.lower().endswith((*DATA_FILES, ".zip")):
+        kinds = ", ".join((*WORKBOOKS, *TEXTS, ".parquet", ".zip"))
+        raise place.error(
+            "this kind of file cannot be read", f"Save it as one of {kinds}, or text as .csv.gz"
+        )
+    if not path.is_file():
+        raise place.error(f"there is no such file in {path.parent}", "Check the path")
+    budget = UnpackBudget(path.stat().st_size, place)
+    with path.open("rb") as whole:
+        is_zip = path.suffix.lower() == ".zip"
+        for inner, stream in (
+            zip_members(whole, place, budget, options.password) if is_zip else [(place, whole)]
+        ):
+            yield from _opened(stream, PurePosixPath(inner.file.lower()), inner, options, budget)
+
+
+def _opened(
+    stream: IO[bytes], name: PurePosixPath, place: PlaceInFile, options: ReadOptions, budget: UnpackBudget
+) -> Iterator[Content]:
+    start = stream.read(1024)
+    stream.seek(0)
+    if not start:
+        raise place.error("the file is empty", "Save or copy it again")
+    if name.suffix == ".gz":
+        with gunzipped(stream, place, budget) as unpacked:
+            yield from _opened(unpacked, name.with_suffix(""), place, options, budget)
+    elif name.suffix == ".parquet":
+        yield records.Records(place, stream, name.suffix)
+    elif name.suffix in WORKBOOKS and not _is_text(start, name.suffix):
+        # The workbook parsers are imported only now, so that a flow of CSV files starts sooner.
+        from data_engine.reading.formats.workbook import Workbook
+
+        yield Workbook(stream.read(), place, budget, options.password)
+    else:
+        mark = webencodings.decode(start[:4], "x-user-defined")[1]
+        with io.TextIOWrapper(stream, _MARKED.get(mark.name, options.encoding), newline="") as text:
+            is_json = name.suffix in (".json", ".jsonl")
+            yield (
+                records.Records(place, text, name.suffix) if is_json else DelimitedText(text, place, options)
+            )
+
+
+def _is_text(start: bytes, suffix: str) -> bool:
+    """Whether a file with a workbook's ending is really text.
+
+    Many programs export a web page or delimited text and call it .xls, since Excel opens that too.
+    """
+    start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if start.startswith((b"PK", b"\xd0\xcf")):
+        return False
+    return start.lower().startswith((b"<html", b"<!doctype")) or (
+        suffix == ".xls" and bool(re.search(rb"[<\t;,|]", start))
+    )

@@ -1,0 +1,208 @@
+"""Look for the tables among a file's cells, wherever they are."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from data_engine.reading.addresses import Area
+from data_engine.reading.formats.delimited import DelimitedText
+from data_engine.reading.formats.opening import contents
+from data_engine.reading.formats.records import Records
+from data_engine.reading.messages import Options, PlaceInFile, ReadError
+from data_engine.reading.options import ReadOptions, checked_options, selects_several
+from data_engine.reading.table import Row
+from data_engine.reading.values.numbers import may_be_amount
+from data_engine.reading.values.text_kinds import is_label, is_placeholder, is_value, says_total
+
+_SEARCHED_ROWS = 5_000
+_MOST_TABLES = 12
+_TALLEST_HEADER = 4
+
+
+@dataclass
+class _Table:
+    header: list[int]
+    """The numbers of the header's rows."""
+    left: int
+    right: int
+    filled: list[int]
+    """The numbers of the rows below the header that are not empty."""
+
+
+def tables_in(path: Path, given: Options) -> list[list[Options]]:
+    """For each table, largest first, options that say exactly where it is, and then more general ones to try."""
+    options = checked_options(given)
+    found: list[tuple[int, list[Options]]] = []
+    with suppress(ReadError, UnicodeError):
+        for sheet, rows in _sheets(path, options):
+            tables = _tables(rows)
+            for table in tables:
+                ways = _ways(table, rows, options, is_alone=len(tables) == 1)
+                found.append(
+                    (len(table.filled) * (table.right - table.left), [{**sheet, **way} for way in ways])
+                )
+    return [ways for _, ways in sorted(found, key=lambda pair: -pair[0])[:_MOST_TABLES]]
+
+
+def _sheets(path: Path, options: ReadOptions) -> Iterator[tuple[Options, list[Row]]]:
+    """The first rows of each sheet, with the option that chooses it. Of a zip, only the first file counts."""
+    with closing(contents(path, PlaceInFile(path.name), options)) as opened:
+        for content in islice(opened, 1):
+            if isinstance(content, DelimitedText):
+                yield {}, content.top(_SEARCHED_ROWS)
+            elif not isinstance(content, Records):
+                names = [name for name, is_visible in content.visible.items() if is_visible]
+                chosen = content.matching(options.sheet) if isinstance(options.sheet, str) else options.sheet
+                for name in (name for name in content.visible if name in (chosen or names)):
+                    is_needed = len(names) > 1 and not selects_several(options.sheet)
+                    yield {"sheet": name} if is_needed else {}, content.sheet(name).top(_SEARCHED_ROWS)
+
+
+def _ways(table: _Table, rows: list[Row], options: ReadOptions, *, is_alone: bool) -> Iterator[Options]:
+    last = table.filled[-1]
+    header = {"header_row": tuple(table.header) if table.header[1:] else table.header[0]}
+    joined = header if table.header[1:] or options.header_row else {}
+    area = Area(table.header[0], table.left, None, table.right)
+    yield {"range": str(area._replace(bottom=None if last > _SEARCHED_ROWS - 10 else last)), **joined}
+    after = next((row for one in rows[last:] if (row := _between(one, table.left, table.right))), None)
+    label = after and after[min(after)]
+    ends: list[Options] = [{"until": "empty_row"}] if after else [{}]
+    if label and len(label) < 40 and not any(symbol.isdigit() or symbol == "*" for symbol in label):
+        ends.insert(0, {"until": label})
+    if is_alone and not options.range:
+        # A row of names after a gap may start a section. Notes are safer to leave out than all that follows.
+        for end in [{"drop_extras": True}, *ends] if after else ends:
+            yield from (end, {**header, **end})
+    yield from ({"range": str(area), **joined, **end} for end in ends)
+
+
+def _tables(rows: list[Row]) -> list[_Table]:
+    tables: list[_Table] = []
+    for needs_figures in (True, False):
+        for number, row in enumerate(rows, 1):
+            for left, right in _runs(row):
+                is_taken = any(
+                    one.header[0] <= number <= one.filled[-1] and left <= one.right and one.left <= right
+                    for one in tables
+                )
+                if not is_taken and (
+                    table := _table_at(rows, number, left, right, needs_figures=needs_figures)
+                ):
+                    tables.append(table)
+        if tables:
+            break
+    return _joined_over_spacers(tables, rows)
+
+
+def _runs(row: Row) -> Iterator[tuple[int, int]]:
+    """The first and last position of each run of filled cells."""
+    for left in (at for at in sorted(row) if at - 1 not in row):
+        yield left, next(at for at in range(left, max(row) + 1) if at + 1 not in row)
+
+
+def _between(row: Row, left: int, right: int) -> Row:
+    return {at: text for at, text in row.items() if left <= at <= right}
+
+
+def _is_figure(text: str) -> bool:
+    return is_value(text) or may_be_amount(text)
+
+
+def _is_names(row: Row) -> bool:
+    return bool(row) and all(map(is_label, row.values())) and not row[min(row)].endswith(":")
+
+
+def _table_at(rows: list[Row], number: int, left: int, right: int, *, needs_figures: bool) -> _Table | None:
+    """The table whose lowest row of names is this run of cells, if there is one."""
+    names = _between(rows[number - 1], left, right)
+    below = [row for row in rows[number : number + 3] if len(_between(row, left - 1, right)) > 1][:1]
+    if not (below and _is_names(names)):
+        return None
+    first, figures = below[0], {at for at, text in below[0].items() if _is_figure(text) and at in names}
+    while left - 1 in first or left - 1 in rows[number - 1]:
+        left -= 1
+    while right + 1 in first or right + 1 in rows[number - 1]:
+        right += 1
+    if needs_figures and (not figures or (_is_names(_between(first, left, right)) and len(figures) > 1)):
+        return None
+    header = [number]
+    while len(header) < _TALLEST_HEADER and header[0] > 1 and not _names_each(header, rows, left, right):
+        upper = _between(rows[header[0] - 2], left, right)
+        if not _is_names(upper) or (
+            upper.keys() == {left} and left not in _unnamed(header, rows, left, right)
+        ):
+            break
+        header.insert(0, header[0] - 1)
+    if left == right or len(_unnamed(header, rows, left, right)) > (right - left > 1):
+        return None
+    filled = _rows_below(rows, number, left, right, figures)
+    return _Table(header, left, right, filled) if filled else None
+
+
+def _unnamed(header: list[int], rows: list[Row], left: int, right: int) -> set[int]:
+    return {at for at in range(left, right + 1) if not any(at in rows[number - 1] for number in header)}
+
+
+def _names_each(header: list[int], rows: list[Row], left: int, right: int) -> bool:
+    """Whether these rows give every column a name of its own. A group's name carries to the right."""
+    names, groups = set(), dict.fromkeys(header[:-1], "")
+    for at in range(left, right + 1):
+        groups = {number: rows[number - 1].get(at, group) for number, group in groups.items()}
+        names.add((*groups.values(), rows[header[-1] - 1].get(at)))
+    return len(names) > right - left and not _unnamed(header, rows, left, right)
+
+
+def _rows_below(rows: list[Row], header: int, left: int, right: int, figures: set[int]) -> list[int]:
+    """The table's rows. It goes on over empty rows and titles, as long as rows like its own follow."""
+    names, filled = _between(rows[header - 1], left, right), [header]
+    waiting: list[int] = []
+    is_closed = False
+    for number in range(header + 1, len(rows) + 1):
+        if not (row := _between(rows[number - 1], left, right)):
+            continue
+        follows = number == filled[-1] + 1
+        words = {at for at in figures & row.keys() if not (_is_figure(row[at]) or is_placeholder(row[at]))}
+        has_figure = any(_is_figure(row[at]) for at in figures & row.keys()) or (not figures and len(row) > 1)
+        is_header = (
+            _is_names(row) and len(row) > 1 and (bool(row.items() & names.items()) or (words and not follows))
+        )
+        if row == names and not waiting:
+            filled.append(number)
+        elif is_header or is_closed or row[min(row)].endswith(":") > says_total(row[min(row)]):
+            break
+        elif (has_figure and (follows or not words)) or (follows and len(row) > 2):
+            filled += [*waiting, number]
+            waiting, is_closed = (
+                [],
+                any(says_total(text) and "sub" not in text.lower() for text in row.values()),
+            )
+            is_closed = (
+                is_closed
+                and len(filled) > 2
+                and not any(len(one) > 2 for one in rows[number + 8 : number + 9])
+            )
+        else:
+            waiting.append(number)
+    return filled[1:]
+
+
+def _joined_over_spacers(tables: list[_Table], rows: list[Row]) -> list[_Table]:
+    """Join to a table the figures beyond an empty column, if they have the same rows and no labels."""
+    joined: list[_Table] = []
+    for table in tables:
+        is_more = joined and joined[-1].filled == table.filled and joined[-1].header[-1] == table.header[-1]
+        if is_more and _is_figure(rows[table.filled[0] - 1].get(table.left, "")):
+            first = joined[-1]
+            first.right = table.right
+            above = (
+                _between(rows[first.header[0] - 2], first.left + 1, first.right)
+                if first.header[0] > 1
+                else {}
+            )
+            if _is_names(above) and len(above) > 1:
+                first.header.insert(0, first.header[0] - 1)
+        else:
+            joined.append(table)
+    return joined
