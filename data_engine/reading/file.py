@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from data_engine.reading.advice import add_advice
+from data_engine.reading.inspection.trials import add_advice
 from data_engine.reading.layouts import Layout, checked_layouts, load_layouts
 from data_engine.reading.listener import Reading, read_listener
 from data_engine.reading.messages import Options, PlaceInFile, ReadError, counted, listed

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import count
 
 from data_engine.model.column_names import name_key, similar_pairs
-from data_engine.reading.messages import PlaceInFile, listed
+from data_engine.reading.messages import Options, PlaceInFile, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
 
@@ -49,9 +49,13 @@ def declared_names(
     if missing:
         near = similar_pairs(missing, [header for at, header in headers.items() if at not in found])
         aliases = {name: [*options.aliases.get(name, ()), header] for name, header in near.items()}
-        tries = [{"separator": one} for one in "~^:" if len(headers) == 1 and one in str(*headers.values())]
+        tries: list[Options] = [
+            {"separator": one} for one in "~^:" if len(headers) == 1 and one in str(*headers.values())
+        ]
         problem = f"there is no column {listed(missing)}. The columns are {listed(headers.values())}"
-        error = place.error(problem, "Correct the header", *tries, {"aliases": aliases}, search=True)
+        error = place.error(
+            problem, "Correct the header", *tries, *[{"aliases": aliases}] * bool(near), search=True
+        )
         rejects.fail(
             error, {options.aliases.get(name, [name])[0]: "the column is missing" for name in missing}
         )

@@ -53,6 +53,10 @@ class ReadOptions:
         header_row = self.header_row or (() if self.names else (area.top,))
         return replace(self, area=area, header_row=header_row, sheet=area.sheet or self.sheet)
 
+    @property
+    def sheets(self) -> Sequence[str]:
+        return [self.sheet] if isinstance(self.sheet, str) else self.sheet or ()
+
     @cached_property
     def spellings(self) -> dict[str, set[str]]:
         """For each declared column of the table itself, the keys of the headers that it may have."""

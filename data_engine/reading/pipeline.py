@@ -102,8 +102,8 @@ def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[Type
     from data_engine.reading.layout.sheet_choice import chosen_sheets, named_sheets
 
     tables = [
-        (sheet.place.sheet or "", _read_grid(sheet, header, own, rejects, content))
-        for sheet, header, own in chosen_sheets(content, options)
+        (one.name, _read_grid(one.sheet, one.header, one.options, rejects, content))
+        for one in chosen_sheets(content, options)
     ]
     return without_summaries(tables, options, named_sheets(content, options))
 

@@ -44,7 +44,7 @@ class Rejects:
     count: int = 0
     missing: int | None = None
     """How many required columns the latest table lacks."""
-    _failure: ReadError | None = None
+    failure: ReadError | None = None
     _problems: int = 0
     _found: list[tuple[RawTable, Sequence[BadRows]]] = field(default_factory=list)
     _others: list[_BadRow] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Rejects:
 
     def fail(self, error: ReadError, columns: Mapping[str, str] | None = None) -> None:
         """Record what fails the whole file, and go on to find its other problems. `columns` maps to reasons."""
-        self._failure = self._failure or error
+        self.failure = self.failure or error
         for column, reason in (columns or {error.place.column or "": error.problem}).items():
             self._others.append(
                 _BadRow([_Problem(replace(error.place, column=column or None), None, reason)], None)
@@ -75,16 +75,16 @@ class Rejects:
         """Why the file fails, if it does."""
         share = str(self.max_rejects).partition("%")
         if self.count <= Fraction(share[0].strip()) * (Fraction(self.rows, 100) if share[1] else 1):
-            return self._failure
+            return self.failure
         problems = self._first_problems()
         lines = [self.listing(), *dict.fromkeys(f"{one.advice}." for one in problems)]
         if self._problems > 1 or self.max_rejects:
             limit = f", and max_rejects is {self.max_rejects}" if self.max_rejects else ""
             of = f" in {self.rows:,}" if share[1] else ""
             lines.insert(0, f"{PlaceInFile(self.file)} has {counted(self.count, 'bad row')}{of}{limit}.")
-        if self._failure:
-            self._failure.args = ("\n".join([str(self._failure), *lines]),)
-            return self._failure
+        if self.failure:
+            self.failure.args = ("\n".join([str(self.failure), *lines]),)
+            return self.failure
         error = ReadError("\n".join(lines))
         error.tries = [{"max_rejects": self.count}] if self._problems > 1 else []
         return error

@@ -11,6 +11,7 @@ import polars as pl
 from data_engine.reading.addresses import Area
 from data_engine.reading.messages import PlaceInFile, listed
 from data_engine.reading.values.cells import Cells, cell_text
+from data_engine.reading.values.text_kinds import mentions_total
 
 SEARCHED_ROWS = 50
 """How many of a grid's first rows are searched for the header."""
@@ -103,13 +104,12 @@ class RawTable:
             table.keep(~self.rows.is_in(list(numbers)))
         return table
 
-    def leave_out(self, numbers: Collection[int], what: str) -> None:
+    def leave_out(self, numbers: Collection[int], what: str, *, is_warning: bool = False) -> None:
         """Drop the rows with these numbers, and note that."""
         if numbers and (indexes := self.rows.is_in(list(numbers)).arg_true()).len():
             more = f", and {len(indexes) - 1:,} more below it" if len(indexes) > 1 else ""
-            self.place_of(indexes[0]).note(
-                f"left out {listed([*self.row(indexes[0]).values()][:1])} as {what}{more}"
-            )
+            first = listed([*self.row(indexes[0]).values()][:1])
+            self.place_of(indexes[0]).note(f"left out {first} as {what}{more}", is_warning=is_warning)
             self.drop(indexes)
 
     def keep(self, wanted: pl.Series) -> None:
@@ -162,6 +162,13 @@ class Grid(ABC):
     def check_calculated(self, first_row: int, last_row: int | None, area: Area | None) -> None:
         """Refuse a formula there that has no result."""
         return
+
+
+def is_caption(row: Row) -> bool:
+    """Whether the row is like `Region: | North`. A total, or a header of names that end in colons, is not."""
+    return [text.endswith(":") for text in row.values()] == [True, False] and not mentions_total(
+        row[min(row)]
+    )
 
 
 def label_pattern(label: str, then: str = "") -> str:

@@ -34,6 +34,7 @@ from data_engine_dagster.cli.home import (
     select_vanished,
 )
 from data_engine_dagster.cli.init import make_project
+from data_engine_dagster.cli.inspect import inspect
 from data_engine_dagster.cli.one_pass import MOST_RUNS_AT_ONCE, run_pass
 from data_engine_dagster.cli.own_definitions import DEFAULT_MODULE, named_modules
 from data_engine_dagster.cli.run_process import RunProcesses
@@ -209,6 +210,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it 
     for path, written in files.items():
         typer.echo(f"wrote {path}" if written else f"kept  {path}, which was there already")
     typer.echo(f"\nNext, in {folder}: data-engine run --once, or dagster dev for the UI.")
+
+
+app.command()(inspect)
 
 
 def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], processes: RunProcesses) -> int:

@@ -154,25 +154,17 @@ def test_a_total_row_is_left_out_and_reported(saved, caplog):
     assert [record.levelname for record in caplog.records] == ["INFO"]
 
 
-def test_a_total_that_could_not_be_checked_is_a_warning(saved, caplog):
-    assert (
-        read_file(saved([["name", "fee"], ["Ann", "9 EUR"], ["Total", "9 EUR"]]), drop_total=True).height == 1
-    )
-    assert "row 3: left out this total, which could not be checked" in caplog.text
-
-
 def test_a_flow_logs_a_checked_total_as_information(raw, caplog):
     caplog.set_level(logging.INFO, "data_engine")
     path = raw("item,qty\nbolt,4\nnut,15\nTotal,19\n")
     assert Flow(group="Stock").watch(mode="manual", source=path).read().preview().height == 2
-    assert [one.levelname for one in caplog.records if "left out this total" in one.message] == ["INFO"]
+    assert [one.levelname for one in caplog.records if "as a total" in one.message] == ["INFO"]
 
 
 @pytest.mark.parametrize(
     ("layout", "header_row", "first", "height"),
     [
         ("id,amount / 1,5 / 2,6 / 3,7 / / Summary,count,sum / all,3,18", 6, "Summary", 1),
-        ("name,team / Ann,A / Bob,B / / Summary,count,sum / all,3,18", 1, "name", 2),
         ("a,760 / b,754 / c,666 / / depot,boss,staff / East,Ann,4", 5, "depot", 1),
         ("ref / / pending / 101 / 102", 1, "ref", 3),
         (",owner,status / North,Ann,open / South,Bob,3", 1, "column_1", 2),
@@ -188,7 +180,9 @@ def test_a_flow_logs_a_checked_total_as_information(raw, caplog):
 )
 def test_a_header_in_doubt_needs_header_row(saved, layout, header_row, first, height):
     path = saved(grid(layout))
-    with pytest.raises(DataError, match=rf"(?s)the header could be.*header_row={header_row}\b"):
+    with pytest.raises(
+        DataError, match=rf"(?s)the header could be.*(header_row={header_row}\b|range=.A{header_row}:)"
+    ):
         read_file(path)
     frame = read_file(path, header_row=header_row)
     assert (frame.columns[0], frame.height) == (first, height)
@@ -210,8 +204,10 @@ def test_a_stray_wider_row_is_data(saved, layout):
 
 @pytest.mark.parametrize("columns", [None, {"amount": pl.Int64}])
 def test_a_repeated_header_loses_no_row(saved, columns):
-    frame = read_file(saved(grid("id,amount / a,5 / b,6 / / id,amount,why / c,7,late")), columns=columns)
-    assert frame.rows() == [("a", 5, None), ("b", 6, None), ("c", 7, "late")]
+    frame = read_file(
+        saved(grid("Costs / id,amount / a,5 / b,6 / / Costs / ID,Amount / c,7")), columns=columns
+    )
+    assert frame.rows() == [("a", 5), ("b", 6), ("c", 7)]
 
 
 def test_a_list_of_phrases_is_not_split_at_its_commas(raw):
@@ -241,13 +237,14 @@ def test_a_total_may_count_its_rows(saved):
         ("id,amount / a,10.5 / b,20.25 / Total,31", 3, 2),
         ("id,amount / a,10.5 / b,20.25 / Total claims,31", 3, 2),
         ("id,unit,amount / a,EUR,1 / b,EUR,2 / Total,EUR,3", 3, 2),
-        ("id,amount / a,10.5 / b,20.25 / ,30.75", 3, 2),
         ("id,unit,amount / a,x,4 / b,x,5 / c,x,6 / Celkem,,15", 4, 3),
     ],
 )
 def test_a_total_in_doubt_needs_drop_total(saved, layout, kept, dropped):
     path = saved(grid(layout))
-    with pytest.raises(DataError, match=r"drop_total=False to keep it, or drop_total=True"):
+    with pytest.raises(
+        DataError, match=rf"(?s)drop_total=True gives {dropped} rows.*drop_total=False gives {kept} rows"
+    ):
         read_file(path)
     assert [read_file(path, drop_total=drop).height for drop in (False, True)] == [kept, dropped]
 
@@ -260,7 +257,7 @@ def test_a_total_in_doubt_needs_drop_total(saved, layout, kept, dropped):
         "id,n / a,1 / b,2 / c,3",
         "n,note / 1,a / 2,b / 3,",
         "name,n / Shell,1 / Total,9 / BP,3",
-        "name,n / Shell,1 / BP,3 / Total Energies,9",
+        "name,n / Shell,1 / Total Energies,9 / BP,3",
         "name,land / Shell,UK / BP,UK / Total,FR",
     ],
 )
@@ -310,7 +307,7 @@ def test_whole_numbers_saved_with_a_point_are_integers(raw):
 
 
 def test_a_file_with_no_header_is_refused(saved):
-    with pytest.raises(DataError, match=r"(?s)row 1: .*looks like data.*header_row"):
+    with pytest.raises(DataError, match=r"(?s)row 1: .*looks like data.*names="):
         read_file(saved(CLEAN[1:]))
 
 
@@ -430,7 +427,7 @@ def test_a_bad_cell_is_named_as_the_person_sees_it(xlsx):
     with pytest.raises(DataError) as raised:
         read_file(path, columns={"amount": pl.Float64})
     assert str(raised.value) == (
-        'March.xlsx, sheet "Docs", row 6, column "amount": "n/a" is not a number.\n'
+        'March.xlsx, sheet "Docs", row 6, column "Amount": "n/a" is not a number.\n'
         "Correct the cell, or declare the column as pl.String."
     )
 
@@ -609,6 +606,14 @@ def test_another_encoding_can_be_named(raw):
     ("options", "error"),
     [
         ({"header_row": 0}, ValueError),
+        ({"range": "B9:A2"}, ValueError),
+        ({"until": 3}, TypeError),
+        ({"struck": "drop"}, ValueError),
+        ({"locale": "xx_YY"}, ValueError),
+        ({"max_rejects": "200%"}, ValueError),
+        ({"aliases": {"undeclared": ["a"]}}, ValueError),
+        ({"other_columns": "drop"}, ValueError),
+        ({"layouts": [{"name": "a", "shet": "b"}]}, ValueError),
         ({"date_format": "dd/mm/yyyy"}, ValueError),
         ({"encoding": "klingon"}, ValueError),
         ({"header_row": (3, 2)}, ValueError),

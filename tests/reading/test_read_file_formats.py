@@ -39,9 +39,7 @@ def packed(tmp_path):
 def test_text_formats_are_read_plain_or_compressed(raw, suffix):
     data = TEXTS[suffix].encode("utf-16")
     for path in (raw(data, f"a.{suffix}"), raw(gzip.compress(data), f"a.{suffix}.GZ")):
-        assert read_file(path, encoding="utf-16").rows() == ROWS
-        with pytest.raises(DataError, match="not UTF-8"):
-            read_file(path)
+        assert read_file(path).rows() == read_file(path, encoding="cp1252").rows() == ROWS
 
 
 def test_json_keeps_its_values(raw):
@@ -128,7 +126,7 @@ def test_xlsb_is_read(tmp_path):
 
 def test_a_file_that_splits_two_ways_needs_separator(raw):
     path = raw("a,b;c\nx,y;z\n")
-    with pytest.raises(DataError, match='separator=";" or separator=","'):
+    with pytest.raises(DataError, match='(?s)separator=";" gives.*separator="," gives'):
         read_file(path)
     assert read_file(path, separator=",").rows() == [("x", "y;z")]
     assert read_file(raw("item;price, net\nbolt;1,5\n")).rows() == [("bolt", 1.5)]

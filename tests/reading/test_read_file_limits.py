@@ -111,3 +111,29 @@ def test_a_zip_bomb_is_refused_whatever_size_it_claims(tmp_path, part):
     assert "100 times the file's own size" in read_under_cap(path)
     assert "unpacks to 3,072 MiB. The limit is 1,024 MiB" in read_under_cap(claiming_size(path, 3 << 30))
     assert "damaged" in read_under_cap(claiming_size(path, 1000))
+
+
+@pytest.mark.parametrize("how", ["shared", pytest.param("merged", marks=pytest.mark.slow)])
+def test_one_long_text_in_many_cells_is_refused(tmp_path, how):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet, text = book.add_worksheet(), "x" * 32_000
+        sheet.write_row(0, 0, ["a", "b"])
+        sheet.write_column(1, 0, range(20_000))
+        if how == "shared":
+            sheet.write_column(1, 1, [text] * 20_000)
+        else:
+            sheet.merge_range(1, 1, 20_000, 1, text)
+    assert "over 256 MiB of text" in read_under_cap(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "message"),
+    [
+        ("wide.csv", [",".join(f"c{n}" for n in range(200_000))] * 2, "16,384 columns"),
+        ("keys.jsonl", (f'{{"k{n}": 1}}' for n in range(200_000)), "nearly all empty"),
+        ("short.csv", [",".join(f"c{n}" for n in range(10_000)), *["1,2"] * 200_000], "nearly all empty"),
+    ],
+    ids=["wide", "sparse records", "short rows"],
+)
+def test_text_that_would_make_a_vast_table_is_refused(raw, name, lines, message):
+    assert message in read_under_cap(raw("\n".join(lines), name))

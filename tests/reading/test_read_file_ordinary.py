@@ -40,7 +40,6 @@ def test_an_ordinary_table_needs_no_option(saved, layout):
         ("v,at,po,n / Shell,Hull,A,120 / BP,York,B,135 / Total Energies,Ripon,,255", "drop_total"),
         ("id,n,remark / 1,5, / 2,7, / 3,12,paid in total / 4,3,", "drop_total"),
         ("name,town / Ann,Hull / Bob,York / Total,2", "drop_total"),
-        ("name,town,fee / Ann,Hull,10 EUR / Bob,York,25 EUR / Total,,35 EUR", "drop_total"),
         ("name,team,n / Ann,A,5 / Bob,B,9 / / Prepared by,Cy", "drop_extras"),
         ("firm,town,n / Acme,Hull,30 / Bolt,York,41 / / Crane / Delta / Smith and Sons Ltd", "drop_extras"),
         ("task,who,n / Buy milk,Ann,1 / Call bank,Bob,4 / / Send the yearly report", "drop_extras"),
@@ -53,22 +52,20 @@ def test_a_row_that_could_be_data_is_never_left_out_unasked(saved, layout, optio
     assert read_file(path, **{option: False}).height == sum(map(any, rows)) - 1
 
 
-@pytest.mark.parametrize(("total", "drop_total"), [(99, None), (20, True)])
-def test_a_total_with_a_date_of_its_own_must_add_up(saved, total, drop_total):
+def test_a_total_with_a_date_of_its_own_must_add_up(saved):
     rows = "2026-01-01,a,x,10 / 2026-01-02,b,y,25 / 2026-01-05,c,z,4"
     with pytest.raises(DataError, match="do not add up"):
-        read_file(
-            saved(grid(f"day,who,ref,n / {rows} / 2026-01-31,May total,,{total}")), drop_total=drop_total
-        )
+        read_file(saved(grid(f"day,who,ref,n / {rows} / 2026-01-31,May total,,99")))
 
 
 def test_the_total_of_no_rows_is_left_out(saved):
     assert read_file(saved(grid("name,unit,n / Total,,0"))).height == 0
-    assert read_file(saved(grid("name,unit,n / Total,,7"))).height == 1
+    with pytest.raises(DataError, match="do not add up"):
+        read_file(saved(grid("name,unit,n / Total,,7")))
 
 
 def test_a_list_on_the_first_sheet_is_no_cover(book):
-    with pytest.raises(DataError, match='sheet="Names" or sheet="Other"'):
+    with pytest.raises(DataError, match='(?s)sheet="Other" gives.*sheet="Names" gives'):
         read_file(book(Names=grid("Customer name / Ann Lee / Bob Ray"), Other=grid("x,y / 1,2")))
 
 

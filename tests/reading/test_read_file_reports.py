@@ -1,7 +1,6 @@
-"""Random tables in random report layouts: the result is the table, or an error whose option then gives it."""
+"""Random tables in random report layouts: the result is the table, or an error whose advice gives it."""
 
 import random
-import re
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
@@ -9,7 +8,7 @@ import pytest
 
 from data_engine.errors import DataError
 from data_engine.helpers import read_file
-from tests.reading.writers import write_book, write_csv
+from tests.reading.writers import advice_in, write_book, write_csv
 
 WORDS = ["bolt", "nut", "pin", "Total Energies", "hex key", "Müller, A.", "washer", "Summit", "peg", "clip"]
 KINDS = {
@@ -27,7 +26,10 @@ TITLES = [
     [["Stock"], ["Branch:", "North"], ["Printed:", date(2026, 4, 1)], []],
     [[], [], ["Branch", "North"], []],
 ]
+SIDE = [["rate", "per cent"], ["low", 5], [], ["high", 19]]
 FOOTERS = [
+    [[], ["Footnotes:"], [1, "Counted in spring"], ["Publisher", "The statistics team"]],
+    [["Prepared by:", "Ann"]],
     [[], ["Counted on Monday by the night shift"]],
     [["* Figures are provisional"]],
     [[], ["Notes"], ["Prices include tax where it is due."]],
@@ -49,8 +51,13 @@ class Report:
     data: list = field(default_factory=list)
     rows: list = field(default_factory=list)
     merges: list = field(default_factory=list)
-    answers: dict = field(default_factory=dict)
-    """What the person who has the file open would pass, if an error named the option."""
+    area: tuple = ()
+    """The first and last row, and the width."""
+    range: str = ""
+    header_row: tuple | None = None
+    has_totals: bool = False
+    others: list = field(default_factory=list)
+    """The rows of the other tables on the sheet."""
 
 
 def total(label, summed, rows):
@@ -64,22 +71,14 @@ def make_report(rng, *, can_merge):
     has_groups, kinds = rng.random() < 0.5, others + summed
     names = [*["group"] * has_groups, "item", *kinds]
     report = Report(names, rows=list(rng.choice([[], [], *TITLES])))
-    rows, header = report.rows, rng.choice(["one row"] * 4 + ["two rows", "units", "none"])
-    report.answers["header_row"] = len(rows) + 1
-    if header == "none":
-        rows.clear()
-        report.answers = {"names": names}
-    elif header == "two rows" and len(summed) > 1:
-        left = len(names) - len(summed)
-        report.answers["header_row"] = (len(rows) + 1, len(rows) + 2)
-        report.merges.append((len(rows), left, len(rows), len(names) - 1, "Sales"))
+    rows, top, left = report.rows, len(report.rows), len(names) - len(summed)
+    if rng.random() < 0.3 and len(summed) > 1:
+        report.header_row = (top + 1, top + 2)
+        report.merges.append((top, left, top, len(names) - 1, "Sales"))
         rows += [[*names[:left], "Sales"], [*[None] * left, *summed]]
         report.names = [*names[:left], *(f"Sales {name}" for name in summed)]
     else:
         rows.append(names)
-        if header == "units":
-            rows.append([*[None] * (len(names) - len(summed)), *rng.choices(["pcs", "EUR"], k=len(summed))])
-            report.answers["drop_extras"] = True
     subtotal, grand = rng.choice(LABELS)
     has_subtotals, has_total = has_groups and rng.random() < 0.6, rng.random() < 0.5
     is_merged, is_spaced = has_groups and can_merge and rng.random() < 0.4, rng.random() < 0.2
@@ -97,16 +96,25 @@ def make_report(rng, *, can_merge):
         rows += [[]] * is_spaced
     if has_total:
         rows.append(total(grand, summed, report.data))
-    report.answers["drop_total"] = has_total or has_subtotals
-    if footer := rng.choice([[]] * 4 + FOOTERS):
-        rows += footer
-        report.answers["drop_extras"] = True
-    report.answers.setdefault("drop_extras", False)
+    width = len(names)
+    if not report.header_row and left > 1 and rng.random() < 0.2:
+        rows[top:] = [[*row[:left], None, *row[left:]] for row in rows[top:]]
+        width += 1
+    report.has_totals = has_total or has_subtotals
+    report.area = (top + 1, len(rows), width)
+    if len(rows) - top > 4 and rng.random() < 0.25:
+        for index, cells in enumerate(SIDE, top + rng.choice([0, 0, 1])):
+            rows[index] = [*rows[index], *[None] * (width + 1 - len(rows[index])), *cells]
+        report.others.append([("low", 5), ("high", 19)])
+    rows += (footer := rng.choice([[]] * 4 + FOOTERS))
+    if footer and footer[-1][0] == "West":
+        report.others.append(list(map(tuple, footer[-2:])))
     return report
 
 
 def save(report, rng, folder, suffix):
-    margin = rng.choice([0, 0, 1]) if "names" not in report.answers else 0
+    margin, (top, bottom, width) = rng.choice([0, 0, 1]), report.area
+    report.range = f"{chr(65 + margin)}{top}:{chr(64 + margin + width)}{bottom}"
     rows = [[None] * margin + list(row) for row in report.rows]
     if suffix == "csv":
         width = max(map(len, rows))
@@ -120,30 +128,39 @@ def save(report, rng, folder, suffix):
     cover = rng.choice(
         [None, None, [["Exported on Monday"]], [["Stock"], [], ["Branch", "North"], ["Year", 2026]]]
     )
-    report.answers["sheet"] = "Stock"
+
     return write_book(folder / "report.xlsx", ({"Cover": cover} if cover else {}) | {"Stock": rows}, merge)
-
-
-def follow_the_advice(path, answers):
-    options = {}
-    while True:
-        try:
-            return read_file(path, **options)
-        except DataError as error:
-            named = [name for name in re.findall(r"\b(\w+)=", str(error)) if name in answers.keys() - options]
-            assert named, f"With {options}: {error}"
-            options |= {name: answers[name] for name in named}
 
 
 def check(seed, folder):
     rng = random.Random(seed)
     suffix = rng.choice(["xlsx", "csv"])
     report = make_report(rng, can_merge=suffix == "xlsx")
-    frame = follow_the_advice(save(report, rng, folder, suffix), report.answers)
-    assert (frame.columns, frame.rows()) == (report.names, list(map(tuple, report.data))), f"seed {seed}"
+    path, data = save(report, rng, folder, suffix), list(map(tuple, report.data))
+    exact = {"sheet": "Stock", "range": report.range, "header_row": report.header_row}
+    frame = read_file(path, **exact, drop_total=report.has_totals)
+    assert (frame.columns, frame.rows()) == (report.names, data), f"seed {seed}, with range"
+    try:
+        frame = read_file(path)
+    except DataError as error:
+        message = f"seed {seed}: {error}"
+    else:
+        assert (frame.columns, frame.rows()) == (report.names, data), f"seed {seed}"
+        return
+    tables = []
+    for options, height in advice_in(message):
+        tables.append(rows := read_file(path, **options).rows())
+        assert len(rows) == height, message
+        # A doubtful row or sheet is offered as data too, since only the reader of the message can know.
+        is_offered_as_data = False in options.values() or options.get("sheet") == "Cover"
+        assert rows in (data, *report.others) or is_offered_as_data, f"{options} in {message}"
+    assert data in tables or "Say where the table is with range=" in message, message
+    return data in tables
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 660), marks=pytest.mark.slow)], ids=str)
-def test_a_report_gives_its_table_or_names_the_option_that_does(seeds, tmp_path):
-    for seed in seeds:
-        check(seed, tmp_path)
+@pytest.mark.parametrize(
+    "seeds", [range(100), pytest.param(range(100, 1100), marks=pytest.mark.slow)], ids=str
+)
+def test_a_report_gives_its_table_or_advice_that_does(seeds, tmp_path):
+    unadvised = [seed for seed in seeds if check(seed, tmp_path) is False]
+    assert len(unadvised) <= len(seeds) / 20

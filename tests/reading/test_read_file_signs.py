@@ -43,7 +43,7 @@ def test_a_first_row_that_is_like_data_needs_names(saved, layout):
         "name,mail / / Ann,a@example.org / Bob,b@example.org",
         "name,town / / Ann,Hull / / Bob,York",
         "id,n,loss / 1,900,Total / 2,100,Partial / 3,200,Partial / 4,800,Total",
-        "n,vendor / 40,Shell / 50,BP / 60,Aral / 70,Total Energies",
+        "n,vendor / 40,Shell / 50,BP / 60,Aral / 55,Total Energies",
         "vendor,n / Shell,40 / BP,50 / Total,20 / Aral,70",
         "vendor,n / Total,20 / Shell,40 / BP,50",
         "name,n / Ann,40 / Bob,50 / Cy,60 / ,20",
@@ -77,7 +77,7 @@ def test_the_lower_half_of_a_header_is_noticed_above_a_single_row(saved):
 
 @pytest.mark.parametrize("layout", ["Branch,North / / name,town / Ann,Hull", "Staff list / / name / Ann"])
 def test_text_that_an_empty_row_sets_apart_from_the_first_row_needs_header_row(saved, layout):
-    with pytest.raises(DataError, match="header_row=1 or header_row=3"):
+    with pytest.raises(DataError, match="header_row=3 gives 1 row"):
         read_file(path := saved(grid(layout)))
     assert read_file(path, header_row=3)["name"].to_list() == ["Ann"]
     assert read_file(path, columns={"name": str})["name"].to_list() == ["Ann"]

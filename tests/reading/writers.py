@@ -1,10 +1,12 @@
 """Real files for the reader's tests."""
 
 import csv
+import io
 import re
 from datetime import date, datetime, time, timedelta
 
 import xlsxwriter
+from msoffcrypto.format.ooxml import OOXMLFile
 
 from data_engine.reading.values.text_kinds import is_error
 
@@ -45,6 +47,20 @@ def grid(text):
     rows = [line.strip().split(",") for line in re.split(r"(?<= )/(?= )", text)]
     rows = [row + [""] * (max(map(len, rows)) - len(row)) for row in rows]
     return [[_value(cell) for cell in row] for row in rows]
+
+
+def advice_in(message):
+    """The options that an error suggests, each with the number of rows that it promises."""
+    lines = re.findall(r"^(\w+=.*) gives ([\d,]+) rows? of ", str(message), re.M)
+    return [(eval(f"dict({options})"), int(rows.replace(",", ""))) for options, rows in lines]
+
+
+def lock(path, password):
+    """Encrypt a workbook in place."""
+    with path.open("rb") as plain:
+        OOXMLFile(plain).encrypt(password, locked := io.BytesIO())
+    path.write_bytes(locked.getvalue())
+    return path
 
 
 def _value(text):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from data_engine.reading.addresses import Area
@@ -93,7 +93,7 @@ def _tables(rows: list[Row]) -> list[_Table]:
                     tables.append(table)
         if tables:
             break
-    return _joined_over_spacers(tables, rows)
+    return tables
 
 
 def _runs(row: Row) -> Iterator[tuple[int, int]]:
@@ -115,43 +115,60 @@ def _is_names(row: Row) -> bool:
 
 
 def _table_at(rows: list[Row], number: int, left: int, right: int, *, needs_figures: bool) -> _Table | None:
-    """The table whose lowest row of names is this run of cells, if there is one."""
-    names = _between(rows[number - 1], left, right)
-    below = [row for row in rows[number : number + 3] if len(_between(row, left - 1, right)) > 1][:1]
-    if not (below and _is_names(names)):
+    """The table whose lowest row of names has this run of cells, if there is one."""
+    names = rows[number - 1]
+    below = [row for row in rows[number : number + 1 + 2 * needs_figures] if _between(row, left, right)]
+    if not (below and _is_names(_between(names, left, right))):
         return None
-    first, figures = below[0], {at for at, text in below[0].items() if _is_figure(text) and at in names}
-    while left - 1 in first or left - 1 in rows[number - 1]:
+    block = [*below, *takewhile(bool, rows[number : number + 20])]
+    while any(left - 1 in row and left in row for row in [*block, *rows[number - 2 : number - 1]]):
         left -= 1
-    while right + 1 in first or right + 1 in rows[number - 1]:
-        right += 1
-    if needs_figures and (not figures or (_is_names(_between(first, left, right)) and len(figures) > 1)):
+    columns = _columns(names, block, left, right)
+    left, right = columns[0], columns[-1]
+    first = next((own for row in below if len(own := _between(row, left, right)) > 1), {})
+    figures = {at for at, text in first.items() if _is_figure(text) and at in names}
+    if (
+        not first
+        or not _is_names(_between(names, left, right))
+        or (needs_figures and (not figures or (_is_names(first) and len(figures) > 1)))
+    ):
         return None
     header = [number]
-    while len(header) < _TALLEST_HEADER and header[0] > 1 and not _names_each(header, rows, left, right):
+    while len(header) < _TALLEST_HEADER and header[0] > 1 and not _names_each(header, rows, columns):
         upper = _between(rows[header[0] - 2], left, right)
-        if not _is_names(upper) or (
-            upper.keys() == {left} and left not in _unnamed(header, rows, left, right)
-        ):
+        if not _is_names(upper) or (upper.keys() == {left} and left not in _unnamed(header, rows, columns)):
             break
         header.insert(0, header[0] - 1)
-    if left == right or len(_unnamed(header, rows, left, right)) > (right - left > 1):
+    if 3 * len(_unnamed(header, rows, columns) - {left}) > (len(columns) - 1) * needs_figures:
         return None
     filled = _rows_below(rows, number, left, right, figures)
     return _Table(header, left, right, filled) if filled else None
 
 
-def _unnamed(header: list[int], rows: list[Row], left: int, right: int) -> set[int]:
-    return {at for at in range(left, right + 1) if not any(at in rows[number - 1] for number in header)}
+def _columns(names: Row, below: list[Row], left: int, right: int) -> list[int]:
+    """Widen a run to the right: to the cells that touch it, and over an empty column to figures that have the same rows."""
+    while True:
+        own = [row for row in below if len(_between(row, left, right)) > 1 or right == left]
+        beyond = [row[right + 2] for row in own if right + 2 in row and _is_figure(row[right + 2])]
+        if any(right + 1 in row for row in (names, *own)):
+            right += 1
+        elif right + 2 in names and 4 * len(beyond) > 3 * len(own):
+            right += 2
+        else:
+            return [at for at in range(left, right + 1) if any(at in row for row in (names, *below))]
 
 
-def _names_each(header: list[int], rows: list[Row], left: int, right: int) -> bool:
+def _unnamed(header: list[int], rows: list[Row], columns: list[int]) -> set[int]:
+    return {at for at in columns if not any(at in rows[number - 1] for number in header)}
+
+
+def _names_each(header: list[int], rows: list[Row], columns: list[int]) -> bool:
     """Whether these rows give every column a name of its own. A group's name carries to the right."""
     names, groups = set(), dict.fromkeys(header[:-1], "")
-    for at in range(left, right + 1):
+    for at in columns:
         groups = {number: rows[number - 1].get(at, group) for number, group in groups.items()}
         names.add((*groups.values(), rows[header[-1] - 1].get(at)))
-    return len(names) > right - left and not _unnamed(header, rows, left, right)
+    return len(names) == len(columns) and not _unnamed(header, rows, columns)
 
 
 def _rows_below(rows: list[Row], header: int, left: int, right: int, figures: set[int]) -> list[int]:
@@ -186,23 +203,3 @@ def _rows_below(rows: list[Row], header: int, left: int, right: int, figures: se
         else:
             waiting.append(number)
     return filled[1:]
-
-
-def _joined_over_spacers(tables: list[_Table], rows: list[Row]) -> list[_Table]:
-    """Join to a table the figures beyond an empty column, if they have the same rows and no labels."""
-    joined: list[_Table] = []
-    for table in tables:
-        is_more = joined and joined[-1].filled == table.filled and joined[-1].header[-1] == table.header[-1]
-        if is_more and _is_figure(rows[table.filled[0] - 1].get(table.left, "")):
-            first = joined[-1]
-            first.right = table.right
-            above = (
-                _between(rows[first.header[0] - 2], first.left + 1, first.right)
-                if first.header[0] > 1
-                else {}
-            )
-            if _is_names(above) and len(above) > 1:
-                first.header.insert(0, first.header[0] - 1)
-        else:
-            joined.append(table)
-    return joined

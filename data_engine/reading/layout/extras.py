@@ -11,7 +11,7 @@ from data_engine.reading.layout.column_kinds import ColumnKinds
 from data_engine.reading.layout.header import Header
 from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
-from data_engine.reading.table import RawTable, Row, label_pattern
+from data_engine.reading.table import RawTable, Row, is_caption, label_pattern
 from data_engine.reading.values.text_kinds import form_of, is_error, is_label, is_placeholder, is_value
 
 _LONGEST_NOTE = 100
@@ -54,13 +54,8 @@ def drop_repeated_headers(table: RawTable, header: Header, options: ReadOptions)
                     raise _doubt(table, index - 1, "the title of a second table")
         elif all(map(is_label, table.row(index).values())) and not _is_all_data(options):
             same = len(row.items() & written[-1].items())
-            if same > 1 or (same and len(row) > 1 and ColumnKinds.of(table, 0, index).values & row.keys()):
-                raise _doubt(
-                    table,
-                    index,
-                    "the header of a second table",
-                    *[_KEEP] * (len(words) == len(texts) == same),
-                )
+            if same > 1 or (same and ColumnKinds.of(table, 0, index).values & row.keys() and len(row) > 1):
+                raise _doubt(table, index, "the header of a second table")
     table.leave_out(repeats, "a repeat of the header")
 
 
@@ -90,7 +85,8 @@ def _check_first_row(table: RawTable, header: Header, options: ReadOptions) -> N
     is_units = signs > 1 and (misfits or header.is_partial)
     if (is_units and lacks_names) or (not options.header_row and _heads_text(table, header)):
         problem = f"{listed(row.values())} seems to be the lower half of the header"
-        raise table.place_of(0).error(problem, "", {"header_row": rows}, {"header_row": rows[0]}, search=True)
+        as_data = [] if misfits else [{"header_row": rows[0]}]
+        raise table.place_of(0).error(problem, "", {"header_row": rows}, *as_data, search=True)
     typed = {
         key for name, keys in options.spellings.items() if options.columns[name] != pl.String for key in keys
     }
@@ -98,7 +94,7 @@ def _check_first_row(table: RawTable, header: Header, options: ReadOptions) -> N
     if is_units and options.drop_extras:
         table.leave_out([table.rows[0]], "a row of units")
     elif is_units and not (will_be_rejected and (options.max_rejects or not skips_words)):
-        raise _doubt(table, 0, "a row of units, or the lower half of the header", {"header_row": rows}, _DROP)
+        raise _doubt(table, 0, "a row of units, or the lower half of the header", _DROP, {"header_row": rows})
     return None
 
 
@@ -123,11 +119,8 @@ def _check_beside(table: RawTable, header: Header, options: ReadOptions) -> None
     used = sorted({at for at, cells in table.columns.items() if cells.values.count()} | header.names.keys())
     for edge in (at for at in used[1:] if at - 1 not in used and not options.area):
         left, right = [at for at in used if at < edge], [at for at in used if at >= edge]
-        kinds, on_left, on_right = (
-            ColumnKinds.of(table, 0, len(table)),
-            table.filled(left),
-            table.filled(right),
-        )
+        body = table.without(rows_of_words(table, header, options))
+        kinds, on_left, on_right = ColumnKinds.of(body, 0, len(body)), body.filled(left), body.filled(right)
         rows_differ = ((on_left > 1) & (on_right == 0) | (on_right > 1) & (on_left == 0)).any()
         has_own_labels = edge in kinds.words and kinds.values & {*left} and kinds.values & {*right}
         is_unnamed = not (header.names.keys() & left and header.names.keys() & right)
@@ -138,7 +131,7 @@ def _check_beside(table: RawTable, header: Header, options: ReadOptions) -> None
         ):
             place = table.place.at(header.last_row, header.names.get(edge))
             problem = "there seems to be a second table beside the first, beyond an empty column"
-            raise place.error(problem, "", *[_KEEP] * (not is_unnamed), search=True)
+            raise place.error(problem, "", *[_KEEP] * (header.names.keys() >= {*used}), search=True)
 
 
 def _check_after_gaps(table: RawTable, header: Header) -> None:
@@ -168,7 +161,7 @@ def rows_of_words(table: RawTable, header: Header, options: ReadOptions) -> dict
     if _is_all_data(options) or len(table) < 2:
         return {}
     start = len(table)
-    while start > max(1, len(table) - _LONGEST_NOTE) and len(table.row(start - 1)) <= 2:
+    while start > max(1, len(table) - _LONGEST_NOTE) and 0 < len(table.row(start - 1)) <= 2:
         start -= 1
     rows = {}
     kinds = (
@@ -176,9 +169,13 @@ def rows_of_words(table: RawTable, header: Header, options: ReadOptions) -> dict
     )
     for index in range(len(table) - 1, start - 1, -1):
         row = table.row(index)
-        has_figure = any(is_value(row[at]) for at in kinds.values & row.keys())
-        is_note = len(row) == 1 or kinds.misfits(row) or len(header.names) > 2
-        if not (_is_caption(row) and not _is_caption(table.row(0))) and (has_figure or not is_note):
+        # The first of two cells may be a footnote's number.
+        has_figure = is_value(row[max(row)]) or (
+            min(row) in kinds.values and is_value(row[min(row)]) and not kinds.misfits(row)
+        )
+        is_apart = table.rows[index] - table.rows[start - 1] > index - start + 1
+        is_narrow = len(row) == 1 or len(header.names) > 2 or (is_apart and kinds.values)
+        if (has_figure or not is_narrow) and not (is_caption(row) and not is_caption(table.row(0))):
             break
         rows[table.rows[index]] = row
     if len(header.names) > 1 and sum(not cells.values.has_nulls() for cells in table.columns.values()) < 2:
@@ -213,9 +210,9 @@ def drop_rows_of_words(
         notes = [number for number in wordy if number >= first]
         is_below_total = last < max(totals, default=0) < first
         if not (options.drop_extras or is_below_total):
-            as_data = [] if unlike.intersection(notes) else [_KEEP]
+            as_data = [] if first in unlike or 2 * len(unlike) >= len(notes) else [_KEEP]
             raise _doubt(table, table.index_of(first), "a note below the table", _DROP, *as_data)
-        table.leave_out(notes, "a note below the table")
+        table.leave_out(notes, "a note below the table", is_warning=not options.drop_extras)
     titles = [number for number in wordy if number < last]
     if titles and _may_be_titles({number: wordy[number] for number in titles}, table, apart, unlike, options):
         if not (options.drop_extras and apart.issuperset(titles)):
@@ -245,13 +242,9 @@ def _may_be_titles(
     return are_names and not is_sparse and (opens or width > 2)
 
 
-def _is_caption(row: Row) -> bool:
-    return len(row) == 2 and row[min(row)].endswith(":")
-
-
 def _is_unlike_data(row: Row, kinds: ColumnKinds) -> bool:
     if len(row) != 1:
-        return _is_caption(row) or bool(kinds.misfits(row))
+        return is_caption(row) or bool(kinds.misfits(row))
     [(at, text)] = row.items()
     if len(kinds.most_words) < 2:
         return at in kinds.values and len(text.split()) > 2

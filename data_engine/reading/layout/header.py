@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from data_engine.model.column_names import name_key
 from data_engine.reading.addresses import Area
 from data_engine.reading.layout.header_row import find_header_row
 from data_engine.reading.options import ReadOptions
@@ -26,10 +25,6 @@ class Header:
     @property
     def first_row(self) -> int:
         return len(self.titles) + 1
-
-    @property
-    def keys(self) -> frozenset[str]:
-        return frozenset(map(name_key, self.names.values()))
 
 
 def find_header(grid: Grid, options: ReadOptions) -> Header:

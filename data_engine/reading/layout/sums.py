@@ -1,172 +1,84 @@
 """The arithmetic of totals: whether a row's figures are the sums of a group of rows above it."""
 
 import math
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import polars as pl
 
-_NEAREST_STARTS = 4
+_NEAREST_GROUPS, _MOST_GROUPS = 4, 5_000
 _LONGEST_UNLABELLED_GROUP = 10_000
+_CENT = 0.005
 
 
 class Sum(NamedTuple):
-    """How a row's figures add up, from which `weight` judges whether that is chance."""
-
-    addends: int
-    """How many figures other than zero were added."""
-    columns: int
-    """How many of its figures are sums other than zero."""
-    digits: int
-    """The most significant digits that any of those sums has."""
+    weight: int
+    """How unlikely the sum is to be chance. Above 1, it seldom is: 1, 2 and 3 have a weight of 1."""
     is_exact: bool
 
-    @property
-    def weight(self) -> int:
-        """How unlikely the sum is to be chance. Above 1, it seldom is: 1, 2 and 3 have a weight of 1."""
-        return (self.addends - 1) * (self.columns + (self.digits > 2))
 
-
-class _Running(NamedTuple):
-    """The sum of some rows, and how many of them are not zero."""
-
-    sum: float
-    addends: int
-
-    def minus(self, other: "_Running") -> "_Running":
-        return _Running(self.sum - other.sum, self.addends - other.addends)
-
-
-class _Figures:
-    """One column's numbers, with running sums that make the sum of any rows one subtraction."""
-
-    def __init__(self, values: pl.Series) -> None:
-        self.values = values
-        self._is_whole = values.dtype.is_integer() or not (values != values.floor()).sum()
-        numbers = values.cast(pl.Float64).fill_null(0)
-        self._sums, self._addends = numbers.cum_sum(), (numbers != 0).cum_sum()
-
-    def above(self, index: int) -> _Running:
-        """The sum of all the rows above the row."""
-        return _Running(self._sums[index - 1], self._addends[index - 1]) if index else _Running(0, 0)
-
-    def rounding(self, total: float, addends: int) -> float:
-        """How far rounding can have moved a total, up to a twentieth of it."""
-        if self._is_whole:
-            return 0
-        return min(0.5 if total == round(total) else 0.01 * math.sqrt(addends), abs(total) / 20)
-
-    def spans(self, value: float, rows: range) -> bool:
-        """Whether the value lies among those of the rows, as their average, rate or key would."""
-        others = self.values[rows.start : rows.stop].drop_nulls()
-        return others.is_empty() or bool((others <= value).sum() and (others >= value).sum())
-
-
-class _Start(NamedTuple):
-    """A row at which a group may have begun, with the totals and the sums of data above it."""
-
-    row: int
-    totals_above: int
-    data_above: dict[int, _Running]
+def significant_digits(figure: float) -> int:
+    return len(f"{abs(figure):.2f}".replace(".", "").strip("0"))
 
 
 def closing_rows(values: pl.Series) -> Iterator[int]:
     """The rows that are the sum of the two or more rows since the last such row, or of those rows."""
-    start, since, closed = 0, 0.0, 0.0
-    for index, value in enumerate(chain.from_iterable(one.to_list() for one in _in_pieces(values))):
-        if value and index - start > 1 and abs(value - since) < 0.005:
-            start, since, closed = index + 1, 0.0, closed + value
-            yield index
-        elif value and index == start and abs(value - closed) < 0.005:
-            start, closed = index + 1, 0.0
-            yield index
-        elif index - start > _LONGEST_UNLABELLED_GROUP:
+    start, closed = 0, 0.0
+    while len(group := values.slice(start, _LONGEST_UNLABELLED_GROUP).cast(pl.Float64)) > 2:
+        excess = (group.cum_sum() - group * 2).slice(2)
+        if not (hits := (excess < _CENT) & (excess > -_CENT)).sum():
             return
-        else:
-            since += value or 0
+        yield (start := start + hits.arg_true()[0] + 2)
+        start, closed = start + 1, closed + values[start]
+        if start < len(values) and abs((values[start] or 0) - closed) < _CENT:
+            yield start
+            start, closed = start + 1, 0.0
 
 
-def _in_pieces(values: pl.Series) -> Iterator[pl.Series]:
-    return (values.slice(start, 1000) for start in range(0, len(values), 1000))
-
-
-def tally(columns: dict[int, pl.Series], suspects: Iterable[int]) -> dict[int, Sum]:
-    """How each of the suspects adds up, if it does."""
-    if not (indexes := sorted(suspects)):
-        return {}
-    counter = _Tally({at: _Figures(values) for at, values in columns.items()})
-    for index in indexes:
-        if not counter.try_as_total(index):
-            counter.begin_group(index + 1)
-    return counter.totals
-
-
-class _Tally:
-    """Goes down a table, and remembers the totals so far and each row at which a group may have begun."""
-
-    def __init__(self, figures: dict[int, _Figures]) -> None:
-        self.totals: dict[int, Sum] = {}
-        self._figures = figures
-        self._in_totals = dict.fromkeys(figures, _Running(0, 0))
-        self._starts: list[_Start] = []
-        self.begin_group(0)
-
-    def begin_group(self, index: int) -> None:
-        self._starts.append(_Start(index, len(self.totals), self._data_above(index)))
-
-    def try_as_total(self, index: int) -> bool:
-        """Record the row as a total, and return true, if it adds up."""
-        cells = ((at, column.values[index]) for at, column in self._figures.items())
-        row = {at: value for at, value in cells if value is not None and math.isfinite(value)}
-        above = self._data_above(index)
-        for depth in self._depths(index, row, above):
-            if found := self._sum(index, row, above, self._starts[depth]):
-                self.totals[index] = found
-                for at, value in row.items():
-                    before = self._in_totals[at]
-                    self._in_totals[at] = _Running(before.sum + value, before.addends + (value != 0))
-                del self._starts[depth + 1 :]
-                self.begin_group(index + 1)
-                return True
-        return False
-
-    def _depths(self, index: int, row: dict[int, float], above: dict[int, _Running]) -> Iterator[int]:
-        """The indexes in `_starts` that are worth trying, nearest first. Trying all would be quadratic."""
-        for tried, depth in enumerate(range(len(self._starts) - 1, 0, -1)):
-            before = self._starts[depth].data_above
-            is_outgrown = all(abs(above[at].sum - before[at].sum) >= 2 * abs(row[at]) for at in row)
-            # Only a total right below another may close any number of groups.
-            if tried >= _NEAREST_STARTS and (is_outgrown or index - 1 not in self.totals):
+def tally(columns: dict[int, pl.Series], totals: Collection[int]) -> dict[int, Sum]:
+    """How each of these rows adds up, if it does. Its group begins at the top, or after an earlier one."""
+    data = [_Column(values, totals) for values in columns.values() if totals]
+    sums, starts = {}, [0]
+    for index in sorted(totals):
+        # Only a total right below another may close many groups.
+        nearest = range(len(starts) - 1, 0, -1)[: _MOST_GROUPS if index - 1 in totals else _NEAREST_GROUPS]
+        for depth in (*nearest, 0):
+            if found := _sum(data, starts[depth], index):
+                sums[index] = found
+                del starts[depth + 1 :]
                 break
-            yield depth
-        yield 0
+        starts.append(index + 1)
+    return sums
 
-    def _data_above(self, index: int) -> dict[int, _Running]:
-        return {at: column.above(index).minus(self._in_totals[at]) for at, column in self._figures.items()}
 
-    def _sum(
-        self, index: int, row: dict[int, float], above: dict[int, _Running], start: _Start
-    ) -> Sum | None:
-        height = index - start.row - (len(self.totals) - start.totals_above)
-        addends, is_exact = {}, True
-        for at, total in row.items():
-            group = above[at].minus(start.data_above[at])
-            error = abs(group.sum - total) - 1e-9 - 1e-13 * abs(above[at].sum)
-            if error <= self._figures[at].rounding(total, group.addends):
-                addends[at] = group.addends
-                is_exact = is_exact and error <= 0.005
-        # Beside its sums, a total may count its rows, or give their average.
-        others = {at: value for at, value in row.items() if at not in addends and value != height}
-        telling = [at for at in addends if row[at] and addends[at]]
-        # A report of a month in which nothing happened still has its total.
-        if not row or (index and not height) or (not telling and any(row.values())):
-            return None
-        if not all(self._figures[at].spans(value, range(start.row, index)) for at, value in others.items()):
-            return None
-        return Sum(
-            addends=max((addends[at] for at in telling), default=1),
-            columns=len(telling),
-            digits=max((len(f"{abs(row[at]):.2f}".replace(".", "").strip("0")) for at in telling), default=0),
-            is_exact=is_exact,
-        )
+class _Column:
+    """Running sums of the rows of data, which make the sum of any of them one subtraction."""
+
+    def __init__(self, values: pl.Series, totals: Collection[int]) -> None:
+        self.values = values.cast(pl.Float64).fill_nan(None)
+        self.is_whole = not (self.values != self.values.floor()).sum()
+        self.data = self.values.clone().scatter(list(totals), None)
+        shifted = pl.concat([pl.Series([0.0]), self.data.fill_null(0)])
+        self.sums, self.addends = shifted.cum_sum(), (shifted != 0).cum_sum()
+
+
+def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
+    """Beside its sums, a total may count its rows, or give a figure among theirs, such as an average."""
+    figures = [(column, figure) for column in columns if (figure := column.values[index]) is not None]
+    summed, averages, addends, is_exact = [], 0, 1, True
+    for column, figure in figures:
+        count = column.addends[index] - column.addends[start]
+        error = abs(column.sums[index] - column.sums[start] - figure) - 1e-9 - 1e-13 * abs(column.sums[index])
+        rounding = min(0.5 if figure.is_integer() else 0.01 * math.sqrt(count), abs(figure) / 20)
+        if error <= (0 if column.is_whole else rounding):
+            summed += [figure] if figure else []
+            addends, is_exact = max(addends, count), is_exact and error <= _CENT
+        elif (group := column.data[start:index].drop_nulls()).len() not in (0, figure):
+            if (group < figure).all() or (group > figure).all():
+                return None
+            averages += figure != group[-1]
+    # A report of a month in which nothing happened still has its total.
+    if not summed and (not figures or any(figure for _, figure in figures)):
+        return None
+    signs = len(summed) + any(significant_digits(one) > 2 for one in summed) - averages
+    return Sum((addends - 1) * max(signs, 0), is_exact)

@@ -8,21 +8,29 @@ judged together. `sums.py` does the arithmetic.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
 
 from data_engine.reading.layout.sums import Sum, closing_rows, tally
-from data_engine.reading.messages import ReadError, listed
+from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import RawTable, Row
 from data_engine.reading.values.convert import ColumnConverter
 from data_engine.reading.values.numbers import may_be_amount
-from data_engine.reading.values.text_kinds import ends_in_total, is_error, mentions_total, says_total
+from data_engine.reading.values.text_kinds import (
+    ends_in_total,
+    is_error,
+    is_value,
+    mentions_total,
+    says_total,
+)
 
 _TRIED_ROWS = 200
+_SUBTOTAL = re.compile("sub[- ]?total", re.IGNORECASE)
 _COUNT = re.compile(r"[0-9]+ [^\W\d]+")
 
 
@@ -81,8 +89,15 @@ class _Rows:
             data = common - {first[index] for index in self._totals_among(first)}
             shapes = {index: shape for index, shape in shapes.items() if shape not in data}
         found = self._totals_among(shapes)
+        if doubted := {
+            index for index, how in found.items() if not (how or says_total(self.labels.get(index, "")))
+        }:
+            # Such a row is proven to be data by a later total that counts it.
+            sums = tally(self._figures, rest := found.keys() - doubted)
+            found = {**sums} if len(sums) == len(rest) and max(doubted) < max(rest, default=0) else found
+
         if self.last not in found and self._is_like_a_last_total(found):
-            found[self.last] = tally(self._figures, [*found, self.last]).get(self.last)
+            found[self.last] = tally(self._figures, {*found, self.last}).get(self.last)
         return found
 
     def _totals_among(self, shapes: dict[int, _Shape]) -> dict[int, Sum | None]:
@@ -90,11 +105,15 @@ class _Rows:
             sums, members = tally(self._figures, shapes), defaultdict(list)
             for index, shape in shapes.items():
                 members[shape].append(index)
-            totals = {shape for shape, rows in members.items() if self._are_totals(shape, rows, sums)}
-            if len(totals) == len(members):
+            if not (
+                data := [rows for shape, rows in members.items() if not self._are_totals(shape, rows, sums)]
+            ):
                 return {index: sums.get(index) for index in shapes}
-            # A row of data that was taken for a total has upset the sums below it, so count again.
-            shapes = {index: shape for index, shape in shapes.items() if shape in totals}
+            # Rows of data that were taken for totals have upset the sums, so count again without the likeliest.
+            worst = [rows for rows in data if rows[0] in self.labels or not self._is_bare(rows[0])] or [
+                max(data, key=len)
+            ]
+            shapes = {index: shapes[index] for index in sorted(shapes.keys() - chain(*worst))}
         return {}
 
     def _are_totals(self, shape: _Shape, rows: list[int], sums: dict[int, Sum]) -> bool:
@@ -106,31 +125,37 @@ class _Rows:
             return False
         # Rows of data often leave a remark or a later date empty, so only a gap before the figures marks them.
         has_gap = any(at < max(self._numeric) for at in shape.empty)
-        has_no_label = not any(map(self._words, rows))
+        has_no_label = min(self.table.columns) in shape.empty
         return (has_gap or self.last in sums) and weight > (0 if has_no_label else 1)
 
     def _is_like_a_total(self, index: int, same_shape: list[int]) -> bool:
         """Whether a row with a word for a total is suspect even if it does not add up."""
         label, row = self.labels[index], self.table.row(index)
-        if not self._is_bare(index):
-            return ends_in_total(label) and self.is_large(index)
-        leads = says_total(label) or max(row) not in self._words(index)
-        others = len({*same_shape, *self.labels})
+        words, others = self._words(index), list({*same_shape, *self.labels})
+        gaps = (self.table.columns[at].values for at in self._empty(index).difference(self._numeric))
         has_own_gap = any(
-            self.table.columns[at].values.null_count() - others <= len(self.table) // 10
-            for at in self._empty(index)
+            one.null_count() - one.gather(others).null_count() <= len(one) // 10 for one in gaps
         )
+        if not self._is_bare(index) or not (
+            says_total(label) or len(words) == 1 or (has_own_gap and not any(map(is_value, words.values())))
+        ):
+            return ends_in_total(label) and self.is_large(index)
+        leads = says_total(label) or max(row) not in words
         return (
             self.is_large(index)
             or (leads and (has_own_gap or index == self.last))
-            or label.lower().startswith("sub")
+            or _SUBTOTAL.match(label) is not None
         )
 
     def _is_like_a_last_total(self, totals: Iterable[int]) -> bool:
         """Whether the last row, whatever its label, is so near the sums above it that it may be a stale total."""
         if self.last < 2 or not (self._is_bare(self.last) or self.last in self.labels):
             return False
-        if self._is_bare(self.last) and not self._words(self.last) and self._empty(self.last):
+        if (
+            self._is_bare(self.last)
+            and not self._words(self.last)
+            and min(self.table.columns) in self._empty(self.last)
+        ):
             return self.is_large(self.last)
         data, shares = self.table.all_but([*totals, self.last]), []
         for values in (values for values in self._figures.values() if values[self.last]):
@@ -143,14 +168,21 @@ class _Rows:
         return 2 * near >= len(shares) and near * (self.last - 1) > 2
 
     def is_large(self, index: int) -> bool:
-        """Whether most of the row's figures exceed each of the two or more rows since the last label."""
+        """Whether most of the row's figures exceed each of the two or more rows since the last label.
+
+        Under a label that could be a company's, they must also come near the sum of those rows.
+        """
         start = max((above + 1 for above in self.labels if above < index), default=0)
-        columns = [values for values in self._figures.values() if values[index]]
-        larger = sum(not (values[start:index].abs() >= abs(values[index])).any() for values in columns)
-        return index - start > 1 and 2 * larger > len(columns)
+        label = self.labels.get(index, "")
+        share = 0.75 if label and not (says_total(label) or ends_in_total(label)) else 0
+        groups = [(abs(one[index]), one[start:index]) for one in self._figures.values() if one[index]]
+        larger = sum((group.abs() < own).all() and own >= share * abs(group.sum()) for own, group in groups)
+        return index - start > 1 and 2 * larger > len(groups)
 
     def _unlabelled(self) -> Iterator[int]:
         """The bare rows that close a group or the table, and all others with the same empty cells."""
+        if not (self._sometimes_empty or self._is_bare(self.last)):
+            return
         closing = {self.last, *(index for values in self._figures.values() for index in closing_rows(values))}
         yield from (bare := [index for index in closing - self.labels.keys() if self._is_bare(index)])
         for empty in {*map(self._empty, bare)} - {frozenset()}:
@@ -196,24 +228,29 @@ class _Rows:
         )
 
     def error(self, suspects: dict[int, Sum | None]) -> ReadError | None:
-        weight = sum(found.weight for found in suspects.values() if found)
+        options, weight = self._options, sum(found.weight for found in suspects.values() if found)
         for index, found in sorted(suspects.items(), key=lambda pair: (pair[1] is not None, pair[0])):
-            place, label = self.table.place_of(index), self.labels.get(index, "")
-            as_data = (
-                []
-                if self._options.totals or (says_total(label) and self._empty(index))
-                else [{"drop_total": False}]
-            )
-            shown = listed([", ".join(self.table.row(index).values())])
-            if found is None:
-                problem = f"{shown} looks like a total, but {self._what_is_wrong(index, suspects)}"
-                return place.error(problem, "Look for missing rows, or correct the total", *as_data)
-            if self._options.totals or (self._options.drop_total and self._is_bare(index)):
+            is_bare, says_so = self._is_bare(index), says_total(self.labels.get(index, ""))
+            may_drop = is_bare and (says_so or weight > 0)
+            if found and (options.totals or (options.drop_total and may_drop)):
                 continue
-            if not (found.is_exact and self._is_proven(index, weight, is_alone=len(suspects) == 1)):
-                texts = sorted({self.labels[one] for one in suspects if one in self.labels})
-                drop = {"drop_total": True} if self._is_bare(index) else {"totals": texts}
-                return place.error(f"{shown} could be data, or the total of other rows", "", drop, *as_data)
+            if found and found.is_exact and self._is_proven(index, weight, is_alone=len(suspects) == 1):
+                continue
+            labels = {
+                self.labels.get(one) or next(iter(self._words(one).values()), "") for one in suspects
+            } - {""}
+            if found:
+                problem, advice = "could be data, or the total of other rows", ""
+                tries: list[Options] = [{"drop_total": True} if may_drop else {"totals": sorted(labels)}]
+            else:
+                problem = f"looks like a total, but {self._what_is_wrong(index, suspects)}"
+                advice = "Look for missing rows, or correct the total"
+                tries = [{"skip": [*options.skip, *sorted(labels)]}] * (
+                    bool(labels) and (says_so or self.is_large(index))
+                )
+            tries += [{"drop_total": False}] * (not (says_so and is_bare and self._empty(index)))
+            shown = listed([", ".join(self.table.row(index).values())])
+            return self.table.place_of(index).error(f"{shown} {problem}", advice, *tries)
         return None
 
     def _is_proven(self, index: int, weight: int, *, is_alone: bool) -> bool:
@@ -231,18 +268,13 @@ class _Rows:
         data = self.table.all_but(list(totals)).head(index)
         start = max((above + 1 for above in totals if above < index), default=0)
         for at, values in self._figures.items():
-            if (
-                (values.is_null() & self.table.columns[at].values.is_not_null())
-                .head(index)
-                .filter(data)
-                .any()
-            ):
-                if values[index] is not None:
-                    return f"it cannot be checked, as a cell of {listed([self.table.headers.get(at, '')])} is no number"
-            with suppress(TypeError):
-                sums = (values[first:index].filter(data[first:]).sum() for first in (start, 0))
-                right = min(sums, key=lambda one: abs(one - values[index]))
-                if abs(right - values[index]) > 0.005:
-                    name = listed([self.table.headers.get(at, "")])
-                    return f"its rows do not add up to it: those of {name} make {round(right, 6):.15g}"
+            if (figure := values[index]) is None:
+                continue
+            name, above = listed([self.table.headers.get(at, "")]), values.head(index)
+            if above.filter(data).count() < self.table.columns[at].values.head(index).filter(data).count():
+                return f"it cannot be checked, as a cell of {name} is no number"
+            sums = (float(above[first:].filter(data[first:]).sum()) for first in (start, 0))
+            right = min(sums, key=lambda one: abs(one - figure))
+            if abs(right - figure) > 0.005:
+                return f"its rows do not add up to it: those of {name} make {round(right, 6):.15g}"
         return "it has no figure that can be checked"

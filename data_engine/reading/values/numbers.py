@@ -17,13 +17,16 @@ _CODE = (
 _DASH = "[-\u2013\u2014]"
 
 
+_AMOUNT = re.compile(rf"[-+\u2212(\s]*[.,]?\d(?:[\d.,'\u2019\s]|[eE][-+]?\d)*[-%)\s]*|{_DASH}{{1,2}}")
+
+
 def may_be_number(text: str) -> bool:
     return bool(_SHAPE.fullmatch(text))
 
 
 def may_be_amount(text: str) -> bool:
     """Like `may_be_number`, with the spellings of accounts."""
-    return may_be_number(re.sub(_CODE, "", text).strip()) or bool(re.fullmatch(_DASH, text))
+    return bool(_AMOUNT.fullmatch(re.sub(f"{_CODE}|{_CURRENCY}", "", text).strip()))
 
 
 def from_accounts(text: pl.Series) -> pl.Series:

@@ -46,14 +46,9 @@ def is_placeholder(text: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(text))
 
 
-def is_link(text: str) -> bool:
-    """Whether the text is a mail address or a web address."""
-    return bool(_LINK.fullmatch(text))
-
-
 def form_of(text: str) -> str | None:
     """What the text shares with others of its sort, as `C9` does with `D14`. Ordinary words have no form."""
-    if is_link(text):
+    if _LINK.fullmatch(text):
         return "link"
     if text.lower() in ("yes", "no", "true", "false"):
         return "yes or no"

@@ -34,6 +34,9 @@ class TypedTable:
     as_written: dict[str, Cells] = field(default_factory=dict)
     """The cells before they got their types, in case stacking needs the column to be text."""
 
+    def __len__(self) -> int:
+        return len(self.rows)
+
     def add(self, name: str, values: pl.Series, option: str) -> None:
         """Add a column of one value, or of one for each row."""
         if any(name.casefold() == other.casefold() for other in self.columns):

@@ -23,6 +23,7 @@ COVER = [["Stock report"], [], ["Branch:", "North"]]
         ("g,i,n / A,x,10 / A,y,20 / A,Total,30 / B,x,5 / B,y,7 / B,Total,12 / Total,,42", None),
         ("i,n / x,11 / y,23 / Subtotal 1,34 / z,5 / Subtotal 2,5 / Grand Total,39", [11, 23, 5]),
         ("g,i,n / Total,,42 / A Total,,30 / A,x,10 / A,y,20 / B Total,,12 / B,x,5 / B,y,7", [10, 20, 5, 7]),
+        ("g,i,n / A,x,10 / A,y,21 / ,,31 / B,x,5 / B,y,7 / ,,12 / Total,,43", [10, 21, 5, 7]),
         ("i,price,n / x,2.5,10 / y,3.5,-4 / z,3,9 / Total,3,15", [10, -4, 9]),
         ("id,day,n / 1,2026-01-02,10 / 2,2026-01-03,25 / Total,,35 / Printed by,Ann", [10, 25]),
         ("v,po,n / Shell,A,100 / Total Energies,B,100 / BP,C,5 / Total,,205", [100, 100, 5]),
@@ -41,7 +42,7 @@ def test_plain_totals_are_left_out_at_any_level(saved, layout, amounts):
     else:
         assert read_file(path)["n"].to_list() == amounts
     assert read_file(path, drop_total=True)["n"].to_list() == (amounts or [10, 20, 5, 7])
-    assert read_file(path, drop_total=False).height > len(amounts or "1234")
+    assert read_file(path, drop_total=False, drop_extras=True).height > len(amounts or "1234")
 
 
 @pytest.mark.parametrize(
@@ -50,13 +51,12 @@ def test_plain_totals_are_left_out_at_any_level(saved, layout, amounts):
         ("i,n / x,4 / y,5 / z,6 / 合計,15", [4, 5, 6]),
         ("i,n / x,11 / y,23 / Razem A,34 / z,5 / w,8 / Razem B,13 / Ogółem,47", [11, 23, 5, 8]),
         ("g,i,n / A,x,10 / A,y,21 / Yhteensä A,,31 / B,x,5 / B,y,7 / Yhteensä B,,12", [10, 21, 5, 7]),
-        ("g,i,n / A,x,10 / A,y,21 / ,,31 / B,x,5 / B,y,7 / ,,12 / Total,,43", [10, 21, 5, 7]),
         ("v,po,n / Shell,A,60 / BP,B,40 / Total Energies,,100", [60, 40]),
     ],
 )
 def test_a_total_in_any_language_is_neither_kept_nor_dropped_unasked(saved, layout, amounts):
     path = saved(grid(layout))
-    with pytest.raises(DataError, match=r"drop_total=False to keep it, or drop_total=True"):
+    with pytest.raises(DataError, match=r"(?s)drop_total=True gives.*drop_total=False gives"):
         read_file(path)
     assert read_file(path, drop_total=True)["n"].to_list() == amounts
 
@@ -78,10 +78,14 @@ def test_a_total_that_does_not_add_up_fails_the_file(saved, layout, row):
         read_file(saved(grid(layout)), drop_total=True)
 
 
-def test_a_total_over_a_rejected_cell_is_not_called_wrong(saved):
-    path = saved(grid("i,u,n / x,a,4 / y,a,5O / z,a,6 / Total,,60"))
-    frame = read_file(path, columns={"n": pl.Int64}, max_rejects=1, drop_total=True)
-    assert frame["n"].to_list() == [4, 6]
+@pytest.mark.parametrize(
+    "layout", ["i,u,n / x,a,4 / y,a,5O / z,a,6 / Total,,60", "i,u,n / x,a,p / y,a,q / z,a,r / Total,,3"]
+)
+@pytest.mark.parametrize("options", [{}, {"drop_total": True}, {"totals": "Total"}], ids=str)
+def test_a_total_that_cannot_be_checked_is_left_out_only_by_skip(saved, layout, options):
+    with pytest.raises(DataError, match=r"row 5: .* (cannot|can) be checked"):
+        read_file(path := saved(grid(layout)), **options)
+    assert read_file(path, skip="Total").height == 3
 
 
 def test_a_total_of_hours_is_left_out(xlsx):
@@ -95,12 +99,11 @@ def test_a_total_of_hours_is_left_out(xlsx):
 @pytest.mark.parametrize(
     "layout",
     [
-        "i,u,n / a,x,5 / b,x,7 / Total,,12 / Average,,6",
         "i,u,n / Bolts / a,x,5 / / Nuts / b,x,7",
         "i,u,n / Bolts / a,x,5 / Subtotal,,5 / Nuts / b,x,7 / Subtotal,,7",
     ],
 )
-def test_section_titles_and_a_summary_need_drop_extras(saved, layout):
+def test_section_titles_need_drop_extras(saved, layout):
     with pytest.raises(DataError, match="drop_extras=True"):
         read_file(path := saved(grid(layout)))
     assert read_file(path, drop_extras=True)["n"].to_list() == [5, 7]
@@ -123,13 +126,14 @@ def test_chance_sums_in_a_long_table_are_data(saved):
         "/ Notes / Prices are before tax",
         "/ Printed:,2026-04-01",
         "/ ,* provisional",
-        "Total,15 / Confidential",
     ],
 )
-def test_notes_below_the_table_are_left_out_and_reported(saved, below, caplog):
-    path = saved(grid(f"{STOCK} / {below}"))
-    assert read_file(path).rows() == ROWS
+def test_notes_are_left_out_below_a_total_or_on_request(saved, below, caplog):
+    assert read_file(saved(grid(f"{STOCK} / Total,15 / {below}"))).rows() == ROWS
     assert "as a note" in caplog.text
+    with pytest.raises(DataError, match="drop_extras=True gives 3 rows"):
+        read_file(path := saved(grid(f"{STOCK} / {below}")))
+    assert read_file(path, drop_extras=True).rows() == ROWS
     assert read_file(path, drop_extras=False).height > 3
 
 
@@ -142,7 +146,7 @@ def test_a_last_row_that_could_be_a_note_needs_drop_extras(saved, below):
     assert read_file(path, drop_extras=False).height == 4
 
 
-@pytest.mark.parametrize("below", ["peg", "peg,n/a", "/ peg,7", "Total Energies,7 / peg"])
+@pytest.mark.parametrize("below", ["peg", "peg,n/a", "/ peg,7", "Total Energies,3 / clip,9 / peg"])
 def test_a_last_row_like_the_others_is_data(saved, below):
     assert read_file(saved(grid(f"{STOCK} / {below}")), drop_extras=True).row(-1)[0] == "peg"
 
@@ -151,38 +155,70 @@ def test_a_last_row_like_the_others_is_data(saved, below):
 @pytest.mark.parametrize("height", [3, 80])
 def test_a_second_table_is_never_read_as_rows_of_the_first(saved, second, height):
     rows = grid(f"item,qty{' / bolt,4' * height} / / {second}")
-    with pytest.raises(DataError, match=rf"(?s)second table.*header_row={len(rows) - 2}"):
-        read_file(path := saved(rows))
-    assert read_file(path, drop_extras=True).rows() == [("bolt", 4)] * height
+    path = saved(rows)
+    for options in ({}, {"drop_extras": True}, {"header_row": 1}):
+        with pytest.raises(DataError, match=rf'(?s)second table.*range="A{len(rows) - 2}:B"'):
+            read_file(path, **options)
+    assert read_file(path, until="empty_row").rows() == [("bolt", 4)] * height
     assert read_file(path, header_row=len(rows) - 2).rows() == [("East", 4), ("West", 7)]
 
 
 def test_a_bad_row_after_an_empty_one_does_not_end_a_chosen_table(saved):
     path = saved(grid(f"{STOCK} / / peg,lost / clip,8"))
-    with pytest.raises(DataError, match="drop_extras=False"):
+    with pytest.raises(DataError, match="could be data"):
         read_file(path, header_row=1)
     assert read_file(path, header_row=1, drop_extras=False).height == 5
 
 
-def test_a_table_beside_the_first_is_not_joined_to_it(saved):
-    path = saved(grid("item,qty,,depot,staff / bolt,4,,East,2 / nut,5 / pin,6"))
-    with pytest.raises(DataError, match="beside the first"):
-        read_file(path)
-    assert read_file(path, drop_extras=True).rows() == ROWS
-    assert read_file(path, columns={"staff": int}, drop_extras=True).rows() == [("East", 2)]
+@pytest.mark.parametrize(
+    ("layout", "side"),
+    [
+        ("item,qty,,depot,staff / bolt,4,,East,2 / nut,5 / pin,6", "D1:E"),
+        ("item,qty,,depot,staff / bolt,4,,East,2 / nut,5 / pin,6,,West,3", "D1:E"),
+        ("item,qty,,depot,staff / bolt,4,,East,2 / nut,5,,West,3 / pin,6,,Hull,9", "D1:E"),
+        ("item,qty / bolt,4,,depot,staff / nut,5,,East,2 / pin,6", "D2:E"),
+    ],
+)
+@pytest.mark.parametrize("drop_extras", [None, True])
+def test_a_table_beside_the_first_is_neither_joined_nor_dropped(saved, layout, side, drop_extras):
+    with pytest.raises(DataError, match=f'range="{side}"'):
+        read_file(path := saved(grid(layout)), drop_extras=drop_extras)
+    assert read_file(path, range="A1:B").rows() == ROWS
+    assert read_file(path, range=side).row(0) == ("East", 2)
 
 
-def test_a_table_in_titled_sections_is_one_table(saved):
-    assert (
-        read_file(saved(grid("North / item,qty / bolt,4 / nut,5 / / South / item,qty / pin,6"))).rows()
-        == ROWS
-    )
+@pytest.mark.parametrize("drop_extras", [None, True])
+@pytest.mark.parametrize("second", ["/ South / item,qty", "South / item,qty", "item,2026", "/ item,qyt"])
+def test_a_header_that_has_a_new_title_or_a_changed_cell_starts_another_table(saved, second, drop_extras):
+    path = saved(grid(f"North / item,qty / bolt,4 / nut,5 / {second} / pin,6"))
+    with pytest.raises(DataError, match="of a second table"):
+        read_file(path, drop_extras=drop_extras)
+
+
+def test_tables_with_one_header_are_stacked_if_their_titles_are_skipped(saved):
+    path = saved(grid("North / item,qty / bolt,4 / nut,5 / / South / item,qty / pin,6"))
+    assert read_file(path, skip="South").rows() == ROWS
+
+
+@pytest.mark.parametrize("drop_extras", [None, True])
+@pytest.mark.parametrize("header", ["i,n", "i,n,m"])
+def test_section_titles_with_no_empty_rows_are_left_out_only_by_name(saved, header, drop_extras):
+    more = ",1" * (header.count(",") - 1)
+    path = saved(grid(f"{header} / Bolts / a,5{more} / b,9{more} / Nuts / c,7{more}"))
+    with pytest.raises(DataError, match=r'(?s)section title.*skip=\["Bolts", "Nuts"\] gives 3 rows'):
+        read_file(path, drop_extras=drop_extras)
+
+
+def test_a_figure_below_the_total_is_never_dropped_unasked(saved):
+    path = saved(grid("i,u,n / a,x,5 / b,x,7 / Total,,12 / Average,,6"))
+    with pytest.raises(DataError, match='until="Average" gives 2 rows'):
+        read_file(path, drop_extras=True, drop_total=True)
 
 
 @pytest.mark.parametrize("options", [{}, {"header_row": 1}, {"columns": {"qty": int}}], ids=str)
 def test_a_row_of_units_is_joined_or_left_out_on_request(saved, options):
     path = saved(grid("item,qty / ,pcs / bolt,4 / nut,5 / pin,6"))
-    with pytest.raises(DataError, match=r"header_row=\(1, 2\).*drop_extras=True"):
+    with pytest.raises(DataError, match="drop_extras=True gives 3 rows"):
         read_file(path, **options)
     assert read_file(path, drop_extras=True, **options).rows() == ROWS
     assert read_file(path, header_row=(1, 2)).columns == ["item", "qty pcs"]
@@ -200,7 +236,7 @@ def test_a_header_of_two_rows_is_joined_on_request(saved, upper):
 
 
 def test_a_title_as_wide_as_the_upper_half_of_a_header_is_no_header(saved):
-    with pytest.raises(DataError, match="header_row=3"):
+    with pytest.raises(DataError, match=r"header_row=\(3, 4\) gives 2 rows"):
         read_file(saved(grid("Branch,North / / item,Sales / ,units,fee / pin,453 / nut,479,8")))
 
 
@@ -283,7 +319,7 @@ def test_a_cover_sheet_is_passed_over(book, cover):
 
 def test_a_first_sheet_that_could_be_a_cover_needs_sheet_or_columns(book):
     path = book(About=grid("Branch,North / Owner,Ann"), Stock=grid(STOCK))
-    with pytest.raises(DataError, match='sheet="About" or sheet="Stock"'):
+    with pytest.raises(DataError, match='(?s)sheet="Stock" gives.*sheet="About" gives'):
         read_file(path)
     assert read_file(path, columns={"qty": int}).rows() == ROWS
 

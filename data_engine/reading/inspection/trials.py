@@ -1,8 +1,7 @@
-"""Try the options that may settle an error, so that it suggests only those that then read the file."""
+"""Try further options on a file, so that an error or `inspect` suggests only those that then read it."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ from data_engine.reading.pipeline import read_once
 
 _MOST_SHOWN = 6
 _DEEPEST = 5
-_MOST_TRIALS, _FEWEST_TRIALS = 80, 3
-_BYTES_OF_TRIALS = 40 << 20
+_MOST_TRIALS, _FEWEST_TRIALS = 120, 4
+_BYTES_OF_TRIALS = 100 << 20
 
 
 class Way(NamedTuple):
@@ -25,70 +24,62 @@ class Way(NamedTuple):
     options: Options
     frame: pl.DataFrame
 
+    @property
+    def size(self) -> int:
+        return self.frame.height * self.frame.width
+
     def __str__(self) -> str:
         gives = f"{counted(self.frame.height, 'row')} of {listed(self.frame.columns)}"
         return f"{as_arguments(self.options)} gives {gives}" if self.options else gives
 
 
 def add_advice(error: ReadError, path: Path, options: Options) -> None:
-    ways = (
-        Trials(path, options).ways_round(error)[:_MOST_SHOWN] if error.tries or error.is_about_place else []
-    )
-    lines = [str(error), *(f"{way}." for way in ways)]
-    if error.is_about_place and not ways:
-        place = "" if options.get("range") else 'Say where the table is with range=, as in "B5:H40". '
+    ways = Trials(path, options).ways_round(error) if error.tries or error.is_about_place else []
+    lines = [str(error), *(f"{way}." for way in ways[:_MOST_SHOWN])]
+    if not ways and (error.tries or error.is_about_place):
+        place = "" if options.get("range") else "Say where the table is with range=. "
         lines.append(f"{place}To see the file's tables, run: data-engine inspect PATH")
     error.args = ReadError("\n".join(lines)).args
 
 
-@dataclass
 class Trials:
     """Reads one file with further options. The larger it is, the fewer are tried."""
 
-    path: Path
-    base: Options
-
-    def __post_init__(self) -> None:
-        size = self.path.stat().st_size * (1 if self.path.suffix.lower() in (".csv", ".tsv", ".txt") else 10)
+    def __init__(self, path: Path, base: Options) -> None:
+        self._path, self._base = path, base
+        size = path.stat().st_size * (1 if path.suffix.lower() in (".csv", ".tsv", ".txt") else 10)
         self._left = min(max(_BYTES_OF_TRIALS // (size + 1), _FEWEST_TRIALS), _MOST_TRIALS)
 
     def ways_round(self, error: ReadError) -> list[Way]:
         return _distinct(self._round(error, {}, _DEEPEST, may_search=True))
 
-    def tables(self, added: Options) -> list[Way]:
+    def tables(self) -> list[Way]:
         """A way to read each table that the file seems to have."""
-        return _distinct(self._tables(added))
+        return _distinct(self._tables({}))
 
     def _round(self, error: ReadError, added: Options, depth: int, *, may_search: bool) -> Iterator[Way]:
-        found = list(self._tables(added)) if error.is_about_place and may_search else []
-        yield from found
-        now = overlaid(self.base, added)
-        for more in error.tries:
-            # One row is a poor guess at the header beside a table that was really found.
-            is_needless = found and isinstance(more.get("header_row"), int)
-            if (
-                overlaid(now, more) != now
-                and all(value not in ({}, []) for value in more.values())
-                and not is_needless
-            ):
-                still = may_search and (not error.is_about_place or "separator" in more)
-                yield from self._with(overlaid(added, more), depth - 1, may_search=still)
+        if error.is_about_place and may_search:
+            yield from self._tables(added)
+        now = overlaid(self._base, added)
+        for more in (more for more in error.tries if overlaid(now, more) != now):
+            still = may_search and (not error.is_about_place or "separator" in more)
+            yield from self._with(overlaid(added, more), depth - 1, may_search=still)
 
     def _with(self, added: Options, depth: int, *, may_search: bool = False) -> Iterator[Way]:
-        if self._left > 0:
-            self._left -= 1
-            outcome = read_once(self.path, overlaid(self.base, added))
-            if not outcome.error:
-                if outcome.frame.height:
-                    yield Way(
-                        {name: one for name, one in added.items() if one != self.base.get(name)},
-                        outcome.frame,
-                    )
-            elif depth and (may_search or "max_rejects" not in str(outcome.error.tries)):
-                yield from self._round(outcome.error, added, depth, may_search=may_search)
+        if self._left <= 0:
+            return
+        self._left -= 1
+        outcome = read_once(self._path, overlaid(self._base, added))
+        if not outcome.error and outcome.frame.height:
+            yield Way(
+                {name: one for name, one in added.items() if one != self._base.get(name)}, outcome.frame
+            )
+        # Where a guess at the table's place leads to bad rows, the guess is more likely wrong than they are.
+        elif outcome.error and depth and (may_search or not outcome.rejects.count or outcome.rejects.failure):
+            yield from self._round(outcome.error, added, depth, may_search=may_search)
 
     def _tables(self, added: Options) -> Iterator[Way]:
-        for exact, *general in tables_in(self.path, overlaid(self.base, added)):
+        for exact, *general in tables_in(self._path, overlaid(self._base, added)):
             for way in self._with(overlaid(added, exact), _DEEPEST):
                 # Options that also suit a longer file are better, if they give the same rows.
                 rest = {name: one for name, one in way.options.items() if one != exact.get(name)}
