@@ -46,7 +46,7 @@ def test_the_first_layout_whose_files_match_and_whose_columns_are_found_is_used(
     frame = read_file(raw("Montant;N° police;x\n1.234;P1;y\n", "lyon_03.csv"), columns=COLUMNS, layouts=toml)
     assert frame.to_dicts() == [{"net": 1234.0, "policy": "P1"}]
     assert 'read with the layout "paris"' in caplog.text
-    
+
     assert read_file(raw("policy,net\nP2,1.5\n"), columns=COLUMNS, layouts=toml)["net"].dtype == pl.Decimal(
         10, 2
     )

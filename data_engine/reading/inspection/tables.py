@@ -65,9 +65,15 @@ def _ways(table: _Table, rows: list[Row], options: ReadOptions, *, is_alone: boo
     header = {"header_row": tuple(table.header) if table.header[1:] else table.header[0]}
     joined = header if table.header[1:] or options.header_row else {}
     area = Area(table.header[0], table.left, None, table.right)
-    yield {"range": str(area._replace(bottom=None if last > _SEARCHED_ROWS - 10 else last)), **joined}
     after = next((row for one in rows[last:] if (row := _between(one, table.left, table.right))), None)
     label = after and after[min(after)]
+    # A closed range would take section titles for data.
+    if last > _SEARCHED_ROWS - 10 or any(
+        len(_between(rows[n - 1], table.left, table.right)) < 2 for n in table.filled
+    ):
+        yield {"range": str(area), **joined, **({"until": label} if label else {})}
+    else:
+        yield {"range": str(area._replace(bottom=last)), **joined}
     ends: list[Options] = [{"until": "empty_row"}] if after else [{}]
     if label and len(label) < 40 and not any(symbol.isdigit() or symbol == "*" for symbol in label):
         ends.insert(0, {"until": label})

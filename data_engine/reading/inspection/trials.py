@@ -1,6 +1,8 @@
 """Try further options on a file, so that an error or `inspect` suggests only those that then read it."""
 
 import json
+import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +29,10 @@ class Way(NamedTuple):
     @property
     def size(self) -> int:
         return self.frame.height * self.frame.width
+
+    @property
+    def unnamed(self) -> int:
+        return sum(bool(re.fullmatch(r"column_\d+", name)) for name in self.frame.columns)
 
     def __str__(self) -> str:
         gives = f"{counted(self.frame.height, 'row')} of {listed(self.frame.columns)}"
@@ -58,12 +64,14 @@ class Trials:
         return _distinct(self._tables({}))
 
     def _round(self, error: ReadError, added: Options, depth: int, *, may_search: bool) -> Iterator[Way]:
-        if error.is_about_place and may_search:
-            yield from self._tables(added)
-        now = overlaid(self._base, added)
+        found = list(self._tables(added)) if error.is_about_place and may_search else []
+        yield from found
+        now, unnamed = overlaid(self._base, added), max((way.unnamed for way in found), default=math.inf)
         for more in (more for more in error.tries if overlaid(now, more) != now):
             still = may_search and (not error.is_about_place or "separator" in more)
-            yield from self._with(overlaid(added, more), depth - 1, may_search=still)
+            ways = self._with(overlaid(added, more), depth - 1, may_search=still)
+            # Beside a table that was found, one that leaves more columns unnamed has a title for its header.
+            yield from (way for way in ways if way.unnamed <= unnamed or "names" in more)
 
     def _with(self, added: Options, depth: int, *, may_search: bool = False) -> Iterator[Way]:
         if self._left <= 0:

@@ -30,9 +30,11 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     with_skipped = table.copy()
     _drop_declared(table, grid, options)
     extras.drop_repeated_headers(table, header, options)
-    extras.check_surroundings(table, header, options)
+    extras.check_first_row(table, header, options)
     wordy = extras.rows_of_words(table, header, options)
-    totals, error = find_totals(table.without(wordy), options)
+    body = table.without(wordy)
+    extras.check_for_other_tables(body, header, options)
+    totals, error = find_totals(body, options)
     if error and len(with_skipped) > len(table):
         # A total may or may not count the rows that are left out.
         again, still = find_totals(with_skipped.without(wordy), options)

@@ -12,7 +12,14 @@ from data_engine.reading.layout.header import Header
 from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import RawTable, Row, is_caption, label_pattern
-from data_engine.reading.values.text_kinds import form_of, is_error, is_label, is_placeholder, is_value
+from data_engine.reading.values.text_kinds import (
+    form_of,
+    is_error,
+    is_label,
+    is_placeholder,
+    is_value,
+    mentions_total,
+)
 
 _LONGEST_NOTE = 100
 _LONGEST_SUMMARY = 8
@@ -59,17 +66,16 @@ def drop_repeated_headers(table: RawTable, header: Header, options: ReadOptions)
     table.leave_out(repeats, "a repeat of the header")
 
 
-def check_surroundings(table: RawTable, header: Header, options: ReadOptions) -> None:
-    if options.drop_extras is not False and len(table) > 1 and not options.names:
-        _check_first_row(table, header, options)
+def check_for_other_tables(table: RawTable, header: Header, options: ReadOptions) -> None:
+    """`table` is without its rows of words."""
     if not _is_all_data(options) and len(table) > 1:
         _check_beside(table, header, options)
         _check_after_gaps(table, header)
 
 
-def _check_first_row(table: RawTable, header: Header, options: ReadOptions) -> None:
+def check_first_row(table: RawTable, header: Header, options: ReadOptions) -> None:
     """Refuse a first row of words that could be units, or the lower half of the header."""
-    row = table.row(0)
+    row = table.row(0) if len(table) > 1 and options.drop_extras is not False and not options.names else {}
     if not row or not all(map(is_label, row.values())):
         return None
     if all(len(text) > 1 and not text.strip("-=") for text in row.values()):
@@ -93,6 +99,7 @@ def _check_first_row(table: RawTable, header: Header, options: ReadOptions) -> N
     will_be_rejected = any(name_key(header.names.get(at, "")) in typed for at in misfits)
     if is_units and options.drop_extras:
         table.leave_out([table.rows[0]], "a row of units")
+        check_first_row(table, header, options)
     elif is_units and not (will_be_rejected and (options.max_rejects or not skips_words)):
         raise _doubt(table, 0, "a row of units, or the lower half of the header", _DROP, {"header_row": rows})
     return None
@@ -119,8 +126,11 @@ def _check_beside(table: RawTable, header: Header, options: ReadOptions) -> None
     used = sorted({at for at, cells in table.columns.items() if cells.values.count()} | header.names.keys())
     for edge in (at for at in used[1:] if at - 1 not in used and not options.area):
         left, right = [at for at in used if at < edge], [at for at in used if at >= edge]
-        body = table.without(rows_of_words(table, header, options))
-        kinds, on_left, on_right = ColumnKinds.of(body, 0, len(body)), body.filled(left), body.filled(right)
+        kinds, on_left, on_right = (
+            ColumnKinds.of(table, 0, len(table)),
+            table.filled(left),
+            table.filled(right),
+        )
         rows_differ = ((on_left > 1) & (on_right == 0) | (on_right > 1) & (on_left == 0)).any()
         has_own_labels = edge in kinds.words and kinds.values & {*left} and kinds.values & {*right}
         is_unnamed = not (header.names.keys() & left and header.names.keys() & right)
@@ -135,7 +145,7 @@ def _check_beside(table: RawTable, header: Header, options: ReadOptions) -> None
 
 
 def _check_after_gaps(table: RawTable, header: Header) -> None:
-    """Refuse a row of names that follows an empty row, with or without a title, and has rows below it."""
+    """Refuse a row that follows an empty one, and is unlike the rows above it."""
     if table.rows[-1] - table.rows[0] < len(table):
         return
     gaps = (table.rows.diff() > 1).arg_true()
@@ -146,14 +156,23 @@ def _check_after_gaps(table: RawTable, header: Header) -> None:
             table.columns[max(kinds.values)].text.gather(gaps).str.contains(r"\p{L}").fill_null(True)
         )
     for gap in gaps:
-        index = next(
-            (one for one in range(gap, min(gap + 4, len(table) - 1)) if len(table.row(one)) > 1), None
+        row, below = table.row(gap), table.row(min(gap + 1, len(table) - 1))
+        misfits, figures = kinds.misfits(row), {at for at in row if is_value(row[at])}
+        if all(map(is_label, row.values())) and (heads := {at for at in row if is_value(below.get(at, ""))}):
+            has_periods = len(figures) > 1 and all(is_value(header.names.get(at, "")) for at in figures)
+            if len(row) > 1 and (
+                misfits or has_periods or heads & kinds.words or heads - header.names.keys()
+            ):
+                raise _doubt(table, gap, "the header of a second table")
+        lacks_figures = (
+            gap == len(table) - 1
+            and len(row) == 2
+            and figures
+            and kinds.values - row.keys()
+            and not any(map(mentions_total, row.values()))
         )
-        if index is None or not all(map(is_label, (names := table.row(index)).values())):
-            continue
-        heads = {at for at, text in table.row(index + 1).items() if at in names and is_value(text)}
-        if heads and (kinds.misfits(names) or heads & kinds.words or heads - header.names.keys()):
-            raise _doubt(table, index, "the header of a second table")
+        if (misfits and not figures & kinds.values) or lacks_figures:
+            raise _doubt(table, gap, "a footer", *[_KEEP] * (not misfits))
 
 
 def rows_of_words(table: RawTable, header: Header, options: ReadOptions) -> dict[int, Row]:

@@ -21,8 +21,8 @@ def ragged_rows(table: RawTable) -> Iterator[BadRows]:
     # A writer may end every row, or only the header, with a separator.
     usual = max((n for n in {*counts, width} if n >= named), key=lambda n: (counts.get(n, 0), n == width))
     bad = lengths != usual
-    if not (table.columns[named - 1].values.is_null() & (lengths >= named)).any():
-        # As no row ends in an empty value, a further separator cannot come from a shift.
+    if not (table.columns[named - 1].values.is_null() & (lengths == named)).any():
+        # No row ends in an empty value, so a further separator cannot come from a shift.
         bad &= lengths < named
     if usual <= width and _drops_empty_ends(table, lengths, named):
         bad = (lengths > width) | ((lengths < named) & _seems_shifted(table, lengths))

@@ -5,6 +5,7 @@ row may add up by chance, so rows of one *shape*, with the same kind of label an
 judged together. `sums.py` does the arithmetic.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -162,10 +163,16 @@ class _Rows:
             above = values.filter(data)
             is_largest = not (above.abs() >= abs(values[self.last])).any()
             shares.append(values[self.last] / above.sum() if above.sum() and is_largest else 0)
-        if self._options.drop_total and self.last > 2 and shares and min(shares) > 0.5:
-            return True
+        least = (
+            0.5
+            if self._options.drop_total
+            else 0.9
+            if self._empty(self.last).difference(self._numeric)
+            else math.inf
+        )
         near = sum(abs(share - 1) < 0.1 for share in shares)
-        return 2 * near >= len(shares) and near * (self.last - 1) > 2
+        is_near = 2 * near >= len(shares) and near * (self.last - 1) > (0 if self.last in self.labels else 2)
+        return is_near or (self._is_bare(self.last) and self.last > 2 and min(shares, default=0) > least)
 
     def is_large(self, index: int) -> bool:
         """Whether most of the row's figures exceed each of the two or more rows since the last label.

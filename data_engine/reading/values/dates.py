@@ -57,10 +57,10 @@ def day_first_and_month_first(
     clock = to_time(parts["clock"].fill_null("00:00"))
     date_format = date_format or (locale.date_format if locale else None)
     # Unless dates are expected, 1.2.10 may be a version and 12-10-26 a bank's code.
-    mark = "[-./]" if date_format or is_declared else "/"
-    before, after = rf"^([0-9]{{1,2}}(?:{mark}[0-9]{{1,2}}{mark}|[- ][A-Za-z]+[- ]))", "()$"
+    marks = "-./" if is_declared else "".join(mark for mark in "-./" if mark in f"{date_format}/")
+    before, after = rf"^(\d\d?/\d\d?/|\d\d[{marks}]\d\d[{marks}]|\d\d?[- ][A-Za-z]+[- ])", "()$"
     if (date_format or "").startswith(("%Y", "%y")):
-        before, after = "^()", rf"({mark}[0-9]{{1,2}}{mark}[0-9]{{1,2}})$"
+        before, after = "^()", rf"([{marks}]\d\d?[{marks}]\d\d?)$"
     day = (
         parts["day"]
         .str.replace(rf"{before}([0-4][0-9]){after}", "${1}20${2}${3}")
@@ -87,7 +87,9 @@ def day_first_and_month_first(
         if "%y" in date_format or "%D" in date_format:
             given = pl.when(given.dt.year() >= 2050).then(given.dt.offset_by("-100y")).otherwise(given)
         long = date_format.replace("%y", "%Y")
-        given = pl.coalesce(given, read(day, (long, long.replace("/", "-"))))
+        given = pl.coalesce(
+            given, read(day, (long, *(re.sub("[-./]", mark, long) for mark in "/-" if locale)))
+        )
         if _MONTH_FIRST.match(date_format):
             # A month-first format also applies to dates with dots, unless fewer of them can then be read.
             others = tuple(f for f in _CLEAR_FORMATS if f != "%d.%m.%Y")

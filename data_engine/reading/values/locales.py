@@ -10,7 +10,7 @@ _ENGLISH = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct"
 class Conventions(NamedTuple):
     decimal_comma: bool
     date_format: str
-    """The order of day, month and year, as in `%d/%m/%Y`."""
+    """The short form of a date, such as `%d/%m/%Y`."""
     months: dict[str, str]
     """The English for each spelling of a month, which is in lower case and has no full stop."""
 
@@ -23,7 +23,7 @@ def conventions_of(name: str) -> Conventions:
         locale = Locale.parse(name.replace("-", "_"))
     except UnknownLocaleError as error:
         raise ValueError(name) from error
-    order = dict.fromkeys(re.findall("[dMy]", locale.date_formats["short"].pattern))
+    short = locale.date_formats["short"].pattern
     months = {
         spelling.lower().rstrip(".").removeprefix("de "): _ENGLISH[number - 1]
         for context in ("format", "stand-alone")
@@ -33,5 +33,6 @@ def conventions_of(name: str) -> Conventions:
     # Excel cuts a month to three letters. That counts where it leaves no doubt.
     cut = {(spelling[:3], month) for spelling, month in months.items()}
     months = {start: month for start, month in cut if sum(start == other for other, _ in cut) == 1} | months
-    date_format = "/".join({"d": "%d", "M": "%m", "y": "%Y"}[part] for part in order)
+    order = ({"d": "%d", "M": "%m", "y": "%Y"}[part] for part in dict.fromkeys(re.findall("[dMy]", short)))
+    date_format = next((mark for mark in ".-" if mark in short), "/").join(order)
     return Conventions(numbers.get_decimal_symbol(locale) == ",", date_format, months)
