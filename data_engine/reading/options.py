@@ -54,6 +54,11 @@ class ReadOptions:
         return replace(self, area=area, header_row=header_row, sheet=area.sheet or self.sheet)
 
     @property
+    def has_extras(self) -> bool:
+        """Whether rows may be something other than data or totals. A closed range says that none is."""
+        return self.drop_extras is not False and not (self.area and self.area.bottom)
+
+    @property
     def sheets(self) -> Sequence[str]:
         return [self.sheet] if isinstance(self.sheet, str) else self.sheet or ()
 

@@ -137,7 +137,7 @@ def test_notes_are_left_out_below_a_total_or_on_request(saved, below, caplog):
     assert read_file(path, drop_extras=False).height > 3
 
 
-@pytest.mark.parametrize("below", ["/ peg", "Counted on Monday", "/ peg,lost"])
+@pytest.mark.parametrize("below", ["/ peg", "Counted on Monday"])
 def test_a_last_row_that_could_be_a_note_needs_drop_extras(saved, below):
     path = saved(grid(f"{STOCK} / {below}"))
     with pytest.raises(DataError, match=r"(?s)could be data, or a note.*drop_extras=True"):

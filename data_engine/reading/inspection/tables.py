@@ -140,6 +140,15 @@ def _table_at(rows: list[Row], number: int, left: int, right: int, *, needs_figu
     ):
         return None
     header = [number]
+    # A row of names that fills all but one of the columns above this one may be the header, and this row data.
+    if (
+        number > 1
+        and _is_names(upper := _between(rows[number - 2], left, right))
+        and len(upper) == len(columns) - 1 > 1
+        and _names_each(header, rows, columns)
+    ):
+        return None
+
     while len(header) < _TALLEST_HEADER and header[0] > 1 and not _names_each(header, rows, columns):
         upper = _between(rows[header[0] - 2], left, right)
         if not _is_names(upper) or (upper.keys() == {left} and left not in _unnamed(header, rows, columns)):

@@ -31,9 +31,12 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     _drop_declared(table, grid, options)
     extras.drop_repeated_headers(table, header, options)
     extras.check_first_row(table, header, options)
-    wordy = extras.rows_of_words(table, header, options)
+    wordy = extras.rows_of_words(table, header) if options.has_extras else {}
     body = table.without(wordy)
-    extras.check_for_other_tables(body, header, options)
+    if options.has_extras:
+        if not options.area:
+            extras.check_beside(table, header)
+        extras.check_after_gaps(body, header)
     totals, error = find_totals(body, options)
     if error and len(with_skipped) > len(table):
         # A total may or may not count the rows that are left out.
@@ -42,7 +45,8 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     if error:
         rejects.fail(error)
     table.leave_out(totals, "a total")
-    extras.drop_rows_of_words(table, wordy, totals, options)
+    if options.has_extras:
+        extras.drop_notes_and_titles(table, wordy, totals, options)
     rejects.rows += len(table)
     _keep_used_columns(table, options)
     if bad_rows := list(ragged_rows(table)):

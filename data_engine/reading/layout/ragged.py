@@ -8,7 +8,6 @@ from data_engine.reading.layout.column_kinds import ColumnKinds
 from data_engine.reading.messages import counted
 from data_engine.reading.table import BadRows, RawTable
 
-_STARTS_WITH_A_WORD = r"^\s*\p{L}"
 _TOO_LONG = "Put quotes round values that hold the separator, or name every column"
 _TOO_SHORT = "Add the missing separators, or export the file again"
 
@@ -24,8 +23,11 @@ def ragged_rows(table: RawTable) -> Iterator[BadRows]:
     if not (table.columns[named - 1].values.is_null() & (lengths == named)).any():
         # No row ends in an empty value, so a further separator cannot come from a shift.
         bad &= lengths < named
-    if usual <= width and _drops_empty_ends(table, lengths, named):
-        bad = (lengths > width) | ((lengths < named) & _seems_shifted(table, lengths))
+    kinds = ColumnKinds(
+        table, (lengths == max((n for n in counts if n <= width), default=width)).arg_true().head(20)
+    )
+    if usual <= width and _drops_empty_ends(table, lengths, named, kinds):
+        bad = (lengths > width) | ((lengths < named) & _seems_shifted(table, kinds))
     bad |= table.surplus.is_not_null()
     for length in sorted(counts):
         if len(indexes := (bad & (lengths == length)).arg_true()):
@@ -36,38 +38,24 @@ def ragged_rows(table: RawTable) -> Iterator[BadRows]:
             yield BadRows(indexes, None, reason, _TOO_LONG if length >= usual else _TOO_SHORT)
 
 
-def _drops_empty_ends(table: RawTable, lengths: pl.Series, named: int) -> bool:
-    """Whether the file's writer leaves out empty values at the end of a row.
-
-    That shows when short rows are common, and no row ends in an empty value.
-    """
-    short = int((lengths < named).sum())
-    if 5 * short < len(table):
+def _drops_empty_ends(table: RawTable, lengths: pl.Series, named: int, kinds: ColumnKinds) -> bool:
+    """Whether the writer leaves out empty last values: short rows are common, and no row ends in one."""
+    short, ends = (lengths < named).sum(), table.columns.items()
+    if 5 * short < len(table) or any(
+        (cells.values.is_null() & (lengths == at + 1)).any() for at, cells in ends
+    ):
         return False
-    for at, cells in table.columns.items():
-        if (cells.values.is_null() & (lengths == at + 1)).any():
-            return False
-    if short > 1 or short == len(table):
-        return True
-    # Trust a single short row only if its last column holds values and the missing one holds words.
-    # A shift would then show, as words among the values.
-    length, kinds = lengths.filter(lengths < named)[0], _kinds(table, lengths)
-    return length - 1 in kinds.values and length in kinds.words
+    # Trust a single short row only if it ends in a value and lacks a word. A shift would then show.
+    length = lengths.filter(lengths < named)[0]
+    return short > 1 or short == len(table) or (length - 1 in kinds.values and length in kinds.words)
 
 
-def _kinds(table: RawTable, lengths: pl.Series) -> ColumnKinds:
-    """The kinds of the columns, judged by the longest rows that fit the header."""
-    fitting = lengths.filter(lengths <= max(table.headers) + 1)
-    longest = (lengths == fitting.max()).arg_true()
-    return ColumnKinds.of_rows(table, longest)
-
-
-def _seems_shifted(table: RawTable, lengths: pl.Series) -> pl.Series:
+def _seems_shifted(table: RawTable, kinds: ColumnKinds) -> pl.Series:
     """The rows with a value that suits the next column, and not its own."""
-    kinds, shifted = _kinds(table, lengths), pl.repeat(False, len(table), eager=True)
+    shifted = pl.repeat(False, len(table), eager=True)
     for at, cells in table.columns.items():
         if at in kinds.values and at + 1 in kinds.words:
-            shifted |= cells.text.str.contains(_STARTS_WITH_A_WORD).fill_null(False)
+            shifted |= cells.text.str.contains(r"^\s*\p{L}").fill_null(False)
         elif at in kinds.words and at + 1 in kinds.values:
             shifted |= ~cells.text.str.contains(r"\p{L}").fill_null(True)
     return shifted

@@ -15,6 +15,7 @@ class Sum(NamedTuple):
     weight: int
     """How unlikely the sum is to be chance. Above 1, it seldom is: 1, 2 and 3 have a weight of 1."""
     is_exact: bool
+    rows: range
 
 
 def significant_digits(figure: float) -> int:
@@ -35,31 +36,41 @@ def closing_rows(values: pl.Series) -> Iterator[int]:
             start, closed = start + 1, 0.0
 
 
-def tally(columns: dict[int, pl.Series], totals: Collection[int]) -> dict[int, Sum]:
-    """How each of these rows adds up, if it does. Its group begins at the top, or after an earlier one."""
-    data = [_Column(values, totals) for values in columns.values() if totals]
-    sums, starts = {}, [0]
-    for index in sorted(totals):
+def tally(columns: dict[int, pl.Series], likely: Collection[int], others: Collection[int]) -> dict[int, Sum]:
+    """Which of these rows add up, from the top or from after an earlier one. `others` need some weight."""
+    data, sums, starts = [_Column(values) for values in columns.values()], {}, [0]
+    for index in sorted({*likely, *others}):
         # Only a total right below another may close many groups.
-        nearest = range(len(starts) - 1, 0, -1)[: _MOST_GROUPS if index - 1 in totals else _NEAREST_GROUPS]
+        nearest = range(len(starts) - 1, 0, -1)[: _MOST_GROUPS if index - 1 in sums else _NEAREST_GROUPS]
         for depth in (*nearest, 0):
-            if found := _sum(data, starts[depth], index):
-                sums[index] = found
-                del starts[depth + 1 :]
+            if (found := _sum(data, starts[depth], index)) and (index in likely or found.weight):
+                sums[index], starts = found, starts[: depth + 1]
                 break
-        starts.append(index + 1)
+        if index in sums or index in likely:
+            starts.append(index + 1)
+            for column in data:
+                column.begin_group(index, is_total=index in sums)
     return sums
 
 
 class _Column:
-    """Running sums of the rows of data, which make the sum of any of them one subtraction."""
+    """Running sums, which make the sum of the data in any group one subtraction."""
 
-    def __init__(self, values: pl.Series, totals: Collection[int]) -> None:
+    def __init__(self, values: pl.Series) -> None:
         self.values = values.cast(pl.Float64).fill_nan(None)
         self.is_whole = not (self.values != self.values.floor()).sum()
-        self.data = self.values.clone().scatter(list(totals), None)
-        shifted = pl.concat([pl.Series([0.0]), self.data.fill_null(0)])
-        self.sums, self.addends = shifted.cum_sum(), (shifted != 0).cum_sum()
+        shifted = pl.concat([pl.Series([0.0]), self.values.fill_null(0)])
+        self._sums, self._addends = shifted.cum_sum(), (shifted != 0).cum_sum()
+        self._in_totals, self.at_start = (0.0, 0), {0: (0.0, 0)}
+
+    def above(self, index: int) -> tuple[float, int]:
+        """The sum of the data above a row, and how many of those figures are not zero."""
+        return self._sums[index] - self._in_totals[0], self._addends[index] - self._in_totals[1]
+
+    def begin_group(self, after: int, *, is_total: bool) -> None:
+        if is_total and (figure := self.values[after]):
+            self._in_totals = self._in_totals[0] + figure, self._in_totals[1] + 1
+        self.at_start[after + 1] = self.above(after + 1)
 
 
 def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
@@ -67,13 +78,13 @@ def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
     figures = [(column, figure) for column in columns if (figure := column.values[index]) is not None]
     summed, averages, addends, is_exact = [], 0, 1, True
     for column, figure in figures:
-        count = column.addends[index] - column.addends[start]
-        error = abs(column.sums[index] - column.sums[start] - figure) - 1e-9 - 1e-13 * abs(column.sums[index])
+        (total, count), (before, counted) = column.above(index), column.at_start[start]
+        error, count = abs(total - before - figure) - 1e-9 - 1e-13 * abs(total), count - counted
         rounding = min(0.5 if figure.is_integer() else 0.01 * math.sqrt(count), abs(figure) / 20)
         if error <= (0 if column.is_whole else rounding):
             summed += [figure] if figure else []
             addends, is_exact = max(addends, count), is_exact and error <= _CENT
-        elif (group := column.data[start:index].drop_nulls()).len() not in (0, figure):
+        elif (group := column.values[start:index].drop_nulls()).len() not in (0, figure):
             if (group < figure).all() or (group > figure).all():
                 return None
             averages += figure != group[-1]
@@ -81,4 +92,4 @@ def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
     if not summed and (not figures or any(figure for _, figure in figures)):
         return None
     signs = len(summed) + any(significant_digits(one) > 2 for one in summed) - averages
-    return Sum((addends - 1) * max(signs, 0), is_exact)
+    return Sum((addends - 1) * max(signs, 0), is_exact, range(start, index))
