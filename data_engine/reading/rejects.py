@@ -64,12 +64,11 @@ class Rejects:
         self._problems += 1
 
     def fail(self, error: ReadError, columns: Mapping[str, str] | None = None) -> None:
-        """Record what fails the whole file, and go on to find its other problems. `columns` maps to reasons."""
+        """Record what fails the whole file. `columns` gives the reason for each column that it is about."""
         self.failure = self.failure or error
         for column, reason in (columns or {error.place.column or "": error.problem}).items():
-            self._others.append(
-                _BadRow([_Problem(replace(error.place, column=column or None), None, reason)], None)
-            )
+            place = replace(error.place, column=column or None)
+            self._others.append(_BadRow([_Problem(place, None, reason)], None))
 
     def error(self) -> ReadError | None:
         """Why the file fails, if it does."""
@@ -91,19 +90,13 @@ class Rejects:
 
     def _in_order(self, most: int | None) -> list[_BadRow]:
         """The problems from the top of each sheet, which is not the order in which they were found."""
-        rows = [
-            *self._others[:most],
-            *(row for found in self._found for row in islice(_described(*found), most)),
-        ]
+        rows = self._others[:most] + [row for one in self._found for row in islice(_described(*one), most)]
         sheets: dict[tuple[str, str | None], int] = {}
 
         def order(row: _BadRow) -> tuple[bool, int, int]:
             place = row.problems[0].place
-            return (
-                row.text is not None,
-                sheets.setdefault((place.file, place.sheet), len(sheets)),
-                place.row or 0,
-            )
+            sheet = sheets.setdefault((place.file, place.sheet), len(sheets))
+            return row.text is not None, sheet, place.row or 0
 
         return sorted(rows, key=order)[:most]
 

@@ -166,9 +166,8 @@ class Grid(ABC):
 
 def is_caption(row: Row) -> bool:
     """Whether the row is like `Region: | North`. A total, or a header of names that end in colons, is not."""
-    return [text.endswith(":") for text in row.values()] == [True, False] and not mentions_total(
-        row[min(row)]
-    )
+    ends = len(row) == 2 and [text.endswith(":") for text in row.values()]
+    return ends == [True, False] and not mentions_total(row[min(row)])
 
 
 def label_pattern(label: str, then: str = "") -> str:

@@ -216,7 +216,7 @@ def test_some_rows_may_end_in_a_separator(raw, ends):
     assert read_file(raw("\n".join([HEAD, *lines]))).rows() == COSTS
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8", "utf-32-le"])
 def test_a_byte_order_mark_decides_the_encoding(raw, encoding):
     path = raw("\ufeffname\tn\nZoë\t1\n".encode(encoding))
     assert read_file(path).rows() == read_file(path, encoding="cp1252").rows() == [("Zoë", 1)]

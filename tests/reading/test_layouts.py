@@ -127,6 +127,7 @@ def test_a_reading_notes_whatever_was_left_out_or_made_null(saved):
     columns = {"columns": {"i": str, "n": int, "due": pl.Date}, "optional": ["due"]}
     reading = read_source(path, "key", {**columns, "skip": "AVG", "until": "End"}, None)
     assert [note.text.partition(": ")[2] for note in reading.notes] == [
+        "left out 1 row above the table.",
         'left out "End" as what follows the table.',
         'left out "AVG" as a row to skip.',
         'left out "Total" as a total.',

@@ -319,7 +319,7 @@ def test_a_cover_sheet_is_passed_over(book, cover):
 
 def test_a_first_sheet_that_could_be_a_cover_needs_sheet_or_columns(book):
     path = book(About=grid("Branch,North / Owner,Ann"), Stock=grid(STOCK))
-    with pytest.raises(DataError, match='(?s)sheet="Stock" gives.*sheet="About" gives'):
+    with pytest.raises(DataError, match=r'(?s)sheet="Stock" gives.*sheet="About" gives'):
         read_file(path)
     assert read_file(path, columns={"qty": int}).rows() == ROWS
 

@@ -126,7 +126,7 @@ def test_xlsb_is_read(tmp_path):
 
 def test_a_file_that_splits_two_ways_needs_separator(raw):
     path = raw("a,b;c\nx,y;z\n")
-    with pytest.raises(DataError, match='(?s)separator=";" gives.*separator="," gives'):
+    with pytest.raises(DataError, match=r'(?s)separator=";" gives.*separator="," gives'):
         read_file(path)
     assert read_file(path, separator=",").rows() == [("x", "y;z")]
     assert read_file(raw("item;price, net\nbolt;1,5\n")).rows() == [("bolt", 1.5)]

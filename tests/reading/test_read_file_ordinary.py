@@ -65,7 +65,7 @@ def test_the_total_of_no_rows_is_left_out(saved):
 
 
 def test_a_list_on_the_first_sheet_is_no_cover(book):
-    with pytest.raises(DataError, match='(?s)sheet="Other" gives.*sheet="Names" gives'):
+    with pytest.raises(DataError, match=r'(?s)sheet="Other" gives.*sheet="Names" gives'):
         read_file(book(Names=grid("Customer name / Ann Lee / Bob Ray"), Other=grid("x,y / 1,2")))
 
 

@@ -146,7 +146,7 @@ def check(seed, folder):
         message = f"seed {seed}: {error}"
     else:
         assert (frame.columns, frame.rows()) == (report.names, data), f"seed {seed}"
-        return
+        return None
     tables = []
     for options, height in advice_in(message):
         tables.append(rows := read_file(path, **options).rows())

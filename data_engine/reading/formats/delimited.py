@@ -33,7 +33,7 @@ _MOST_THREADS = 8
 _WIDEST_PATTERN = 200
 _WORTH_POLARS = 1 << 16
 _SPECIAL_STARTS = (codecs.BOM_UTF8, b"x^")
-_CODE = re.compile(r'^="([^"]*)"$')
+
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
@@ -55,9 +55,8 @@ class DelimitedText(Grid):
                 "the file is a web page (HTML) or XML, and not a workbook or CSV",
                 "Open it in Excel and save it as xlsx, or export it as CSV",
             )
-        limits.check_columns(
-            max(line.count(one) for line in [*lines, ""] for one in ",;\t|" if '"' not in line), place
-        )
+        unquoted = [line for line in lines if len(line) > limits.MAX_COLUMNS and '"' not in line]
+        limits.check_columns(max((line.count(one) for line in unquoted for one in ",;\t|"), default=0), place)
         self._stated = re.match(r'"?sep=([ !#-~\t])[^\w\r\n]*[\r\n]', start, re.IGNORECASE)
         sample = lines[skipped : options.area and options.area.bottom]
         self.separator = options.separator or (
@@ -67,7 +66,9 @@ class DelimitedText(Grid):
         self._values = self._padding = 0
 
     def top(self, height: int) -> list[Row]:
-        rows = [as_row(_CODE.sub(r"\1", cell) for cell in cells) for cells in self._first_rows(height)]
+        rows = [
+            as_row(one[2:-1] if one[:2] == '="' else one for one in row) for row in self._first_rows(height)
+        ]
         return [{}, *rows[1:]] if self._stated and rows else rows
 
     def value(self, row: int, position: int) -> str | None:
@@ -115,7 +116,7 @@ class DelimitedText(Grid):
         if "length" in frame.columns:
             table.lengths, table.surplus = frame["length"].fill_null(width), frame[str(width)]
             if area:
-                # Only a value that touches the range can have been shifted out of it. A closed range may have short rows.
+                # Only a value that touches the range can have been shifted out of it.
                 is_shifted = ~table.surplus.str.starts_with(self.separator) & (area.right + 1 == width)
                 table.surplus = table.surplus.set(~is_shifted.fill_null(False), None)
                 clipped = table.lengths.clip(width if area.bottom else 0, width)

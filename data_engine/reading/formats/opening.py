@@ -1,5 +1,6 @@
 """Open a file by its ending, and give what it holds: a workbook, delimited text, or records."""
 
+import codecs
 import io
 import re
 from collections.abc import Generator, Iterator
@@ -59,8 +60,9 @@ def _opened(
 
         yield Workbook(stream.read(), place, budget, options.password)
     else:
-        mark = webencodings.decode(start[:4], "x-user-defined")[1]
-        with io.TextIOWrapper(stream, _MARKED.get(mark.name, options.encoding), newline="") as text:
+        mark = webencodings.decode(start[:4], "x-user-defined")[1].name
+        encoding = "utf-32" if start.startswith(codecs.BOM_UTF32_LE) else _MARKED.get(mark, options.encoding)
+        with io.TextIOWrapper(stream, encoding, newline="") as text:
             is_json = name.suffix in (".json", ".jsonl")
             yield (
                 records.Records(place, text, name.suffix) if is_json else DelimitedText(text, place, options)

@@ -38,6 +38,7 @@ _DAMAGE = (
     fastexcel.FastExcelError,
     zlib.error,
 )
+_MANIFEST = "META-INF/manifest.xml"
 _WORTH_A_THREAD = 1 << 20
 
 
@@ -51,6 +52,7 @@ class Workbook:
         self._ods_merges: dict[str, list[Merge]] | None = None
         self._book: calamine.CalamineWorkbook | None = None
         self._columnar_book: fastexcel.ExcelReader | None = None
+        self._called: dict[str, Sheet] = {}
         self._spans: dict[str, list[int]] = {}  # The height, width and text length of each measured sheet.
         with self._reporting_damage():
             archive = ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
@@ -61,11 +63,7 @@ class Workbook:
                 self._xlsx = Xlsx(archive)
                 self.visible = self._xlsx.visible
                 return
-            if (
-                archive
-                and "META-INF/manifest.xml" in parts
-                and b"encryption-data" in archive.read("META-INF/manifest.xml")
-            ):
+            if archive and _MANIFEST in parts and b"encryption-data" in archive.read(_MANIFEST):
                 raise place.error("a password-protected ods file cannot be read", "Save it as xlsx")
             self._measure_in_child(None)
             if archive and "content.xml" in parts:
@@ -91,26 +89,25 @@ class Workbook:
         return found if is_pattern else found[:1]
 
     def sheet_error(self, problem: str, sheet: str | None = None) -> ReadError:
-        tries = ({"sheet": name} for name in self.visible)
+        problem = f"{problem}. The sheets are {listed(self.visible)}"
         return replace(self.place, sheet=sheet).error(
-            f"{problem}. The sheets are {listed(self.visible)}", "", *tries
+            problem, "", *({"sheet": name} for name in self.visible)
         )
 
     def areas(self, name: str) -> dict[str, Area]:
         """By sheet, where the table or the defined name is. Each sheet may define a name for itself."""
         with self._reporting_damage():
             known = list(self._xlsx.named_areas()) if self._xlsx else []
-        if not (
-            found := {area.sheet or "": area for own, area in known if own.casefold() == name.casefold()}
-        ):
-            has = (
-                f"It has {listed(own for own, _ in known) or 'none'}" if self._xlsx else "Only xlsx files can"
-            )
+        found = {area.sheet or "": area for own, area in known if own.casefold() == name.casefold()}
+        if not found:
+            has = f"It has {listed(dict(known)) or 'none'}" if self._xlsx else "Only xlsx files can"
             raise self.place.error(f'the workbook has no table or range called "{name}". {has}')
         return found
 
     def sheet_called(self, name: str) -> Sheet:
-        return self.sheet(self.matching(name)[0])
+        if name not in self._called:
+            self._called[name] = self.sheet(self.matching(name)[0])
+        return self._called[name]
 
     def sheet(self, name: str) -> Sheet:
         place, knows_merges = replace(self.place, sheet=name), self._xlsx is None and self._ods_merges is None
@@ -143,7 +140,7 @@ class Workbook:
 
     def first_rows_only(self, names: Collection[str]) -> "Workbook":
         """A workbook that loads quickly, and has at least the first rows of those sheets."""
-        if self._xlsx is None or sum(map(self._xlsx.size, names)) < len(names) * TOP_BYTES:
+        if self._xlsx is None or sum(map(self._xlsx.size, names)) <= len(names) * TOP_BYTES:
             return self
         with self._reporting_damage():
             data = self._xlsx.first_rows_only(names)
@@ -179,13 +176,8 @@ class Workbook:
 
     def _measure_in_child(self, name: str | None) -> None:
         """Measure one sheet, or as many as will load, in a child process that may run out of memory."""
-        command = [
-            sys.executable,
-            "-P",
-            measure_sheets.__file__,
-            str(limits.CHILD_MEMORY),
-            *([name] if name else []),
-        ]
+        command = [sys.executable, "-P", measure_sheets.__file__, str(limits.CHILD_MEMORY)]
+        command += [name] if name else []
         child = subprocess.run(command, input=self._data, capture_output=True, check=False)
         for line in child.stdout.splitlines():
             self._spans |= json.loads(line)

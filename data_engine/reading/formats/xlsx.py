@@ -1,4 +1,4 @@
-"""Read from an xlsx file's XML what the parser does not report: formulas, formats, names and a sheet's size."""
+"""Read from an xlsx file's XML what the parser does not report, such as formulas, formats and names."""
 
 import io
 import posixpath
@@ -26,6 +26,8 @@ _NO_RESULT = r"(?:<v ?/>|<v></v>)?</c>"
 _FIRST_ROW = re.compile(r'<dimension ref="A1:([A-Z]+[0-9]+)".*?<row r="1"(.*?)</row>', re.DOTALL)
 _TEXT_CELL = re.compile(' t="(?:s|inlineStr)"')
 _SHORTEST_CELL = 20
+_END_OF_STRING = re.compile(rb"</(?:\w+:)?si\s*>|<(?:\w+:)?si\s*/>")
+_SHARED_STRING = r"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>[0-9]{1,9}"""
 _HIDDEN_ROW = re.compile(r'[<:]row( [^>]*hidden="(?:1|true)"[^>]*)>')
 _CELL = re.compile(r"[<:]c( [^>]*)>(?:<v>([0-9]+)</v>)?")
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
@@ -56,6 +58,7 @@ class Xlsx:
                 with archive.open(part) as stream:
                     content = b"".join(iter(lambda: stream.read(_CHUNK), b""))
                 self._strings = content if key.endswith("sharedstrings.xml") else self._strings
+        self._longest_string = max(map(len, self._strings.split(b"</si>")))
         targets = {
             link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lstrip("/").lower()
             for link in ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -85,32 +88,19 @@ class Xlsx:
             folder, name = posixpath.split(part)
             for link in self._xml(f"{folder}/_rels/{name}.rels"):
                 if link.get("Type", "").endswith("/table"):
-                    table = self._xml(
-                        posixpath.normpath(posixpath.join("/", folder, link.get("Target", "")))[1:]
-                    )
+                    table = self._xml(posixpath.join(folder, link.get("Target", "")))
                     if (area := parse_area(table.get("ref", ""))) and area.bottom:
                         bottom = area.bottom - int(table.get("totalsRowCount", 0))
                         yield table.get("displayName", ""), area._replace(bottom=bottom, sheet=sheet)
 
     def text_length(self, sheet: str) -> int:
         """How much shared text the sheet's cells hold, or 0 if that is surely within the limit."""
-        if len(self._strings) * self.size(sheet) // _SHORTEST_CELL <= limits.ALWAYS_ALLOWED_TEXT:
+        if self._longest_string * self.size(sheet) // _SHORTEST_CELL <= limits.ALWAYS_ALLOWED_TEXT:
             return 0
-        lengths = list(
-            map(
-                len,
-                re.split(
-                    rb"</(?:\w+:)?si\s*>|<(?:\w+:)?si\s*/>", self._strings[self._strings.find(b"si>") :]
-                ),
-            )
-        )
-        if max(lengths) * self.size(sheet) // _SHORTEST_CELL <= limits.ALWAYS_ALLOWED_TEXT:
-            return 0
+        lengths = list(map(len, _END_OF_STRING.split(self._strings)))
         total = 0
         for chunk in self._chunks(sheet, overlap=0):
-            cells = (
-                pl.Series([chunk]).str.extract_all(r"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>[0-9]{1,9}""").item()
-            )
+            cells = pl.Series([chunk]).str.extract_all(_SHARED_STRING).item()
             indexes = cells.str.extract("([0-9]+)$").cast(pl.Int64).clip(0, len(lengths) - 1)
             total += sum(map(lengths.__getitem__, indexes.to_list()))
         return total
@@ -123,32 +113,25 @@ class Xlsx:
         """The cells that are struck through by their style, or in every run of their text."""
         styles, texts = set(), set()
         if "xl/styles.xml" in self._parts and b"strike" in self._archive.read(self._parts["xl/styles.xml"]):
-            fonts = {
-                str(at) for at, font in enumerate(self._styles.iterfind("{*}fonts/*")) if _is_struck(font)
-            }
-            styles = {
-                str(at)
-                for at, one in enumerate(self._styles.iterfind("{*}cellXfs/*"))
-                if one.get("fontId") in fonts
-            }
-        if re.search(rb"strike(?<=[<:]strike)", self._strings):
+            fonts = {str(at) for at, one in enumerate(self._styles.iterfind("{*}fonts/*")) if _is_struck(one)}
+            formats = enumerate(self._styles.iterfind("{*}cellXfs/*"))
+            styles = {str(at) for at, one in formats if one.get("fontId") in fonts}
+        if b"<strike" in self._strings:
             runs = (text.findall("{*}r") for text in ElementTree.fromstring(self._strings))
             texts = {str(at) for at, own in enumerate(runs) if own and all(map(_is_struck, own))}
         struck: dict[int, set[int]] = {}
         for chunk in self._chunks(sheet) if styles or texts else ():
             for tag, value in _CELL.findall(chunk):
                 cell = dict(_ATTRIBUTE.findall(tag))
-                if "r" in cell and (
-                    cell.get("s", "0") in styles or (cell.get("t") == "s" and value in texts)
-                ):
+                is_struck = cell.get("s", "0") in styles or (cell.get("t") == "s" and value in texts)
+                if is_struck and "r" in cell:
                     row, at = row_and_position(cell["r"])
                     struck.setdefault(row, set()).add(at)
         return struck
 
     def _xml(self, part: str) -> ElementTree.Element:
-        return ElementTree.fromstring(
-            self._archive.read(self._parts[part.lower()]) if part.lower() in self._parts else "<none/>"
-        )
+        name = self._parts.get(posixpath.normpath(part).lstrip("/").lower())
+        return ElementTree.fromstring(self._archive.read(name) if name else "<none/>")
 
     @cached_property
     def _styles(self) -> ElementTree.Element:

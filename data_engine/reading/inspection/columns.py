@@ -71,7 +71,7 @@ class _Profile:
 
 
 def align(frames: Sequence[pl.DataFrame]) -> tuple[list[Column], list[dict[str, str]]]:
-    """The columns of one table for all the frames, and for each frame the column that each header stands for."""
+    """One table's columns for all the frames, and for each frame the column that each header stands for."""
     groups: dict[frozenset[str], list[int]] = defaultdict(list)
     for index, frame in enumerate(frames):
         groups[frozenset(map(name_key, frame.columns))].append(index)

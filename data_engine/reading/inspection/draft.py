@@ -114,7 +114,7 @@ def draft_of(path: Path) -> Draft:
 
 
 def _groups(samples: list[Sample]) -> list[Group]:
-    """One publisher's files share a layout whatever they are called. Otherwise each sender's have their own."""
+    """One publisher's files share a layout, whatever their names. Otherwise each sender has its own."""
     keys = [set(map(name_key, one.frame.columns)) if one.ways else set() for one in samples]
     is_one_sender = all(3 * len(own & keys[0]) >= len(own) > 0 for own in keys)
     groups = _sharing_options(samples) if is_one_sender else []
@@ -147,10 +147,10 @@ def _grouped(samples: Iterable[Sample], key: Any) -> dict[str, list[Sample]]:
 
 
 def _sharing_options(samples: Sequence[Sample]) -> list[Group]:
-    """As few groups as can be found whose files are each read rightly by the group's options, newest first."""
+    """Group the files so that one set of options reads all of a group rightly."""
     groups: list[Group] = []
     # Files that can be read in only one way settle how the others are read.
-    for sample in sorted(reversed(samples), key=lambda one: len(one.ways) or math.inf):
+    for sample in sorted(samples[::-1], key=lambda one: len(one.ways) or math.inf):
         for group, way in ((group, way) for group in groups for way in sample.ways):
             merged = _merged(group.options, way.options)
             earlier = group.samples if merged != group.options else []

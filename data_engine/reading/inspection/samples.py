@@ -18,7 +18,8 @@ _MONTH = (
     "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 )
 _DATE_IN_NAME = re.compile(
-    rf"(?:(?<![^\W_])\d\d?[-_. ])*(?:19|20)\d\d(?:[-_. ]?\d\d?)*|(?<![a-z])(?:{_MONTH}|q[1-4])(?![a-z])[-_ \d]*",
+    rf"(?:(?<![^\W_])\d\d?[-_. ])*(?:19|20)\d\d(?:[-_. ]?\d\d?)*"
+    rf"|(?<![a-z])(?:{_MONTH}|q[1-4])(?![a-z])[-_ \d]*",
     re.I,
 )
 # Spellings that are read as dates only when that is declared, each with the options to try.
@@ -49,7 +50,7 @@ class Sample:
 
     @property
     def family(self) -> str:
-        """A pattern for the sender's other files: the name with a star for its date, or else its last number."""
+        """A pattern for the sender's files: the name with a star for its date, or else its last number."""
         stem = re.sub(r"(\.(?:csv|tsv|txt|jsonl?))?\.\w+$", "", as_pattern(self.key), flags=re.I)
         starred = _DATE_IN_NAME.sub("*", stem)
         starred = re.sub(r"\d+(?=\D*$)", "*", stem) if starred == stem else starred

@@ -32,7 +32,7 @@ class _Table:
 
 
 def tables_in(path: Path, given: Options) -> list[list[Options]]:
-    """For each table, largest first, options that say exactly where it is, and then more general ones to try."""
+    """For each table, largest first, options that say exactly where it is, and then more general ones."""
     options = checked_options(given)
     found: list[tuple[int, list[Options]]] = []
     with suppress(ReadError, UnicodeError):
@@ -63,7 +63,7 @@ def _sheets(path: Path, options: ReadOptions) -> Iterator[tuple[Options, list[Ro
 def _ways(table: _Table, rows: list[Row], options: ReadOptions, *, is_alone: bool) -> Iterator[Options]:
     last = table.filled[-1]
     header = {"header_row": tuple(table.header) if table.header[1:] else table.header[0]}
-    joined = header if table.header[1:] or options.header_row else {}
+    joined = header if table.header[1:] or options.header_row or options.names else {}
     area = Area(table.header[0], table.left, None, table.right)
     after = next((row for one in rows[last:] if (row := _between(one, table.left, table.right))), None)
     label = after and after[min(after)]
@@ -140,7 +140,7 @@ def _table_at(rows: list[Row], number: int, left: int, right: int, *, needs_figu
     ):
         return None
     header = [number]
-    # A row of names that fills all but one of the columns above this one may be the header, and this row data.
+    # If the row above names all but one column, that may be the header, and this row data.
     if (
         number > 1
         and _is_names(upper := _between(rows[number - 2], left, right))
@@ -161,7 +161,7 @@ def _table_at(rows: list[Row], number: int, left: int, right: int, *, needs_figu
 
 
 def _columns(names: Row, below: list[Row], left: int, right: int) -> list[int]:
-    """Widen a run to the right: to the cells that touch it, and over an empty column to figures that have the same rows."""
+    """Widen a run to the cells that touch it, and over an empty column to figures with the same rows."""
     while True:
         own = [row for row in below if len(_between(row, left, right)) > 1 or right == left]
         beyond = [row[right + 2] for row in own if right + 2 in row and _is_figure(row[right + 2])]

@@ -46,7 +46,7 @@ def build() -> Flow:
 
 def report(draft: Draft) -> Iterator[str]:
     if draft.passed_over:
-        yield f"Only the newest {MOST_FILES} files were looked at, and not {draft.passed_over:,} older ones.\n"
+        yield f"Only the newest {MOST_FILES} files were looked at, and not {draft.passed_over:,} more.\n"
     for group in draft.groups:
         options = draft.layout(group)
         yield f"Layout {listed([options.pop('name')])}: {counted(len(group.samples), 'file')}"

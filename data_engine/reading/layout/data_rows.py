@@ -23,6 +23,8 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     declared = declared_names(unique_names(header.names), options, grid.place, rejects)
     table = grid.below(header.last_row, options.area)
     height, table.headers = len(table), header.names
+    if (titles := sum(map(bool, header.titles))) and not (options.header_row or options.area):
+        table.place.note(f"left out {counted(titles, 'row')} above the table")
     scan_text_columns(table.columns.values())
     _drop_blanks(table)
     end = _end_at_label(table, options) or (options.area and options.area.bottom)

@@ -27,7 +27,8 @@ def drop_repeated_headers(table: RawTable, header: Header, options: ReadOptions)
     words = [at for at, text in header.rows[-1].items() if at in table.columns and not is_value(text)]
     if len(header.names) < 2 or sum(not table.columns[at].is_text for at in words) > 1:
         return
-    written, suspects, repeats = [_keys(row) for row in header.rows], set(), []
+    written, repeats = [_keys(row) for row in header.rows], []
+    suspects: set[int] = set()
     for row in header.rows:
         for at in [at for at in row if at in table.columns and table.columns[at].is_text][:3]:
             suspects.update(table.columns[at].values.str.contains(label_pattern(row[at])).arg_true())
@@ -128,7 +129,7 @@ def check_after_gaps(table: RawTable, header: Header) -> None:
 
 
 def rows_of_words(table: RawTable, header: Header) -> dict[int, Row]:
-    """By number, the rows that could be titles or notes: those of one text, and short last rows with no figure."""
+    """By number, the possible titles and notes: rows of one text, and short last rows with no figure."""
     rows = {}
     for index in range(len(table) - 1, max(len(table) - _MOST_TITLES, 0), -1):
         row = table.row(index)

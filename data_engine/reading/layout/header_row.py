@@ -5,6 +5,7 @@ header instead. Then the row is skipped if it is plainly a title, and otherwise 
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 from data_engine.reading.messages import Options, PlaceInFile, ReadError, listed
@@ -19,7 +20,11 @@ _MOST_TITLES = 12
 class _Row:
     def __init__(self, number: int, cells: Row) -> None:
         self.number, self.cells, self.width, self.is_caption = number, cells, len(cells), is_caption(cells)
-        self.values = {at for at, cell in cells.items() if not is_label(cell)}
+
+    @cached_property
+    def values(self) -> set[int]:
+        """The positions of the numbers and dates, which seldom name a column."""
+        return {at for at, cell in self.cells.items() if not is_label(cell)}
 
     def lacks_only_first(self, other: "_Row") -> bool:
         """Whether this row is like a header that leaves only the first column of `other` unnamed."""
@@ -39,9 +44,8 @@ def find_header_row(rows: Sequence[Row], options: ReadOptions, place: PlaceInFil
         raise place.error(f"the first {SEARCHED_ROWS} rows are empty", search=True)
     # A row that has most of the declared columns is the header, even if it lacks some.
     lacking = {row: len(options.lacking(row.cells.values())) for row in filled if options.required}
-    named = [
-        row for row, count in lacking.items() if count == min(lacking.values()) < len(options.required) / 2
-    ]
+    fewest = min(lacking.values(), default=0)
+    named = [row for row, count in lacking.items() if count == fewest < len(options.required) / 2]
     for header in named or filled:
         below = filled[filled.index(header) + 1 :]
         rival = _rival(header, below)
@@ -93,8 +97,9 @@ def _rival(row: _Row, below: list[_Row]) -> _Row | None:
             has_notes = row.has_rows(between) or (index and len(table) == 1)
             if after_gap or ((heads_values or widens) and not has_notes):
                 return other
-        elif (heads_values or row.is_caption or row.values) and other.width >= min(row.width, 2):
-            if row.values or all(one.is_caption or not one.values for one in between):
+        elif other.width >= min(row.width, 2) and (row.values or heads_values or row.is_caption):
+            has_data = any(one.values and not one.is_caption for one in between)
+            if row.values or not has_data:
                 return other
     mostly_wider = 2 * sum(other.width > 1 for other in below) > len(below)
     return below[0] if row.width == 1 and mostly_wider and not row.lacks_only_first(below[0]) else None
@@ -130,6 +135,10 @@ def _is_title(row: _Row, rival: _Row, below: list[_Row]) -> bool:
 
 def _is_like_data(row: _Row, below: list[_Row]) -> bool:
     """Whether some cell of the row is like those below it, and none is plainly their name."""
+    if not row.values and any(
+        not is_placeholder(row.cells.get(at, "-")) for one in below[:1] for at in one.values
+    ):
+        return False  # Most tables show at once that words stand above values.
     others = [one.cells for one in below if not row.cells.items() <= one.cells.items()]
     columns = {at: [one[at] for one in others if at in one] for at in row.cells}
     if len(row.values) > 1 and others and all(may_be_date(row.cells[at]) for at in row.values):

@@ -67,7 +67,11 @@ class _Rows:
         like, chance = set(), set()
         for own in by_label.values():
             # A label that recurs on rows unlike totals is a vendor's name, or a category.
-            if 2 * sum(map(self._is_like_a_total, own[:_SAMPLE])) > len(own[:_SAMPLE]):
+            signs = [
+                self._is_like_a_total(index) and (len(own) == 1 or self._is_bare(index))
+                for index in own[:_SAMPLE]
+            ]
+            if 2 * sum(signs) > len(signs):
                 like.update(own)
             elif len(own) < 3:
                 chance.update(own)
@@ -106,7 +110,7 @@ class _Rows:
         return self.is_large(index) or (stands_out and (self._says_total(index) or self._leads(index)))
 
     def _unlabelled(self) -> Iterator[set[int]]:
-        """Sets of bare rows that may be totals in any language: they share a gap, or close groups and the table."""
+        """Sets of bare rows that may be totals in any language: they share a gap, or end the table."""
         if not (self._often_filled or self._is_bare(self.last)):
             return
         closing = {self.last, *(index for values in self._figures.values() for index in closing_rows(values))}
@@ -118,7 +122,7 @@ class _Rows:
         yield from (bare, bare & {self.last}) if self.last in bare else ()
 
     def _is_stale_total(self, totals: Collection[int]) -> bool:
-        """Whether the last row, whatever its label, is near the sums above it, or is large and lacks a label."""
+        """Whether the last row, whatever its label, is too like the sums above it to be taken for data."""
         if self.last < 2 or self.last in totals or not (self._is_bare(self.last) or self.last in self.labels):
             return False
         if not self.is_large(self.last):
@@ -140,7 +144,9 @@ class _Rows:
         label = self.labels.get(index, "")
         share = 0.75 if label and not (kinds.says_total(label) or kinds.ends_in_total(label)) else 0
         groups = [(abs(one[index]), one[start:index]) for one in self._figures.values() if one[index]]
-        larger = sum((group.abs() < own).all() and own >= share * abs(group.sum()) for own, group in groups)
+        larger = sum(
+            (group.abs() < own).all() and own >= share * abs(float(group.sum())) for own, group in groups
+        )
         return index - start > 1 and 2 * larger > len(groups)
 
     @cached_property

@@ -25,7 +25,7 @@ class Cells:
     plain: pl.Series | None = None
     """The text as numbers, dates or booleans, if the column is plain. See `plain.py`."""
     special: pl.Series | None = None
-    """A mask of the cells that may be blank, an error, a formula or the label of a total, or `None` if none may."""
+    """A mask of the cells that may be blank, an error, a formula or a total's label, if any may."""
 
     @classmethod
     def of(cls, cells: Sequence[Any]) -> Self:
