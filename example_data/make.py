@@ -140,8 +140,27 @@ def month_end(rng: random.Random) -> None:
     shutil.copy(HERE / "Settings/products.csv", NEW_PROJECTS)
 
 
+def budget_form() -> None:
+    (HERE / "Input/budgets").mkdir(exist_ok=True)
+    with xlsxwriter.Workbook(HERE / "Input/budgets/CC7.xlsx") as book:
+        book.set_properties({"created": datetime(2026, 4, 1)})
+        sheet, header = book.add_worksheet("Form"), ["Account", "Amount"]
+        sheet.set_column(0, 1, 14)
+        for number, row in enumerate([["Budget form"], ["Cost centre:", "CC7"], ["Approved by", "Ann Lee"]]):
+            sheet.write_row(number, 0, row)
+        book.define_name("Approver", "=Form!$B$3")
+        budget = [["Travel", 1100], ["Rent", 4700], ["Legal", 2600]]
+        sheet.add_table(
+            "A5:B8", {"name": "Budget", "data": budget, "columns": [{"header": n} for n in header]}
+        )
+        prior: Rows = [["Prior year"], [*header], ["Travel", 950], ["Rent", 4500], ["Total", 5450], []]
+        for number, cells in enumerate([*prior, ["Notes:", "Rent rose in May"]], 10):
+            sheet.write_row(number, 0, cells)
+
+
 def main() -> None:
     month_end(random.Random(2025))
+    budget_form()
     rng = random.Random(2026)
     for name, month in MONTHS.items():
         save(f"Input/docs_flat/docs_{name}.xlsx", **documents(rng, month))

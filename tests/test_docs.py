@@ -155,6 +155,11 @@ def test_the_example_flows_run_on_the_example_files(site):
         (-64.9,),
         (2385.5,),
     ]
+    budgets = "SELECT year, centre, approver, sum(amount) FROM budgets GROUP BY ALL ORDER BY 1"
+    assert site.sql(budgets, "finance.duckdb") == [
+        ("prior", "CC7", "Ann Lee", 5450),
+        ("this", "CC7", "Ann Lee", 8400),
+    ]
     assert site.sql("SELECT n FROM exports", "finance.duckdb") == [(7,)]
     assert (out / "archive/export.csv").exists()
 

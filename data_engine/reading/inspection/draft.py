@@ -150,7 +150,8 @@ def _sharing_options(samples: Sequence[Sample]) -> list[Group]:
     """Group the files so that one set of options reads all of a group rightly."""
     groups: list[Group] = []
     # Files that can be read in only one way settle how the others are read.
-    for sample in sorted(samples[::-1], key=lambda one: len(one.ways) or math.inf):
+    newest_first = list(reversed(samples))
+    for sample in sorted(newest_first, key=lambda one: len(one.ways) or math.inf):
         for group, way in ((group, way) for group in groups for way in sample.ways):
             merged = _merged(group.options, way.options)
             earlier = group.samples if merged != group.options else []
