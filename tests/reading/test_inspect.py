@@ -108,8 +108,7 @@ def send(folder, name, header, data, how):
 
 
 def load(site, flow, columns):
-    result = site.command("run", "--once", flow)
-    assert result.exit_code == 0, result.output
+    site.load(flow).run_once()
     names = ", ".join(f'"{name}"' for name in columns)
     return sorted(site.sql(f"SELECT {names} FROM {flow}", f"{flow}.duckdb"))
 

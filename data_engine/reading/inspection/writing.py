@@ -13,7 +13,7 @@ _FILES_SHOWN = 5
 _DOUBTS = {
     "password": "set this variable, in .env or the environment",
     "encoding": "a guess, so look at the accents in the table",
-    "date_format": "no date shows which comes first, the day or the month",
+    "date_format": "a guess, so look at the dates in the table",
     "decimal_comma": "no number shows which mark is the decimal one",
     "locale": "a guess from the names of the months",
     "names": "the files seem to have no header",

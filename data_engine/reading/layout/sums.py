@@ -76,7 +76,7 @@ class _Column:
 def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
     """Beside its sums, a total may count its rows, or give a figure among theirs, such as an average."""
     figures = [(column, figure) for column in columns if (figure := column.values[index]) is not None]
-    summed, averages, addends, is_exact = [], 0, 1, True
+    summed, others, averages, addends, is_exact = [], [], 0, 1, True
     for column, figure in figures:
         (total, count), (before, counted) = column.above(index), column.at_start[start]
         error, count = abs(total - before - figure) - 1e-9 - 1e-13 * abs(total), count - counted
@@ -84,12 +84,15 @@ def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
         if error <= (0 if column.is_whole else rounding):
             summed += [figure] if figure else []
             addends, is_exact = max(addends, count), is_exact and error <= _CENT
-        elif (group := column.values[start:index].drop_nulls()).len() not in (0, figure):
-            if (group < figure).all() or (group > figure).all():
-                return None
-            averages += figure != group[-1]
+        else:
+            others.append((column.values, figure))
     # A report of a month in which nothing happened still has its total.
     if not summed and (not figures or any(figure for _, figure in figures)):
         return None
+    for values, figure in others:
+        if (group := values[start:index].drop_nulls()).len() not in (0, figure):
+            if (group < figure).all() or (group > figure).all():
+                return None
+            averages += figure != group[-1]
     signs = len(summed) + any(significant_digits(one) > 2 for one in summed) - averages
     return Sum((addends - 1) * max(signs, 0), is_exact, range(start, index))

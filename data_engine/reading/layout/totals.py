@@ -5,6 +5,7 @@ with a date or a reference of its own is not bare. `sums.py` does the arithmetic
 """
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -18,7 +19,7 @@ from data_engine.reading.table import RawTable, Row
 from data_engine.reading.values import text_kinds as kinds
 from data_engine.reading.values.convert import ColumnConverter
 
-_SAMPLE = 12
+_SAMPLE, _TRIED = 12, 200
 _FIGURE_IN_WORDS = re.compile(r"[0-9]+(?:[.,][0-9]+)?(?: [^\W\d]+)?")
 
 Suspects = dict[int, Sum | None]
@@ -50,6 +51,7 @@ class _Rows:
         )
         self.labels = {index: text.strip() for index, text in texts if kinds.mentions_total(text)}
         """The rows that have a word for a total, each with that cell."""
+        self._starts = [0, *sorted(index + 1 for index in self.labels)]
 
     @cached_property
     def _figures(self) -> dict[int, pl.Series]:
@@ -63,7 +65,7 @@ class _Rows:
             return dict.fromkeys(indexes) | tally(self._figures, indexes, ())
         by_label = defaultdict(list)
         for index, label in self.labels.items():
-            by_label[label].append(index)
+            by_label[re.sub("[0-9]+", "", label)].append(index)
         like, chance = set(), set()
         for own in by_label.values():
             # A label that recurs on rows unlike totals is a vendor's name, or a category.
@@ -77,27 +79,23 @@ class _Rows:
                 chance.update(own)
         sums = tally(self._figures, like, chance) if like or chance else {}
         for rows in self._unlabelled() if self.last not in sums else ():
-            more = (
-                tally(self._figures, like | rows, chance)
-                if all(map(self._is_bare, [*rows][:_SAMPLE]))
-                else {}
-            )
-            weights = [more[index].weight for index in rows & more.keys()]
-            if (
-                sum(weights) > 1
-                and 2 * len(weights) >= len(rows)
-                and (self.last in more or self.last not in rows or self._has_gap(self.last, rows))
-            ):
-                like, sums = like | rows, more
-                break
+            if self._mostly_add_up(sorted(rows)[:_TRIED], like, chance):
+                more = tally(self._figures, like | rows, chance)
+                if self.last in more or self.last not in rows or self._has_gap(self.last, rows):
+                    like, sums = like | rows, more
+                    break
         # A row that a later total counts is proven to be data, unless its label can only mean a total.
         doubted = like - sums.keys()
-        wrong = {
-            one
-            for one in doubted
-            if self._says_total(one) or not any(one in found.rows for found in sums.values())
-        }
+        counted = {index for found in sums.values() for index in found.rows} if doubted else set()
+        wrong = {index for index in doubted if self._says_total(index) or index not in counted}
         return dict.fromkeys(wrong | ({self.last} if self._is_stale_total(sums) else set())) | sums
+
+    def _mostly_add_up(self, rows: list[int], like: set[int], chance: set[int]) -> bool:
+        if not (rows and all(map(self._is_bare, rows))):
+            return False
+        sums = tally(self._figures, like.union(rows), chance)
+        weights = [sums[index].weight for index in rows if index in sums]
+        return sum(weights) > 1 and 2 * len(weights) >= len(rows)
 
     def _is_like_a_total(self, index: int) -> bool:
         """Whether a row with a word for a total is suspect even if it does not add up."""
@@ -140,7 +138,7 @@ class _Rows:
 
         Under a label that could be a company's, they must also come near the sum of those rows.
         """
-        start = max((above + 1 for above in self.labels if above < index - 2), default=0)
+        start = self._starts[bisect_left(self._starts, index - 1) - 1] if index > 1 else 0
         label = self.labels.get(index, "")
         share = 0.75 if label and not (kinds.says_total(label) or kinds.ends_in_total(label)) else 0
         groups = [(abs(one[index]), one[start:index]) for one in self._figures.values() if one[index]]
@@ -150,19 +148,20 @@ class _Rows:
         return index - start > 1 and 2 * larger > len(groups)
 
     @cached_property
-    def _often_filled(self) -> list[int]:
-        """The columns that have empty cells, but that the rows of data fill."""
+    def _often_filled(self) -> dict[int, int]:
+        """The columns that the rows of data mostly fill, each with how many unlabelled rows leave it empty."""
         columns = ((at, cells.values) for at, cells in self.table.columns.items() if cells.values.has_nulls())
-        return [at for at, one in columns if one[0] is not None or 2 * one.null_count() < len(one)]
+        filled = ((at, one) for at, one in columns if one[0] is not None or 2 * one.null_count() < len(one))
+        return {at: one.null_count() - one.gather(list(self.labels)).null_count() for at, one in filled}
 
     def _empty(self, index: int) -> frozenset[int]:
         return frozenset(at for at in self._often_filled if self.table.columns[at].values[index] is None)
 
     def _has_gap(self, index: int, others: Collection[int] = ()) -> bool:
         """Whether the row leaves empty, before its figures, a column that nearly all rows of data fill."""
-        totals, last = list({index, *others, *self.labels}), max(self._numeric, default=0)
-        columns = (self.table.columns[at].values for at in self._empty(index) if at < last)
-        return any(one.null_count() - one.gather(totals).null_count() <= len(one) // 10 for one in columns)
+        own, last = sum(one not in self.labels for one in {index, *others}), max(self._numeric, default=0)
+        gaps = (self._often_filled[at] - own for at in self._empty(index) if at < last)
+        return any(count <= len(self.table) // 10 for count in gaps)
 
     def _says_total(self, index: int) -> bool:
         return kinds.says_total(self.labels.get(index, ""))
