@@ -114,6 +114,11 @@ def text_files(folder: Path, *, quick: bool) -> None:
     rows = 3_750_000
     small, medium, large = (write_csv(folder / f"{n}.csv", n) for n in (500, rows // 10, rows))
     compare("500 rows", small, 200)
+    schema = read_file(small).schema
+    ours, theirs = seconds(
+        200, lambda: read_file(small, range="A1:F", columns=schema), lambda: pl.read_csv(small, schema=schema)
+    )
+    print(f"{'500 rows, both sides told the types':<44}{ours[0] * 1000:>9.1f} ms{ours[0] / theirs[0]:>6.2f}x")
     compare("20 MB", medium, 9)
     compare("200 MB", large, 5)
     growth(small, medium, large)

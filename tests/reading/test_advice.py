@@ -27,9 +27,10 @@ def refusal(path, **options):
         f"Depot,Home,,Away / ,Sales,,Sales / ,Units,Value,Units / {BODY}",
         f"depot,a,b,c / {BODY} / / Footnotes: / 1,Counted in spring / Publisher,The statistics team",
         f"depot,a,b,c / {BODY} / Prepared by,Ann",
+        f"depot,a,b,c / {BODY} / / Record count,3",
         f"{' / ' * 60}depot,a,b,c / {BODY}".replace("/  /", "/ /"),
     ],
-    ids=["pivot", "three rows of years", "three rows", "footer", "footer of two cells", "far down"],
+    ids=["pivot", "three rows of years", "three rows", "footer", "footer of two cells", "count", "far down"],
 )
 def test_the_table_is_read_or_each_piece_of_advice_gives_it(saved, layout):
     path = saved(grid(layout))

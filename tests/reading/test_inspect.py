@@ -188,3 +188,21 @@ def test_write_overwrites_nothing_and_takes_only_a_name(site, inbox, name):
     config = site.write("config/taken.toml", "mine = 1")
     assert site.command("inspect", str(inbox), "--write", name).exit_code == 2
     assert (config.read_text(), list((site.workspace / "flow_modules").glob("*.py"))) == ("mine = 1", [])
+
+
+def test_columns_with_no_name_or_value_in_common_are_matched_by_their_size(site, inbox):
+    rng, headers = (
+        random.Random(1),
+        {"a": ["Start", "End", "Gross", "Fee"], "b": ["Lohn", "Bis", "Summe", "Von"]},
+    )
+    for sender, order in (("a", [0, 1, 2, 3]), ("b", [3, 1, 2, 0])):
+        rows = [
+            [date(2026, 1, n), date(2027, 1, n), rng.uniform(500, 900), rng.uniform(5, 9)]
+            for n in range(1, 9)
+        ]
+        write_book(
+            inbox / f"{sender}.xlsx",
+            {"Docs": [headers[sender], *([row[at] for at in order] for row in rows)]},
+        )
+    output = site.command("inspect", str(inbox)).output
+    assert 'aliases={"Start": ["Von"], "End": ["Bis"], "Gross": ["Summe"], "Fee": ["Lohn"]}' in output

@@ -126,6 +126,7 @@ def test_one_long_text_in_many_cells_is_refused(tmp_path, how):
     assert "over 256 MiB of text" in read_under_cap(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "lines", "message"),
     [

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 import polars as pl
 
@@ -55,6 +56,18 @@ class _Profile:
         self.variety = sum(piece.n_unique() for piece in filled) / max(len(texts), 1)
         self.length = sum(map(len, texts)) / max(len(texts), 1)
 
+        figures = [
+            abs(value) for piece in filled if piece.dtype.is_numeric() for value in piece.cast(pl.Float64)
+        ]
+        days = [
+            value
+            for piece in filled
+            if piece.dtype in (pl.Date, pl.Datetime)
+            for value in piece.cast(pl.Date).cast(pl.Int32)
+        ]
+        self.level = median(days) / 365 if days else math.log10(median(figures or [0]) + 1)
+        """The middle value, in years or in powers of ten."""
+
     def evidence(self, other: "_Profile") -> float:
         """How much says that the two are one column: 1 or more is much, and 0 nothing."""
         names = max(likeness(one, another) for one in self.names for another in other.names)
@@ -64,7 +77,9 @@ class _Profile:
     def resemblance(self, other: "_Profile") -> float:
         same_form = (self.forms & other.forms).total() / max((self.forms | other.forms).total(), 1)
         has_codes = (None in self.forms) == (None in other.forms)
-        lengths = abs(math.log((self.length + 1) / (other.length + 1)))
+        lengths = abs(math.log((self.length + 1) / (other.length + 1))) + min(
+            abs(self.level - other.level), 2
+        )
         return (
             same_form + has_codes + (self.dtype == other.dtype) - abs(self.variety - other.variety) - lengths
         )

@@ -36,6 +36,8 @@ class Group:
     options: dict[str, Any]
     files: list[str] = field(default_factory=list)
     name: str = ""
+    kin: list[Sample] = field(default_factory=list)
+    """These files and the same sender's in other encodings, which share their aliases."""
     settled: set[str] = field(default_factory=set)
     """The options that the files' own values leave no doubt about."""
 
@@ -55,7 +57,7 @@ class Draft:
     def layout(self, group: Group) -> dict[str, Any]:
         """The group as a table of the layouts file."""
         aliases: dict[str, dict[str, str]] = defaultdict(dict)
-        mappings = [self.mappings[one.key] for one in group.samples if one.ways]
+        mappings = [self.mappings[one.key] for one in group.kin or group.samples if one.ways]
         for header, name in (pair for mapping in mappings for pair in mapping.items()):
             if name_key(header) != name_key(name):
                 aliases[name].setdefault(name_key(header), header)
@@ -105,7 +107,9 @@ def draft_of(path: Path) -> Draft:
             replace(one, samples=[s for s in one.samples if s.key in misread and s.ways])
             for one in draft.groups
         )
-        named = [replace(one, files=[as_pattern(s.key) for s in one.samples]) for one in own if one.samples]
+        named = [
+            replace(one, kin=[], files=[as_pattern(s.key) for s in one.samples]) for one in own if one.samples
+        ]
         before, draft.groups = draft.groups, named + draft.groups
         if len(_check(draft)) >= len(misread):
             draft.groups = before
@@ -115,11 +119,11 @@ def draft_of(path: Path) -> Draft:
 
 def _groups(samples: list[Sample]) -> list[Group]:
     """One publisher's files share a layout, whatever their names. Otherwise each sender has its own."""
-    keys = [set(map(name_key, one.frame.columns)) if one.ways else set() for one in samples]
-    is_one_sender = all(3 * len(own & keys[0]) >= len(own) > 0 for own in keys)
-    groups = _sharing_options(samples) if is_one_sender else []
+    families = _grouped(samples, lambda one: one.family)
+    groups = _sharing_options(samples) if _are_of_one_sender(families.values()) else []
+    if len(groups) == 1 and any(all(len(one.ways) > 1 for one in own) for own in families.values()):
+        groups[0].settled.clear()  # Those files may yet be another sender's, with other habits.
     if len(groups) != 1:
-        families = _grouped(samples, lambda one: one.family)
         # A longer pattern may be a special case of a shorter one.
         groups = [
             replace(group, files=[family])
@@ -135,8 +139,20 @@ def _groups(samples: list[Sample]) -> list[Group]:
         (group, _grouped(group.samples, lambda one: str([*one.opening.values()]))) for group in groups
     )
     return [
-        replace(group, samples=parts[key]) for group, parts in by_opening for key in sorted(parts, key=len)
+        replace(group, samples=parts[key], kin=group.samples)
+        for group, parts in by_opening
+        for key in sorted(parts, key=len)
     ]
+
+
+def _are_of_one_sender(families: Iterable[list[Sample]]) -> bool:
+    """Whether each family of names has a header much like one of the others', with no group apart."""
+    waiting = [[set(map(name_key, one.frame.columns)) for one in own if one.ways] for own in families]
+    known = waiting.pop() if waiting else []
+    while linked := [own for own in waiting if any(2 * len(a & b) > len(a) for a in own for b in known)]:
+        known += [header for own in linked for header in own]
+        waiting = [own for own in waiting if own not in linked]
+    return not waiting
 
 
 def _grouped(samples: Iterable[Sample], key: Any) -> dict[str, list[Sample]]:

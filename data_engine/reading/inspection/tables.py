@@ -197,14 +197,19 @@ def _rows_below(rows: list[Row], header: int, left: int, right: int, figures: se
         follows = number == filled[-1] + 1
         words = {at for at in figures & row.keys() if not (_is_figure(row[at]) or is_placeholder(row[at]))}
         has_figure = any(_is_figure(row[at]) for at in figures & row.keys()) or (not figures and len(row) > 1)
+        has_periods = sum(_is_figure(row[at]) and _is_figure(names.get(at, "")) for at in row) > 1
         is_header = (
-            _is_names(row) and len(row) > 1 and (bool(row.items() & names.items()) or (words and not follows))
+            _is_names(row)
+            and len(row) > 1
+            and (bool(row.items() & names.items()) or (not follows and (words or has_periods)))
         )
         if row == names and not waiting:
             filled.append(number)
         elif is_header or is_closed or row[min(row)].endswith(":") > says_total(row[min(row)]):
             break
-        elif (has_figure and (follows or not words)) or (follows and len(row) > 2):
+        elif (has_figure and (follows or not (words or len(row) <= 2 < len(names)))) or (
+            follows and len(row) > 2
+        ):
             filled += [*waiting, number]
             waiting, is_closed = (
                 [],

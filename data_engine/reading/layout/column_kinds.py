@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from data_engine.reading.table import RawTable, Row, is_caption
-from data_engine.reading.values.text_kinds import form_of, is_placeholder, is_value
+from data_engine.reading.values.text_kinds import form_of, is_placeholder, is_value, says_total
 
 _SAMPLE = 20
 
@@ -37,5 +37,7 @@ class ColumnKinds:
         # A name may well be a word or two longer than the others.
         is_sentence = words > (max(3, usual) if text.endswith(".") else max(2, 2 * usual))
         return (
-            is_caption(row) or bool(self.misfits(row)) or (len(row) == 1 and (is_sentence or text[0] == "*"))
+            is_caption(row)
+            or bool(self.misfits(row))
+            or (len(row) == 1 and (is_sentence or text[0] == "*" or says_total(text)))
         )

@@ -149,7 +149,7 @@ class _Rows:
 
     @cached_property
     def _often_filled(self) -> dict[int, int]:
-        """The columns that the rows of data mostly fill, each with how many unlabelled rows leave it empty."""
+        """The columns that the data mostly fills, each with how many unlabelled rows leave it empty."""
         columns = ((at, cells.values) for at, cells in self.table.columns.items() if cells.values.has_nulls())
         filled = ((at, one) for at, one in columns if one[0] is not None or 2 * one.null_count() < len(one))
         return {at: one.null_count() - one.gather(list(self.labels)).null_count() for at, one in filled}
