@@ -82,7 +82,7 @@ def test_a_far_stray_cell_is_refused(tmp_path, stray, pattern, replacement):
 
 @pytest.mark.slow
 def test_a_stray_cell_just_within_the_limit_is_read(tmp_path):
-    assert read_under_cap(workbook(tmp_path, "E1000000")) == "[(1, 2, None), (None, None, 'stray')]\n"
+    assert read_under_cap(workbook(tmp_path, "E1000000", 7)) == "[(1, 2, None), (None, None, 7)]\n"
 
 
 @pytest.mark.slow

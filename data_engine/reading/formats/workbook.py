@@ -188,9 +188,11 @@ class Workbook:
             raise RuntimeError(
                 f"Could not check the size of {place}:\n{child.stderr.decode(errors='replace')}"
             )
-        if child.returncode == measure_sheets.DAMAGED:
-            raise limits.unreadable_error(place)
         problem = f"the sheet does not fit in {limits.CHILD_MEMORY >> 30} GiB of memory"
+        if child.returncode == measure_sheets.DAMAGED:
+            if not self.place.file.lower().endswith(".ods"):
+                raise limits.unreadable_error(place)
+            problem = "the file is damaged, or a sheet spans too many cells"  # The parser does not say which.
         raise limits.too_many_cells_error(place, self._size, problem)
 
     @contextmanager
