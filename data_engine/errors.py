@@ -45,16 +45,28 @@ class TypeConflictError(DataError):
     """A column's values do not fit the type that other files have given it."""
 
 
-class KeyConflictError(DataError):
-    """A table cannot have the key that a flow declares, because of rows that are in it already."""
-
-
 class UnavailableError(DataEngineError):
     """A source, a destination or the ledger cannot be used just now. It pauses a flow, and fails no file."""
 
 
 class LockTimeoutError(UnavailableError, TimeoutError):
     """Something else kept a file or database for too long. Trying again may work."""
+
+
+class BusyError(UnavailableError):
+    """Another flow or program has a destination just now. `patience` is the most seconds to wait for it."""
+
+    def __init__(self, message: str, patience: float = float("inf")) -> None:
+        super().__init__(message)
+        self.patience = patience
+
+
+class OutputPausedError(UnavailableError):
+    """One output cannot take what counts until a person has acted. The flow's other outputs go on."""
+
+
+class LostResultError(UnavailableError):
+    """The store lacks a result that the ledger names. The next look fetches or makes it again."""
 
 
 def describe_error(error: BaseException) -> str:

@@ -13,7 +13,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine_dagster import internals
 
 RECORD_ENTRY = "data_engine/record"
-"""The metadata entry that holds a copy of a file's ledger record, from which a lost ledger is rebuilt."""
+"""The metadata entry that holds a copy of a file's facts, from which a lost ledger is rebuilt."""
 
 MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION
 OBSERVATION = dg.DagsterEventType.ASSET_OBSERVATION
@@ -48,9 +48,12 @@ class DagsterHistory:
                     if record := _record_of(event) or self._record_before(event, key, kind):
                         yield record
 
-    def last_recorded(self, flow: FlowSpec) -> float:
-        last = latest_event(self.instance, self.keys_of(flow)[0], MATERIALIZATION)
-        return float(((last and _record_of(last)) or {}).get("at", 0))
+    def last_sequence(self, flow: FlowSpec) -> int:
+        latest = (
+            latest_event(self.instance, self.keys_of(flow)[0], kind)
+            for kind in (MATERIALIZATION, OBSERVATION)
+        )
+        return max(int(((last and _record_of(last)) or {}).get("sequence", 0)) for last in latest)
 
     def names_beside(self, flow: FlowSpec) -> list[str]:
         prefix = self.keys_of(flow)[0].path[:-1]

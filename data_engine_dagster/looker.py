@@ -10,6 +10,7 @@ import dagster as dg
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
+from data_engine.planning.launches import ActiveRun
 from data_engine.runtime.looking.idle import IdleDigest
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
@@ -18,7 +19,7 @@ from data_engine_dagster import internals, naming
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting.partitions import PartitionSync
 from data_engine_dagster.reporting.tick_reporter import TickReporter
-from data_engine_dagster.runs.active import ActiveRun, active_runs, close_dead_run
+from data_engine_dagster.runs.active import active_runs, close_dead_run
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class LookWithRuns:
     def is_busy(self) -> bool:
         """Whether a run is active or about to start. A retry does not count, as it may be a long way off."""
         coming = (
-            status.state == "settling" or (status.needs_run and status.action != "retry")
+            status.state == "settling" or (status.needs_run and status.cause != "retry")
             for status in self.look.statuses.values()
         )
         return bool(self.active) or (self.look.flow.trigger.starts_itself and any(coming))
@@ -81,8 +82,7 @@ class Looker:
             return None
 
     def has_reported_all(self, seen: LookWithRuns) -> bool:
-        has_news = seen.opened.ledger.unreported(seen.opened.id, 1)
-        return not (seen.active or has_news) and self._partitions.is_synced and self._reporter.is_synced
+        return not seen.active and self._partitions.is_synced and self._reporter.is_synced
 
     @cached_property
     def _reporter(self) -> TickReporter:

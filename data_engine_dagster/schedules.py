@@ -8,7 +8,7 @@ import dagster as dg
 
 from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import seconds
-from data_engine.planning.launches import divide_into_runs, work_for_all_files
+from data_engine.planning.launches import Occasion, what_starts
 from data_engine_dagster import naming
 from data_engine_dagster.cron import cron_lines, time_zone
 from data_engine_dagster.looker import Looker
@@ -74,18 +74,13 @@ def _requests(
     """
     seen = looker.look_and_report(instance)
     look, summary = seen.look, tick_message(seen.look)
-    flow, force = look.flow, not look.flow.trigger.skip_unchanged
+    flow = look.flow
     if earlier := next((run for run in seen.active if not run.is_retry), None):
         return [], tick_message(look, f"Run {earlier.run_id} is still going.")
     if look.facts.blocked and not look.paused:
         return [], summary
     look = look.unblocked()
-    work = work_for_all_files(look.statuses, look.facts, is_reachable=not look.listing.unreachable)
-    if not force:
-        # A settling file is included, because the run can wait for it and the next tick may be a day away.
-        due = {key for key, one in look.statuses.items() if one.needs_run or one.state == "settling"}
-        work = [status for status in work if status.key in due]
-    launches = divide_into_runs(work, slots=flow.trigger.max_parallel, force=force, most=None)
+    launches = what_starts(look.statuses, look.facts, Occasion("clock", seen.active))
     requests = [
         run_request(project, flow, launch, run_key=f"{run_key_prefix} {number}")
         for number, launch in enumerate(launches, 1)

@@ -93,6 +93,12 @@ class Flow(FlowSpec):
             mirror_root=arguments.path_text(root, "root"), mirror_options=arguments.options(storage_options)
         )
 
+    def depends_on(self, *paths: PathLike) -> Self:
+        """Run again when one of these files or folders changes. It is for reading that cannot be seen."""
+        written = tuple(arguments.path_text(path, "A path") for path in paths)
+        require(written and not any(map(is_url, written)), "depends_on() needs one or more local paths.")
+        return self._with(declared_dependencies=(*self.declared_dependencies, *written))
+
     def date_range_input(self, name: str, label: str, required: bool = True, inclusive: bool = True) -> Self:
         """Ask for two dates at launch, as `context.inputs[name]`."""
         new = DateRangeInput(

@@ -17,7 +17,7 @@ from data_engine.errors import DataEngineError, UnavailableError
 from data_engine.ledger import schema
 from data_engine.model.address import without_secrets
 from data_engine.model.extras import require_extra
-from data_engine.model.records import FORMAT
+from data_engine.model.facts import FORMAT
 from data_engine.redaction import redact, remember_secrets
 from data_engine.storage.locks import BaseLock, Lock, lock_timeout
 from data_engine.storage.names import short_hash
@@ -122,19 +122,28 @@ class LedgerDatabase:
         """Create the tables if they are missing, check the format, and give the ledger's id."""
         with self.reading() as connection:
             found = self._about(connection) if sa.inspect(connection).has_table(schema.about.name) else {}
-        if not found:
+        require_known_format(found.get("format", FORMAT), f"The ledger {self.name}")
+        if found.get("format") != str(FORMAT):
             if self.file:
                 with self.lock("create", "The ledger"), self._errors(), self._engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.writing() as connection:
                 schema.metadata.create_all(connection)
-                if not (found := self._about(connection)):
-                    found = {"format": str(FORMAT), "id": secrets.token_hex(8)}
-                    connection.execute(
-                        schema.about.insert(), [{"name": n, "value": v} for n, v in found.items()]
-                    )
-        require_known_format(found["format"], f"The ledger {self.name}")
+                found = {"id": secrets.token_hex(8), **self._about(connection), "format": str(FORMAT)}
+                self._set_about(connection, found)
         return found["id"]
+
+    def about(self) -> dict[str, str]:
+        with self.reading() as connection:
+            return self._about(connection)
+
+    def set_about(self, values: dict[str, str]) -> None:
+        with self.writing() as connection:
+            self._set_about(connection, values)
+
+    def _set_about(self, connection: sa.Connection, values: dict[str, str]) -> None:
+        connection.execute(schema.about.delete().where(schema.about.c.name.in_(values)))
+        connection.execute(schema.about.insert(), [{"name": n, "value": v} for n, v in values.items()])
 
     def _about(self, connection: sa.Connection) -> dict[str, str]:
         return {row.name: row.value for row in connection.execute(schema.about.select())}
@@ -148,7 +157,7 @@ class LedgerDatabase:
             if type(error.orig) is sqlite3.DatabaseError:
                 raise DataEngineError(
                     f"The ledger {self.file} is damaged ({error.orig}). Put a backup in its place, or delete "
-                    "it: it is then rebuilt from the outputs' receipts and Dagster's history."
+                    "it: it is then rebuilt from the store and the outputs' receipts."
                 ) from None
             if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
                 cause = redact(" ".join(str(error.orig).split()))

@@ -1,6 +1,5 @@
 """A folder of files kept in the ledger's database, for workers that share no volume."""
 
-import hashlib
 import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import BinaryIO, cast
 import sqlalchemy as sa
 
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.ledger.schema import files
+from data_engine.ledger.schema import chunks
 from data_engine.storage.names import short_hash
 
 PART = 8 << 20
@@ -18,18 +17,26 @@ PART = 8 << 20
 
 
 class LedgerFolder:
-    """An `OutputFolder` in a Postgres ledger. `folder` is the stored path that it stands in for."""
+    """A `Folder` in a Postgres ledger. `folder` names it, and `prefix` is a subfolder of it."""
 
-    def __init__(self, database: LedgerDatabase, folder: str) -> None:
-        self._database, self._folder = database, folder
+    def __init__(self, database: LedgerDatabase, folder: str, prefix: str = "") -> None:
+        self._database, self._folder, self._prefix = database, folder, prefix
 
-    def signatures(self, names: Sequence[str], *, others: bool = False) -> dict[str, str]:
-        query = sa.select(files.c.name, files.c.signature).where(
-            files.c.folder == self._folder, files.c.part == 0
+    def under(self, name: str) -> "LedgerFolder":
+        return LedgerFolder(self._database, self._folder, f"{self._prefix}{name}/")
+
+    def signatures(self, names: Sequence[str], *, others: str | None = None) -> dict[str, str]:
+        inside = chunks.c.name.startswith(json.dumps(self._prefix)[:-1], autoescape=True)
+        query = sa.select(chunks.c.name, chunks.c.signature).where(
+            chunks.c.folder == self._folder,
+            chunks.c.part == 0,
+            self._among(names) if others is None else inside,
         )
         with self._database.reading() as connection:
-            rows = connection.execute(query if others else query.where(self._among(names)))
-            return {json.loads(name): signature for name, signature in rows}
+            found = {
+                json.loads(name).removeprefix(self._prefix): one for name, one in connection.execute(query)
+            }
+        return {name: one for name, one in found.items() if name.endswith(others or "") or name in names}
 
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
@@ -38,33 +45,39 @@ class LedgerFolder:
                 if not (count := connection.scalar(sa.select(sa.func.count()).where(self._among([name])))):
                     raise FileNotFoundError(name)
                 for part in range(count):
-                    query = sa.select(files.c.content).where(self._among([name]), files.c.part == part)
+                    query = sa.select(chunks.c.content).where(self._among([name]), chunks.c.part == part)
                     copy.write(connection.execute(query).scalar_one())
             copy.seek(0)
             yield cast(BinaryIO, copy)
 
-    @contextmanager
-    def change(self, write: Mapping[str, bytes], delete: Sequence[str]) -> Iterator[Mapping[str, str]]:
-        signatures = {name: hashlib.sha256(content).hexdigest()[:32] for name, content in write.items()}
-        yield signatures
+    def write(self, files: Mapping[str, bytes], *, durable: bool = True) -> None:
         rows = [
-            {"id": self._id(name), "folder": self._folder, "name": json.dumps(name)}
-            | {"part": start // PART, "signature": signatures[name], "content": content[start : start + PART]}
-            for name, content in write.items()
-            for start in range(0, len(content), PART)
+            {"id": self._id(name), "folder": self._folder, "name": json.dumps(self._prefix + name)}
+            | {
+                "part": start // PART,
+                "signature": str(len(content)),
+                "content": content[start : start + PART],
+            }
+            for name, content in files.items()
+            for start in range(0, max(len(content), 1), PART)
         ]
-        with self._database.writing() as connection:
-            connection.execute(files.delete().where(self._among([*write, *delete])))
-            if rows:
-                connection.execute(files.insert(), rows)
+        if rows:
+            with self._database.writing(durable=durable) as connection:
+                connection.execute(chunks.delete().where(self._among(list(files))))
+                connection.execute(chunks.insert(), rows)
+
+    def delete(self, names: Sequence[str]) -> None:
+        if names:
+            with self._database.writing() as connection:
+                connection.execute(chunks.delete().where(self._among(names)))
 
     def probe(self) -> None:
         with self._database.writing(durable=False):
             pass
 
     def _id(self, name: str) -> str:
-        return short_hash(self._folder, name)
+        return short_hash(self._folder, self._prefix + name)
 
     def _among(self, names: Sequence[str]) -> sa.ColumnElement[bool]:
         """A condition for these files. It binds one array, since a statement takes at most 65,535 values."""
-        return files.c.id == sa.any_(sa.literal([*map(self._id, names)], sa.ARRAY(sa.Text)))
+        return chunks.c.id == sa.any_(sa.literal([*map(self._id, names)], sa.ARRAY(sa.Text)))

@@ -3,43 +3,32 @@
 import json
 import os
 import threading
-import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from data_engine.ledger import schema
 from data_engine.ledger.database import URL_VARIABLE, LedgerDatabase
-from data_engine.model.records import Claim, Record
+from data_engine.ledger.merging import merged
+from data_engine.ledger.paths import Paths, claim_hand_written
+from data_engine.ledger.rows import Edit, chunks, read_files, row_of, write_files
+from data_engine.model.facts import Decision, File, Told, now_as_sequence
+from data_engine.model.facts_json import field_names
 from data_engine.storage.locks import BaseLock
 from data_engine.storage.names import short_hash
 
-T = TypeVar("T")
-_MOST_PARAMETERS = 900
 
-Phase = Literal["running", "committing"]
+class Saved(NamedTuple):
+    """What one transaction did to a flow's facts."""
 
-
-class Ownership(NamedTuple):
-    """Which unit an output belongs to. The ledger has one for each `Claim` that it has granted."""
-
-    item: str
-    flow: str
-    key: str
-    is_exclusive: bool
-    made_by: tuple[str, ...]
-
-
-class OpenCommit(NamedTuple):
-    """A commit that has begun and not ended, with the details needed to roll it back or forward."""
-
-    id: str
-    run_id: str
-    phase: Phase
-    details: dict[str, Any]
+    sequence: int
+    files: Sequence[File]
+    dropped: Sequence[str]
+    """The ids of the files that the ledger no longer has."""
+    decisions: Sequence[Decision] = ()
 
 
 class StoredLease(NamedTuple):
@@ -51,101 +40,148 @@ class StoredLease(NamedTuple):
     started_units: int
 
 
+class _Known(NamedTuple):
+    """A flow's files at one generation. It never changes."""
+
+    generation: int
+    by_id: dict[str, File]
+    by_key: dict[str, File]
+
+    def after(self, generation: int, files: Sequence[File], dropped: Iterable[str]) -> "_Known":
+        by_id, by_key = dict(self.by_id), dict(self.by_key)
+        for file_id in (*dropped, *(file.id for file in files)):
+            if (old := by_id.pop(file_id, None)) and by_key.get(old.key) is old:
+                del by_key[old.key]
+        for file in files:
+            by_id[file.id] = by_key[file.key] = file
+        return _Known(generation, by_id, by_key)
+
+
 class Ledger:
     def __init__(self, database: LedgerDatabase) -> None:
-        self.database = database
-        self._cached: dict[str, tuple[int, dict[str, Record]]] = {}
-        self._caching = threading.Lock()
+        self.database, self.paths = database, Paths(database)
+        self._known: dict[str, _Known] = {}
 
     def lock(self, name: str, subject: str) -> BaseLock:
         return self.database.lock(name, subject)
 
-    # Records
+    # Files
 
-    def flows(self) -> list[str]:
+    def files(self, flow: str) -> Mapping[str, File]:
+        """A flow's files by key. Only those that have changed since the last call are fetched."""
         with self.database.reading() as connection:
-            return sorted(connection.scalars(sa.select(schema.flows.c.flow)))
+            known = self._known[flow] = self._refreshed(connection, flow)
+            return known.by_key
 
-    def records(self, flow: str, keys: Collection[str] | None = None) -> Mapping[str, Record]:
-        """All of a flow's records, or those of `keys`. The result never changes afterwards."""
-        with self.database.reading() as connection:
-            if keys is not None:
-                return _records_of(connection, flow, keys)
-            with self._caching:
-                self._cached[flow] = _refreshed(connection, flow, *self._cached.get(flow, (-1, {})))
-                return self._cached[flow][1]
-
-    def generation(self, flow: str) -> int:
-        """A number that changes whenever one of the flow's records does."""
+    def sequence(self, flow: str) -> int:
+        """A number that grows whenever one of the flow's facts changes. It follows the clock."""
         with self.database.reading() as connection:
             return _generation(connection, flow)
 
-    def last_saved(self, flow: str) -> float:
-        """A time that is later than all of the flow's records."""
-        return (self.generation(flow) + 1) / 1e6
-
-    def save(self, flow: str, records: Sequence[Record], *, report: bool = True, commit: str = "") -> None:
-        """Store records, and end the commit that made them. With `report`, Dagster is to be told of them."""
+    def save(
+        self,
+        flow: str,
+        edits: Sequence[Edit],
+        *,
+        decisions: Sequence[Decision] = (),
+        notes: Mapping[str, Any] | None = None,
+        as_recovered: bool = False,
+    ) -> Saved:
+        """Apply each edit to its file as that is now. Recovered files keep their own sequence numbers."""
         with self.database.writing() as connection:
-            _save(connection, flow, records, report)
-            if commit:
-                connection.execute(schema.commits.delete().where(schema.commits.c.id == commit))
+            known = self._refreshed(connection, flow)
+            generation, applied = _advance(connection, flow), []
+            for base, new in edits:
+                file_id = (base or new or File(key="")).id
+                if (now := known.by_id.get(file_id)) or not base:
+                    new = merged(base, new, now) if base and new and now else new
+                    applied.append((now, new if as_recovered else new and replace(new, sequence=generation)))
+            write_files(connection, flow, applied, generation)
+            claim_hand_written(connection, flow, applied)
+            _decide(connection, flow, decisions)
+            _set_notes(connection, flow, notes or {})
+        files, dropped = (
+            [new for _, new in applied if new],
+            [old.id for old, new in applied if old and not new],
+        )
+        self._known[flow] = known.after(generation, files, dropped)
+        return Saved(generation, files, dropped, decisions)
 
-    def mark_wiped(self, flow: str, before: float) -> None:
-        """Make due what was recorded before a wipe. No output and no ownership is forgotten."""
+    def hand_over(
+        self,
+        old: str,
+        new: str,
+        edits: Sequence[Edit],
+        decisions: Sequence[Decision],
+        notes: Mapping[str, Any],
+    ) -> None:
+        """Give all the facts of the flow `old` to the flow `new`, and apply `edits` to the two's files."""
         with self.database.writing() as connection:
-            found = _refreshed(connection, flow, -1, {})[1].values()
-            _save(connection, flow, [replace(one, wiped=True) for one in found if one.at < before], False)
+            for table in (*schema.OF_FILES, schema.paths):
+                connection.execute(table.update().where(table.c.flow == old).values(flow=new))
+            for table in (schema.notes, schema.told, schema.leases):
+                connection.execute(table.delete().where(table.c.flow == old))
+            # Events and receipts under the old name are not about any flow that takes that name later.
+            _set_notes(connection, old, {"since": _advance(connection, old)})
+            generation = _advance(connection, new)
+            connection.execute(
+                schema.files.update().where(schema.files.c.flow == new).values(generation=generation)
+            )
+            write_files(connection, new, edits, generation)
+            claim_hand_written(connection, new, edits)
+            _decide(connection, new, decisions)
+            _set_notes(connection, new, notes)
 
-    def hand_over(self, old: str, new: str, records: Sequence[Record]) -> None:
-        """Forget the flow `old`, and store `records` for the flow `new`, in one transaction."""
-        with self.database.writing() as connection:
-            for table in schema.metadata.sorted_tables:
-                if "flow" in table.c:
-                    connection.execute(table.delete().where(table.c.flow == old))
-            if new:
-                _save(connection, new, records, True)
-
-    # Who owns which output
-
-    def owners(self, items: Collection[str], *, any_case: bool = False) -> list[Ownership]:
-        """Who owns each of these outputs. With `any_case`, names that differ only in case match too."""
+    def decisions(self, flow: str) -> list[Decision]:
+        """The decisions about the flow as a whole, the oldest first."""
+        table = schema.decisions
+        query = sa.select(*(table.c[name] for name in field_names(Decision)))
+        query = query.where(table.c.file == "", table.c.flow == flow).order_by(table.c.at)
         with self.database.reading() as connection:
-            return _owners(connection, items, any_case)
+            return [Decision(**row) for row in connection.execute(query).mappings()]
 
-    def items_of(self, flow: str) -> set[str]:
-        """Every output that a flow owns."""
-        query = sa.select(schema.owners.c.item).where(schema.owners.c.flow == flow)
+    def has_journalled(self, journal: str) -> bool:
+        """Whether the hand-written outputs with this id in the journal have been recorded."""
         with self.database.reading() as connection:
-            return set(map(json.loads, connection.scalars(query)))
+            return bool(
+                connection.scalar(sa.select(schema.files.c.id).where(schema.files.c.journal == journal))
+            )
 
-    # Commits
+    def _refreshed(self, connection: sa.Connection, flow: str) -> _Known:
+        generation, known = _generation(connection, flow), self._known.get(flow)
+        if known and known.generation == generation:
+            return known
+        if known and known.generation < generation:
+            changed = read_files(connection, flow, known.generation)
+            known = known.after(generation, changed, ())
+            there = schema.files.c.flow == flow, schema.files.c.retired_at.is_(None)
+            if len(known.by_id) == connection.scalar(sa.select(sa.func.count()).where(*there)):
+                return known
+            dropped = known.by_id.keys() - set(connection.scalars(sa.select(schema.files.c.id).where(*there)))
+            return known.after(generation, changed, dropped)
+        return _Known(0, {}, {}).after(generation, read_files(connection, flow), ())
 
-    def open_commit(self, flow: str, commit: OpenCommit, records: Sequence[Record] = ()) -> None:
-        """Note a commit's phase and details, and give its records the outputs that they claim."""
-        table = schema.commits
-        with self.database.writing() as connection:
-            connection.execute(table.delete().where(table.c.id == commit.id))
-            row = commit._asdict() | {"flow": flow, "details": json.dumps(commit.details)}
-            connection.execute(table.insert(), row)
-            _claim(connection, flow, records)
+    # What the store must keep
 
-    def drop_commit(self, flow: str, commit: str, keys: Collection[str]) -> None:
-        """End a commit that came to nothing, and take back what its units claimed."""
-        with self.database.writing() as connection:
-            connection.execute(schema.commits.delete().where(schema.commits.c.id == commit))
-            _delete_units(connection, schema.owners, flow, keys)
-            _claim(connection, flow, list(_records_of(connection, flow, keys).values()))
-
-    def open_commits(self, flow: str) -> list[OpenCommit]:
+    def released(self, flow: str) -> list[str]:
+        """The names in the store that the flow's files have stopped holding."""
+        query = sa.select(schema.holds.c.name).where(
+            schema.holds.c.flow == flow, schema.holds.c.retired_at > 0
+        )
         with self.database.reading() as connection:
-            rows = connection.execute(schema.commits.select().where(schema.commits.c.flow == flow))
-            return [OpenCommit(row.id, row.run_id, row.phase, json.loads(row.details)) for row in rows]
+            return sorted(set(connection.scalars(query)))
 
-    def is_committing(self, commit: str) -> bool:
-        query = sa.select(schema.commits.c.phase).where(schema.commits.c.id == commit)
+    def held_among(self, names: Collection[str]) -> set[str]:
+        query = sa.select(schema.holds.c.name).where(schema.holds.c.retired_at.is_(None))
         with self.database.reading() as connection:
-            return bool(connection.scalar(query) == "committing")
+            found = (connection.scalars(query.where(schema.holds.c.name.in_(some))) for some in chunks(names))
+            return {name for some in found for name in some}
+
+    def purge(self, flow: str, before: float) -> None:
+        """Delete the facts that were retired before this time."""
+        with self.database.writing(durable=False) as connection:
+            for table in schema.OF_FILES:
+                connection.execute(table.delete().where(table.c.flow == flow, table.c.retired_at < before))
 
     # Leases
 
@@ -171,24 +207,29 @@ class Ledger:
         with self.database.writing(durable=False) as connection:
             connection.execute(_SET_IN_FLIGHT, values)
 
-    # News for Dagster
+    # What Dagster has been told
 
-    def unreported(self, flow: str, limit: int | None = None) -> list[Record]:
-        """The records that Dagster has not been told of, the oldest first."""
-        table = schema.unreported
-        query = sa.select(table.c.record).where(table.c.flow == flow).order_by(table.c.at).limit(limit)
+    def told(self, flow: str) -> dict[str, Told]:
+        table = schema.told
+        query = sa.select(table.c.key, *(table.c[name] for name in Told._fields)).where(table.c.flow == flow)
         with self.database.reading() as connection:
-            return [Record.from_json(json.loads(text)) for text in connection.scalars(query)]
+            return {key: Told(*rest) for key, *rest in connection.execute(query)}
 
-    def mark_reported(self, flow: str, records: Sequence[Record]) -> None:
-        """Note that Dagster has these records. A newer record of the same unit stays unreported."""
-        table = schema.unreported
-        told = table.c.flow == flow, table.c.key == sa.bindparam("k"), table.c.at <= sa.bindparam("a")
-        if records:
+    def set_told(self, flow: str, news: Mapping[str, Told | None]) -> None:
+        """`None` is for a file that Dagster knows to be gone."""
+        table = schema.told
+        for keys in chunks(news):
+            rows = [
+                {"flow": flow, "id": short_hash(key), "key": key, **told._asdict()}
+                for key in keys
+                if (told := news[key])
+            ]
             with self.database.writing(durable=False) as connection:
                 connection.execute(
-                    table.delete().where(*told), [{"k": _key(r.key), "a": r.at} for r in records]
+                    table.delete().where(table.c.flow == flow, table.c.id.in_(map(short_hash, keys)))
                 )
+                if rows:
+                    connection.execute(table.insert(), rows)
 
     # Notes
 
@@ -200,12 +241,14 @@ class Ledger:
 
     def set_notes(self, flow: str, values: Mapping[str, Any]) -> None:
         """Store these notes and leave the others. A value of `None` deletes its note."""
-        table = schema.notes
-        rows = [{"flow": flow, "name": n, "value": json.dumps(v)} for n, v in values.items() if v is not None]
         with self.database.writing() as connection:
-            connection.execute(table.delete().where(table.c.flow == flow, table.c.name.in_(list(values))))
-            if rows:
-                connection.execute(table.insert(), rows)
+            _set_notes(connection, flow, values)
+
+    def note_of_each(self, name: str) -> dict[str, Any]:
+        """By flow, one of the notes."""
+        with self.database.reading() as connection:
+            rows = connection.execute(schema.notes.select().where(schema.notes.c.name == name))
+            return {row.flow: json.loads(row.value) for row in rows}
 
 
 _SET_IN_FLIGHT = schema.leases.update().where(
@@ -216,16 +259,16 @@ _opening = threading.Lock()
 _MOST_KEPT_OPEN = 16
 
 
-def open_ledger(project: Path) -> Ledger:
-    """The ledger of the workspaces in `project`. It is made if there is none."""
-    url = os.environ.get(URL_VARIABLE) or sqlite_url(project / ".state")
+def open_ledger(state: Path) -> Ledger:
+    """The ledger of the project with this state folder. It is made if there is none."""
+    url = os.environ.get(URL_VARIABLE) or sqlite_url(state)
     with _opening:
         # A forked process must not use its parent's connections.
         ledger = _open.pop((os.getpid(), url), None)
         if ledger and not ledger.database.is_current():
             ledger.database.close()
             ledger = None
-        ledger = _open[os.getpid(), url] = ledger or Ledger(LedgerDatabase(url, project / ".state" / "locks"))
+        ledger = _open[os.getpid(), url] = ledger or Ledger(LedgerDatabase(url, state / "locks"))
         if len(_open) > _MOST_KEPT_OPEN and (oldest := next(iter(_open)))[0] == os.getpid():
             _open.pop(oldest).database.close()
     return ledger
@@ -240,125 +283,31 @@ def sqlite_url(folder: Path) -> str:
     return sa.URL.create("sqlite", database=str(folder / "ledger.sqlite")).render_as_string()
 
 
-def _key(key: str) -> str:
-    """A key as the tables index it. It is hashed if it may be invalid text, or too long for an index."""
-    return key if key.isascii() and len(key) < 500 else f"/{short_hash(key)}"
-
-
-def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
-    listed = list(items)
-    return (listed[start : start + _MOST_PARAMETERS] for start in range(0, len(listed), _MOST_PARAMETERS))
-
-
-def _parsed(texts: Iterable[str]) -> dict[str, Record]:
-    return {record.key: record for record in map(Record.from_json, map(json.loads, texts))}
-
-
-def _records_of(connection: sa.Connection, flow: str, keys: Collection[str]) -> dict[str, Record]:
-    table = schema.records
-    found: dict[str, Record] = {}
-    for chunk in _chunks(map(_key, keys)):
-        query = sa.select(table.c.record).where(table.c.flow == flow, table.c.key.in_(chunk))
-        found |= _parsed(connection.scalars(query))
-    return found
-
-
 def _generation(connection: sa.Connection, flow: str) -> int:
     return connection.scalar(sa.select(schema.flows.c.generation).where(schema.flows.c.flow == flow)) or 0
 
 
-def _refreshed(
-    connection: sa.Connection, flow: str, known: int, records: dict[str, Record]
-) -> tuple[int, dict[str, Record]]:
-    """The flow's generation and records, given those of an earlier generation."""
-    table = schema.records
-    generation = _generation(connection, flow)
-    if generation == known:
-        return known, records
-    if generation < known:
-        known, records = -1, {}
-    newer = sa.select(table.c.record).where(table.c.flow == flow, table.c.generation > known)
-    records = records | _parsed(connection.scalars(newer))
-    if len(records) != connection.scalar(sa.select(sa.func.count()).where(table.c.flow == flow)):
-        there = set(connection.scalars(sa.select(table.c.key).where(table.c.flow == flow)))
-        records = {key: record for key, record in records.items() if _key(key) in there}
-    return generation, records
+def _advance(connection: sa.Connection, flow: str) -> int:
+    """The flow's next generation. It follows the clock, so that none repeats after a backup is put back."""
+    generation = max(_generation(connection, flow) + 1, now_as_sequence())
+    connection.execute(schema.flows.delete().where(schema.flows.c.flow == flow))
+    connection.execute(schema.flows.insert(), {"flow": flow, "generation": generation})
+    return generation
 
 
-def _save(connection: sa.Connection, flow: str, records: Sequence[Record], report: bool) -> None:
-    """Replace these units' records and claims, and advance the flow's generation."""
-    flows = schema.flows
-    # The generation follows the clock, so that it does not repeat after a backup has been put back.
-    generation = max(_generation(connection, flow) + 1, time.time_ns() // 1000)
-    connection.execute(flows.delete().where(flows.c.flow == flow))
-    connection.execute(flows.insert(), {"flow": flow, "generation": generation})
-
-    latest = {record.key: record for record in records}
-    rows = [
-        {
-            "flow": flow,
-            "key": _key(key),
-            "generation": generation,
-            "at": one.at,
-            "record": json.dumps(one.to_json()),
-        }
-        for key, one in latest.items()
-    ]
-    for table in (schema.records, schema.owners, *([schema.unreported] if report else [])):
-        _delete_units(connection, table, flow, latest)
-    if staying := [row for row, one in zip(rows, latest.values(), strict=True) if one.outcome != "gone"]:
-        connection.execute(schema.records.insert(), staying)
-    if report and rows:
-        connection.execute(schema.unreported.insert(), rows)
-    _claim(connection, flow, list(latest.values()))
-
-
-def _delete_units(connection: sa.Connection, table: sa.Table, flow: str, keys: Collection[str]) -> None:
-    spell = json.dumps if table is schema.owners else _key
-    for chunk in _chunks(map(spell, keys)):
-        connection.execute(table.delete().where(table.c.flow == flow, table.c.key.in_(chunk)))
-
-
-def _claim(connection: sa.Connection, flow: str, records: Sequence[Record]) -> None:
-    """Grant the records' claims. An owned output changes hands only if its owner no longer gives it."""
-    wanted: dict[str, tuple[Claim, Record]] = {}
-    for record in records:
-        for claim in record.claims():
-            if claim.is_exclusive or claim.item not in wanted:
-                wanted[claim.item] = claim, record
-    table, yielding = schema.owners, []
-    for owner in _owners(connection, wanted, False):
-        if wanted[owner.item][0].is_exclusive and not owner.is_exclusive:
-            yielding.append(json.dumps(owner.item))
-        else:
-            del wanted[owner.item]
-    for chunk in _chunks(yielding):
-        connection.execute(table.delete().where(table.c.item.in_(chunk)))
-    rows = [
-        {
-            "item": json.dumps(item),
-            "folded_item": json.dumps(item.casefold()),
-            "flow": flow,
-            "key": json.dumps(record.key),
-            "is_exclusive": claim.is_exclusive,
-            "made_by": json.dumps(record.made_by),
-        }
-        for item, (claim, record) in wanted.items()
-    ]
-    if rows:
-        connection.execute(table.insert(), rows)
-
-
-def _owners(connection: sa.Connection, items: Collection[str], any_case: bool) -> list[Ownership]:
-    column = schema.owners.c.folded_item if any_case else schema.owners.c.item
-    return [
-        Ownership(
-            json.loads(row.item),
-            row.flow,
-            json.loads(row.key),
-            row.is_exclusive,
-            tuple(json.loads(row.made_by)),
+def _decide(connection: sa.Connection, flow: str, decisions: Sequence[Decision]) -> None:
+    for decision in decisions:
+        connection.execute(schema.decisions.delete().where(schema.decisions.c.id == decision.id))
+        connection.execute(
+            schema.decisions.insert(), row_of(schema.decisions, decision) | {"flow": flow, "file": ""}
         )
-        for chunk in _chunks(json.dumps(item.casefold() if any_case else item) for item in items)
-        for row in connection.execute(schema.owners.select().where(column.in_(chunk)))
-    ]
+
+
+def _set_notes(connection: sa.Connection, flow: str, values: Mapping[str, Any]) -> None:
+    table = schema.notes
+    if values:
+        connection.execute(table.delete().where(table.c.flow == flow, table.c.name.in_(list(values))))
+    if rows := [
+        {"flow": flow, "name": n, "value": json.dumps(v)} for n, v in values.items() if v is not None
+    ]:
+        connection.execute(table.insert(), rows)

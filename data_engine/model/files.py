@@ -7,7 +7,11 @@ from typing import NamedTuple
 from data_engine.storage.names import short_hash
 
 _TEMPORARY_STARTS = (".", "~$")
-_TEMPORARY_ENDINGS = ("~", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", ".swp")
+_TEMPORARY_ENDINGS = (
+    *("~", ".tmp", ".temp", ".swp"),
+    *(".part", ".partial", ".filepart", ".crdownload", ".download"),
+)
+_MADE_BY_THE_SYSTEM = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 
 
 class FileVersion(NamedTuple):
@@ -43,7 +47,7 @@ def is_watched(name: str, extensions: tuple[str, ...] | None) -> bool:
     """The one rule for which file names count, shared by `watch` and `collect`."""
     lower = name.lower()
     temporary = lower.startswith(_TEMPORARY_STARTS) or lower.endswith(_TEMPORARY_ENDINGS)
-    return not temporary and (not extensions or lower.endswith(extensions))
+    return not (temporary or lower in _MADE_BY_THE_SYSTEM) and (not extensions or lower.endswith(extensions))
 
 
 def in_order(keys: Iterable[str]) -> list[str]:

@@ -1,13 +1,14 @@
-"""Receipts: the note stored with each output that says which file and which code made it."""
+"""Outputs, and receipts: the note stored with each file's rows that says where they came from."""
 
+import json
+import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-import polars as pl
-
-from data_engine.model.address import canonical
+from data_engine.model.address import canonical, is_url
+from data_engine.model.facts import Column
+from data_engine.model.facts_json import columns_from_json, field_names
 
 SOURCE_FILE, SOURCE_FLOW = "source_file", "source_flow"
 """The columns that say whose rows these are, in a table that is written file by file."""
@@ -23,8 +24,8 @@ class Location(NamedTuple):
     address: str
     """The form that `Address.stored` gives, which holds no secret."""
 
-    # The address is kept as it was written, because `forget` signs in with its user, and the names of
-    # set-aside copies are made from its `repr`. Only comparisons overlook how a URL is spelled.
+    # The address is kept as it was written, because `forget` signs in with its user. Only comparisons
+    # overlook how a URL is spelled.
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Location)
@@ -39,109 +40,136 @@ class Location(NamedTuple):
         return hash(canonical(self.address))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Receipt:
-    location: Location
-    name: str
-    """The table, or the Parquet file's path under the location."""
-    output: str = ""
-    """What the flow calls this output."""
+@dataclass(frozen=True)
+class Output:
+    """What one sync changes: a table, or a folder of Parquet files. Two spellings of it are equal."""
 
-    # These say which flow, file and code made the output.
-    flow: str
-    key: str
+    location: Location
+    table: str = field(default="", compare=False)
+    """As the flow spells it."""
+    id: str = field(init=False)
+    """The one spelling of the table. It is empty if the location holds no other output."""
+
+    def __post_init__(self) -> None:
+        name = "" if self.location.kind == "delta" else self.table.lower()
+        object.__setattr__(self, "id", name.removeprefix(_DEFAULT_SCHEMAS.get(self.location.kind, "")))
+
+    @classmethod
+    def from_stored(cls, stored: Any) -> Self:
+        kind, address, table = stored
+        return cls(Location(kind, address), table)
+
+    @property
+    def stored(self) -> tuple[str, str, str]:
+        return *self.location, self.table
+
+    @property
+    def is_folder(self) -> bool:
+        return self.location.kind == PARQUET
+
+    def __str__(self) -> str:
+        return f"table {self.table} in {self.location.address}" if self.id else self.location.address
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Provenance:
+    """The ledger, flow, file and attempt that some rows came from. A lost ledger is rebuilt from these."""
+
+    ledger: str = ""
+    sequence: int = 0
+    """The flow's sequence number when the rows were written."""
+    flow: str = ""
     source: str = ""
+    key: str = ""
     digest: str = ""
     size: int = 0
     modified: float = 0
+    """The version's time."""
     version: str = ""
+    """The code version."""
+    attempt: str = ""
+    result: str = ""
+    """The result's name in the store."""
     unrepeatable: bool = False
-    """The attempt also did something that must not be done twice, such as its own INSERT."""
+    """The attempt ran SQL of its own."""
+    sinks: bool = False
+    """The version's sinks have run, or may have by now."""
+    closed: str = ""
+    """The period up to which the flow was closed."""
 
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Receipt:
+    of: Provenance
+    name: str
+    """The table, or the Parquet file's path in its folder."""
+    output: str = ""
+    """What the flow calls this output."""
     content: str = ""
-    """A digest of the rows."""
     rows: int = 0
-    columns: tuple[tuple[str, str], ...] = ()
-    """Names and Polars types. A column that holds no value has the type `Null`."""
+    """How many of the result's rows the output holds."""
+    columns: tuple[Column, ...] = ()
+    casts: tuple[Column, ...] = ()
+    """The columns that were given another type, because the code has changed since the result was made."""
 
     # In a table, these say which rows the receipt is for. With neither, it is for all rows that have no file.
     file: str = ""
-    """The rows with this `source_file`, and `flow` as their `source_flow`."""
+    """The rows with this `source_file`, and the flow as their `source_flow`."""
     match: tuple[str, ...] = ()
     """For `replace_rows_by_file`, a column and the value that the rows hold in it."""
 
-    # In a table with `key=`, these say which of several files' rows shows for a key.
+    # These record how the rows were picked in a table with `key=`. A destination only stores them.
     key_columns: tuple[str, ...] = ()
     order_by: tuple[str, ...] = ()
     rank: str = ""
-    """A text that sorts after the rank of every earlier file. A table with no key stores it too, in case
-    the table is given one."""
 
-    origin: tuple[str, ...] = ()
-    """In a set-aside copy, the kind and address of the output's location, and its name there."""
-
-    # A file cannot hold these facts about itself, so only the ledger has them.
-    checksum: str = ""
+    # A destination adds these when it gives a receipt back. They are not stored with the rows.
+    is_intact: bool = True
+    """False if the rows are no longer all there."""
     signature: str = ""
+    checksum: str = ""
 
     @property
-    def is_file(self) -> bool:
-        return self.location.kind == PARQUET
+    def table_slot(self) -> str:
+        """What identifies these rows in a table. In a folder, `name` does that."""
+        if self.match:
+            return json.dumps([self.match[0].lower(), self.match[1]])
+        return f"{self.of.flow}\0{self.file}"
+
+    def slot_in(self, output: Output) -> str:
+        return self.name if output.is_folder else self.table_slot
 
     @property
-    def slot(self) -> tuple[object, ...]:
-        """What identifies the output in its destination. Publishing replaces whatever has the same slot."""
-        if self.is_file:
-            return self.location, self.name
-        return self.location, table_in(self.location, self.name), self.flow, self.key, self.file, self.match
-
-    @property
-    def rank_in_use(self) -> str:
-        """The rank if it decides which rows show, so that a changed date matters only under a key."""
-        return self.rank if self.key_columns else ""
-
-    def made_alike(self, other: "Receipt") -> bool:
-        """Whether two receipts for one slot stand for the same rows."""
-        mine, theirs = (
-            (one.key, one.digest, one.version, one.content, one.rank_in_use) for one in (self, other)
-        )
-        return mine == theirs
+    def is_batch(self) -> bool:
+        """In a table, whether the receipt stands for all its rows."""
+        return not (self.file or self.match)
 
     def to_json(self) -> dict[str, Any]:
-        """What a destination stores. It leaves out the location, so that the output can be moved."""
-        return {name: value for name in _STORED if (value := getattr(self, name))}
+        own = {name: value for name in _STORED if (value := getattr(self, name))}
+        return own | {name: value for name in field_names(Provenance) if (value := getattr(self.of, name))}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any], location: Location) -> Self:
-        values: dict[str, Any] = {"key": ""}
-        for name in _STORED_NAMES & data.keys():
-            value = data[name]
-            values[name] = _frozen(value) if type(value) is list else value
-        return cls(location=location, **values)
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        own = {name: _frozen(name, data[name]) for name in _STORED if name in data}
+        return cls(
+            of=Provenance(**{name: data[name] for name in field_names(Provenance) if name in data}), **own
+        )
 
 
-_STORED = [item.name for item in fields(Receipt) if item.name != "location"]
-_STORED_NAMES = frozenset(_STORED)
+_STORED = [name for name in field_names(Receipt) if name not in ("of", "is_intact")]
 
 
-def table_in(location: Location, name: str) -> str:
-    """One spelling for all the ways to name a table."""
-    return name.lower().removeprefix(_DEFAULT_SCHEMAS.get(location.kind, ""))
+def _frozen(name: str, value: Any) -> Any:
+    if name in ("columns", "casts"):
+        return columns_from_json(value)
+    return tuple(value) if type(value) is list else value
 
 
-def _frozen(items: list[Any]) -> tuple[Any, ...]:
-    """A list of texts, or of lists of texts, as tuples."""
-    return _shared(tuple(map(tuple, items) if items and type(items[0]) is list else items))
+def stored_path(folder: str, name: str) -> str:
+    """One spelling for a file, whichever folder above it a flow calls its mirror."""
+    return f"{folder}/{name}" if is_url(folder) else posixpath.normpath(f"{folder}/{name}")
 
 
-@lru_cache(maxsize=1024)
-def _shared(value: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Most of a flow's receipts list the same columns, and one copy of those saves much of their memory."""
-    return value
-
-
-def columns_of(frame: pl.DataFrame) -> tuple[tuple[str, str], ...]:
-    """A frame's columns in the form of `Receipt.columns`."""
-    return tuple(
-        (column.name, "Null" if column.null_count() == len(column) else str(column.dtype)) for column in frame
-    )
+def as_valid_text(name: str) -> str:
+    """A file name as valid text. Bytes that are not UTF-8, which Linux allows in names, are spelled out."""
+    return name.encode(errors="backslashreplace").decode()

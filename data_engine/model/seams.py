@@ -4,16 +4,15 @@ Every method raises `UnavailableError` when the other end cannot be reached, ref
 too long. That pauses the flow. All of them may be called from several threads at once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import polars as pl
 
 from data_engine.model.files import FileVersion, Page
-from data_engine.model.receipts import Receipt
+from data_engine.model.receipts import Output, Receipt
 
 
 class Source(Protocol):
@@ -45,70 +44,58 @@ class Source(Protocol):
         """Delete a file, unless it has gone or has another revision by now."""
 
 
-class WritingFlow(NamedTuple):
-    """What a table must know of the flow that writes to it, to decide whether it can take that flow's key.
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a destination can hold. A file that does not fit fails before any output shows it."""
 
-    The two functions read all of the flow's records, so call them only when the answer matters.
-    """
+    longest_name: int | None = None
+    """The most bytes in the name of a table or a column."""
+    reserved_names: frozenset[str] = frozenset()
+    ignores_case: bool = True
+    """Whether two column names that differ only in case are one."""
+    exactly: Callable[[pl.Series], pl.Series] = lambda column: column
+    """Gives a column in a type that the destination has. Raises `DataError` rather than change a value."""
 
-    id: str
-    ids_in_outputs: Callable[[], frozenset[str]]
-    """The ids that the flow's rows carry, which include those that it had before it was renamed."""
-    irreplaceable: Callable[[], frozenset[str]]
-    """The units whose rows will not be made again, such as those of files that are gone."""
 
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """What one sync does to one output. Applying it twice gives the same as applying it once."""
 
-@dataclass(frozen=True)
-class Staged:
-    """An output that is ready to be published. Only its destination knows what the payload is."""
+    remove: Sequence[Receipt] = ()
+    """The slots to empty first, with their receipts."""
+    keys_out: pl.DataFrame | None = None
+    """Single rows to delete, by their `source_flow`, `source_file` and key."""
+    rows: Callable[[], Iterator[tuple[Receipt, pl.DataFrame]]] = lambda: iter(())
+    """The rows to add. It reads one result at a time, and may be called again."""
+    receipts: Sequence[Receipt] = ()
+    """The receipts to store, each in the place of the one in its slot."""
+    reshapes: bool = False
+    """The flow's code has changed, so a column that is left with no value may take another type."""
+    abandoned: frozenset[str] = frozenset()
+    """The lower-case names of the columns that the code no longer gives. Those with no value are dropped."""
 
-    receipt: Receipt
-    payload: Any
-    writer: WritingFlow | None = None
-    """It is set for rows that a step has just made. Rows that are only put back cannot change the key."""
+    @property
+    def is_batch(self) -> bool:
+        """Whether the change writes all of a table's rows."""
+        return any(one.is_batch for one in self.receipts) and any(one.is_batch for one in self.remove)
 
 
 class Destination(Protocol):
-    """One location that holds outputs, each with its receipt."""
+    """One location that holds copies of results. It knows nothing of resends, deletions or winners."""
 
-    def stage(self, receipt: Receipt, frame: pl.DataFrame) -> Staged:
-        """Do the work that needs no lock, changing nothing. Raises `DataError` for rows it cannot store."""
+    limits: Limits
 
-    def publish(
-        self, staged: Sequence[Staged], remove: Sequence[Receipt]
-    ) -> AbstractContextManager[Sequence[Receipt]]:
-        """Put each staged output in its slot, and empty the slots of `remove`. Repeating it changes nothing.
+    def receipts(self, output: Output) -> Mapping[str, Receipt]:
+        """By slot, the receipts of every flow in this output. Every look calls this, so it must be cheap.
 
-        Entering prepares the change, raises `DataError` if the rows do not fit, and gives the receipts to
-        record, whose signatures may be filled in later. Leaving makes the change visible and durable, unless
-        the block raised. So several destinations can all accept a file before any of them shows it. A table
-        changes in one transaction.
+        Raises `BusyError` rather than wait for one of our own writers.
         """
 
-    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
-        """Delete any temporary files that a process left when it died while publishing these outputs."""
+    def apply(self, output: Output, change: Change) -> None:
+        """Make the change durable, in a table as one transaction. Raises `DataError` to refuse it."""
 
-    def receipts(self, expected: Sequence[Receipt], *, others: bool) -> Sequence[Receipt] | None:
-        """The receipts of the outputs that are really there, or `None` if the destination is busy.
-
-        An output that was deleted or damaged has none, and `rows` is the number that a table holds now.
-        Unless `others` is set, only the slots of `expected` need be looked at. Every look calls this, so it
-        must be cheap.
-        """
-
-    def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
-        """The rows in these slots, which all belong to one output, as they are now.
-
-        The frame scans a copy in `folder`, so it stays valid through later changes. Rows that were written
-        file by file come with `source_file`. In a table with a key, `every_row` adds the rows that are
-        hidden by another file's.
-        """
-
-    def shape(self, name: str) -> str:
-        """A text that changes when the types of this table's columns do. Empty if there is no such table."""
-
-    def row_count(self, name: str) -> int:
-        """The rows that a reader of this table sees, whoever wrote them. 0 if there is no such table."""
+    def rows(self, output: Output, receipts: Sequence[Receipt]) -> pl.LazyFrame:
+        """The rows in these slots. This is only used to take over rows that the store lacks."""
 
     def probe(self) -> None:
-        """Raise `UnavailableError`, without waiting long, if publishing cannot work just now."""
+        """Raise `UnavailableError`, without waiting long, if a change cannot work just now."""

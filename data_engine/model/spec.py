@@ -1,5 +1,8 @@
 """A flow as frozen data. The builder makes one, and everything else reads it."""
 
+import posixpath
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,11 +13,16 @@ from data_engine.model import steps as kinds
 from data_engine.model.address import Address, expand_place, is_url, scheme_of
 from data_engine.model.expected_files import ExpectedFiles
 from data_engine.model.inputs import DateRangeInput
+from data_engine.model.lookups import Lookups
+from data_engine.model.pattern import FieldValue
 from data_engine.model.places import FlowPlaces, places_of
-from data_engine.model.receipts import PARQUET, Location
+from data_engine.model.receipts import PARQUET, Location, Output
 from data_engine.model.steps import MAIN, REJECTS, Step
 from data_engine.model.trigger import Trigger
 from data_engine.model.workspace import Workspace
+
+_COPY_NUMBER = re.compile(r"~\d+(?=(\.[^./]*)?$)")
+"""The number that a file is given if its name is taken, as in `export~2.csv`."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,9 @@ class FlowOrigin:
     description: str | None = None
     version: str | None = None
     """A digest of the code that built the flow. A script or a cell has none: it may differ from its file."""
+    digest: str = ""
+    """A digest of all that code. `version` leaves out what cannot change a result, such as the interval."""
+    lookups: Lookups = field(default_factory=Lookups, compare=False)
 
 
 class DestinationSpec(NamedTuple):
@@ -46,6 +57,7 @@ class FlowSpec:
     mirror_options: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     steps: tuple[Step, ...] = field(default=(), kw_only=True)
     manual_inputs: tuple[DateRangeInput, ...] = field(default=(), kw_only=True)
+    declared_dependencies: tuple[str, ...] = field(default=(), kw_only=True)
     origin: FlowOrigin = field(default_factory=FlowOrigin, kw_only=True)
 
     @cached_property
@@ -102,31 +114,92 @@ class FlowSpec:
         """Every name that `load` accepts, the flow's own output first."""
         return list(dict.fromkeys([MAIN, *self.outputs, *([REJECTS] if self.sets_rows_aside else [])]))
 
-    @cached_property
+    @property
     def state_folder(self) -> Path:
-        """Where the flow keeps its caches, debug files, stored steps and rejects."""
-        return self.workspace.root / ".state" / "flows" / self.short_name
+        """Where the flow keeps its caches and debug files."""
+        return self.workspace.state / "flows" / self.short_name
+
+    @cached_property
+    def writes(self) -> dict[str, kinds.WriteParquet | kinds.WriteTable]:
+        """By output name, the steps that write to a destination."""
+        found = self.outputs.items()
+        return {name: step for name, step in found if isinstance(step, kinds.WriteParquet | kinds.WriteTable)}
 
     @cached_property
     def destinations(self) -> dict[str, DestinationSpec]:
-        """By output name, where each output goes. A flow with a mirror may always write its own output."""
-        found = {MAIN: DestinationSpec(PARQUET, self.places.mirror)} if self.places.mirror else {}
-        if self.origin.workspace:
-            found[REJECTS] = in_state = DestinationSpec(PARQUET, Address(self.state_folder / "steps"))
-            found |= {
-                name: in_state for name, step in self.outputs.items() if isinstance(step, kinds.StoredCall)
-            }
-        for name, step in self.outputs.items():
+        """By output name, where each output goes. A flow that has no write step may write to its mirror."""
+        found = {}
+        for name, step in (self.writes or {MAIN: None}).items():
             if isinstance(step, kinds.WriteTable):
                 found[name] = self._table_destination(step)
-            elif isinstance(step, kinds.WriteParquet) and self.places.mirror:
+            elif self.places.mirror:
                 found[name] = DestinationSpec(PARQUET, self.places.mirror)
         return found
 
     @cached_property
-    def locations(self) -> dict[str, Location]:
-        """By output name, each destination as the ledger names it."""
-        return {name: Location(kind, at.stored(self.home)) for name, (kind, at) in self.destinations.items()}
+    def targets(self) -> dict[str, Output]:
+        """By output name, the table or the folder that holds it."""
+        return {
+            name: Output(Location(kind, at.stored(self.home)), "" if kind == PARQUET else name)
+            for name, (kind, at) in self.destinations.items()
+        }
+
+    @cached_property
+    def mirror_id(self) -> str:
+        """The mirror as the ledger names it."""
+        return self.places.mirror.stored(self.home) if self.places.mirror else ""
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What the flow is recognized by after its module is renamed: its source, outputs and code."""
+        outputs = sorted([*target.location, name.lower()] for name, target in self.targets.items())
+        archive = self.places.archive.stored(self.home) if self.places.archive else ""
+        return {
+            "source": self.source_id,
+            "outputs": outputs,
+            "version": self.origin.digest,
+            "archive": archive,
+        }
+
+    @cached_property
+    def origins(self) -> dict[str, str]:
+        """By output name, which frame it gets: that of the last step before it which could change one."""
+        found, origin, labels = {}, "", Counter[str]()
+        for step in self.steps:
+            if not isinstance(step, kinds.WriteParquet | kinds.WriteTable | kinds.Sink | kinds.Check):
+                labels[step.label] += 1
+                origin = f"{step.label} {labels[step.label]}"
+            elif step.use:
+                origin = f"{origin.partition('/')[0]}/{step.use}"
+            if isinstance(step, kinds.Output):
+                found[step.name] = origin
+        return found if self.writes else {MAIN: origin, **found}
+
+    def file_in_mirror(self, output: str, key: str) -> str:
+        """The path under the mirror of one unit's Parquet output."""
+        if not (file := self.places.file_name(key)):
+            return f"{output or self.short_name}.parquet"
+        stem = posixpath.splitext(file)[0]
+        return f"{stem}/{output}.parquet" if output else f"{stem}.parquet"
+
+    def fields_of(self, key: str) -> dict[str, FieldValue] | None:
+        """The fields in a file's name, or `None` if the name does not match the flow's pattern."""
+        if (pattern := self.trigger.pattern) is None:
+            return {}
+        if key not in self._fields:
+            name = self.places.file_name(key) or ""
+            delivered = _COPY_NUMBER.sub("", name, count=1)
+            first, second = (delivered, name) if self.places.archive else (name, delivered)
+            fields = pattern.match(first)
+            fields = pattern.match(second) if fields is None and second != first else fields
+            self._fields[key] = (
+                self.expected_files.respell(fields) if fields and self.expected_files else fields
+            )
+        return self._fields[key]
+
+    @cached_property
+    def _fields(self) -> dict[str, dict[str, FieldValue] | None]:
+        return {}
 
     def columns_of(self, output: str) -> kinds.Columns:
         """The columns of an output, as far as `read` and `expect` declare them."""

@@ -1,5 +1,6 @@
-"""The plan: from a listing, the ledger's records and the receipts to each unit's state, reason and action.
+"""Pure functions from facts to answers. Nothing here reads a clock or a disk.
 
-Nothing here reads a clock or a disk. Start at `plan.py`, which applies the rules in order. `facts.py` is its
-input and `status.py` its output.
+`choose.py` says which results count, from the ledger alone, and `copies.py` what each destination should
+then hold. `plan.py` adds the listing, and gives each file a state, a reason and perhaps an action.
+`launches.py` says which runs start.
 """

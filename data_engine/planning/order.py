@@ -1,27 +1,45 @@
 """Which of two files is the later, for `latest_by` and for tables with a `key`."""
 
+import posixpath
 import re
 from collections.abc import Mapping
 from datetime import date
 
-from data_engine.model.files import FileVersion
+from data_engine.model.facts import File, Success
 from data_engine.model.pattern import FieldValue, comparable
+from data_engine.model.receipts import as_valid_text
+from data_engine.model.spec import FlowSpec
 
-COPY_NUMBER = re.compile(r"~(\d+)(?=(\.[^./]*)?$)")
-"""The number that an archived file is given if its name is taken, as in `export~2.csv`."""
 
-
-def rank(file: FileVersion, fields: Mapping[str, FieldValue]) -> str:
-    """A text that sorts by the number and date fields, then by the modified time, then by the name."""
+def rank(flow: FlowSpec, key: str, time: float) -> str:
+    """A text that sorts by the number and date fields, then by the version's time, then by the name."""
     parts = [
         value.isoformat() if isinstance(value, date) else f"{value:020}"
-        for value in fields.values()
+        for value in (flow.fields_of(key) or {}).values()
         if not isinstance(value, str)
     ]
-    name = COPY_NUMBER.sub(lambda copy: f"~{copy[1]:0>9}", file.key)  # So that ~10 sorts after ~9.
-    return " ".join([*parts, f"{max(file.modified, 0):018.6f}", name])
+    return " ".join([*parts, f"{max(time, 0):018.6f}", as_people_count(key)])
+
+
+def as_people_count(key: str) -> str:
+    """A text by which `X (2).csv` sorts after `X.csv`, and `v10` after `v9`."""
+    stem, suffix = posixpath.splitext(key.casefold())
+    padded = re.sub(r"[0-9]+", lambda number: number[0].zfill(20), stem)
+    return as_valid_text(f"{padded}\t{suffix}\t{key}")
+
+
+def time_of(file: File, success: Success) -> float:
+    """The time of the version that a success was made from."""
+    return file.version.time if success.version == file.version.id else success.time
 
 
 def group_of(fields: Mapping[str, FieldValue], names: tuple[str, ...]) -> tuple[str, ...]:
     """What files must agree on, ignoring case, for one to replace the other."""
     return tuple(comparable(fields[name]) for name in names)
+
+
+def resend_group(flow: FlowSpec, key: str) -> object:
+    """Files that replace each other have the same value. Without `latest_by`, each has its own."""
+    latest_by = flow.trigger.latest_by
+    fields = None if latest_by is None or not key else flow.fields_of(key)
+    return key if latest_by is None or fields is None else group_of(fields, latest_by)

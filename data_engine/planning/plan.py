@@ -1,51 +1,67 @@
 """The plan's rules, in the order in which they apply. A later rule may replace an earlier one's status."""
 
-from data_engine.planning import present
 from data_engine.planning.archiving import plan_archiving
+from data_engine.planning.batch import judge_batch
 from data_engine.planning.facts import Facts
-from data_engine.planning.gone import judge_gone
-from data_engine.planning.renames import follow_renames
-from data_engine.planning.resends import choose_latest
+from data_engine.planning.gone import judge_absent
+from data_engine.planning.present import judge_present
+from data_engine.planning.resends import judge_resends
+from data_engine.planning.sightings import rename_suspects
 from data_engine.planning.status import Status
 
 
 def plan(facts: Facts) -> dict[str, Status]:
-    """A status for every unit that is listed or has a record, by key."""
-    statuses = {
-        key: present.judge_present(file, facts)
-        for key, file in facts.units.items()
-        if key not in facts.doubts
-    }
-    absent = facts.records.keys() - statuses.keys()
-    statuses |= follow_renames(statuses, absent, facts)
-    statuses |= judge_gone(absent - statuses.keys(), facts)
-    if facts.trigger.latest_by is not None and facts.per_file:
-        statuses |= choose_latest(statuses, facts)
-    if facts.trigger.archive:
+    """A status for every unit that is listed or that the ledger has, by key."""
+    flow = facts.flow
+    statuses = judge_batch(facts) if flow.places.is_batch else _judge_each(facts)
+    statuses |= _judge_strays(statuses, facts)
+    if flow.places.per_file:
+        statuses |= _suspect_renames(statuses, facts)
+    if flow.places.per_file and flow.trigger.latest_by is not None:
+        statuses |= judge_resends(statuses, facts)
+    if flow.places.archive:
         statuses |= plan_archiving(statuses, facts)
-    statuses |= {key: stuck for key, one in statuses.items() if one.action and (stuck := _stuck(one, facts))}
     if facts.blocked:
-        statuses |= {key: _held_back(one, facts) for key, one in statuses.items() if one.action}
+        statuses |= {key: _held_back(one, facts) for key, one in statuses.items() if one.needs_run}
     return statuses
 
 
-def _stuck(status: Status, facts: Facts) -> Status | None:
-    """A removal or a move that failed shows as failed, and is tried again at intervals until it works."""
-    if status.action not in ("remove", "reuse", "archive"):
-        return None
-    for key in (status.key, *(removal.key for removal in status.removals)):
-        if (record := facts.records.get(key)) and record.stuck:
-            action = status.action if facts.now >= record.stuck_at + present.BACKOFF[-1] else None
-            return status._replace(state="failed", reason=record.stuck, action=action)
-    return None
+def _judge_each(facts: Facts) -> dict[str, Status]:
+    statuses = {
+        key: judge_present(listed, facts.files.get(key), facts) for key, listed in facts.listed.items()
+    }
+    return statuses | {
+        key: judge_absent(facts.files[key], facts) for key in facts.files.keys() - statuses.keys()
+    }
+
+
+def _judge_strays(statuses: dict[str, Status], facts: Facts) -> dict[str, Status]:
+    """Rows that belong to no unit, as when a backup of the database has brought back a forgotten file's."""
+    return {
+        key: Status(key, "pending", f"its rows in {output} are to be removed", "remove", needs_sweep=True)
+        for key, output in facts.unsynced.items()
+        if key not in statuses
+    }
+
+
+def _suspect_renames(statuses: dict[str, Status], facts: Facts) -> dict[str, Status]:
+    """Until a run has read a file that may be another under a new name, nothing is taken from the old name."""
+    changed = {}
+    for key, old_keys in rename_suspects(facts).items():
+        if waiting := [old for old in old_keys if not facts.is_certain(old)]:
+            changed[key] = Status(key, "settling", f"may be {waiting[0]} under a new name")
+        elif statuses[key].action:
+            changed[key] = statuses[key]._replace(needs_sweep=True)
+        for old in old_keys:
+            if old not in facts.listed and not facts.files[old].gone_at and facts.is_certain(old):
+                changed[old] = Status(old, "pending", f"gone; it may have been renamed to {key}")
+    return changed
 
 
 def _held_back(status: Status, facts: Facts) -> Status:
     """While the flow is blocked, a status loses any action that needs a run, and says what it waits for."""
-    if status.action == "note":
-        return status
     if status.state != "pending":
         return Status(status.key, status.state, status.reason)
-    if status.key in facts.stale and status.key in facts.units:
+    if status.key in facts.stale:
         return Status(status.key, "outdated", facts.blocked or "")
     return Status(status.key, "pending", f"{status.reason}; {facts.blocked}")

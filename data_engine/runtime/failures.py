@@ -1,10 +1,11 @@
-"""Deciding whether an error fails one file or pauses the flow, and making the record and the message."""
+"""Deciding whether an error fails one file or pauses the flow, and making the setback and the message."""
 
 import errno
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -15,7 +16,7 @@ from data_engine.errors import (
     MissingError,
     UnavailableError,
 )
-from data_engine.model.records import FailureKind, Record
+from data_engine.model.facts import File, Setback, SetbackKind, Stage
 from data_engine.model.spec import FlowSpec
 from data_engine.redaction import redact, redact_error
 from data_engine.storage.duckdb.session import is_held_elsewhere
@@ -51,7 +52,7 @@ def is_about_system(error: BaseException) -> bool:
     return any(isinstance(cause, OSError) for cause in _chain(error))
 
 
-def kind_of(error: BaseException) -> FailureKind:
+def kind_of(error: BaseException) -> SetbackKind:
     """The kind of failure, which decides whether and how often the file is tried again."""
     # Windows says "permission denied" of a workbook that someone has open.
     if any(isinstance(cause, PermissionError) for cause in _chain(error)):
@@ -62,26 +63,16 @@ def kind_of(error: BaseException) -> FailureKind:
     return "data" if is_about_data and not has_errno else "error"
 
 
-def as_failed(base_record: Record, previous: Record | None, reason: str, failure: FailureKind) -> Record:
-    """The record of a failed attempt. It still lists the outputs of the last success, since they remain.
-
-    The count of attempts goes on only while the file, the code and the dependencies are the same.
-    """
+def setback_for(file: File, stage: Stage, kind: SetbackKind, error: BaseException, **details: Any) -> Setback:
+    """The count of tries goes on only while the file, the code and the dependencies are the same."""
+    new = Setback(stage=stage, kind=kind, reason=str(error)[:LONGEST_REASON], at=time.time(), **details)
+    old = file.setback(stage)
     is_repeat = (
-        previous is not None
-        and previous.outcome in ("failed", "interrupted")
-        and (previous.digest, previous.version) == (base_record.digest, base_record.version)
-        and all(base_record.uses.get(name, value) == value for name, value in previous.uses.items())
+        old
+        and old.code == new.code
+        and all(new.uses.get(name, value) == value for name, value in old.uses.items())
     )
-    attempts = previous.attempts + 1 if previous and is_repeat else 1
-    return replace(
-        base_record,
-        outcome="failed",
-        at=time.time(),
-        reason=reason[:LONGEST_REASON],
-        failure=failure,
-        attempts=attempts,
-    )
+    return replace(new, tries=old.tries + 1) if old and is_repeat else new
 
 
 def error_for(

@@ -12,12 +12,8 @@ from typing import Any
 
 from data_engine.errors import LockTimeoutError
 from data_engine.ledger.ledger import StoredLease
-from data_engine.model.records import Record
 from data_engine.runtime.open_flow import FlowStores
 from data_engine.storage.locks import BaseLock, lock_timeout
-
-_IN_FLIGHT = ("key", "source", "revision", "digest", "size", "modified", "version", "inputs", "inbox_name")
-"""The fields of a record that recovery needs in order to mark a unit as crashed."""
 
 
 @dataclass(frozen=True)
@@ -88,17 +84,17 @@ class RunLease:
     def update(self, terms: LeaseTerms) -> None:
         self._stores.ledger.set_lease(self._stores.id, self._run_id, asdict(terms))
 
-    def in_flight(self, key: str, record: Record | None) -> None:
+    def in_flight(self, key: str, unit: dict[str, Any] | None) -> None:
         """Note that a unit's steps are starting or, with `None`, that they have ended.
 
         If the process dies, recovery suspects these units. To save a write, an end is stored only together
         with the next start.
         """
         with self._marking:
-            if record is None:
+            if unit is None:
                 self._in_flight.pop(key, None)
                 return
-            self._in_flight[key] = {name: getattr(record, name) for name in _IN_FLIGHT} | {"at": time.time()}
+            self._in_flight[key] = unit | {"at": time.time()}
             self._started += 1
             self._stores.ledger.set_in_flight(
                 self._stores.id, self._run_id, [*self._in_flight.values()], self._started

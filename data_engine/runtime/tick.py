@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
-from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.errors import UnavailableError
-from data_engine.model.receipts import Location
-from data_engine.model.records import Record
+from data_engine.model.receipts import Location, Output
+from data_engine.planning.sightings import gone
 from data_engine.runtime.lease import LeaseTerms, live_leases
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.preparing import prepare
+from data_engine.runtime.preparing.prepare import checked_survey, prepare
 from data_engine.runtime.recovery import needs_recovery, recover
+from data_engine.storage.folders import LocalFolder
 
 PAUSE_BACKOFF = (2, 5, 10, 30, 60)
 """Seconds before a paused flow's surroundings are probed, by how often in a row it has paused."""
@@ -27,36 +27,27 @@ def recover_and_look(
 
     `queued` are the files of the runs that have been launched but have no lease yet.
     """
+    # Leases are read before facts. A run that ends between the two reads then still looks active, which
+    # delays its files by one look. In the other order they would be launched twice.
+    running = {*queued, *_leased(opened)}
     try:
         notes = prepare(opened)
+        found = checked_survey(opened, wait=False)
         if needs_recovery(opened) or opened.journal.open_paths():
             with opened.gate():
                 for run_id in recover(opened):
                     if on_dead_run:
                         on_dead_run(run_id)
         notes = _probe_if_paused(opened, notes)
-        is_ready = True
     except (UnavailableError, OSError) as error:  # Recovery may have to delete a file that Excel holds.
-        notes, is_ready = opened.ledger.notes(opened.id) | {"pause": {"reason": str(error)}}, False
-    # Leases are read before records. A run that ends between the two reads then still looks active, which
-    # delays its files by one look. In the other order they would be launched twice.
-    all_terms = [LeaseTerms(**lease.lease) for lease in live_leases(opened)]
-    running = {*queued, *(key for terms in all_terms for key in terms.keys or ())}
-    stored = opened.ledger.records(opened.id)
+        notes, found = opened.notes() | {"pause": {"reason": str(error)}}, None
     first_seen = dict(notes.get("sightings") or {})
-    look = look_at(opened, Dependencies(opened, prepare), notes, first_seen, running=running)
-    if is_ready:
-        store_notes(opened, notes, {"sightings": first_seen or None, **folder_note(look)})
-        if look.found or any(status.noted for status in look.statuses.values()):
-            _store_records(opened, look, stored, was_idle=not all_terms)
+    look = look_at(opened, Dependencies(opened, prepare), notes, first_seen, found, running=running)
+    if found:
+        store_notes(opened, notes, {"sightings": first_seen or None, **look.to_remember})
+        if any(status.action == "note" for status in look.statuses.values()):
+            return _with_orphans_noted(opened, look)
     return look
-
-
-def folder_note(look: Look) -> dict[str, Any]:
-    """The note of which directory each source folder is, by which a later look notices a dropped mount."""
-    return (
-        {"folders": {look.flow.source_id: look.identities}} if look.flow.version and look.identities else {}
-    )
 
 
 def store_notes(opened: OpenFlow, notes: Mapping[str, Any], news: Mapping[str, Any]) -> None:
@@ -65,23 +56,16 @@ def store_notes(opened: OpenFlow, notes: Mapping[str, Any], news: Mapping[str, A
         opened.ledger.set_notes(opened.id, changed)
 
 
-def save_noted(opened: OpenFlow, look: Look, records: Mapping[str, Record]) -> list[Record]:
-    """Store records that the look changed. Gives those that Dagster is to be told of."""
-    before = look.facts.records
-    news = [record for key, record in records.items() if record.at != before[key].at]
-    if quiet := [record for key, record in records.items() if record.at == before[key].at]:
-        opened.ledger.save(opened.id, quiet, report=False)
-    if news:
-        opened.ledger.save(opened.id, news)
-    return news
-
-
 def pause(opened: OpenFlow, reason: str, database: str | None = None) -> None:
     """Pause the flow. If a step could not open the DuckDB file `database`, resuming also waits for that."""
     with suppress(UnavailableError):  # The ledger may be on the very disk that is full.
-        tries = (opened.ledger.notes(opened.id).get("pause") or {}).get("tries", 0) + 1
+        tries = (opened.notes().get("pause") or {}).get("tries", 0) + 1
         note = {"reason": reason, "at": time.time(), "tries": tries, "database": database}
         opened.ledger.set_notes(opened.id, {"pause": note})
+
+
+def _leased(opened: OpenFlow) -> set[str]:
+    return {key for lease in live_leases(opened) for key in LeaseTerms(**lease.lease).keys or ()}
 
 
 def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
@@ -95,34 +79,30 @@ def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
         return notes
     if time.time() < paused["at"] + PAUSE_BACKOFF[min(paused["tries"], len(PAUSE_BACKOFF)) - 1]:
         return notes
+    held = [Output(Location("duckdb", paused["database"]))] if paused.get("database") else []
     try:
         LocalFolder(opened.state).probe()
-        for location in opened.declared_locations:
-            opened.destination(location).probe()
-        if database := paused.get("database"):
-            opened.destination(Location("duckdb", database)).probe()
+        opened.store.folder.probe()
+        for output in {*opened.flow.targets.values(), *held}:
+            opened.destination(output).probe()
     except UnavailableError:
         return notes
     opened.ledger.set_notes(opened.id, resumed := {"pause": paused | {"resuming": True}})
     return notes | resumed
 
 
-def _store_records(opened: OpenFlow, look: Look, stored: Mapping[str, Record], *, was_idle: bool) -> None:
-    """Store the records that the look changed, except any that a run has touched or may be touching."""
+def _with_orphans_noted(opened: OpenFlow, look: Look) -> Look:
+    """Record the files that are gone and kept, unless a run has touched them or may be about to."""
     with opened.gate():
-        all_terms = [LeaseTerms(**lease.lease) for lease in live_leases(opened)]
-        if any(terms.sweep for terms in all_terms):
-            return
-        now = opened.ledger.records(opened.id)
-        leased = {key for terms in all_terms for key in terms.keys or ()}
-        # A live run's receipts that it has not yet recorded look just like those of a restored backup.
-        trusts_found = was_idle and not all_terms and now is stored
-        records = dict(look.found) if trusts_found else {}
-        for key, status in look.statuses.items():
-            if (
-                status.noted
-                and key not in leased
-                and (trusts_found or now.get(key) is look.facts.records[key])
-            ):
-                records[key] = status.noted
-        save_noted(opened, look, records)
+        if any(LeaseTerms(**lease.lease).sweep for lease in live_leases(opened)):
+            return look
+        now, leased = opened.files(), _leased(opened)
+        files = (look.facts.files[key] for key, status in look.statuses.items() if status.action == "note")
+        opened.save(
+            [
+                (one, gone(one, look.facts))
+                for one in files
+                if now.get(one.key) == one and one.key not in leased
+            ]
+        )
+    return look.with_files(opened.files())

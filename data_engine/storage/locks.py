@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Self
 
@@ -118,10 +119,23 @@ class HeldDatabase:
             self._lock.release()
 
 
+_may_share: ContextVar[bool] = ContextVar("may_share", default=True)
+
+
+@contextmanager
+def without_sharing() -> Iterator[None]:
+    """In this block, wait for a database that an attempt of this process holds, as another process would."""
+    token = _may_share.set(False)
+    try:
+        yield
+    finally:
+        _may_share.reset(token)
+
+
 @contextmanager
 def hold_database(path: Path, *, write: bool) -> Iterator[Path]:
     """Lock a DuckDB file for the length of the block, on behalf of code that runs outside an attempt."""
-    if held := _held.get(path):
+    if _may_share.get() and (held := _held.get(path)):
         # The caller may be a thread that one of the holder's steps has started. If it waited for the file
         # lock while that step waits for the thread, neither would ever finish.
         with held.thread_lock:

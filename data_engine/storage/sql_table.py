@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import polars as pl
 
 from data_engine.errors import DataError, TypeConflictError
+from data_engine.storage.widening import spelling_in
 
 BOOKKEEPING = "_data_engine"
-"""The schema that holds receipts and hidden rows."""
+"""The schema that holds receipts."""
 
 
 class SqlSession(Protocol):
@@ -17,14 +18,8 @@ class SqlSession(Protocol):
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]: ...
 
-    def count_changed(self, sql: str) -> int:
-        """Run an INSERT or a DELETE, and give the number of rows."""
-
     def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
         """Let SQL read `frame` with the columns c0, c1 and so on. Give its SQL name and the column types."""
-
-    def temp_table(self, query: str) -> str:
-        """Put a query's result in a table that lasts until the transaction ends, and give its name."""
 
     def frames(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         """A query's result in one or more parts, each of at most this many rows."""
@@ -43,49 +38,24 @@ class SqlTable(ABC, Generic[S]):
 
     def __init__(self, session: S, schema: str, name: str) -> None:
         self.session, self.schema, self.name = session, schema, name
-        self.twin: Self | None = None
-        """A second table whose columns are kept like this one's, so that rows can move between the two."""
-
-    def sibling(self, schema: str, name: str) -> Self:
-        """Another table in the same session."""
-        return type(self)(self.session, schema, name)
 
     def find(self, column: str) -> str | None:
         """The table's own spelling of a column."""
-        if column in self.columns:
-            return column
-        return next((name for name in self.columns if name.lower() == column.lower()), None)
+        return spelling_in(self.columns, column)
 
     def has_rows(self, condition: str, *values: object) -> bool:
         return bool(self.session.run(f"SELECT 1 FROM {self.sql} WHERE {condition} LIMIT 1", *values))
 
     def has_values(self, column: str) -> bool:
-        return any(table.has_rows(f"{quote(column)} IS NOT NULL") for table in self._with_twin)
+        return self.has_rows(f"{quote(column)} IS NOT NULL")
 
     def drop(self) -> None:
         if self.columns:
             self.session.run(f"DROP TABLE {self.sql}")
             self.columns = {}
 
-    def pair_with(self, twin: Self) -> None:
-        """Set the twin, creating it if need be. If a person has altered this table, alter the twin too."""
-        if not twin.columns:
-            twin._create(dict(self.columns))
-        for name, kind in list(twin.columns.items()):
-            if not (own := self.find(name)) and twin.has_values(name):
-                self._add_column(name, kind)
-            elif not own:
-                twin.drop_columns([name])
-            elif self.columns[own] != kind:
-                using = f"CAST({quote(name)} AS {self.columns[own]})" if twin.has_values(name) else "NULL"
-                twin._retype(name, self.columns[own], using)
-        for name, kind in self.columns.items():
-            if not twin.find(name):
-                twin._add_column(name, kind)
-        self.twin = twin
-
     @abstractmethod
-    def append(self, frame: pl.DataFrame, *, to_twin: bool = False) -> None:
+    def append(self, frame: pl.DataFrame) -> None:
         """Insert by name, making the table, adding columns and widening them as `frame` needs."""
 
     @abstractmethod
@@ -100,30 +70,12 @@ class SqlTable(ABC, Generic[S]):
         """Give each column that holds no value the type that it has in `frame`."""
 
     @abstractmethod
-    def has_unique_index(self) -> bool: ...
-
-    @abstractmethod
-    def defaults(self) -> dict[str, str]:
-        """For each column that has a default, the SQL expression that gives it."""
-
-    @abstractmethod
     def ensure_index(self, columns: Sequence[str]) -> None:
         """Make it quick to find rows by these columns, in a database that needs an index for that."""
 
-    @abstractmethod
-    def _create(self, columns: dict[str, str]) -> None: ...
-
-    @abstractmethod
-    def _retype(self, name: str, kind: str, using: str) -> None: ...
-
-    @property
-    def _with_twin(self) -> list[Self]:
-        return [self, self.twin] if self.twin else [self]
-
     def _add_column(self, name: str, kind: str) -> str:
-        for table in self._with_twin:
-            self.session.run(f"ALTER TABLE {table.sql} ADD COLUMN {quote(name)} {kind}")
-            table.columns[name] = kind
+        self.session.run(f"ALTER TABLE {self.sql} ADD COLUMN {quote(name)} {kind}")
+        self.columns[name] = kind
         return name
 
     def _conflict(self, name: str, given: object) -> DataError:

@@ -1,7 +1,7 @@
 """The one rule for columns whose type drifts: widen when every value survives, otherwise refuse."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import chain
 
 import polars as pl
@@ -129,6 +129,26 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     if (values.dtype.is_float() and dtype.is_decimal()) or (values.dtype.is_decimal() and dtype.is_float()):
         values = values.cast(pl.String)
     return values.cast(dtype)
+
+
+def spelling_in(names: Collection[str], column: str) -> str | None:
+    """Which of these names is that column, whatever its case."""
+    if column in names:
+        return column
+    return next((name for name in names if name.lower() == column.lower()), None)
+
+
+def conform(frame: pl.DataFrame, target: pl.Schema) -> pl.DataFrame | None:
+    """The frame with the target's columns, or `None` if a value would change."""
+    others = [name for name in frame.columns if name not in target]
+    columns = []
+    for name, dtype in target.items():
+        own = name if name in frame.schema else spelling_in(others, name)
+        values = frame[own] if own else pl.repeat(None, frame.height, eager=True)
+        if (cast := cast_exactly(values, dtype)) is None:
+            return None
+        columns.append(cast.alias(name))
+    return pl.DataFrame(columns)
 
 
 def combine(frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:

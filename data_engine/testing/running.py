@@ -114,12 +114,12 @@ def _result(opened: OpenFlow, scratch: Path) -> FlowResult:
     for name in dict.fromkeys([MAIN, *flow.outputs, REJECTS]):
         if (loaded := LoadedOutput(opened, name)).name == name and loaded.receipts:
             frames[name] = loaded.read(scratch / "read").collect()
-    rejects = frames.pop(REJECTS, None) if opened.is_kept_in_state(REJECTS) else None
+    rejects = frames.pop(REJECTS, None) if REJECTS not in flow.outputs else None
     states = dict.fromkeys(look.listing.ignored, "ignored") | {
         key: one.state for key, one in look.batch_files.items()
     }
     for name in look.listing.files:
-        states[name] = look.statuses[name].state if flow.places.per_file else "done"
+        states[name] = look.statuses[name].state if flow.places.per_file else states.get(name, "done")
     mirror = flow.places.local_mirror
     written = sorted(path for path in mirror.rglob("*") if path.is_file()) if mirror else []
     return FlowResult(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from data_engine.errors import FlowValidationError
 from data_engine.model.arguments import require
-from data_engine.model.receipts import Location, table_in
+from data_engine.model.receipts import Output
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load, WriteTable
 from data_engine.model.workspace import Workspace
@@ -43,7 +43,7 @@ class BrokenFlow:
 
 
 class Catalog:
-    """Imports a module again only when its meaning has changed, so long-lived processes stay current."""
+    """Imports a module again only when it or a lookup that it holds has changed, so long-lived processes stay current."""
 
     def __init__(self) -> None:
         self._flows: dict[Path, FlowSpec] = {}
@@ -60,7 +60,7 @@ class Catalog:
         except OSError as error:
             raise FlowValidationError(f"{module} cannot be read: {error}") from error
         flow = self._flows.get(module)
-        if flow is None or flow.origin.version != code.version:
+        if flow is None or flow.origin.digest != code.digest or flow.origin.lookups.have_changed():
             flow = self._flows[module] = build_flow(workspace, code)
         return flow
 
@@ -143,19 +143,18 @@ class Catalog:
 
 def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, BrokenFlow]:
     """The flows that replace a whole table which another flow also writes, and so would erase its rows."""
-    writers: dict[tuple[Location, str], list[FlowSpec]] = defaultdict(list)
+    writers: dict[Output, list[FlowSpec]] = defaultdict(list)
     for flow in flows:
         for step in flow.steps:
             if isinstance(step, WriteTable):
-                location = flow.locations[step.name]
-                writers[location, "" if step.is_delta else table_in(location, step.name)].append(flow)
+                writers[flow.targets[step.name]].append(flow)
     clashes = {}
-    for (location, name), sharing in writers.items():
+    for table, sharing in writers.items():
         for flow in sharing:
             if len(sharing) > 1 and not flow.places.rows_by_file and flow.origin.workspace:
                 others = ", ".join(other.id for other in sharing if other is not flow)
                 error = FlowValidationError(
-                    f"{flow.id} replaces the whole table {name or location.address!r}, which {others} "
+                    f"{flow.id} replaces the whole table {table.id or table.location.address!r}, which {others} "
                     "also writes. Give it a table of its own."
                 )
                 clashes[flow.id] = BrokenFlow(flow.origin.workspace, flow.short_name, error)

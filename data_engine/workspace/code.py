@@ -9,6 +9,7 @@ from hashlib import sha1
 from pathlib import Path
 
 from data_engine.storage.names import short_hash
+from data_engine.workspace.meaning import has_memory, what_makes_results
 
 HELPERS = "flow_helpers"
 
@@ -21,11 +22,12 @@ class FlowCode:
     sources: Mapping[Path, bytes]
 
     @cached_property
-    def version(self) -> str:
-        return self.version_as(self.module.stem)
+    def digest(self) -> str:
+        """It changes with anything but comments, layout and descriptions."""
+        return self.digest_as(self.module.stem)
 
-    def version_as(self, name: str) -> str:
-        """The version that this code would have if its module were called `name`."""
+    def digest_as(self, name: str) -> str:
+        """The digest that this code would have if its module were called `name`."""
         folder, renamed = self.module.parent, self.module.with_name(f"{name}.py")
         sources = {renamed if path == self.module else path: text for path, text in self.sources.items()}
         return short_hash(
@@ -34,6 +36,29 @@ class FlowCode:
                 for path, source in sorted(sources.items(), key=lambda item: item[0].as_posix())
             )
         )
+
+    @cached_property
+    def version(self) -> str:
+        """It changes only with what could change a result."""
+        folder, own = self.module.parent, self.sources[self.module]
+        helpers = sorted(
+            f"{path.relative_to(folder).as_posix()} {_digest_and_imports(path.suffix, source)[0]}"
+            for path, source in self.sources.items()
+            if path != self.module
+        )
+        knows_its_name = any(
+            word in source for source in self.sources.values() for word in (b"flow_name", b"__file__")
+        )
+        return short_hash(
+            self.module.stem if knows_its_name else "",
+            ast.unparse(what_makes_results(_without_prose(own))),
+            *helpers,
+        )
+
+    @cached_property
+    def remembers(self) -> bool:
+        """Whether the code may keep what it has read from one file to the next."""
+        return any(has_memory(source) for path, source in self.sources.items() if path.suffix == ".py")
 
 
 def read_code(module: Path) -> FlowCode:
@@ -79,7 +104,7 @@ def _imported_files(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:
 def _digest_and_imports(suffix: str, source: bytes) -> tuple[str, tuple[tuple[int, tuple[str, ...]], ...]]:
     """A file's digest, which ignores comments, layout and descriptions, and its imports as (level, name)."""
     try:
-        tree = ast.parse(source) if suffix == ".py" else None
+        tree = _without_prose(source) if suffix == ".py" else None
     except (SyntaxError, ValueError):
         tree = None
     if tree is None:
@@ -91,11 +116,16 @@ def _digest_and_imports(suffix: str, source: bytes) -> tuple[str, tuple[tuple[in
         elif isinstance(node, ast.ImportFrom):
             start = node.module.split(".") if node.module else []
             imports += [(node.level, (*start, alias.name)) for alias in node.names]
-        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+    return short_hash(ast.unparse(tree)), tuple(imports)
+
+
+def _without_prose(source: bytes) -> ast.Module:
+    for node in ast.walk(tree := ast.parse(source)):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             node.body = [line for line in node.body if not _is_prose(line)]
         elif isinstance(node, ast.Constant):
             node.kind = None  # Otherwise u"text" would differ from "text".
-    return short_hash(ast.unparse(tree)), tuple(imports)
+    return tree
 
 
 def _is_prose(line: ast.stmt) -> bool:

@@ -15,16 +15,22 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from data_engine.model.lookups import Lookups
 from data_engine.storage.names import short_hash
 from data_engine.workspace.code import FlowCode, is_local
+from data_engine.workspace.lookups import holding
 
 _installing = threading.Lock()
 
 
-def import_flow_module(code: FlowCode) -> ModuleType:
+def import_flow_module(code: FlowCode) -> tuple[ModuleType, Lookups]:
+    """The module, and the lookups that it and its helpers hold in memory."""
     helpers = {path: source for path, source in code.sources.items() if path != code.module}
-    package = "_flows_" + short_hash(str(code.module.parent), repr(sorted(helpers.items())))
+    package = "_flows_" + short_hash(str(code.module), repr(sorted(helpers.items())))
     with _installing:
+        if package in _finder.packages and _finder.packages[package].lookups.have_changed():
+            for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+                del sys.modules[name]
         if package not in sys.modules:
             loader = _HelperLoader(package, code.module.parent, helpers)
             sys.modules[package] = importlib.util.module_from_spec(
@@ -36,8 +42,10 @@ def import_flow_module(code: FlowCode) -> ModuleType:
     module = ModuleType(f"{package}.{code.module.stem}")
     module.__file__, module.__package__ = str(code.module), package
     sys.modules[module.__name__] = module
-    _finder.packages[package].run(module, code.module, code.sources[code.module])
-    return module
+    loader = _finder.packages[package]
+    loader.lookups.remembers = code.remembers
+    loader.run(module, code.module, code.sources[code.module])
+    return module, loader.lookups
 
 
 class _HelperLoader(Loader):
@@ -46,6 +54,7 @@ class _HelperLoader(Loader):
     def __init__(self, name: str, folder: Path, sources: Mapping[Path, bytes]) -> None:
         self._name, self._folder, self._sources = name, folder, sources
         self._builtins = {**vars(builtins), "__import__": self._import}
+        self.lookups = Lookups()
 
     def find(self, name: str) -> ModuleSpec | None:
         stem = self._folder.joinpath(*name.split(".")[1:])
@@ -64,7 +73,8 @@ class _HelperLoader(Loader):
     def run(self, module: ModuleType, file: Path, source: bytes) -> None:
         # The module's functions keep these built-ins, so their imports are redirected too, on any thread.
         vars(module)["__builtins__"] = self._builtins
-        exec(compile(source, str(file), "exec", dont_inherit=True), vars(module))
+        with holding(self.lookups):
+            exec(compile(source, str(file), "exec", dont_inherit=True), vars(module))
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0

@@ -13,8 +13,10 @@ from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import REJECTS, Collect, Load, Read, WriteParquet, WriteTable
 from data_engine.model.workspace import Workspace
 from data_engine.redaction import redacting, split_url
-from data_engine.workspace.code import FlowCode
+from data_engine.storage.names import short_hash
+from data_engine.workspace.code import FlowCode, read_code
 from data_engine.workspace.importing import import_flow_module
+from data_engine.workspace.lookups import holding
 
 
 @redacting()
@@ -24,20 +26,32 @@ def build_flow(workspace: Workspace, code: FlowCode, *, check: bool = True) -> F
     Without `check`, the flow's places are not resolved, so their environment variables need not be set.
     """
     try:
-        module = import_flow_module(code)
+        module, lookups = import_flow_module(code)
         require(callable(getattr(module, "build", None)), "The module needs a build() that returns a Flow.")
-        built = module.build()
+        with holding(lookups):
+            built = module.build()
         if not isinstance(built, FlowSpec):
             raise FlowValidationError(f"build() must return a Flow, not {type(built).__name__}.")
         description = getattr(module, "DESCRIPTION", None)
         require(isinstance(description, str | None), "DESCRIPTION must be a string.")
-        flow = replace(built, origin=FlowOrigin(workspace, code.module.stem, description, code.version))
+        # A flow with no write step may write its last frame by itself, so the first one changes what steps do.
+        version = short_hash(code.version, str(bool(built.writes)))
+        flow = replace(
+            built, origin=FlowOrigin(workspace, code.module.stem, description, version, code.digest, lookups)
+        )
         if check:
             check_runnable(flow)
     except (Exception, SystemExit) as error:
         where = _authors_line(error, code) or code.module
         raise FlowValidationError(f"{where}: {describe_error(error)}") from error
     return flow
+
+
+def with_fresh_lookups(flow: FlowSpec) -> FlowSpec:
+    """The flow, built again if its module holds a lookup that has changed since it was loaded."""
+    if not (flow.version and flow.origin.lookups.have_changed()):
+        return flow
+    return build_flow(flow.workspace, read_code(flow.workspace.module(flow.short_name)))
 
 
 @redacting()
@@ -90,7 +104,7 @@ def _require_one_login_each(flow: FlowSpec) -> None:
             parts = split_url(address.url)
             login = parts["user"], parts["query"]
             require(
-                logins.setdefault(flow.locations[name], login) == login,
+                logins.setdefault(flow.targets[name].location, login) == login,
                 f"The flow writes to {address} twice, the second time with another user or other settings. "
                 "Give the same URL both times. If they are two databases, name each one's host and database "
                 "before the ?, or write to them from two flows.",

@@ -6,10 +6,11 @@ import runpy
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, cast
 
+import dagster as dg
 import dotenv
 import polars as pl
 import typer
@@ -17,12 +18,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from data_engine.authoring.flow import Flow
-from data_engine.errors import DataEngineError, FlowValidationError
+from data_engine.errors import DataEngineError, FlowValidationError, UnavailableError
 from data_engine.model.inputs import parse_inputs
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.alerting.sending import alert_about_loading
-from data_engine.runtime.commands import restore_and_forget
-from data_engine.runtime.preparing import prepare
+from data_engine.runtime.commands import deciding, forgetting
+from data_engine.runtime.preparing.prepare import prepare
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster.cli.home import (
     UsageError,
@@ -117,7 +118,7 @@ def status(
         rows = [_row(look.flow.id, *entry) for look in looks for entry in status_text.file_rows(look)]
         rows += [_row(item.id, None, "failed", f"does not load: {item.error}") for item in broken]
         rows += [
-            _row(flow.id, one.key or None, "orphaned", _VANISHED) for flow in vanished for one in flow.records
+            _row(flow.id, one.key or None, "orphaned", _VANISHED) for flow in vanished for one in flow.files
         ]
         typer.echo(json.dumps(rows, indent=2))
         return
@@ -128,32 +129,64 @@ def status(
         for line in [*look.problems, *look.notices, *lines]:
             typer.echo(f"  {line}")
     for flow in vanished:
-        typer.echo(f"{flow.id}: {len(flow.records)} orphaned\n  {_VANISHED}")
+        typer.echo(f"{flow.id}: {len(flow.files)} orphaned\n  {_VANISHED}")
     _report_broken(broken)
 
 
 @app.command()
 def restore(flow: OneFlow, files: Files = None) -> None:
-    """Put back the outputs that were set aside when their files were deleted."""
+    """Put back the outputs of files that were deleted."""
     with _errors_as_exits(), open_instance() as instance:
         project = open_project()
-        restored = restore_and_forget.restore(project.open(_one(flow, project), instance), files or ())
-    typer.echo("\n".join(f"restored {name}" for name in restored) or "Nothing is set aside.")
+        lines = deciding.restore(project.open(_one(flow, project), instance), files or ())
+    typer.echo("\n".join(lines) or "There is nothing to restore.")
 
 
 @app.command()
-def forget(flow: OneFlow, files: Files = None) -> None:
+def forget(
+    flow: OneFlow,
+    files: Files = None,
+    orphans: Annotated[
+        bool, typer.Option("--orphans", help="With no FILE: also take kept and restored files.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
+) -> None:
     """Delete for good what belongs to files that are gone, or to a flow that no longer exists."""
     with _errors_as_exits(), open_instance() as instance:
         project = open_project()
-        if select_vanished(project, [flow]):
-            for other in project.flows.values():  # A flow that was only renamed takes its files over first.
-                prepare(project.open(other, instance))
-        if vanished := select_vanished(project, [flow]):
-            forgotten = restore_and_forget.forget_vanished(vanished[0], files or ())
+        if vanished := _vanished(flow, project, instance):
+            lines = forgetting.forget_vanished(vanished, files or (), dry_run=dry_run)
         else:
-            forgotten = restore_and_forget.forget(project.open(_one(flow, project), instance), files or ())
-    typer.echo("\n".join(f"forgot {name}" for name in forgotten) or "There is nothing to forget.")
+            opened = project.open(_one(flow, project), instance)
+            lines = forgetting.forget(opened, files or (), orphans=orphans, dry_run=dry_run)
+        if not [typer.echo(line) for line in lines]:  # type: ignore[func-returns-value]
+            typer.echo("There is nothing to forget.")
+
+
+@app.command()
+def rename(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The flow whose module has vanished.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The flow that is to have its files.")],
+) -> None:
+    """Let a flow take over the files and outputs of one whose module has vanished."""
+    with _errors_as_exits(), open_instance() as instance:
+        project = open_project()
+        opened = project.open(_one(new, project), instance)
+        with suppress(UnavailableError):  # It may well be waiting for this very command.
+            prepare(opened)
+        if not (vanished := select_vanished(project, [old])):
+            raise UsageError(f"There is no vanished flow {old!r}. See: data-engine status")
+        for line in deciding.rename(opened, vanished[0].stores):
+            typer.echo(line)
+
+
+@app.command()
+def adopt(flow: OneFlow) -> None:
+    """Take over what another ledger wrote to a flow's outputs."""
+    with _errors_as_exits(), open_instance() as instance:
+        project = open_project()
+        for line in deciding.adopt(project.open(_one(flow, project), instance)):
+            typer.echo(line)
 
 
 @app.command("list")
@@ -268,6 +301,14 @@ def _parse(inputs: list[str] | None) -> dict[str, Any]:
             )
         parsed[name] = {"start": start, "end": end}
     return parsed
+
+
+def _vanished(name: str, project: Project, instance: dg.DagsterInstance) -> forgetting.VanishedFlow | None:
+    """The vanished flow with this name. One that was only renamed is first taken over, and so is none."""
+    for other in project.flows.values() if select_vanished(project, [name]) else ():
+        with suppress(UnavailableError):
+            prepare(project.open(other, instance))
+    return next(iter(select_vanished(project, [name])), None)
 
 
 def _one(name: str, project: Project | None = None) -> Flow:

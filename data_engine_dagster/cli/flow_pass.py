@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +13,7 @@ from rich.progress import Progress
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.launches import Launch, divide_into_runs, work_for_all_files
+from data_engine.planning.launches import Launch, Occasion, what_starts
 from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine.runtime.looking.look import Look
@@ -62,32 +62,30 @@ class FlowPass:
         self._processes, self._progress, self._inputs = processes, progress, inputs
         self._looker, self._ledger = Looker(project, flow), project.open(flow, instance).ledger
         self._force = force
-        self._runs_everything = force or not flow.trigger.only_when_due
         self._task = progress.add_task(flow.id, visible=False)
         self._started, self._files_finished = 0.0, 0
         self._started_by_run: dict[str, int] = {}
-        self._tried_alone: set[str] = set()
         self._last_error: str | None = None
 
     def run(self) -> PassResult:
-        first = look = self._look_when_free()
+        look = self._look_when_free()
         if look.facts.blocked:
             self._alert()
             return PassResult(statuses=list(look.statuses.values()), notes=look.problems, held_back=True)
         self._started = time.time()
-        work, idle_rounds = self._work_left(look, is_first=True), 0
-        self._progress.update(self._task, total=len(work), visible=bool(work))
+        work, idle_rounds = self._work_left(look), 0
+        self._progress.update(self._task, total=_files_in(work), visible=bool(work))
         for _ in range(MOST_ROUNDS):
             if not work or idle_rounds == MOST_ROUNDS_WITHOUT_PROGRESS:
                 break
-            self._launch(work, look)
+            self._execute(look, len(work))
             before, look = look, self._look_when_free()
             if self._ledger.notes(self._flow.id).get("pause"):
                 break
-            work = self._work_left(look, is_first=False)
-            idle_rounds = idle_rounds + 1 if look.facts.records == before.facts.records else 0
+            work = self._work_left(look)
+            idle_rounds = idle_rounds + 1 if look.facts.files == before.facts.files else 0
         self._alert()
-        return self._result(first, look, is_unfinished=bool(work))
+        return self._result(look, is_unfinished=bool(work))
 
     def _alert(self) -> None:
         """Send one alert for the whole pass. There may be no daemon, so the alert promises no retry."""
@@ -111,57 +109,14 @@ class FlowPass:
                 return look.unblocked() if look.paused else look
             time.sleep(0.2)
 
-    def _work_left(self, look: Look, *, is_first: bool) -> list[Status]:
-        work = {}
-        if self._runs_everything:
-            # A new file under an orphan's name would replace the orphan's kept outputs, so it needs --force.
-            waiting = {key for key, one in look.facts.records.items() if one.rival and not self._force}
-            for status in work_for_all_files(
-                look.statuses, look.facts, is_reachable=not look.listing.unreachable
-            ):
-                is_wanted = is_first or (status.action == "run" and self._is_untried(status.key, look))
-                if is_wanted and status.key not in waiting:
-                    work[status.key] = status
-        for key, status in look.statuses.items():
-            if self._gets_another_try(status, look):
-                work[key] = status._replace(action="retry")
-            elif status.needs_run and status.action != "retry":
-                work[key] = status
-        return list(work.values())
+    def _work_left(self, look: Look, most_runs: int | None = None) -> list[Launch]:
+        occasion = Occasion("person", since=self._started, force=self._force, most_runs=most_runs)
+        return what_starts(look.statuses, look.facts, occasion)
 
-    def _is_untried(self, key: str, look: Look) -> bool:
-        record = look.facts.records.get(key)
-        return record is None or record.at < self._started or record.outcome == "interrupted"
-
-    def _gets_another_try(self, status: Status, look: Look) -> bool:
-        """Whether to try a failed file again.
-
-        An earlier failure gets one more try, unless its data was at fault. A file whose process died gets one
-        try alone, which shows whether that file was the cause.
-        """
-        record = look.facts.records.get(status.key)
-        if not (status.state == "failed" and record and status.key in look.facts.units) or record.stuck:
-            return False
-        if record.failure == "crash" and status.key not in self._tried_alone:
-            return True
-        return record.failure not in ("", "data") and record.at < self._started
-
-    def _launch(self, work: list[Status], look: Look) -> None:
-        """Run each file that may have killed its process alone. If there are none, run all the work."""
-        records = look.facts.records
-        suspects = [one for one in work if one.action == "retry" and records[one.key].failure == "crash"]
-        self._tried_alone.update(status.key for status in suspects)
-        for some in [[one] for one in suspects] or [work]:
-            self._execute(
-                some, force=self._runs_everything and any(self._is_untried(one.key, look) for one in some)
-            )
-
-    def _execute(self, work: list[Status], *, force: bool) -> None:
+    def _execute(self, look: Look, runs: int) -> None:
         """Share a large backlog between processes, because threads take turns at running Python."""
-        slots = self._flow.trigger.max_parallel
-        divide = partial(divide_into_runs, work, slots=slots, force=force, most=None)
-        with self._processes.borrow(len(divide())) as processes:
-            launches = {str(uuid.uuid4()): launch for launch in divide(most_runs=len(processes))}
+        with self._processes.borrow(runs) as processes:
+            launches = {str(uuid.uuid4()): launch for launch in self._work_left(look, len(processes))}
             with ThreadPoolExecutor(len(processes)) as pool:
                 errors = list(pool.map(partial(self._execute_one, launches), launches, processes))
         self._last_error = next(filter(None, errors), None)
@@ -171,7 +126,7 @@ class FlowPass:
             # The look undoes what a terminated run left half done.
             self._looker.look_and_report(self._instance, count_queued=False)
             raise DataEngineError(f"Run {cancelled[0]} was terminated. What it finished is kept.")
-        self._files_finished += len(work)
+        self._files_finished += _files_in(launches.values())
         self._progress.update(self._task, completed=self._files_finished)
 
     def _execute_one(self, launches: Mapping[str, Launch], run_id: str, process: RunProcess) -> str | None:
@@ -183,14 +138,13 @@ class FlowPass:
             if was_cancelled(self._instance, run_id):
                 process.kill()
 
-        launch = replace(launches[run_id], retries=True, insist=self._force, inputs=self._inputs)
+        launch = replace(launches[run_id], inputs=self._inputs)
         request = run_request(self._project, self._flow, launch)
         partitions.register_key_of(self._instance, self._last_seen.opened, request)
         return process.execute(self._flow.id, request, run_id, follow_run)
 
-    def _result(self, first: Look, last: Look, *, is_unfinished: bool) -> PassResult:
-        earlier = {key: record.written_at for key, record in first.facts.records.items()}
-        ran = sum(record.written_at > earlier.get(key, 0) for key, record in last.facts.records.items())
+    def _result(self, last: Look, *, is_unfinished: bool) -> PassResult:
+        ran = sum(bool(one.shown and one.shown.at >= self._started) for one in last.facts.files.values())
         statuses = [*last.statuses.values(), *last.batch_files.values()]
         errors = [
             one.reason for one in statuses if one.state == "failed" and one.key not in last.facts.doubts
@@ -201,3 +155,7 @@ class FlowPass:
         if last.listing.unreachable or (self._flow.places.one_file and not last.statuses):
             return PassResult(ran, statuses, [*errors, last.problems[0]])
         return PassResult(ran, statuses, errors, last.problems)
+
+
+def _files_in(launches: Iterable[Launch]) -> int:
+    return sum(len(launch.keys or ()) + len(launch.removing) for launch in launches)

@@ -8,7 +8,7 @@ import dagster as dg
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine.runtime.commands.restore_and_forget import VanishedFlow, vanished_flows
+from data_engine.runtime.commands.forgetting import VanishedFlow, vanished_flows
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster.cli.own_definitions import (
     DEFAULT_MODULE,

@@ -17,7 +17,7 @@ from watchdog.observers import Observer
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.launches import FILES_PER_EXTRA_RUN, divide_into_runs
+from data_engine.planning.launches import Occasion, what_starts
 from data_engine_dagster import internals, naming
 from data_engine_dagster.cli.run_process import RunProcess
 from data_engine_dagster.history import was_cancelled
@@ -100,21 +100,17 @@ class Waker:
         if internals.is_switched_off(instance, naming.sensor_name(loaded.id)):
             return
         seen = Looker(project, loaded).look(instance)
-        flow, statuses = seen.look.flow, seen.look.statuses.values()
+        flow = seen.look.flow
         if seen.look.counts["settling"]:
             self.wake(flow.id, max(flow.trigger.settle / 4, QUIET_SECONDS))
-        work = [
-            status for status in statuses if status.needs_run and status.action not in ("retry", "resume")
-        ]
-        if not (work and flow.trigger.starts_itself) or seen.active or len(work) > FILES_PER_EXTRA_RUN:
-            return
-        if busy_upstream(project, flow, instance):
+        launches = what_starts(seen.look.statuses, seen.look.facts, Occasion("file event", seen.active))
+        if not launches or busy_upstream(project, flow, instance):
             return
         if self._versions[flow.id] != flow.version:  # The flow's assets may have changed too.
             self._versions[flow.id] = flow.version
             self._process.close()
-        partitions.register(instance, seen.opened, (one.key for one in work if one.action != "remove"))
-        [launch] = divide_into_runs(work, slots=flow.trigger.max_parallel, force=False)
+        [launch] = launches
+        partitions.register(instance, seen.opened, launch.keys or ())
         request, run_id = run_request(project, flow, launch), str(uuid.uuid4())
         partitions.register_key_of(instance, seen.opened, request)
 

@@ -15,7 +15,6 @@ from pydantic import Field
 from data_engine.destinations import open_destination
 from data_engine.destinations.duckdb import DuckDBDestination
 from data_engine.model.address import Address
-from data_engine.model.receipts import Location
 from data_engine.model.seams import Destination
 from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.storage.duckdb.rows import read_rows, write_rows
@@ -38,11 +37,11 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
         description="The DuckDB file for assets that are not flows; by default in the instance's storage.",
     )
 
-    def _open_destination(self, location: Location, address: Address) -> Destination:
+    def _open_destination(self, kind: str, address: Address) -> Destination:
         """Open a destination of a flow's tables. A DuckDB file is connected to through `DuckDBResource`."""
-        if location.kind == "duckdb":
-            return DuckDBDestination(location, address, self._connect)
-        return open_destination(location, address)
+        if kind == "duckdb":
+            return DuckDBDestination(address, self._connect)
+        return open_destination(kind, address)
 
     @contextmanager
     def _connect(self, database: Path) -> Iterator[DuckDBPyConnection]:

@@ -11,7 +11,7 @@ from data_engine.destinations import Opener
 from data_engine.model.steps import REJECTS
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.preparing import prepare
+from data_engine.runtime.preparing.prepare import prepare
 from data_engine.runtime.scratch import folder_until_exit
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.folders import open_workspace

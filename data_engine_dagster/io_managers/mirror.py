@@ -10,7 +10,6 @@ from upath import UPath
 
 from data_engine.destinations import open_destination
 from data_engine.model.address import Address
-from data_engine.model.receipts import Location
 from data_engine.model.seams import Destination
 from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.storage.atomic import replacing
@@ -28,9 +27,9 @@ class MirrorIOManager(BasePolarsUPathIOManager):
 
     extension: ClassVar[str] = ".parquet"  # type: ignore[misc]
 
-    def _open_destination(self, location: Location, address: Address) -> Destination:
+    def _open_destination(self, kind: str, address: Address) -> Destination:
         """Open the destination of a flow's Parquet outputs."""
-        return open_destination(location, address)
+        return open_destination(kind, address)
 
     def load_input(self, context: dg.InputContext) -> Any:
         frame = load_flow_output(context, self._open_destination)

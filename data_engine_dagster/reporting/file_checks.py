@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import dagster as dg
 
-from data_engine.model.records import Record
+from data_engine.model.facts import File
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import REJECTS, Check, Expect, Load
 from data_engine.runtime.running.outcome import StepsReport
@@ -49,20 +49,22 @@ def problems_of_steps(flow: FlowSpec, report: StepsReport | None) -> Problems:
     return {names[number]: problem for number, problem in report.checks.items()} if report else {}
 
 
-def problems_of_outputs(flow: FlowSpec, record: Record, report: StepsReport | None) -> Problems:
-    """The results of all checks, for a file that has outputs. With no report, they come from its record."""
-    problems = problems_of_steps(flow, report)
+def problems_of_outputs(flow: FlowSpec, file: File | None, report: StepsReport | None) -> Problems:
+    """The results of all checks, for a file that has outputs. With no report, they come from the ledger."""
+    problems, shown = problems_of_steps(flow, report), file and file.shown
     # A failed check fails its file, so a file that is done has passed them all.
-    if record.outcome == "done" and record.version == flow.version:
+    if shown and shown.code == flow.version:
         problems = dict.fromkeys(_step_checks(flow).values())
     if _loads_anything(flow):
-        listed = [f"{file} {how}." for file, how in record.left_out.items()]
+        listed = [f"{name} {how}." for name, how in shown.left_out.items()] if shown else []
         more = [f"And {len(listed) - _MOST_FILES_NAMED} more."] if len(listed) > _MOST_FILES_NAMED else []
         problems[UPSTREAM_CHECK] = " ".join([*listed[:_MOST_FILES_NAMED], *more]) or None
     if flow.sets_rows_aside:
         count = report.counts.get("rejected rows") if report else None
         rows = f"{count} bad {'row was' if count == 1 else 'rows were'}" if count else "Bad rows were"
-        has_rejects = count or any(one.rows for one in record.outputs if one.output == REJECTS)
+        has_rejects = count or any(
+            one.rows for one in (shown.results if shown else ()) if one.output == REJECTS
+        )
         problems[REJECTS_CHECK] = f"{rows} set aside." if has_rejects else None
     return problems
 

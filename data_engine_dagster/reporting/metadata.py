@@ -11,11 +11,13 @@ import dagster as dg
 import polars as pl
 
 from data_engine.context.debug import DebugArtifact
+from data_engine.model.facts import FORMAT
+from data_engine.model.facts_json import to_json
 from data_engine.model.inputs import DateRange
-from data_engine.model.records import Record
-from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
-from data_engine.runtime.running.outcome import FrameSummary, StepsReport
+from data_engine.planning.choose import result_for
+from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.running.outcome import FrameSummary, Outcome, StepsReport
 from data_engine_dagster.history import RECORD_ENTRY
 
 Metadata = dict[str, "dg.MetadataValue[Any]"]
@@ -34,27 +36,45 @@ def frame_metadata(written: FrameSummary, *, is_partition: bool = False) -> Meta
     return _entries({"path": dg.MetadataValue.path(written.where), **found} if written.where else found)
 
 
-def asset_metadata(flow: FlowSpec, output: str, record: Record, report: StepsReport | None) -> Metadata:
-    """The metadata of one output. The main asset's also has the steps' report and the ledger record."""
-    source, name = flow.places.source_root, flow.places.file_name(record.key)
-    if record.archived:
-        source = flow.places.archive
-    shown = source and (source.joined(record.inbox_name or name) if name else str(source))
+def asset_metadata(opened: OpenFlow, output: str, outcome: Outcome) -> Metadata:
+    """The metadata of one output. The main asset's also has the steps' report and the file's facts."""
+    flow, file, report = opened.flow, outcome.file, outcome.report
+    source, name = (
+        flow.places.archive if file and file.archived else flow.places.source_root,
+        flow.places.file_name(outcome.key),
+    )
+    shown = source and (source.joined((file and file.inbox_name) or name) if name else str(source))
     metadata = _entries({"source": dg.MetadataValue.path(shown)} if shown else {})
     if report and output in report.written:
         metadata |= frame_metadata(report.written[output], is_partition=flow.places.per_file)
     if output != MAIN:
         return metadata
-    declared = [
-        one.name for one in record.outputs if one.is_file and one.location == flow.locations.get(MAIN)
-    ]
-    if (mirror := flow.places.mirror) and (names := [*declared, *record.own_files, *record.shared_files]):
-        metadata |= _entries({"outputs": [mirror.joined(name) for name in names]})
+    if (mirror := flow.places.mirror) and file and (success := file.shown):
+        folders = (
+            one for one, target in flow.targets.items() if target.is_folder and result_for(flow, success, one)
+        )
+        names = [flow.file_in_mirror(one, file.key) for one in folders]
+        names += [one.path.removeprefix(f"{flow.mirror_id}/") for one in file.written if one.is_current]
+        metadata |= _entries({"outputs": [mirror.joined(name) for name in names]} if names else {})
     if report:
         metadata |= {name: value for name, value in report_metadata(report).items() if name not in metadata}
-    # A batch's list of files is left out. It can be long, and reading the files gives it again.
-    stored = json.loads(json.dumps(replace(record, members={}).to_json()))
-    return metadata | {RECORD_ENTRY: dg.JsonMetadataValue(stored)}
+    return metadata | {RECORD_ENTRY: dg.JsonMetadataValue(_record(opened, outcome))}
+
+
+def _record(opened: OpenFlow, outcome: Outcome) -> dict[str, Any]:
+    """What a ledger that is lost together with its store is rebuilt from."""
+    file, told = outcome.file, outcome.told
+    if file:  # A batch's list of files is left out. It can be long, and reading the files gives it again.
+        needed = (one for one in file.successes if one is file.latest or one.id == file.counted)
+        file = replace(file, successes=tuple(replace(one, members={}) for one in needed))
+    return {
+        "format": FORMAT,
+        "ledger": opened.store.ledger_id,
+        "sequence": file.sequence if file else opened.ledger.sequence(opened.id),
+        "key": outcome.key,
+        "id": file.id if file else told.file if told and not outcome.reason.startswith("renamed") else "",
+        "file": file and json.loads(json.dumps(to_json(file))),
+    }
 
 
 def inputs_metadata(inputs: Mapping[str, DateRange | None]) -> Metadata:

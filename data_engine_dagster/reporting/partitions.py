@@ -20,7 +20,7 @@ MOST_PARTITIONS = 25_000
 
 _MOST_DELETED_AT_ONCE = 500
 WITHOUT_PARTITION = ("removed", "superseded", "gone")
-"""The states, and the outcomes of a record, in which a file has no partition."""
+"""The states in which a file has no partition."""
 
 
 def partitions_def(flow: FlowSpec) -> dg.DynamicPartitionsDefinition | None:
@@ -69,7 +69,9 @@ class PartitionSync:
             naming.file_of(key) for key in instance.get_dynamic_partitions(naming.job_name(flow.id))
         }
         wanted = {
-            key for key, one in look.statuses.items() if one.state not in WITHOUT_PARTITION or one.action
+            key
+            for key, one in look.statuses.items()
+            if key and (one.state not in WITHOUT_PARTITION or one.action)
         }
         self.chosen = _most_important(wanted, look) if len(wanted) > MOST_PARTITIONS else None
         wanted = self.chosen or wanted
@@ -90,9 +92,9 @@ def _most_important(keys: set[str], look: Look) -> set[str]:
     """
 
     def rank(key: str) -> tuple[object, ...]:
-        status, record = look.statuses[key], look.facts.records.get(key)
+        status, file = look.statuses[key], look.facts.files.get(key)
         if status.needs_run or status.state == "running":
             return 0, 0, key
-        return 1 if status.state == "failed" else 2, -record.at if record else 0, key
+        return 1 if status.state == "failed" else 2, -file.changed_at if file else 0, key
 
     return set(heapq.nsmallest(MOST_PARTITIONS, keys, key=rank))

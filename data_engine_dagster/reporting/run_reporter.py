@@ -8,17 +8,15 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from data_engine.errors import DataEngineError
-from data_engine.model.records import Record
+from data_engine.planning.choose import result_for
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.running.outcome import Outcome
+from data_engine.runtime.running.outcome import WITH_ROWS, Outcome
 from data_engine_dagster import internals, naming
 from data_engine_dagster.reporting import file_checks, partitions
 from data_engine_dagster.reporting.events import (
     FlowEvents,
     assets_in_order,
-    describe_record,
-    failure_in,
-    has_new_outputs,
+    describe,
 )
 from data_engine_dagster.reporting.metadata import Metadata, report_metadata
 from data_engine_dagster.reporting.partitions import partition_of
@@ -51,12 +49,12 @@ class RunReporter:
     def __init__(
         self, context: dg.AssetExecutionContext, opened: OpenFlow, events: FlowEvents, scope: RunScope
     ) -> None:
-        self._context, self._opened, self._flow = context, opened, opened.flow
+        self._context, self._flow = context, opened.flow
         self._events, self._scope = events, scope
         self._outputs = scope.outputs if scope.is_steps_alone else assets_in_order(self._flow)
         self._deferred: dict[str, Outcome] = {}
         self._checks: dict[str | None, file_checks.Problems] = {}
-        self._reported: list[Record] = []
+        self._reported: list[Outcome] = []
         self._without_partition: set[str] = set()
         self._failures: dict[str, str] = {}
         """The reason for each failed file. Only the first few files keep theirs, and the rest are empty."""
@@ -70,26 +68,25 @@ class RunReporter:
             yield from self._flush()
 
     def _report_one(self, outcome: Outcome) -> Iterator[Any]:
-        record = outcome.record
         for notice in outcome.report.notices if outcome.report else ():
-            self._context.log.info(f"{record.key or self._flow.short_name}: {notice}")
+            self._context.log.info(f"{outcome.key or self._flow.short_name}: {notice}")
         for warning in outcome.report.warnings if outcome.report else ():
-            self._context.log.warning(f"{record.key or self._flow.short_name}: {warning}")
+            self._context.log.warning(f"{outcome.key or self._flow.short_name}: {warning}")
         # A file that changed during the run has another outcome, which replaces its earlier one.
-        self._failures.pop(record.key, None)
-        self._without_partition.discard(record.key)
-        if earlier := self._deferred.get(record.key):
-            if record.archived and not (outcome.report or outcome.error):
+        self._failures.pop(outcome.key, None)
+        self._without_partition.discard(outcome.key)
+        if earlier := self._deferred.get(outcome.key):
+            if outcome.state == "archived" and not (outcome.report or outcome.error):
                 # The file has only been archived since it succeeded, so one event can report both.
-                self._deferred[record.key] = replace(earlier, record=record)
+                self._deferred[outcome.key] = replace(earlier, file=outcome.file, state=outcome.state)
                 return
-            yield from self._materialize(self._deferred.pop(record.key))
+            yield from self._materialize(self._deferred.pop(outcome.key))
         if reason := self._failure_of(outcome):
             yield from self._report_failure(outcome, reason)
         elif not self._is_materialized(outcome):
             yield from self._observe(outcome)
-        elif self._scope.yields_results and record.key in self._scope.planned:
-            self._deferred[record.key] = outcome
+        elif self._scope.yields_results and outcome.key in self._scope.planned:
+            self._deferred[outcome.key] = outcome
         else:
             yield from self._materialize(outcome)
 
@@ -114,60 +111,51 @@ class RunReporter:
             raise dg.Failure(description, allow_retries=False) from self._first_cause
 
     def _failure_of(self, outcome: Outcome) -> str | None:
-        record, scope = outcome.record, self._scope
-        if outcome.error or scope.is_steps_alone:
+        if outcome.error or self._scope.is_steps_alone:
             return str(outcome.error) if outcome.error else None
-        if record.outcome == "interrupted" and scope.is_forced and record.key in scope.planned:
-            return record.reason
-        # An earlier failure counts again if the file is planned, as a successful run would clear its status.
-        return failure_in(record) if outcome.is_news or record.key in scope.planned else None
+        return outcome.reason if outcome.state == "failed" else None
 
     def _is_materialized(self, outcome: Outcome) -> bool:
-        record = outcome.record
         if self._scope.is_steps_alone:
             return outcome.report is not None
-        if outcome.is_news:
-            return (outcome.report is not None and record.outcome == "done") or has_new_outputs(record)
-        # A forced file that did not run, such as an orphan, is materialized from its record. A backfill would
+        # A forced file that did not run, such as an orphan, is materialized from the ledger. A backfill would
         # fail otherwise.
-        has_outputs = bool(record.written_at) and record.outcome not in partitions.WITHOUT_PARTITION
-        return has_outputs and self._scope.is_forced and record.key in self._scope.planned
+        is_expected = self._scope.is_forced and outcome.key in self._scope.planned
+        return outcome.has_new_rows or (is_expected and outcome.state in WITH_ROWS)
 
     def _report_failure(self, outcome: Outcome, reason: str) -> Iterator[Any]:
-        context, record = self._context, outcome.record
+        context = self._context
         is_shown = len(self._failures) < _MOST_FAILURES_SHOWN
-        self._failures[record.key] = reason if is_shown else ""
+        self._failures[outcome.key] = reason if is_shown else ""
         # A `DataEngineError` explains itself. Any other error needs its traceback, which leads to the step.
         cause = outcome.error.__cause__ if outcome.error else None
         if is_shown and cause and not isinstance(cause, DataEngineError):
             if self._first_cause:
                 context.log.error(f"{reason}\n\n{''.join(traceback.format_exception(cause))}")
             self._first_cause = self._first_cause or cause
-        partition = partition_of(self._flow, record.key)
+        partition = partition_of(self._flow, outcome.key)
         if not self._scope.is_steps_alone:
-            yield self._events.observation(record, reason, outcome.report)
-        if partition and record.key not in self._scope.planned:
-            self._events.report_planned(context.instance, context.run, record, self._outputs)
+            yield self._events.observation(outcome, reason)
+        if partition and outcome.key not in self._scope.planned:
+            self._events.report_planned(context.instance, context.run, outcome.key, self._outputs)
         self._checks[partition] = file_checks.problems_of_steps(self._flow, outcome.report)
-        self._reported.append(record)
+        self._reported.append(outcome)
 
     def _observe(self, outcome: Outcome) -> Iterator[Any]:
         """Report a change that neither wrote outputs nor failed, such as a file's removal."""
-        record = outcome.record
-        if record.outcome in partitions.WITHOUT_PARTITION:
-            self._without_partition.add(record.key)
+        if outcome.state in partitions.WITHOUT_PARTITION:
+            self._without_partition.add(outcome.key)
         if outcome.is_news and not self._scope.is_steps_alone:
-            yield self._events.observation(record, describe_record(record))
-            self._reported.append(record)
+            yield self._events.observation(outcome, describe(outcome))
+            self._reported.append(outcome)
 
     def _materialize(self, outcome: Outcome) -> Iterator[Any]:
-        record, report = outcome.record, outcome.report
         if self._scope.is_steps_alone:
             for output in self._outputs:
-                event = self._events.materialization(output, record, report)
+                event = self._events.materialization(output, outcome)
                 yield event.with_metadata(self._metadata(output, outcome))
         else:
-            yield from self._events.materializations(record, report)
+            yield from self._events.materializations(outcome)
         self._add_success(outcome)
 
     def _results(self, deferred: list[Outcome]) -> Iterator[Any]:
@@ -178,16 +166,16 @@ class RunReporter:
         """
         selected = [output for output in self._scope.outputs if output in self._outputs]
         for output in (output for output in self._outputs if output not in selected):
-            yield from (self._events.materialization(output, one.record, one.report) for one in deferred)
+            yield from (self._events.materialization(output, one) for one in deferred)
         for output in selected:
             key = self._events.key(output)
             for outcome in deferred:
-                partition = partition_of(self._flow, outcome.record.key)
+                partition = partition_of(self._flow, outcome.key)
                 self._context.add_asset_metadata(self._metadata(output, outcome), key, partition)
-            written = (receipt for outcome in deferred for receipt in outcome.record.outputs)
-            receipts = [receipt for receipt in written if receipt.output == output and not receipt.match]
+            shown = (one.file.shown for one in deferred if one.file and one.file.shown)
+            results = [result for one in shown if (result := result_for(self._flow, one, output))]
             # One output's content is the asset's data version. With several, each run counts as new data.
-            content = receipts[0].content if len(deferred) == len(receipts) == 1 else None
+            content = results[0].content if len(deferred) == len(results) == 1 else None
             yield dg.MaterializeResult(
                 asset_key=key, data_version=dg.DataVersion(content or self._context.run.run_id)
             )
@@ -196,17 +184,17 @@ class RunReporter:
 
     def _metadata(self, output: str, outcome: Outcome) -> Metadata:
         """When stored steps run alone, their assets show the report that the main asset otherwise would."""
-        own = self._events.metadata(output, outcome.record, outcome.report)
+        own = self._events.metadata(output, outcome)
         return report_metadata(outcome.report) | own if self._scope.is_steps_alone and outcome.report else own
 
     def _add_success(self, outcome: Outcome) -> None:
-        record, report = outcome.record, outcome.report
-        self._checks[partition_of(self._flow, record.key)] = (
+        report = outcome.report
+        self._checks[partition_of(self._flow, outcome.key)] = (
             file_checks.problems_of_steps(self._flow, report)
             if self._scope.is_steps_alone
-            else file_checks.problems_of_outputs(self._flow, record, report)
+            else file_checks.problems_of_outputs(self._flow, outcome.file, report)
         )
-        self._reported.append(record)
+        self._reported.append(outcome)
 
     def _flush(self) -> Iterator[Any]:
         """Report the checks of the files so far, and mark those files as reported in the ledger.
@@ -214,5 +202,5 @@ class RunReporter:
         Dagster stores each event before it asks the op for the next, so their other events are stored by now.
         """
         yield from file_checks.evaluations(self._context.instance, self._events.key(), self._checks)
-        self._opened.ledger.mark_reported(self._flow.id, self._reported)
+        self._events.mark_told(() if self._scope.is_steps_alone else self._reported)
         self._checks, self._reported = {}, []

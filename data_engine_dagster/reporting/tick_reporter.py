@@ -1,22 +1,20 @@
 """Reporting from a sensor tick what the ledger knows and Dagster does not.
 
-That is the records which no run has reported, the partitions whose status in Dagster is wrong, the checks on
+That is the outcomes which no run has reported, the partitions whose status in Dagster is wrong, the checks on
 the whole flow, and the row counts of its tables.
 """
 
 import time
 from collections.abc import Mapping, Sequence, Set
-from typing import NamedTuple
 
 import dagster as dg
 
-from data_engine.errors import UnavailableError
-from data_engine.model.records import Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import WriteTable
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.running.outcome import WITH_ROWS, Outcome, news_in, outcome_of
 from data_engine_dagster import internals, naming
 from data_engine_dagster.history import MATERIALIZATION, OBSERVATION, chunks, latest_event
 from data_engine_dagster.project import Project
@@ -24,9 +22,7 @@ from data_engine_dagster.reporting import file_checks, flow_checks
 from data_engine_dagster.reporting.events import (
     FlowEvents,
     assets_in_order,
-    describe_record,
-    failure_in,
-    has_new_outputs,
+    describe,
 )
 from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, Verdict
 from data_engine_dagster.reporting.metadata import ROW_COUNT
@@ -40,15 +36,6 @@ _BUSY_REPORT_SECONDS = 30
 _MOST_SECONDS_PER_TICK = 10
 """A tick stops reporting after this long, since Dagster ends one that takes a minute. The next goes on."""
 _FILES_AT_ONCE = 100
-_WITH_OUTPUTS = ("done", "archived", "orphaned", "outdated")
-
-
-class _FileEvent(NamedTuple):
-    """A record to report: as a failure, as a materialization, or else as an observation."""
-
-    record: Record
-    failure: str | None = None
-    is_materialized: bool = False
 
 
 @dg.job(name="data_engine_report")
@@ -65,6 +52,7 @@ class TickReporter:
         self._recheck_at = self._busy_since = 0.0
         self._failed: set[str] = set()
         self._last_reported: object = None
+        self._has_news = False
 
     def report(
         self,
@@ -82,7 +70,13 @@ class TickReporter:
         """
         started = time.monotonic()
         deadline = started + _MOST_SECONDS_PER_TICK
-        had_unreported = self._report_unreported(instance, opened, deadline)
+        told = opened.ledger.told(opened.id)
+        news = (
+            list(news_in(sorted({*look.statuses, *told}), look.statuses, look.facts, told))
+            if look.found
+            else []
+        )
+        self._has_news = not self._report_all(instance, opened, news, deadline)
         self._busy_since = (self._busy_since or started) if is_busy else 0
         if is_busy and started < self._busy_since + _BUSY_REPORT_SECONDS:
             return
@@ -93,10 +87,10 @@ class TickReporter:
             if look.counts["failed"]
             else set()
         )
-        if not is_busy and (had_unreported or failed != self._failed or started >= self._recheck_at):
+        if not is_busy and (news or failed != self._failed or started >= self._recheck_at):
             self._last_reported, self._recheck_at = None, 0
             wrong = self._wrong_statuses(instance, look, partitioned)
-            if self._correct_statuses(instance, opened, wrong, deadline):
+            if self._report_all(instance, opened, wrong, deadline):
                 # A large flow is compared less often, so that comparing takes at most 2% of the time.
                 wait = RECHECK_STATUSES_SECONDS * max(1, (time.monotonic() - started) * 50 / 60)
                 self._failed, self._recheck_at = failed, time.monotonic() + wait
@@ -105,76 +99,56 @@ class TickReporter:
     def report_flow(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:
         """Report the checks on the whole flow and its tables' row counts, if they may have changed."""
         verdicts = {check.name: check.evaluate(look) for check in self._checks}
-        current = verdicts, max((record.at for record in look.facts.records.values()), default=0)
+        current = verdicts, opened.ledger.sequence(opened.id)
         if current != self._last_reported:
             self._report_checks(instance, verdicts)
-            self._last_reported = current if self._report_row_counts(instance, opened, look) else None
+            self._last_reported = current if self._report_row_counts(instance, look) else None
 
     @property
     def is_synced(self) -> bool:
         """Whether the last tick left nothing to report."""
-        return bool(self._recheck_at and self._last_reported)
+        return bool(self._recheck_at and self._last_reported) and not self._has_news
 
     def report_error(self, instance: dg.DagsterInstance, error: Exception) -> None:
         """Fail the health check of a flow that cannot even be looked at."""
         self._last_reported = None
         self._report_checks(instance, {HEALTH_CHECK: flow_checks.verdict_for_error(error)})
 
-    def _report_unreported(self, instance: dg.DagsterInstance, opened: OpenFlow, deadline: float) -> bool:
-        """Report the records that no run has reported, and return whether there were any.
-
-        They come from a run that died, from `run_once()` or `restore`, or from a look.
-        """
-        had_unreported = False
-        while records := opened.ledger.unreported(opened.id, _FILES_AT_ONCE):
+    def _report_all(
+        self, instance: dg.DagsterInstance, opened: OpenFlow, outcomes: list[Outcome], deadline: float
+    ) -> bool:
+        """Report what no run has, such as the work of `restore`, and return whether all of it was reached."""
+        for some in chunks(outcomes, _FILES_AT_ONCE):
             if live_leases(opened) or time.monotonic() > deadline:  # A live run reports its own files.
-                break
+                return False
+            # A file that has run since the look is skipped, because that run reported something newer.
+            now = opened.files()
             self._report_files(
                 instance,
-                opened.flow,
-                [_FileEvent(one, failure_in(one), has_new_outputs(one)) for one in records],
+                FlowEvents(self._project, opened),
+                [one for one in some if now.get(one.key) == one.file],
             )
-            opened.ledger.mark_reported(opened.id, records)
-            had_unreported = True
-        return had_unreported
-
-    def _correct_statuses(
-        self, instance: dg.DagsterInstance, opened: OpenFlow, wrong: list[_FileEvent], deadline: float
-    ) -> bool:
-        """Report the `wrong` files again, and return whether all of them were reached."""
-        for some in chunks(wrong, _FILES_AT_ONCE):
-            # A file that has run since the look is skipped, because that run reported something newer.
-            now = opened.ledger.records(opened.id, [one.record.key for one in some])
-            if live_leases(opened) or time.monotonic() > deadline:
-                return False
-            unchanged = [
-                one for one in some if (last := now.get(one.record.key)) and last.at == one.record.at
-            ]
-            self._report_files(instance, opened.flow, unchanged)
         return True
 
     def _wrong_statuses(
         self, instance: dg.DagsterInstance, look: Look, partitioned: Set[str] | None
-    ) -> list[_FileEvent]:
+    ) -> list[Outcome]:
         """The files that have failed or have outputs, and whose partitions do not show that in Dagster."""
-        wanted: dict[str | None, _FileEvent] = {}
+        wanted: dict[str | None, Outcome] = {}
         for key in look.statuses.keys() if partitioned is None else look.statuses.keys() & partitioned:
-            status, record = look.statuses[key], look.facts.records.get(key)
-            if record and status.noted:
-                record = status.noted
-            if record and status.state == "failed":
-                wanted[partition_of(look.flow, key)] = _FileEvent(record, failure=status.reason)
-            elif (
-                record
-                and record.written_at
-                and status.state in _WITH_OUTPUTS
-                and not (record.wiped and status.state == "outdated")
+            outcome = outcome_of(key, look.statuses, look.facts, {})
+            shown = outcome.file and outcome.file.shown
+            is_wiped = shown and shown.at < look.facts.wiped_at and outcome.state == "outdated"
+            if (
+                outcome.file
+                and bool(key) == look.flow.places.per_file
+                and (outcome.state == "failed" or (shown and outcome.state in WITH_ROWS and not is_wiped))
             ):
-                wanted[partition_of(look.flow, key)] = _FileEvent(record, is_materialized=True)
+                wanted[partition_of(look.flow, key)] = outcome
         if not wanted:
             return []
         if (partitions := partitions_def(look.flow)) is None:
-            kind = MATERIALIZATION if wanted[None].is_materialized else OBSERVATION
+            kind = MATERIALIZATION if wanted[None].has_new_rows else OBSERVATION
             return [] if latest_event(instance, self._key, kind) else [wanted[None]]
 
         keys = [key for key in wanted if key]
@@ -187,29 +161,30 @@ class TickReporter:
 
         def is_right(key: str) -> bool:
             expected, events = (
-                ("MATERIALIZED", materialized) if wanted[key].is_materialized else ("FAILED", observed)
+                ("MATERIALIZED", materialized) if wanted[key].has_new_rows else ("FAILED", observed)
             )
             return statuses.get(key) == "IN_PROGRESS" or (statuses.get(key) == expected and key in events)
 
         return [wanted[key] for key in keys if not is_right(key)]
 
     def _report_files(
-        self, instance: dg.DagsterInstance, flow: FlowSpec, files: Sequence[_FileEvent]
+        self, instance: dg.DagsterInstance, events: FlowEvents, outcomes: Sequence[Outcome]
     ) -> None:
-        events, checks = FlowEvents(self._project, flow), {}
+        flow, checks = events.flow, {}
         with internals.events_in_bulk(instance):
-            for record, failure, is_materialized in files:
-                if is_materialized:
-                    for event in events.materializations(record, None):
+            for outcome in outcomes:
+                if outcome.has_new_rows:
+                    for event in events.materializations(outcome):
                         instance.report_runless_asset_event(event)
-                    checks[partition_of(flow, record.key)] = file_checks.problems_of_outputs(
-                        flow, record, None
+                    checks[partition_of(flow, outcome.key)] = file_checks.problems_of_outputs(
+                        flow, outcome.file, None
                     )
-                elif not failure:
-                    instance.report_runless_asset_event(events.observation(record, describe_record(record)))
+                elif outcome.state != "failed":
+                    instance.report_runless_asset_event(events.observation(outcome, describe(outcome)))
             evaluations = list(file_checks.evaluations(instance, self._key, checks))
-            if (failures := [one for one in files if one.failure]) or evaluations:
+            if (failures := [one for one in outcomes if one.state == "failed"]) or evaluations:
                 _report_in_a_run(instance, events, failures, evaluations)
+        events.mark_told(outcomes)
 
     def _report_checks(self, instance: dg.DagsterInstance, verdicts: Mapping[str, Verdict]) -> None:
         """Report each check whose verdict has changed, or whose asset has been materialized since.
@@ -233,18 +208,19 @@ class TickReporter:
             if _comparable(stored.get(evaluation.asset_check_key)) != _comparable(evaluation):
                 instance.report_runless_asset_event(evaluation)
 
-    def _report_row_counts(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> bool:
+    def _report_row_counts(self, instance: dg.DagsterInstance, look: Look) -> bool:
         """Observe the total row count of each table that is written file by file.
 
         Returns False if a table could not be reached.
         """
-        flow = opened.flow
+        flow, found = look.flow, look.found
         tables = [name for name, step in flow.outputs.items() if isinstance(step, WriteTable)]
         for name in tables if flow.places.per_file and not look.paused else ():
-            try:
-                count = opened.destination(flow.locations[name]).row_count(opened.stored_name(name, ""))
-            except UnavailableError:
+            if not found or (table := flow.targets[name]) not in found.ours:
                 return False
+            count = sum(
+                one.rows for held in (found.ours[table], found.others[table]) for one in held.values()
+            )
             key, value = self._project.spec(flow, name).key, dg.MetadataValue.int(count)
             last = latest_event(instance, key, OBSERVATION)
             if not (
@@ -257,7 +233,7 @@ class TickReporter:
 def _report_in_a_run(
     instance: dg.DagsterInstance,
     events: FlowEvents,
-    failures: Sequence[_FileEvent],
+    failures: Sequence[Outcome],
     evaluations: Sequence[dg.AssetCheckEvaluation],
 ) -> None:
     """Report failures and checks in a run that is recorded for the purpose.
@@ -266,13 +242,13 @@ def _report_in_a_run(
     a check for each partition, ever.
     """
     flow = events.flow
-    message = naming.printable("\n".join(one.failure or "" for one in failures))
+    message = naming.printable("\n".join(one.reason for one in failures))
     with internals.recorded_run(instance, _report_job, {FLOW_TAG: flow.id}, message or None) as run:
         for evaluation in evaluations:
             internals.report_in_run(instance, run, evaluation)
-        for record, failure, _ in failures:
-            internals.report_in_run(instance, run, events.observation(record, failure or ""))
-            events.report_planned(instance, run, record, assets_in_order(flow))
+        for outcome in failures:
+            internals.report_in_run(instance, run, events.observation(outcome, outcome.reason))
+            events.report_planned(instance, run, outcome.key, assets_in_order(flow))
 
 
 def _comparable(one: dg.AssetCheckEvaluation | None) -> object:

@@ -1,14 +1,13 @@
 """What Dagster's run storage says of a flow: which runs are alive, and how the latest ones ended."""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import dagster as dg
 
 from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.launches import Launch
+from data_engine.planning.launches import ActiveRun, Launch
 from data_engine.runtime.lease import LeaseTerms, live_leases, run_lock
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine_dagster import internals, naming
@@ -17,18 +16,6 @@ from data_engine_dagster.runs.config import RETRY_TAG, VERSION_TAG, launch_of_ru
 _Status = dg.DagsterRunStatus
 _UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
 _FROM_FAILURE_TAGS = ("dagster/is_resume_retry", "dagster/is_asset_resume_retry")
-
-
-@dataclass(frozen=True)
-class ActiveRun:
-    """A run that is queued or alive, with the files and threads that it has or will take."""
-
-    run_id: str
-    keys: Collection[str]
-    workers: int
-    sweep: bool
-    is_retry: bool = False
-    has_lease: bool = False
 
 
 def active_runs(instance: dg.DagsterInstance, opened: OpenFlow) -> tuple[list[ActiveRun], list[str]]:
@@ -79,13 +66,13 @@ def as_reexecuted(
         return launch
     first = instance.get_run_records(dg.RunsFilter(run_ids=[run.root_run_id or run.parent_run_id]))
     since = max((record.start_time or 0 for record in first), default=0)
-    records = opened.ledger.records(opened.id)
-    done = {key for key, one in records.items() if one.outcome == "done" and one.written_at >= since}
-    keys = list(records) if launch.keys is None else launch.keys
+    files = opened.files()
+    done = {key for key, one in files.items() if one.shown and one.shown.at >= since and not one.setbacks}
+    keys = list(files) if launch.keys is None else launch.keys
     return replace(launch, keys=[key for key in keys if key not in done]) if done else launch
 
 
-def backoff_seconds(instance: dg.DagsterInstance, flow: FlowSpec, last_record_at: float) -> float:
+def backoff_seconds(instance: dg.DagsterInstance, flow: FlowSpec, last_change_at: float) -> float:
     """How much longer to wait when runs keep failing before they reach any file, as after a bad deployment.
 
     The wait is 10 s after two such runs, and doubles with each further one, up to 320 s.
@@ -94,7 +81,7 @@ def backoff_seconds(instance: dg.DagsterInstance, flow: FlowSpec, last_record_at
     for record in instance.get_run_records(dg.RunsFilter(job_name=naming.job_name(flow.id)), limit=7):
         run = record.dagster_run
         same_code = run.tags.get(VERSION_TAG) == flow.origin.version
-        if not (run.is_failure and same_code and record.create_timestamp.timestamp() > last_record_at):
+        if not (run.is_failure and same_code and record.create_timestamp.timestamp() > last_change_at):
             break
         failed_at.append(record.end_time or 0)
     return failed_at[0] + 5 * 2 ** (len(failed_at) - 1) - time.time() if len(failed_at) > 1 else 0

@@ -40,7 +40,7 @@ def config_schema(flow: FlowSpec) -> dict[str, dg.Field]:
 
 
 def run_request(
-    project: Project, flow: FlowSpec, launch: Launch, *, retry: bool = False, run_key: str | None = None
+    project: Project, flow: FlowSpec, launch: Launch, *, run_key: str | None = None
 ) -> dg.RunRequest:
     """The request for one run. A run of one file has a partition key, so that the UI shows it as running."""
     keys = [naming.partition_key(key) for key in launch.keys or ()]
@@ -65,7 +65,11 @@ def run_request(
     keyed = flow.places.per_file and (len(keys) == 1 or project.has_partitioned_parent(flow))
     partition = [*keys, *map(naming.partition_key, launch.removing)][0] if keyed else None
     # Setting the partition's tag here saves Dagster from looking the partition up.
-    tags = {VERSION_TAG: flow.origin.version, PARTITION_TAG: partition, RETRY_TAG: "true" if retry else None}
+    tags = {
+        VERSION_TAG: flow.origin.version,
+        PARTITION_TAG: partition,
+        RETRY_TAG: "true" if launch.is_retry else None,
+    }
     return dg.RunRequest(
         run_key=run_key,
         run_config={"ops": {naming.op_name(flow.id): {"config": config}}},

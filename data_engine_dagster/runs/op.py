@@ -46,7 +46,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
     launch = as_reexecuted(
         instance, opened, context.run, launch_from_config(context.op_execution_context.op_config, keys)
     )
-    events = FlowEvents(project, flow, inputs_metadata(parse_inputs(flow.manual_inputs, launch.inputs)))
+    events = FlowEvents(project, opened, inputs_metadata(parse_inputs(flow.manual_inputs, launch.inputs)))
     selected = [
         name
         for name in assets_in_order(defined)
@@ -73,7 +73,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
 def _through_io_managers(context: dg.AssetExecutionContext) -> Opener:
     """Opens each of the flow's destinations with the IO manager for its kind."""
     mirror, database = getattr(context.resources, MIRROR_KEY), getattr(context.resources, DATABASE_KEY)
-    return lambda at, address: (mirror if at.kind == PARQUET else database)._open_destination(at, address)
+    return lambda kind, address: (mirror if kind == PARQUET else database)._open_destination(kind, address)
 
 
 def _steps_alone(flow: FlowSpec, selected: list[str]) -> range | None:

@@ -1,6 +1,5 @@
 """The destination for a Delta table, which gains one commit for each group of files."""
 
-import io
 import logging
 import random
 import secrets
@@ -8,9 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
-from itertools import chain
-from pathlib import Path
+from functools import partial
 
 import polars as pl
 import pyarrow as pa  # type: ignore[import-untyped]
@@ -18,13 +15,13 @@ from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 
 from data_engine.destinations.delta import types
 from data_engine.destinations.delta.change import DeltaChange, conformed
-from data_engine.destinations.delta.snapshot import MARKER, OWNER, Manifest, Snapshot, owner_of
+from data_engine.destinations.delta.snapshot import MARKER, Manifest, Snapshot, owner_of
 from data_engine.destinations.delta.store import DeltaStore
 from data_engine.destinations.shared import table_rows
-from data_engine.errors import DataEngineError, LockTimeoutError, MissingError
+from data_engine.errors import DataEngineError, LockTimeoutError
 from data_engine.model.address import Address
-from data_engine.model.receipts import SOURCE_FLOW, Location, Receipt
-from data_engine.model.seams import Staged
+from data_engine.model.receipts import Output, Receipt
+from data_engine.model.seams import Change, Limits
 from data_engine.storage.locks import lock_timeout
 
 FILE_SIZE = 16 << 20
@@ -34,89 +31,57 @@ COMMITS_BETWEEN_CLEANUPS = 50
 RETENTION = 7 * 86400
 """Seconds for which a table can be restored together with its receipts. Delta keeps old rows as long."""
 
-_receipt_cache: dict[Address, tuple[object, list[Receipt]]] = {}
+_receipt_cache: dict[Address, tuple[object, dict[str, Receipt]]] = {}
 """Each table's receipts, kept until it has a new commit."""
 
 
 class DeltaDestination:
-    def __init__(self, location: Location, address: Address) -> None:
-        self._location, self._store = location, DeltaStore(address)
+    limits = Limits(exactly=types.storable)
 
-    def stage(self, receipt: Receipt, frame: pl.DataFrame) -> Staged:
-        staged = table_rows.stage_rows(receipt, frame)
-        return replace(staged, payload=types.storable(staged.payload))
+    def __init__(self, address: Address) -> None:
+        self.store = DeltaStore(address)
 
-    @contextmanager
-    def publish(self, staged: Sequence[Staged], remove: Sequence[Receipt]) -> Iterator[Sequence[Receipt]]:
+    def receipts(self, output: Output) -> dict[str, Receipt]:
+        with self.store.errors():
+            now, address = Snapshot(self.store), self.store.address
+            cached = _receipt_cache.get(address)
+            if cached is None or cached[0] != (now.version, now.marker):
+                cached = _receipt_cache[address] = (now.version, now.marker), now.receipts
+            return cached[1]
+
+    def apply(self, output: Output, change: Change) -> None:
         """Delta has no locks. If another writer commits first, the change is worked out again."""
-        with self._store.errors():
-            change = DeltaChange(before := self._snapshot(), staged, remove)
-        yield [item.receipt for item in staged]
-        deadline = time.monotonic() + lock_timeout()
-        with self._store.errors():
-            while change.schema and not self._commit(before, change):
+        deadline, frames = time.monotonic() + lock_timeout(), partial(table_rows.inserts, change, self.limits)
+        with self.store.errors():
+            while True:
+                commit = DeltaChange(before := Snapshot(self.store), change, frames)
+                if not commit.schema or self._commit(before, commit):
+                    return
                 if time.monotonic() > deadline:
-                    raise LockTimeoutError(f"Other writers kept changing {self._store}.")
+                    raise LockTimeoutError(f"Other writers kept changing {self.store}.")
                 time.sleep(random.uniform(0, 0.3))
-                change = DeltaChange(before := self._snapshot(), staged, remove)
 
-    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
-        """Readers of a Delta table ignore the files that no commit names."""
-
-    def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt]:
-        with self._store.errors():
-            now, address = self._snapshot(), self._store.address
-            if address not in _receipt_cache or _receipt_cache[address][0] != (
-                now.version,
-                now.marker,
-                self._location,
-            ):
-                _receipt_cache[address] = (now.version, now.marker, self._location), now.receipts
-            return _receipt_cache[address][1]
-
-    def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
-        with self._store.errors():
-            if not (now := self._snapshot()).table:
-                raise MissingError(f"There is no Delta table at {self._store.address}.")
-            owners = {owner_of(one) for one in receipts if one.file}
-            frames = now.shown(None, now.condition(owners, [one for one in receipts if not one.file]))
-            if every_row and (files := now.files_hiding(owners)):
-                wanted = pl.DataFrame(sorted(owners), OWNER, orient="row")
-                frames = chain(frames, (one.join(wanted, on=OWNER, how="semi") for one in now.hidden(files)))
-            schema = pl.Schema({n: t for n, t in now.schema.items() if not (owners and n == SOURCE_FLOW)})
-            parts = _in_large_parts(conformed(frame, schema) for frame in frames)
-            return table_rows.spool(chain([pl.DataFrame(schema=schema)], parts), folder)
-
-    def shape(self, name: str) -> str:
-        with self._store.errors():
-            return " ".join(f"{column} {dtype}" for column, dtype in self._snapshot().schema.items())
-
-    def row_count(self, name: str) -> int:
-        with self._store.errors():
-            return table.count() if (table := self._store.open()) else 0
+    def rows(self, output: Output, receipts: Sequence[Receipt]) -> pl.LazyFrame:
+        with self.store.errors():
+            now, owners = Snapshot(self.store), {owner_of(one) for one in receipts if one.file}
+            frames = now.rows(None, now.condition(owners, [one for one in receipts if one.is_batch]))
+            parts = (conformed(frame, now.schema) for frame in frames)
+            return pl.concat([pl.DataFrame(schema=now.schema), *parts]).lazy()
 
     def probe(self) -> None:
-        with self._store.errors():
-            self._store.write(name := f"probe-{secrets.token_hex(4)}", b"probe")
-            self._store.delete(name)
-
-    def _snapshot(self) -> Snapshot:
-        return Snapshot(self._store, self._location)
+        with self.store.errors():
+            self.store.write(name := f"probe-{secrets.token_hex(4)}", b"probe")
+            self.store.delete(name)
 
     def _commit(self, before: Snapshot, change: DeltaChange) -> bool:
         """Gives `False` if another writer came first."""
-        store, marker, began = self._store, secrets.randbits(62), time.time()
-        hidden = change.untouched_files()
-        for number, frame in enumerate(_in_large_parts(change.hidden_rows())):
-            frame.write_parquet(buffer := io.BytesIO())
-            store.write(name := f"hidden-{marker}-{number}.parquet", buffer.getvalue())
-            hidden[name] = {(flow, file): n for flow, file, n in frame.group_by(OWNER).len().rows()}
-        manifest = Manifest(before.version + 1, change.receipts, change.key, hidden)
+        store, marker, began = self.store, secrets.randbits(62), time.time()
+        manifest = Manifest(before.version + 1, change.receipts)
         store.write(Manifest.file_name(marker), manifest.to_bytes())
         try:
             self._write(before, change, marker)
         except Exception:
-            if (now := self._snapshot()).version == before.version:
+            if (now := Snapshot(store)).version == before.version:
                 raise
             if now.marker != marker:
                 return False
@@ -127,12 +92,12 @@ class DeltaDestination:
     def _write(self, before: Snapshot, change: DeltaChange, marker: int) -> None:
         # With no retries, the commit is made only on top of the very version that it was worked out from.
         properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction(MARKER, marker)])
-        with _spooled(change.shown_rows(), change.schema) as rows:
+        with _spooled(change.rows(), change.schema) as rows:
             if not before.table:
                 write_deltalake(
-                    self._store.uri,
+                    self.store.uri,
                     rows,
-                    storage_options=self._store.options,
+                    storage_options=self.store.options,
                     # Each look reads the log back to its last checkpoint.
                     configuration={"delta.checkpointInterval": "10"},
                     target_file_size=FILE_SIZE,
@@ -151,34 +116,23 @@ class DeltaDestination:
             )
 
     def _tidy(self, manifest: Manifest, marker: int) -> None:
-        """Merge small data files, and delete old manifests and hidden rows. A failure here undoes nothing."""
+        """Merge small data files, and delete old manifests. A failure here undoes nothing."""
         try:
-            with self._store.errors():
-                if (table := self._store.open()) and _small_files(table) > MOST_SMALL_FILES:
+            with self.store.errors():
+                if (table := self.store.open()) and _small_files(table) > MOST_SMALL_FILES:
                     table.optimize.compact(target_size=FILE_SIZE)
                 if (manifest.version + 1) % COMMITS_BETWEEN_CLEANUPS == 0:
-                    times = self._store.modified_times()
+                    times = self.store.modified_times()
                     oldest = times[Manifest.file_name(marker)] - RETENTION
-                    for name in times.keys() - manifest.hidden.keys():
+                    for name in times:
                         if times[name] < oldest:
-                            self._store.delete(name)
+                            self.store.delete(name)
         except DataEngineError as error:
             logging.getLogger("data_engine").warning("Tidying waits for the next commit. %s", error)
 
 
 def _small_files(table: DeltaTable) -> int:
     return int((pl.Series(table.get_add_actions()["size_bytes"]) < FILE_SIZE / 2).sum())
-
-
-def _in_large_parts(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    waiting, rows = [], 0
-    for frame in frames:
-        waiting.append(frame)
-        if (rows := rows + frame.height) >= table_rows.ROWS_IN_MEMORY:
-            yield pl.concat(waiting)
-            waiting, rows = [], 0
-    if rows:
-        yield pl.concat(waiting)
 
 
 @contextmanager

@@ -22,12 +22,8 @@ def nearest_type(dtype: pl.DataType) -> pl.DataType:
     return pl.String() if dtype == pl.Null else common_type(dtype)
 
 
-def storable(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame in types that Delta has. Raises `DataError` rather than change a value."""
-    return pl.DataFrame([_storable(column) for column in frame])
-
-
-def _storable(column: pl.Series) -> pl.Series:
+def storable(column: pl.Series) -> pl.Series:
+    """The column in a type that Delta has. Raises `DataError` rather than change a value."""
     if not _is_known(dtype := nearest_type(column.dtype)):
         problem = "Delta has no such type. Cast it to a number or to text"
     elif (cast := cast_exactly(column, dtype)) is None:

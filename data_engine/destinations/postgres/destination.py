@@ -5,20 +5,17 @@ Receipts are rows of `_data_engine.receipts`, and are written in the same transa
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 import psycopg
 
 from data_engine.destinations.postgres import hand_edits
-from data_engine.destinations.shared import table_rows
-from data_engine.destinations.shared.sql.output_table import OutputTable
-from data_engine.destinations.shared.sql.receipt_table import SCHEMA, ReceiptTable
-from data_engine.errors import DataError, UnavailableError
+from data_engine.destinations.shared.output_table import OutputTable
+from data_engine.destinations.shared.receipt_table import SCHEMA
+from data_engine.errors import BusyError, DataError, UnavailableError
 from data_engine.model.address import Address
-from data_engine.model.receipts import Location, Receipt, table_in
-from data_engine.model.seams import Staged
+from data_engine.model.receipts import Output, Receipt
+from data_engine.model.seams import Change, Limits
 from data_engine.storage.locks import lock_timeout
 from data_engine.storage.postgres import types
 from data_engine.storage.postgres.connection import connect, what_the_server_said
@@ -29,90 +26,58 @@ from data_engine.storage.sql_table import BOOKKEEPING, split_name
 _PAUSING_STATES = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58", "XX")
 """The SQLSTATE classes that no file is to blame for: connections, rights, deadlocks, locks, a full disk."""
 
-_receipt_cache: dict[tuple[Address, str], tuple[object, list[Receipt]]] = {}
+_receipt_cache: dict[tuple[Address, str], tuple[object, dict[str, Receipt]]] = {}
 """Each table's receipts, kept until the table changes, so that an idle look need not read them."""
 
 
 class PostgresDestination:
-    def __init__(self, location: Location, address: Address) -> None:
-        self._location, self._address = location, address
+    limits = Limits(longest_name=63, reserved_names=types.SYSTEM_COLUMNS, exactly=types.storable)
 
-    def stage(self, receipt: Receipt, frame: pl.DataFrame) -> Staged:
-        if any(len(part.encode()) > types.LONGEST_NAME for part in split_name(receipt.name)):
-            raise DataError(
-                f'"{receipt.name}" cannot name a table: Postgres allows only 63 bytes. Shorten it.'
-            )
-        staged = table_rows.stage_rows(receipt, frame)
-        return replace(staged, payload=types.storable(staged.payload, f'table "{receipt.name}"'))
+    def __init__(self, address: Address) -> None:
+        self._address = address
 
-    @contextmanager
-    def publish(self, staged: Sequence[Staged], remove: Sequence[Receipt]) -> Iterator[Sequence[Receipt]]:
-        changes = table_rows.by_table(staged, remove)
-        with self._session(patience=5 * lock_timeout()) as session:
+    def receipts(self, output: Output) -> dict[str, Receipt]:
+        with self.session() as session:
+            if not self._is_set_up(session):
+                return {}
+            state = hand_edits.state_of(session, output.id)
+            cached = _receipt_cache.get((self._address, output.id))
+            if state is None or cached is None or cached[0] != state:
+                try:
+                    with self._snapshot(session, output, patience=1) as table:
+                        found = table.recorded()
+                        found = found if hand_edits.is_unedited(table) else table.counted(found)
+                        cached = state if hand_edits.is_tracked(table) else None, found
+                except psycopg.errors.LockNotAvailable:
+                    raise BusyError(f"{output} is being changed.") from None
+                _receipt_cache[self._address, output.id] = cached
+            return cached[1]
+
+    def apply(self, output: Output, change: Change) -> None:
+        with self.session(patience=5 * lock_timeout()) as session:
             self._set_up(session)
             self._begin(session, "ISOLATION LEVEL READ COMMITTED", lock_timeout())
             # By default the planner assumes a spinning disk, and would scan a large table for a few keys.
             session.run(f"SET LOCAL {hand_edits.IS_WRITING} = 'on'; SET LOCAL random_page_cost = 1.1")
-            for name, _, _ in changes:
-                take_advisory_lock(session, f"table {table_in(self._location, name)}")
-            for name, new, old in changes:
-                table = self._table(session, name)
-                was_unedited = hand_edits.is_unedited(table)
-                table.change(new, old)
-                if table.parts and not (was_unedited and hand_edits.is_unedited(table)):
-                    hand_edits.track(table)
-            session.run("SET CONSTRAINTS ALL IMMEDIATE")
-            yield [item.receipt for item in staged]
+            take_advisory_lock(session, f"table {output.id}")
+            table = _table(session, output)
+            was_unedited = hand_edits.is_unedited(table)
+            table.apply(change, self.limits)
+            if table.stored.columns and not (was_unedited and hand_edits.is_unedited(table)):
+                hand_edits.track(table)
             session.run("COMMIT")
 
-    def discard_drafts(self, receipts: Sequence[Receipt]) -> None:
-        """Postgres rolls back an unfinished transaction by itself."""
-
-    def receipts(self, expected: Sequence[Receipt], *, others: bool) -> list[Receipt] | None:
-        wanted, found = {receipt.slot[1] for receipt in expected}, []
-        with self._session() as session:
-            states = hand_edits.states(session) if self._is_set_up(session) else {}
-            for name, state in states.items():
-                if not (others or name in wanted):
-                    continue
-                cached = _receipt_cache.get((self._address, name))
-                if state is None or cached is None or cached[0] != state:
-                    try:
-                        with self._snapshot(session, name, patience=1) as table:
-                            state = state if hand_edits.is_tracked(table) else None
-                            cached = _receipt_cache[self._address, name] = (
-                                state,
-                                table.receipts(hand_edits.is_unedited),
-                            )
-                    except psycopg.errors.LockNotAvailable:
-                        return None
-                found += cached[1]
-        return found
-
-    def read(self, receipts: Sequence[Receipt], folder: Path, *, every_row: bool = False) -> pl.LazyFrame:
+    def rows(self, output: Output, receipts: Sequence[Receipt]) -> pl.LazyFrame:
         with (
-            self._session(patience=5 * lock_timeout()) as session,
-            self._snapshot(session, receipts[0].name, lock_timeout()) as table,
+            self.session(patience=5 * lock_timeout()) as session,
+            self._snapshot(session, output, lock_timeout()) as table,
         ):
-            return table.read(receipts, folder, every_row=every_row)
-
-    def shape(self, name: str) -> str:
-        with self._session() as session:
-            return " ".join(f"{column} {kind}" for column, kind in _stored(session, name).columns.items())
-
-    def row_count(self, name: str) -> int:
-        with self._session() as session:
-            table = _stored(session, name)
-            return int(session.run(f"SELECT count(*) FROM {table.sql}")[0][0]) if table.columns else 0
+            return table.rows(receipts)
 
     def probe(self) -> None:
-        with self._session() as session:
+        with self.session() as session:
             if session.run("SHOW transaction_read_only") == [("on",)]:
                 raise UnavailableError(f"{self._address} is read-only just now.")
-
-    def _table(self, session: PostgresSession, name: str) -> OutputTable:
-        receipts = ReceiptTable(PostgresTable(session, BOOKKEEPING, "receipts"), self._location)
-        return OutputTable(_stored(session, name), name, receipts)
 
     def _is_set_up(self, session: PostgresSession) -> bool:
         query = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = 'receipts'"
@@ -140,21 +105,21 @@ class PostgresDestination:
         )
 
     @contextmanager
-    def _snapshot(self, session: PostgresSession, name: str, patience: float) -> Iterator[OutputTable]:
+    def _snapshot(self, session: PostgresSession, output: Output, patience: float) -> Iterator[OutputTable]:
         """The table in a read-only transaction.
 
         It is locked before the first query takes the snapshot. Widening a column rewrites the table, which
         would then look empty to a snapshot from before.
         """
-        stored = _stored(session, name)
+        stored = _table(session, output).stored
         self._begin(session, "ISOLATION LEVEL REPEATABLE READ, READ ONLY", patience)
         if stored.columns:
             session.run(f"LOCK TABLE {stored.sql} IN ACCESS SHARE MODE")
-        yield self._table(session, name)
+        yield _table(session, output)
         session.run("COMMIT")
 
     @contextmanager
-    def _session(self, patience: float | None = None) -> Iterator[PostgresSession]:
+    def session(self, patience: float | None = None) -> Iterator[PostgresSession]:
         """Closing the connection rolls back whatever was not committed."""
         try:
             with closing(connect(self._address.url, autocommit=True)) as connection:
@@ -173,5 +138,5 @@ class PostgresDestination:
             ) from None
 
 
-def _stored(session: PostgresSession, name: str) -> PostgresTable:
-    return PostgresTable(session, *split_name(name, "public"))
+def _table(session: PostgresSession, output: Output) -> OutputTable:
+    return OutputTable(PostgresTable(session, *split_name(output.table, "public")), output)

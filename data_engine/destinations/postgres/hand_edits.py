@@ -4,10 +4,7 @@ Each table gets a trigger that adds a row to `_data_engine.edits` for any statem
 A look counts the rows of a table only if it has such a note, or has lost its trigger.
 """
 
-from collections.abc import Sequence
-
-from data_engine.destinations.shared.sql.output_table import OutputTable
-from data_engine.model.receipts import Receipt
+from data_engine.destinations.shared.output_table import OutputTable
 from data_engine.storage.postgres.session import PostgresSession
 
 SET_UP = """
@@ -24,44 +21,46 @@ _IS_TRACKED = f"(SELECT count(*) FROM {_TRIGGERS} AND tgrelid = ANY(relations)) 
 _EDITS = "(SELECT count(*) FROM _data_engine.edits WHERE relation = ANY(relations))"
 
 
-def states(session: PostgresSession) -> dict[str, object]:
-    """For each table, a value that changes when its rows or receipts do, or `None` if it is not tracked."""
-    rows = session.run(
-        f"SELECT table_name, {_IS_TRACKED}, total, relations::regclass[]::text, {_EDITS} FROM "
-        "(SELECT table_name, sum(written) AS total FROM _data_engine.receipts GROUP BY 1) AS receipts "
-        "LEFT JOIN _data_engine.watched USING (table_name)"
+def state_of(session: PostgresSession, table_id: str) -> object:
+    """A value that changes when a table's rows or receipts do, or `None` if the table is not tracked."""
+    written = "(SELECT sum(written) FROM _data_engine.receipts WHERE table_name = $1)"
+    query = (
+        f"SELECT {written}, relations::regclass[]::text, {_EDITS} FROM _data_engine.watched "
+        f"WHERE table_name = $1 AND {_IS_TRACKED}"
     )
-    return {name: tuple(state) if has_trigger else None for name, has_trigger, *state in rows}
+    return next(iter(session.run(query, table_id)), None)
 
 
 def is_tracked(table: OutputTable, condition: str = "true") -> bool:
     """Whether the trigger is in place. It is not if a person has put another table under this name."""
     query = (
         "SELECT 1 FROM _data_engine.watched WHERE table_name = $1 "
-        f"AND relations = $2::text[]::regclass[]::oid[] AND {_IS_TRACKED} AND {condition}"
+        f"AND relations = {_relations('$2')} AND {_IS_TRACKED} AND {condition}"
     )
-    return bool(table.stored.session.run(query, table.id, [part.sql for part in table.parts]))
+    return bool(table.stored.columns and table.stored.session.run(query, table.id, table.stored.sql))
 
 
-def is_unedited(table: OutputTable, recorded: Sequence[Receipt] = ()) -> bool:
+def is_unedited(table: OutputTable) -> bool:
     return is_tracked(table, f"{_EDITS} = 0")
 
 
 def track(table: OutputTable) -> None:
     """Give a table the trigger. It still counts as edited while some file has the wrong number of rows."""
-    run, parts = table.stored.session.run, [part.sql for part in table.parts]
-    relations = "$1::text[]::regclass[]::oid[]"
-    for part in parts:
-        if not run(f"SELECT 1 FROM {_TRIGGERS} AND tgrelid = $1::text::regclass", part):
-            run(
-                "CREATE OR REPLACE TRIGGER data_engine_edits "
-                f"AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {part} "
-                f"WHEN (current_setting('{IS_WRITING}', true) IS DISTINCT FROM 'on') "
-                "EXECUTE FUNCTION _data_engine.note_edit()"
-            )
+    run, name = table.stored.session.run, table.stored.sql
+    if not run(f"SELECT 1 FROM {_TRIGGERS} AND tgrelid = $1::text::regclass", name):
+        run(
+            "CREATE OR REPLACE TRIGGER data_engine_edits "
+            f"AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {name} "
+            f"WHEN (current_setting('{IS_WRITING}', true) IS DISTINCT FROM 'on') "
+            "EXECUTE FUNCTION _data_engine.note_edit()"
+        )
     run("DELETE FROM _data_engine.watched WHERE table_name = $1", table.id)
-    run(f"INSERT INTO _data_engine.watched VALUES ($2, {relations})", parts, table.id)
+    run(f"INSERT INTO _data_engine.watched VALUES ($1, {_relations('$2')})", table.id, name)
     # The notes are deleted before the rows are counted, so that an edit in between leaves its note.
-    run(f"DELETE FROM _data_engine.edits WHERE relation = ANY({relations})", parts)
-    if table.receipts() != table.receipts(is_intact=lambda *_: True):
-        run(f"INSERT INTO _data_engine.edits SELECT unnest({relations})", parts)
+    run("DELETE FROM _data_engine.edits WHERE relation = $1::text::regclass", name)
+    if not all(one.is_intact for one in table.counted(table.recorded()).values()):
+        run("INSERT INTO _data_engine.edits VALUES ($1::text::regclass)", name)
+
+
+def _relations(name: str) -> str:
+    return f"ARRAY[{name}::text::regclass::oid]"

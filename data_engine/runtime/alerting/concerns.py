@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from data_engine.model.facts import File
 from data_engine.model.places import WHOLE
-from data_engine.model.records import Record
 from data_engine.model.steps import REJECTS
 from data_engine.planning.lateness import AwaitedFile
 from data_engine.planning.present import has_retries_left
@@ -54,12 +54,11 @@ class FlowConcerns:
         if kind == "late":
             return None if self._may_be_late(key) else "is no longer late"
         status = look.statuses.get(key) or look.batch_files.get(key)
-        if status is None and look.facts.is_batch and key in look.listing.files | look.listing.superseded:
+        if status is None and look.facts.is_batch and key in look.listing.files:
             status = look.statuses.get(WHOLE)
         state = status.state if status else "removed"
-        record = look.facts.records.get(key)
         # A file that cannot be seen just now has not been mended, and would be reported again on its return.
-        if state in _UNDER_WAY or key in look.facts.doubts or (record and record.doubted):
+        if state in _UNDER_WAY or key in look.facts.doubts:
             return None
         return _ENDINGS.get(state, "has loaded" if kind == "failed" else "has no rejected rows now")
 
@@ -88,25 +87,29 @@ class FlowConcerns:
                     "failed", key, f"failed: {status.reason.removeprefix(f'{look.flow.short_name}: ')}"
                 )
         for key, status in look.statuses.items():
-            if (record := look.facts.records.get(key)) is None or key in look.facts.doubts:
+            if (file := look.facts.files.get(key)) is None or key in look.facts.doubts:
                 continue
-            if status.state == "failed" and self._is_final(record):
+            if status.state == "failed" and self._is_final(file):
                 reason = status.reason.removeprefix(f"{look.flow.short_name}: ")
                 yield self._concern("failed", key, f"failed: {reason}")
-            elif status.state in ("done", "archived", "outdated") and self._has_rejects(record):
+            elif status.state in ("done", "archived", "outdated") and self._has_rejects(file):
                 yield self._concern("rejects", key, f"has rejected rows. See {look.flow.id}/{REJECTS}.")
 
-    def _has_rejects(self, record: Record) -> bool:
+    def _has_rejects(self, file: File) -> bool:
         is_ours = REJECTS not in self._look.flow.outputs  # A flow may have an output of its own by that name.
-        return is_ours and any(one.output == REJECTS and one.rows for one in record.outputs)
+        return is_ours and any(
+            one.output == REJECTS and one.rows for one in (file.shown.results if file.shown else ())
+        )
 
     def _concern(self, kind: str, key: str, text: str) -> Concern:
         name = self._look.listing.inbox_names.get(key) or self._look.flow.places.file_name(key)
         return Concern(f"{kind}:{key}", name or "The run", lambda: text)
 
-    def _is_final(self, record: Record) -> bool:
+    def _is_final(self, file: File) -> bool:
         """Whether no retry is coming. Until then, a failure may mend itself and needs no alert."""
-        return not (self._will_retry and record.outcome == "failed" and has_retries_left(record))
+        return not (
+            self._will_retry and any(one.stage != "launch" and has_retries_left(one) for one in file.setbacks)
+        )
 
     def _late(self) -> Iterator[Concern]:
         lateness, expected = self._look.lateness, self._look.flow.expected_files

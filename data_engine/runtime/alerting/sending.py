@@ -9,7 +9,7 @@ from typing import Any
 
 from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.ledger.ledger import Ledger, open_ledger
-from data_engine.model.workspace import Workspace
+from data_engine.model.workspace import Workspace, state_of
 from data_engine.runtime.alerting.alert import Alert, compose
 from data_engine.runtime.alerting.channel import deliver, problem_with
 from data_engine.runtime.alerting.concerns import Concerns, FlowConcerns, LoadingConcerns
@@ -38,7 +38,7 @@ def alert_about_loading(workspace: Workspace, broken: Iterable[BrokenFlow]) -> N
         errors = {one.name: str(one.error) for one in broken if one.workspace.name == workspace.name}
         with suppress(UnavailableError):
             _send(
-                open_ledger(workspace.project),
+                open_ledger(state_of(workspace.project)),
                 workspace.name,
                 urls,
                 LoadingConcerns(errors, flow_names(workspace)),

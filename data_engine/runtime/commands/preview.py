@@ -16,7 +16,7 @@ from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.commands.preview_attempt import preview_unit
 from data_engine.runtime.commands.run_once import contexts_of, in_scratch, require_source
-from data_engine.runtime.looking.listing import Listing, list_flow, units_of
+from data_engine.runtime.looking.listing import Listing, list_flow, listed_of
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.scratch import folder_until_exit
 from data_engine.workspace.catalog import Catalog
@@ -34,9 +34,7 @@ def preview(
     """Run the steps on one unit, with a scratch ledger and scratch outputs, and give the chosen value."""
     check_runnable(flow)
     parsed, real = parse_inputs(flow.manual_inputs, inputs), OpenFlow(flow, Catalog())
-    listing = list_flow(
-        real, real.ledger.records(flow.id) if flow.places.archive and flow.origin.workspace else {}
-    )
+    listing = list_flow(real, real.files() if flow.places.archive and flow.origin.workspace else {})
     unit = _unit_to_preview(flow, listing, file, synthetic=synthetic)
     scratch, value = folder_until_exit() / secrets.token_hex(6), None
     try:
@@ -58,7 +56,7 @@ def _unit_to_preview(
     flow: FlowSpec, listing: Listing, file: str | os.PathLike[str] | None, *, synthetic: bool
 ) -> FileVersion:
     """The unit that `file` names, or else the first. With `synthetic`, one is made up if need be."""
-    places, units = flow.places, units_of(flow, listing)
+    places, units = flow.places, listed_of(flow, listing)
     if file is not None:
         root = places.source_root
         require(root and places.unit_has_file, "file= needs a flow that runs once for each file.")
@@ -80,4 +78,4 @@ def _unit_to_preview(
     require(
         units or places.is_batch, f"{places.source} has no file to preview. Add one, or use synthetic=True."
     )
-    return units[in_order(units)[0]] if units else FileVersion(WHOLE, "empty", 0, 0)
+    return FileVersion(WHOLE, "batch", 0, 0) if places.is_batch else units[in_order(units)[0]]

@@ -2,32 +2,33 @@
 
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import polars as pl
+
 from data_engine.errors import describe_error
+from data_engine.model.facts import File
 from data_engine.model.files import FileVersion
 from data_engine.model.inputs import DateRange
-from data_engine.model.receipts import Receipt
-from data_engine.model.records import Record
-from data_engine.model.seams import Staged
 from data_engine.planning.facts import Facts
+from data_engine.planning.plan import plan
 from data_engine.runtime import failures
-from data_engine.runtime.committing.commit import publish
 from data_engine.runtime.handwritten.databases import Databases
 from data_engine.runtime.handwritten.mirror import DATABASE_SUFFIXES, MirrorFiles
 from data_engine.runtime.looking.dependencies import Dependencies
-from data_engine.runtime.looking.listing import Listing
+from data_engine.runtime.looking.listing import Listing, listed_of
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.preparing import prepare
+from data_engine.runtime.preparing.prepare import prepare
 from data_engine.runtime.running.attempt import Attempt
-from data_engine.runtime.running.fetching import Fetched, fetch_unit
+from data_engine.runtime.running.fetching import Fetched, fetch_batch, fetch_file, fetch_the_rest
+from data_engine.runtime.running.observing import read_what_decides
 from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.state import RunState
-from data_engine.runtime.running.unit import run_in_scope
 from data_engine.runtime.steps.run_steps import run_steps
+from data_engine.storage.duckdb.rows import write_rows
 from data_engine.storage.locks import hold_database
 from data_engine.storage.names import short_hash
 
@@ -42,7 +43,7 @@ def preview_unit(
     until: str | None,
     synthetic: bool,
 ) -> Outcome:
-    """Run the steps on one unit. Nothing is committed, and a failure is returned in the outcome."""
+    """Run the steps on one unit. Nothing is kept, and a failure is returned in the outcome."""
     flow, downloads = opened.flow, scratch / "downloads"
     run = RunState(
         opened=opened,
@@ -51,21 +52,23 @@ def preview_unit(
         dependencies=Dependencies(opened, prepare),
         scratch=scratch,
         listing=listing,
-        facts=Facts(trigger=flow.trigger, version=flow.version, now=time.time(), units={}, records={}),
+        facts=Facts(flow=flow, now=time.time(), listed=listed_of(flow, listing), files={}),
         keeps_contexts=True,
     )
     if unit.revision == "synthetic":
         root = (flow.places.source_root.path or downloads) if flow.places.source_root else None
         name = flow.places.file_name(unit.key)
-        fetched = Fetched(unit, root, {name: root / name} if root and name else {})
+        fetched = Fetched(unit, downloads, root, paths={name: root / name} if root and name else {})
+    elif flow.places.is_batch:
+        read_what_decides(run, plan(run.facts))
+        run.facts = replace(run.facts, files=opened.files())
+        fetch_the_rest(run, fetched := fetch_batch(run))
     else:
-        fetched = fetch_unit(run, unit, None, downloads)
-    attempt = PreviewAttempt(
-        run, fetched, record := Record(key=unit.key, outcome="done", at=0), (), downloads
-    )
+        fetched = fetch_file(run, unit.key)
+    attempt, error = PreviewAttempt(run, fetched, None, File(key=unit.key), ()), None
     attempt.until, attempt.synthetic = until, synthetic
     with ExitStack() as scope:
-        run_in_scope(attempt, scope)
+        attempt.listen(scope)
         scope.callback(attempt.mirror.keep)
         try:
             run_steps(attempt)
@@ -73,8 +76,7 @@ def preview_unit(
             failed_item = attempt.failed_items.get(id(cause))
             file = failed_item.name if failed_item else attempt.file_name
             error = failures.error_for(flow, file, describe_error(cause), cause, attempt.step_label)
-            return replace(attempt.outcome(record), error=error)
-    return attempt.outcome(record)
+    return Outcome(unit.key, "done", "", None, report=attempt.report, error=error, context=attempt.context)
 
 
 class _Copies:
@@ -111,18 +113,20 @@ class _Copies:
 
 class _PreviewDatabases(Databases):
     def __init__(self, copies: _Copies) -> None:
-        super().__init__(())
+        super().__init__()
         self._copies = copies
 
     def hold(self, path: Path) -> Path:
+        if path in self.awaiting:
+            return super().hold(path)  # This refuses it.
         return super().hold(self._copies.of(path, database=True))
 
 
 class _PreviewMirror(MirrorFiles):
     def __init__(
-        self, opened: OpenFlow, key: str, take_database: Callable[[Path], Path], copies: _Copies
+        self, opened: OpenFlow, file: File, take_database: Callable[[Path], Path], copies: _Copies
     ) -> None:
-        super().__init__(opened, (key,), None, "", take_database)
+        super().__init__(opened, file, (), take_database)
         self._copies = copies
         self.root = self.root and copies.mirror
 
@@ -136,14 +140,13 @@ class PreviewAttempt(Attempt):
     def output_path(self, path: Path) -> Path:
         return super().output_path(self._copies.of(path))
 
-    def publish_now(self, staged: Sequence[Staged], remove: Sequence[Receipt] = ()) -> None:
-        """Write to the scratch copy of a DuckDB file. A preview writes to no other kind of table."""
-        publish(self.run.opened, staged, [])
+    def replace_rows(self, database: Path, table: str, column: str, value: str, frame: pl.DataFrame) -> None:
+        write_rows(database, table, frame, replacing={column: [value]})
 
     def _open(self) -> tuple[Databases, MirrorFiles]:
         self._copies = _Copies(self.run.scratch, self.flow.places.local_mirror)
         databases = _PreviewDatabases(self._copies)
-        return databases, _PreviewMirror(self.run.opened, self.key, databases.take, self._copies)
+        return databases, _PreviewMirror(self.run.opened, self.file, databases.take, self._copies)
 
     def _workspace_file(self, folder: str, name: str) -> Path:
         return self.flow.workspace.root / folder / name

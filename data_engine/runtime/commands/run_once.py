@@ -19,12 +19,14 @@ from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.run import Run
 from data_engine.runtime.scratch import folder_until_exit
+from data_engine.store.store import Store
 from data_engine.workspace.catalog import Catalog
-from data_engine.workspace.loading import check_runnable
+from data_engine.workspace.loading import check_runnable, with_fresh_lookups
 
 
 def run_once(flow: FlowSpec, inputs: Mapping[str, object] | None) -> list[FlowContext]:
     check_runnable(flow)
+    flow = with_fresh_lookups(flow)
     with ExitStack() as stack:
         opened = OpenFlow(flow, Catalog())
         if flow.origin.workspace is None:  # Such a flow has no id of its own, so it is not remembered.
@@ -42,36 +44,37 @@ def run_everything(
         require_source(opened.flow, run.look.listing)
         outcomes = {}
         for outcome in chain.from_iterable(run.outcomes()):
-            if outcome.error or outcome.report or outcome.record.outcome == "interrupted":
-                outcomes[outcome.record.key] = outcome
-    return contexts_of(opened.flow, (outcomes[key] for key in in_order(outcomes)))
+            if outcome.error or outcome.report:
+                outcomes[outcome.key] = outcome
+    passed_over = [one.reason for one in run.look.batch_files.values() if one.state == "failed"]
+    return contexts_of(opened.flow, (outcomes[key] for key in in_order(outcomes)), passed_over)
 
 
 @contextmanager
 def in_scratch(opened: OpenFlow, folder: Path) -> Iterator[OpenFlow]:
-    """Give a flow a ledger and a journal of its own, in a folder that is thrown away."""
+    """Give a flow a ledger, a store and a journal of its own, in a folder that is thrown away."""
     opened.state, opened.ledger = folder, scratch_ledger(folder)
+    opened.store = Store(opened.ledger, folder, is_scratch=True)
     try:
         yield opened
     finally:
         opened.ledger.database.close()
 
 
-def contexts_of(flow: FlowSpec, outcomes: Iterable[Outcome]) -> list[FlowContext]:
+def contexts_of(
+    flow: FlowSpec, outcomes: Iterable[Outcome], passed_over: Iterable[str] = ()
+) -> list[FlowContext]:
     """The finished contexts, or one error that lists every failure."""
-    contexts, errors = [], []
+    contexts, errors = [], [FlowExecutionError(reason, flow_name=flow.short_name) for reason in passed_over]
     for outcome in outcomes:
         for notice in outcome.report.notices if outcome.report else ():
             logging.getLogger("data_engine").info("%s: %s", flow.short_name, notice)
         for warning in outcome.report.warnings if outcome.report else ():
             logging.getLogger("data_engine").warning("%s: %s", flow.short_name, warning)
-        if outcome.error or not outcome.context:
-            moved = f"{outcome.record.reason}. Run it again."
-            errors.append(outcome.error or FlowExecutionError(moved, flow_name=flow.short_name))
-        else:
+        if outcome.error:
+            errors.append(outcome.error)
+        elif outcome.context:
             contexts.append(outcome.context)
-        passed_over = outcome.record.failed_members.values()
-        errors += [FlowExecutionError(reason, flow_name=flow.short_name) for reason in passed_over]
     if len(errors) > 1:
         first = errors[0]
         raise FlowExecutionError(

@@ -13,9 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from data_engine.errors import LockTimeoutError
 from data_engine.storage.atomic import flush, remove_drafts, replacing
-from data_engine.storage.fingerprints import signature_from
 from data_engine.storage.locks import Lock
 from data_engine.storage.names import located, portable, short_hash
 
@@ -31,8 +29,8 @@ class _Entry(NamedTuple):
 
 
 class Journal:
-    def __init__(self, state: Path, is_committing: Callable[[str], bool]) -> None:
-        self.state, self.folder, self.is_committing = state, state / "journal", is_committing
+    def __init__(self, state: Path, is_recorded: Callable[[str], bool]) -> None:
+        self.state, self.folder, self.is_recorded = state, state / "journal", is_recorded
 
     def open_paths(self) -> list[Path]:
         """What is being written now, or was when its writer died."""
@@ -49,10 +47,6 @@ class Journal:
                     stem.with_suffix(".json").unlink(missing_ok=True)
                     stem.with_suffix(".copy").unlink(missing_ok=True)
                 lock.release()
-
-    def copy_committed(self, path: Path, target: Path) -> None:
-        """Copy a file's last committed content, without a lock, even while a step rewrites the file."""
-        TakenPath(self, path).copy_committed(target)
 
 
 class TakenPath:
@@ -108,34 +102,10 @@ class TakenPath:
             finally:
                 self._lock.release()
 
-    def copy_committed(self, target: Path) -> None:
-        """Copy the committed content, and start again if a writer got in between."""
-        for _ in range(100):
-            if (before := self._committed()) is None:
-                raise FileNotFoundError(f"{self.path} does not exist.")
-            with suppress(FileNotFoundError):
-                shutil.copyfile(before[0], target)
-                if self._committed() == before:
-                    return
-        raise LockTimeoutError(f"{self.path} changed each time it was read.")
-
-    def _committed(self) -> tuple[Path, object] | None:
-        """The file that holds the committed content, and a mark that changes when that file does."""
-        while True:
-            entry = _read_entry(self._entry)
-            if entry and not entry.existed:
-                return None
-            file, found = self._copy if entry else self.path, None
-            with suppress(FileNotFoundError):
-                about = file.stat()
-                found = file, (about.st_ino, signature_from(about))
-            if _read_entry(self._entry) == entry:
-                return found
-
     def _recover_dead_writer(self) -> None:
-        """Keep what a dead writer wrote if its commit had begun, and otherwise undo it."""
+        """Keep what a dead writer wrote if the ledger has recorded it, and otherwise undo it."""
         entry = _read_entry(self._entry)
-        if entry and entry.commit and self._journal.is_committing(entry.commit):
+        if entry and entry.commit and self._journal.is_recorded(entry.commit):
             remove_drafts(self.path)
             self._clear()
         elif entry:
@@ -174,7 +144,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _delete_patiently(file: Path) -> None:
-    """Delete a file. Windows refuses while a tick or a `load` is reading it, so this retries."""
+    """Delete a file. Windows refuses while a tick is reading it, so this retries."""
     for _ in range(200):
         with suppress(PermissionError):
             return file.unlink(missing_ok=True)

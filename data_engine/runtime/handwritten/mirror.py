@@ -2,20 +2,23 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from data_engine.destinations.parquet.local_folder import remove_empty_folders
 from data_engine.errors import FlowValidationError
+from data_engine.model.facts import File, HandFile, new_id
 from data_engine.model.files import is_watched
-from data_engine.model.records import Claim, Record, stored_path
-from data_engine.runtime.committing.ownership import require_free
+from data_engine.model.receipts import stored_path
 from data_engine.runtime.handwritten.journal import TakenPath, files_in
+from data_engine.runtime.handwritten.losses import SHARED_FILES, creation_note_name
+from data_engine.runtime.handwritten.ownership import require_free
 from data_engine.runtime.looking.listing import own_outputs_among
-from data_engine.runtime.looking.outputs import SHARED_FILES, creation_note_name
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.atomic import flush
 from data_engine.storage.fingerprints import Signature, signature_of
+from data_engine.storage.folders import remove_empty_folders
 from data_engine.storage.names import located
 
 DATABASE_SUFFIXES = {".db", ".ddb", ".duckdb", ".sqlite", ".sqlite3"}
@@ -28,45 +31,41 @@ class MirrorFiles:
     """
 
     def __init__(
-        self,
-        opened: OpenFlow,
-        keys: tuple[str, ...],
-        previous: Record | None,
-        commit_id: str,
-        take_database: Callable[[Path], Path],
+        self, opened: OpenFlow, file: File, replaced: Collection[str], take_database: Callable[[Path], Path]
     ) -> None:
-        """`keys` are the unit's own, and then those of the units that it replaces."""
-        self._opened, self._keys, self._commit_id = opened, keys, commit_id
-        self._take_database = take_database
-        self._places = places = opened.flow.places
-        self.root = places.local_mirror
-        self.stored_root = places.mirror.stored(opened.home) if places.mirror else ""
-        self._previous = previous if previous and previous.mirror == self.stored_root else None
+        """`replaced` are the keys of the units that this one replaces."""
+        self._opened, self._file, self._replaced, self._take_database = opened, file, replaced, take_database
+        self._places = opened.flow.places
+        self.root, self.journal_id = self._places.local_mirror, new_id()
         self._taken: dict[Path, TakenPath] = {}
         self._own: dict[Path, bool] = {}
         """For each file that the steps may have written, whether it is the unit's own."""
         self._folders: dict[Path, dict[Path, Signature | None]] = {}
         """Own paths that are or may become folders, with what was in them."""
-        self._declared: set[Path] = set()
-        self._deleted: list[tuple[Path, str]] = []
+        self._unannounced: set[Path] = set()
+        self._by_sinks: set[Path] = set()
         self._lock = threading.RLock()
+        self.deleted: list[str] = []
+        self.awaiting: set[Path] = set()
+        """The declared outputs that the attempt has waiting."""
         self.request_count = 0
         """How many times a step has asked for a path."""
-        self.unannounced: list[str] = []
-        """The shared files whose paths a step built by hand and returned."""
 
     def __bool__(self) -> bool:
         return bool(self._taken or self._own)
 
     def protect_earlier(self) -> None:
         """Back up the paths that the steps built by hand last time, as they will again not ask."""
-        if self._previous and self.root:
-            for name in self._previous.unannounced_files:
-                self._take(self.root / name, own=False)
+        for path in self._earlier("unannounced"):
+            self._take(path, own=False)
 
     def take_file(self, path: Path, *, own: bool) -> Path:
         """Back up a file that a step is about to write, and check that this unit may write it."""
-        own = own and self._places.unit_has_file
+        if path in self.awaiting:
+            raise FlowValidationError(
+                f"{path.name} is written only after all this file's steps have succeeded, so no step can use it. "
+                "Make this step a sink, which runs once the file is there, or move it to a second flow."
+            )
         with self._lock:
             self.request_count += 1
             if path in self._own and (self._own[path] or not own):
@@ -79,7 +78,7 @@ class MirrorFiles:
             else:
                 self._take(path, own=own)
             if own:
-                self._require_free(path)
+                require_free(self._opened, self._stored(path), self._file, self._replaced)
             elif not path.exists():
                 # A shared file that is made anew lacks what earlier units put in it, so they are run again.
                 self._opened.ledger.set_notes(
@@ -102,55 +101,61 @@ class MirrorFiles:
                 self._take(path, own=True)
         return path
 
-    def take_declared(self, path: Path, *, check: bool) -> None:
-        """Back up a declared output that is published or removed before the commit.
-
-        With `check`, raise if the path belongs to another unit.
-        """
-        with self._lock:
-            self._take(path, own=False)
-            self._declared.add(path)
-            if check:
-                self._require_free(path)
-
     def adopt(self, path: Path) -> None:
         """Count a path that a step returned as an output, if the step built it by hand in the mirror."""
         with self._lock:
             new = path not in self._own and self.root and path.is_relative_to(self.root)
-            if new and path not in self._declared and path.is_file() and not self._is_source(path):
+            if new and path not in self.awaiting and path.is_file() and not self._is_source(path):
                 self.request_count += 1
                 self._own[path] = self.in_own_folder(path)
                 if not self._own[path] and path.suffix.lower() not in DATABASE_SUFFIXES:
-                    self.unannounced.append(self.relative(path))
+                    self._unannounced.add(path)
 
-    def delete(self, files: Iterable[tuple[str, str]]) -> None:
-        """Delete files, each a stored folder and a name under it, so that `undo` brings them back."""
-        for folder, name in files:
-            root = located(folder, self._opened.home)
-            self._take(root / name, own=False)
-            (root / name).unlink(missing_ok=True)
-            self._deleted.append((root, name))
+    def delete(self, files: Iterable[HandFile]) -> None:
+        """Delete files so that `undo` brings them back."""
+        for file in files:
+            self._take(path := located(file.path, self._opened.home), own=False)
+            path.unlink(missing_ok=True)
+            self.deleted.append(file.path)
 
-    def was_asked_for(self, name: str) -> bool:
-        return self.root is not None and (self.root / name in self._own or self.root / name in self._declared)
+    def was_asked_for(self, path: Path) -> bool:
+        return path in self._own
+
+    @contextmanager
+    def for_a_sink(self) -> Iterator[None]:
+        """Count the files that are first written in the block as a sink's."""
+        before = set(self._files())
+        try:
+            yield
+        finally:
+            self._by_sinks |= self._files().keys() - before
 
     def in_own_folder(self, path: Path) -> bool:
         return not self._folders.keys().isdisjoint(path.parents)
 
-    def written(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The names of the unit's own files and of the shared ones, flushed to disk as they are now."""
+    def written(self) -> list[HandFile]:
+        """The files that the steps have written, flushed to disk as they are now."""
+        found = self._files()
+        # Closing any handle on a database file would drop this process's locks on it.
+        flush(
+            [
+                *(path for path in found if path.suffix.lower() not in DATABASE_SUFFIXES),
+                *{path.parent for path in found},
+            ]
+        )
+        kinds: dict[Path, Any] = {path: "own" if own else "shared" for path, own in found.items()}
+        kinds |= dict.fromkeys(self._unannounced & kinds.keys(), "unannounced")
+        return [
+            HandFile(self._stored(path), kind, self._file.key, by_sink=path in self._by_sinks)
+            for path, kind in kinds.items()
+        ]
+
+    def _files(self) -> dict[Path, bool]:
         for folder, before in self._folders.items():
             for file in files_in(folder):
-                if before.get(file) != signature_of(file) and file not in self._declared:
+                if before.get(file) != signature_of(file):
                     self._own.setdefault(file, True)
-        found = {path: own for path, own in self._own.items() if path.is_file()}
-        # Closing any handle on a database file would drop this process's locks on it.
-        files = [path for path in found if path.suffix.lower() not in DATABASE_SUFFIXES]
-        flush([*files, *{path.parent for path in found}])
-        own, shared = (
-            [self.relative(path) for path in found if found[path] == kind] for kind in (True, False)
-        )
-        return tuple(own), tuple(shared)
+        return {path: own for path, own in self._own.items() if path.is_file()}
 
     def relative(self, path: Path) -> str:
         assert self.root
@@ -161,12 +166,22 @@ class MirrorFiles:
             while self._taken:
                 self._taken.popitem()[1].keep()
             flush([self._opened.journal.folder])  # An entry that came back after a power cut would be undone.
-        for root, name in self._deleted:
-            remove_empty_folders(root, [name])
+        inside = f"{self._opened.flow.mirror_id}/"
+        if self.root:
+            remove_empty_folders(
+                self.root, [path.removeprefix(inside) for path in self.deleted if path.startswith(inside)]
+            )
+        self._start_again()
 
     def undo(self) -> None:
         while self._taken:
             self._taken.popitem()[1].undo()
+        self._start_again()
+
+    def _start_again(self) -> None:
+        """What sinks write later is kept or undone by itself."""
+        self._own, self._folders, self.deleted, self.awaiting = {}, {}, [], set()
+        self.journal_id = new_id()
 
     def refuse_source(self, path: Path) -> None:
         if self._is_source(path):
@@ -185,27 +200,28 @@ class MirrorFiles:
             return
         watch_inside = own and not self._holds_others_files(path)
         taken = TakenPath(self._opened.journal, path)
-        is_file = taken.take(self._commit_id, own=watch_inside)
+        is_file = taken.take(self.journal_id, own=watch_inside)
         self._taken[path] = taken
         if watch_inside and not is_file:
             self._folders[path] = {file: signature_of(file) for file in files_in(path)}
-        if own and not is_file and self._previous and self.root:
-            for name in self._previous.own_files:
-                if path in (self.root / name).parents:
-                    self._take(self.root / name, own=False)
+        for earlier in self._earlier("own") if own and not is_file else ():
+            if path in earlier.parents:
+                self._take(earlier, own=False)
+
+    def _earlier(self, kind: str) -> list[Path]:
+        """The files of this kind that the unit has written in this mirror before."""
+        paths = (located(one.path, self._opened.home) for one in self._file.written if one.kind == kind)
+        return [path for path in paths if self.root and path.is_relative_to(self.root)]
 
     def _stored(self, path: Path) -> str:
-        return stored_path(self.stored_root, self.relative(path))
-
-    def _require_free(self, path: Path) -> None:
-        require_free(self._opened, [(Claim(self._stored(path), True, True), self._keys[0])], set(self._keys))
+        return stored_path(self._opened.flow.mirror_id, self.relative(path))
 
     def _is_source(self, path: Path) -> bool:
         """Whether a path in the mirror is a source file, or would be taken for one."""
         source, mirror = self._places.local_source, self._places.local_mirror
         if source is None or mirror is None or not path.is_relative_to(source):
             return False
-        if path in (source, source / self._keys[0]):
+        if path in (source, source / self._file.key):
             return True
         if not is_watched(path.name, self._opened.flow.trigger.extensions):
             return False

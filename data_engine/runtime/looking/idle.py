@@ -1,4 +1,4 @@
-"""Finding quickly that nothing has changed in a large flow, without reading its records or planning.
+"""Finding quickly that nothing has changed in a large flow, without reading its facts or planning.
 
 After a look that finds nothing to do, the ledger keeps one digest of everything that the look depended on:
 the folders, the databases, the code and the ledger itself. While the digest stays the same, another look
@@ -12,20 +12,20 @@ from typing import Any
 
 from data_engine.errors import DataEngineError
 from data_engine.model.address import is_url
-from data_engine.model.receipts import PARQUET, Location
-from data_engine.model.records import Record, stored_path
-from data_engine.model.steps import MAIN, Load
+from data_engine.model.facts import Setback
+from data_engine.model.receipts import PARQUET
+from data_engine.model.steps import Load
 from data_engine.planning.present import BACKOFF
-from data_engine.runtime.looking.dependencies import BusyError, Dependencies
+from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.preparing import prepare
+from data_engine.runtime.preparing.prepare import prepare
 from data_engine.sources.local import tree_digest
 from data_engine.storage.fingerprints import signature_of_database
 from data_engine.storage.names import located, short_hash
 
 FEWEST_FILES = 1000
-"""With fewer files and fewer records than this, a whole look costs too little to be worth saving."""
+"""With fewer files and fewer in the ledger than this, a whole look costs too little to be worth saving."""
 SHORTEST_TRUST = 60
 """Seconds after which a whole look is made anyway, because a file can become late with nothing changing.
 If a hundred times the duration of the last whole look is longer, that is used instead."""
@@ -41,7 +41,7 @@ class IdleDigest:
         self._note: dict[str, Any] = notes.pop("rest", {})
         self._digest = None
         if self._note:
-            with suppress(OSError, DataEngineError, BusyError):
+            with suppress(OSError, DataEngineError):
                 self._digest = short_hash(repr(outside()), repr(notes), *self._parts())
 
     @property
@@ -53,7 +53,7 @@ class IdleDigest:
 
     def record(self, look: Look, message: str, *, is_quiet: bool) -> None:
         """Store a whole look's result. `is_quiet` says that the caller has nothing left to do either."""
-        note, files = None, max(len(look.listing.files), len(look.facts.records))
+        note, files = None, max(len(look.listing.files), len(look.facts.files))
         if is_quiet and files >= FEWEST_FILES and _is_idle(look):
             note = _what_to_watch(self._opened, look)
         if note:
@@ -75,11 +75,11 @@ class IdleDigest:
         parts = [
             opened.flow.version,
             opened.flow.source_id,
-            repr(opened.flow.locations),
-            repr(ledger.flows()),
+            repr(opened.flow.targets),
+            repr(sorted(ledger.note_of_each("identity"))),
         ]
         parts += [repr(sorted(opened.catalog.loaded_outputs(opened.flow)))]
-        parts += [str(ledger.generation(opened.id)), repr(ledger.leases(opened.id))]
+        parts += [str(ledger.sequence(opened.id)), repr(ledger.leases(opened.id))]
         parts += [dependencies.value(name) for name in note["uses"]]
         parts += [tree_digest(located(folder, opened.home)) for folder in note["folders"]]
         for database in note["databases"]:
@@ -88,17 +88,20 @@ class IdleDigest:
 
 
 def _is_idle(look: Look) -> bool:
-    def may_be_retried(record: Record) -> bool:
-        is_recent = look.facts.now < record.at + 2 * BACKOFF[-1]
-        is_held_up = record.stuck or (record.unread and record.unread_at)
-        return bool(is_held_up) or (record.failure not in ("", "data") and is_recent)
+    def may_be_retried(setback: Setback) -> bool:
+        return setback.kind == "busy" or (
+            setback.kind != "data" and look.facts.now < setback.at + 2 * BACKOFF[-1]
+        )
 
     is_moving = look.counts["settling"] or look.counts["running"]
-    if look.facts.blocked or look.found or look.undelivered or is_moving:
+    if (
+        look.facts.blocked
+        or look.undelivered
+        or is_moving
+        or any(one.action for one in look.statuses.values())
+    ):
         return False
-    return not any(one.action for one in look.statuses.values()) and not any(
-        map(may_be_retried, look.facts.records.values())
-    )
+    return not any(may_be_retried(one) for file in look.facts.files.values() for one in file.setbacks)
 
 
 def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:
@@ -106,22 +109,17 @@ def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:
 
     A remote listing is most of what a look costs, and a digest would need the listing too.
     """
-    flow, records = opened.flow, look.facts.records.values()
-    locations: set[Location] = {*opened.declared_locations}
-    locations.update(receipt.location for record in records for receipt in record.outputs)
-    if MAIN in flow.locations and any(record.mirror for record in records):
-        locations.add(flow.locations[MAIN])
+    flow, written = opened.flow, [one.path for file in look.facts.files.values() for one in file.written]
+    locations = {
+        output.location for output in (*flow.targets.values(), *opened.noted_outputs("helper_tables"))
+    }
     sources = [
         address.stored(opened.home) for address in (flow.places.source, flow.places.archive) if address
     ]
     # A folder's digest passes over its hidden subfolders, and a step may have written into one.
-    hidden = (
-        stored_path(record.mirror, name).rpartition("/")[0]
-        for record in records
-        for name in (*record.own_files, *record.shared_files)
-        if name.startswith(".") or "/." in name
-    )
-    folders = sorted({*sources, *hidden, *(address for kind, address in locations if kind == PARQUET)})
+    hidden = (path.rpartition("/")[0] for path in written if "/." in path.removeprefix(flow.mirror_id))
+    mirrors = [flow.mirror_id] if written else [address for kind, address in locations if kind == PARQUET]
+    folders = sorted({*sources, *hidden, *mirrors})
     if any(map(is_url, folders)) or {kind for kind, _ in locations} - {PARQUET, "duckdb"}:
         return None
     loads = (f"load:{step.target}" for step in flow.steps if isinstance(step, Load))

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from data_engine.errors import UnavailableError
 from data_engine.model.address import Address
-from data_engine.model.files import FileVersion, FolderStat, Page, base_name, is_watched, revision_of_all
-from data_engine.model.pattern import FieldValue
+from data_engine.model.facts import File
+from data_engine.model.files import FileVersion, FolderStat, Page, base_name, is_watched
 from data_engine.model.places import WHOLE
-from data_engine.model.records import Record, stored_path
+from data_engine.model.receipts import stored_path
 from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.workspace import MODULES
-from data_engine.planning.archiving import archive_names, name_as_delivered
-from data_engine.planning.resends import earlier_files
+from data_engine.planning.archiving import archive_names
+from data_engine.runtime.looking.archives import shared_archive
+from data_engine.runtime.looking.survey import survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import portable
 
@@ -34,13 +35,10 @@ class Listing:
     """Each name, with the reason."""
     unreadable: dict[str, str] = field(default_factory=dict)
     folders: dict[str, FolderStat] = field(default_factory=dict)
-    fields: dict[str, dict[str, FieldValue]] = field(default_factory=dict)
     near_misses: list[str] = field(default_factory=list)
     """The ignored names that almost match the pattern."""
-    superseded: dict[str, FileVersion] = field(default_factory=dict)
-    """In a batch, the files that a later one replaces. They are not in `files`."""
-    earlier: dict[str, list[str]] = field(default_factory=dict)
-    """For each of `files` that replaces others in a batch, those others, the latest first."""
+    ambiguous: dict[str, str] = field(default_factory=dict)
+    """The files in the archive that may be another flow's, each with a message."""
     inbox_names: dict[str, str] = field(default_factory=dict)
     """In a flow with an archive, the files that are still in the inbox, and their names there."""
     unreachable: str | None = None
@@ -52,9 +50,7 @@ class Listing:
     """The root holds nothing, as the mount point of a dropped share would."""
 
 
-def list_flow(
-    opened: OpenFlow, records: Mapping[str, Record], only: Collection[str] | None = None
-) -> Listing:
+def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str] | None = None) -> Listing:
     """List a flow's source and archive. With `only`, the listing may lack all other files and folders."""
     flow, places = opened.flow, opened.flow.places
     root = places.source_root
@@ -64,13 +60,14 @@ def list_flow(
         only = [places.source.name]
     if only is not None and not places.archive and (root.path or len(only) <= _MOST_ASKED_FOR_SINGLY):
         pages = (
-            _pages_of_one(opened.source, places.source, records.get(WHOLE))
+            _pages_of_one(opened.source, places.source, files.get(WHOLE))
             if places.one_file
             else _pages_of(opened.source, only)
         )
         listing = gather(pages, root, None if places.one_file else flow.trigger.extensions)
     else:
-        inside = [folder for folder in (places.mirror, places.archive) if folder]
+        tables = (at for kind, at in flow.destinations.values() if kind == "delta")
+        inside = [folder for folder in (places.mirror, places.archive, *tables) if folder]
         listing = gather(opened.source.list(), root, flow.trigger.extensions, skip=inside)
     if places.one_file:
         listing.files = {name: file for name, file in listing.files.items() if name == places.source.name}
@@ -80,7 +77,7 @@ def list_flow(
             del listing.files[key]
     _apply_pattern(flow, listing)
     if places.archive:
-        _add_archive(opened, places.archive, listing, records)
+        _add_archive(opened, places.archive, listing, files)
     if listing.unreachable:
         listing.unreachable += hint_about_base(flow)
     return listing
@@ -115,55 +112,30 @@ def gather(
         return Listing(
             unreachable=f"The folder {root} cannot be reached ({error.strerror}), so nothing is removed."
         )
+    _ignore_delta_tables(listing)
     listing.is_empty = not listing.files and all(why == TEMPORARY for why in listing.ignored.values())
     return listing
 
 
-def units_of(flow: FlowSpec, listing: Listing) -> Mapping[str, FileVersion]:
-    """By key, what one attempt works on. A batch is given one version that stands for all its files."""
-    places, files = flow.places, listing.files
-    if places.per_file:
-        return files
+def listed_of(flow: FlowSpec, listing: Listing) -> Mapping[str, FileVersion]:
+    """The listed files by their keys in the ledger. A flow with no source has one unit, which never changes."""
+    places = flow.places
     if places.source is None:
         return {WHOLE: FileVersion(WHOLE, "none", 0, 0, 0)}
-    if not files:
-        return {}
     if places.one_file:
-        return {WHOLE: files[places.source.name]._replace(key=WHOLE)}
-    changes = [one.changed for one in files.values()] + [one.changed for one in listing.folders.values()]
-    changed = None if None in changes else max(filter(None, changes), default=0)
-    return {WHOLE: FileVersion(WHOLE, revision_of_all(files), 0, 0, changed)}
-
-
-def fallback_dependencies(listing: Listing, failed: Collection[str]) -> dict[str, str]:
-    """What a batch depends on once a latest file has failed: the earlier files that may take its place."""
-    return {
-        f"earlier:{latest}": revision_of_all(
-            {key: listing.superseded[key] for key in listing.earlier[latest]}
-        )
-        for latest in failed
-        if latest in listing.earlier
-    }
-
-
-def fields_of(flow: FlowSpec, key: str) -> dict[str, FieldValue] | None:
-    """The fields in a file's name, or `None` if the name does not match the flow's pattern."""
-    if (pattern := flow.trigger.pattern) is None:
-        return {}
-    fields = pattern.match(name_as_delivered(key) if flow.places.archive else key)
-    return flow.expected_files.respell(fields) if fields and flow.expected_files else fields
+        return {WHOLE: file._replace(key=WHOLE) for file in listing.files.values()}
+    return listing.files
 
 
 def own_outputs_among(opened: OpenFlow, keys: Iterable[str]) -> list[str]:
     """Which of these files the flow wrote, or a step is writing, where the mirror is the source."""
-    assert opened.flow.places.mirror
-    mirror = opened.flow.places.mirror.stored(opened.home)
     # The journal is read first, because a path that leaves it is in the ledger by then.
     written = {portable(path, opened.home) for path in opened.journal.open_paths()}
-    written |= opened.ledger.items_of(opened.id)
-    for record in opened.ledger.records(opened.id).values():
-        written.update(stored_path(record.mirror, name) for name in record.shared_files)
-    return [key for key in keys if stored_path(mirror, key) in written]
+    written.update(one.path for file in opened.files().values() for one in file.written)
+    found = survey(opened, wait=False)
+    declared = {name for held in found.ours.values() for name in held}
+    declared.update(one.name for receipts in found.undeclared.values() for one in receipts)
+    return [key for key in keys if key in declared or stored_path(opened.flow.mirror_id, key) in written]
 
 
 def hint_about_base(flow: FlowSpec) -> str:
@@ -183,7 +155,7 @@ def _pages_of(source: Source, keys: Collection[str]) -> Iterable[Page]:
     yield Page([file for key in keys if (file := source.stat(key))])
 
 
-def _pages_of_one(source: Source, address: Address, record: Record | None) -> Iterable[Page]:
+def _pages_of_one(source: Source, address: Address, known: File | None) -> Iterable[Page]:
     """List a source that is one file.
 
     Only its folder can tell a deleted file from a dropped share. So the folder is listed too when the file is
@@ -193,7 +165,7 @@ def _pages_of_one(source: Source, address: Address, record: Record | None) -> It
         yield from source.list(recursive=False)
         return
     yield Page([file])
-    if address.path and not (record and record.revision == file.revision):
+    if address.path and not (known and known.revision == file.revision):
         with suppress(OSError):
             yield from (Page(folders=page.folders) for page in source.list(recursive=False))
 
@@ -204,35 +176,39 @@ def _prefix_under(root: Address, folder: Address) -> str:
     return f"{below[len(above) + 1 :]}/" if below.startswith(f"{above}/") else ""
 
 
+def _ignore_delta_tables(listing: Listing) -> None:
+    """A Delta table is a folder of parts that mean nothing alone."""
+    marked = (key for key in (*listing.files, *listing.ignored) if "_delta_log/" in key)
+    tables = tuple({key.partition("_delta_log/")[0] for key in marked if "/_delta_log/" in key})
+    for key in [key for key in listing.files if key.startswith(tables)] if tables else ():
+        del listing.files[key]
+        listing.ignored[key] = "part of a Delta table"
+
+
 def _apply_pattern(flow: FlowSpec, listing: Listing) -> None:
-    """Ignore the files that do not match the pattern and, in a batch, those that a resend replaces."""
-    watch = flow.trigger
-    if pattern := watch.pattern:  # A file with the wrong extension may be the one that is awaited, too.
-        others = (key for key, why in listing.ignored.items() if why != TEMPORARY)
-        listing.near_misses = list(filter(pattern.almost_matches, others))
-    for key in list(listing.files) if watch.pattern or watch.latest_by is not None else ():
-        if (fields := fields_of(flow, key)) is not None:
-            listing.fields[key] = fields
-        elif watch.pattern:
+    """Ignore the files that do not match the pattern."""
+    if (pattern := flow.trigger.pattern) is None:
+        return
+    # A file with the wrong extension may be the one that is awaited, too.
+    others = (key for key, why in listing.ignored.items() if why != TEMPORARY)
+    listing.near_misses = list(filter(pattern.almost_matches, others))
+    for key in list(listing.files):
+        if (flow.fields_of(key) if flow.places.archive else pattern.match(key)) is None:
             del listing.files[key]
-            if is_near := watch.pattern.almost_matches(key):
+            if is_near := pattern.almost_matches(key):
                 listing.near_misses.append(key)
-            how = "almost matches" if is_near else "does not match"
-            listing.ignored[key] = f"{how} the pattern {watch.pattern.text}"
-    if flow.places.is_batch and watch.latest_by is not None:
-        listing.earlier = earlier_files(listing.files, listing.fields, watch.latest_by)
-        listing.superseded = {
-            key: listing.files.pop(key) for keys in listing.earlier.values() for key in keys
-        }
+            listing.ignored[key] = (
+                f"{'almost matches' if is_near else 'does not match'} the pattern {pattern.text}"
+            )
 
 
-def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, records: Mapping[str, Record]) -> None:
+def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, files: Mapping[str, File]) -> None:
     """Add the archive's files to the listing, and give each inbox file the key that it will have there."""
     flow = opened.flow
     assert flow.places.source
     inside = [folder for folder in (flow.places.source, flow.places.mirror) if folder]
     stored = gather(opened.archive.list(), archive, flow.trigger.extensions, skip=inside)
-    has_files = any(one.archived and one.outcome != "removed" and not one.kept for one in records.values())
+    has_files = any(one.archived and not one.gone_at for one in files.values())
     if stored.is_paused or (has_files and (stored.unreachable or stored.is_empty)):
         empty = (
             f"The archive {archive} is empty, as a dropped share would be. If that is meant, run: "
@@ -243,16 +219,16 @@ def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, records: 
     if listing.unreachable:
         listing.files = {}
         return
-    names = archive_names(listing.files, stored.files.keys() | stored.ignored.keys(), records)
+    there = stored.files.keys() | stored.ignored.keys()
     _apply_pattern(flow, stored)
-    for key, file in stored.files.items():
-        # A move between stores changes a file's date, and its place in the order of files must not change.
-        if (record := records.get(key)) and record.revision == file.revision:
-            stored.files[key] = file._replace(modified=record.modified)
-    listing.fields = stored.fields | {names[name]: fields for name, fields in listing.fields.items()}
+    theirs, listing.ambiguous = shared_archive(opened, stored.files, files)
+    names = archive_names(listing.files, there, files, theirs)
+    stored.files = {
+        key: one for key, one in stored.files.items() if key not in theirs and key not in listing.ambiguous
+    }
     listing.files = stored.files | {key: listing.files[name]._replace(key=key) for name, key in names.items()}
     listing.inbox_names = {key: name for name, key in names.items()}
-    listing.ignored |= {key: why for key, why in stored.ignored.items() if key in records}
+    listing.ignored |= {key: why for key, why in stored.ignored.items() if key in files}
     listing.unreadable |= stored.unreadable
     listing.folders, listing.is_empty = stored.folders, False
 

@@ -1,90 +1,103 @@
-"""One output of a flow, as another flow's `load` step or an IO manager reads it."""
+"""One output of a flow, as another flow's `load` step or an IO manager reads it from the store."""
 
 import secrets
-from collections import defaultdict
 from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
-from data_engine.destinations.shared.stacking import scan_stacked
-from data_engine.errors import DataError
+from data_engine.errors import DataError, LostResultError
+from data_engine.model.facts import File, Result
 from data_engine.model.files import in_order
-from data_engine.model.receipts import Receipt
-from data_engine.model.records import Record, stored_path
-from data_engine.model.steps import MAIN, REJECTS, StoredCall
-from data_engine.planning.misfits import find_misfits
+from data_engine.model.receipts import SOURCE_FILE, Provenance, Receipt, as_valid_text
+from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteTable
+from data_engine.planning.choose import (
+    Candidate,
+    Mirror,
+    choose,
+    has_failed,
+    kinds_of,
+    loaded_result,
+    voters_of,
+)
+from data_engine.planning.columns import Verdict
+from data_engine.planning.copies import receipt_for
+from data_engine.planning.order import rank, time_of
 from data_engine.reading.listener import REJECTS_SCHEMA
-from data_engine.runtime.looking.outputs import compare_outputs
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.retyping import types_given_by, with_text_retyped
-from data_engine.storage.names import located, short_hash
+from data_engine.storage.names import short_hash
+from data_engine.store.results import with_casts
+from data_engine.store.stacking import scan_stacked
+from data_engine.store.winners import Rule, keys_of, rows_by_place, winners
 
 MOST_LEFT_OUT_NAMED = 200
 
 
 class LoadedOutput:
-    """Describes the output from the flow's records at one moment. Only `read` takes fresh records."""
+    """Describes the output from the flow's files at one moment. Only `read` takes fresh ones."""
 
-    def __init__(self, opened: OpenFlow, output: str, records: Mapping[str, Record] | None = None) -> None:
+    def __init__(self, opened: OpenFlow, output: str, files: Mapping[str, File] | None = None) -> None:
         self.opened, self.flow = opened, opened.flow
-        found = opened.ledger.records(opened.id) if records is None else records
-        per_file = self.flow.places.per_file
-        self.records = {
-            key: one for key, one in found.items() if one.outcome != "removed" and bool(key) == per_file
+        self._files = opened.files() if files is None else files
+        self._units = {key: one for key, one in self._files.items() if bool(key) == self.flow.places.per_file}
+        self.shown = {
+            key: Candidate(file, shown) for key, file in self._units.items() if (shown := file.shown)
         }
         self.name = output or self._stand_in_for_main()
+        step = self.flow.outputs.get(self.name)
+        self._table = step if isinstance(step, WriteTable) and self.flow.places.rows_by_file else None
+        self._is_rejects = self.name == REJECTS and step is None
 
     @cached_property
-    def written(self) -> dict[str, Receipt]:
-        """Each unit's receipt for this output, whether or not the output is still there."""
-        found = {}
-        for key, record in self.records.items():
-            declared = (one for one in record.outputs if one.output == self.name and not one.match)
-            by_hand = record.own_frame if self.name == MAIN else None
-            if receipt := next(filter(self.opened.declares, declared), by_hand):
-                found[key] = receipt
-        return found
+    def _verdicts(self) -> dict[str, Verdict]:
+        kinds, voters = (
+            kinds_of(self.flow, self.name),
+            voters_of(self.flow, self.name, list(self.shown.values())),
+        )
+        kinds.vote(list(voters.values()))
+        return {key: kinds.verdict(voter) for key, voter in voters.items()}
 
-    @cached_property
+    @property
     def misfits(self) -> dict[str, str]:
-        return find_misfits({key: one for key, one in self.written.items() if one.is_file})
+        """By key, why a file whose output is in the mirror cannot be stacked with the others."""
+        also = "The flows that load it leave this file out."
+        return {key: f"{key}: {one.misfit} {also}" for key, one in self._verdicts.items() if one.misfit}
 
     @cached_property
     def receipts(self) -> dict[str, Receipt]:
-        """The receipts of the outputs that are still there and whose columns fit the others'."""
-        narrowed = {
-            key: Record(
-                key=key,
-                outcome="failed",
-                at=0,
-                outputs=(one,),
-                touches_tables=self.records[key].touches_tables,
-            )
-            for key, one in self.written.items()
-            if one is not self.records[key].own_frame
-        }
-        lost = compare_outputs(self.opened, narrowed, others=False).lost
-        for key in self.written.keys() - narrowed.keys():
-            if not self._path(self.written[key]).exists():
-                lost[key] = self.written[key].name
-        return {key: one for key, one in self.written.items() if key not in lost and key not in self.misfits}
+        """By key, the results that are loaded."""
+        found, writers = {}, {}
+        for key, (file, success, _) in sorted(self.shown.items(), key=lambda item: item[1].success.at):
+            if (result := loaded_result(self.flow, success, self.name)) and not self._verdicts[key].misfit:
+                place = (
+                    rank(self.flow, key, time_of(file, success)) if self._table and self._table.key else ""
+                )
+                found[key] = replace(_receipt(result, key), casts=self._verdicts[key].casts, rank=place)
+                if result.path:  # Of a file that several units write, only the last writer's rows are there.
+                    found.pop(writers.get(result.path, "\0"), None)
+                    writers[result.path] = key
+        for key, file in self._units.items() if self._is_rejects else ():
+            if (setback := file.setback("steps")) and setback.rejects and not file.gone_at:
+                found[key] = _receipt(Result(content=setback.rejects, stored=setback.rejects), key)
+        return found
 
     @cached_property
     def failed_here(self) -> dict[str, str]:
         """This flow's files whose rows are missing or old, and why."""
-        found = {}
-        for key, record in self.records.items():
-            if record.outcome == "failed" and not record.kept:
+        has_uncounted = any(
+            one.latest and one.latest.id != one.counted and not one.gone_at for one in self._units.values()
+        )
+        unfit, found = choose(self.flow, self._files, Mirror()).unfit if has_uncounted else {}, {}
+        for key, file in self._units.items():
+            if not file.gone_at and (has_failed(file) or file.setback("sync") or key in unfit):
                 how = (
                     "failed; its earlier output is used" if key in self.receipts else "failed, and is missing"
                 )
-            elif key in self.misfits:
+            elif key in self._verdicts and self._verdicts[key].misfit:
                 how = "has a column of another kind than the other files, and is missing"
-            elif key in self.written and key not in self.receipts:
-                how = "has lost its output, and is missing"
             else:
                 continue
             found[self.flow.places.file_name(key) or self.flow.short_name] = how
@@ -93,8 +106,9 @@ class LoadedOutput:
     @cached_property
     def failed_further_up(self) -> dict[str, str]:
         """What this flow's steps went without: files upstream, and resends that a batch passed over."""
-        found = {name: how for record in self.records.values() for name, how in record.left_out.items()}
-        passed_over = (name for record in self.records.values() for name in record.failed_members)
+        found = {name: how for one in self.shown.values() for name, how in one.success.left_out.items()}
+        members = self._files.items() if self.flow.places.is_batch else ()
+        passed_over = (key for key, file in members if key and has_failed(file) and not file.gone_at)
         return found | {f"{self.flow.id}: {name}": "failed; an earlier file is used" for name in passed_over}
 
     @property
@@ -106,93 +120,69 @@ class LoadedOutput:
     @cached_property
     def digest(self) -> str:
         """A hash that changes with the loaded rows, and with the set of files that are left out."""
-        parts = {
-            one.name if one.is_file else key: one.content + one.rank_in_use
-            for key, one in self.receipts.items()
-        }
-        return short_hash(
-            repr(sorted(parts.items())), *sorted(self.failed_here), *sorted(self.failed_further_up)
-        )
-
-    @property
-    def may_have_failed_wholly(self) -> bool:
-        """A cheap test from the records alone, to make before `obstacle`, which looks at every output."""
-        failed = any(record.outcome == "failed" for record in self.records.values())
-        return failed and not (self.flow.places.per_file and self.written)
+        parts = sorted((key, one.content, one.rank, one.casts) for key, one in self.receipts.items())
+        rule = repr((self._table.key, self._table.order_by)) if self._table else ""
+        return short_hash(repr(parts), rule, *sorted(self.failed_here), *sorted(self.failed_further_up))
 
     def obstacle(self) -> str | None:
         """Why flows that load this should not run. One bad file among good ones is no obstacle."""
-        failed = any(record.outcome == "failed" for record in self.records.values())
-        has_rows = self.receipts or (self.name == REJECTS and len(self.failed_here) < len(self.records))
+        has_rows = self.receipts or (self._is_rejects and self.shown)
         if self.failed_here and not (has_rows and self.flow.places.per_file):
-            return f"waits for {self.flow.id}, {'which failed' if failed else 'whose output is missing'}"
+            return f"waits for {self.flow.id}, which failed"
         return f"waits for {self.flow.id}, which has no output" if self.is_empty else None
 
     @property
     def is_empty(self) -> bool:
         """Whether the flow has never succeeded, or every file that it had loaded is gone."""
-        return not any(record.written_at for record in self.records.values())
+        return not (self.shown or self.receipts)
 
     def read(self, folder: Path, keys: Collection[str] | None = None) -> pl.LazyFrame:
-        """A lazy frame of the committed rows of these units, or of all units.
+        """A lazy frame of the rows that count, of these units or of all.
 
-        The frame scans copies in `folder`, so it stays one consistent set whatever is committed later.
+        The frame scans copies in `folder`, so it stays one consistent set whatever happens later.
         """
-        of_files = all(receipt.is_file for receipt in self.written.values())
-        with self.opened.publishing() if of_files else nullcontext():
-            now = LoadedOutput(self.opened, self.name)
-            if not now.receipts:
-                if self.name == REJECTS and self.opened.is_kept_in_state(REJECTS):
-                    return pl.LazyFrame(schema=REJECTS_SCHEMA)
-                raise DataError(self._nothing_to_load())
-            chosen = [now.receipts[key] for key in in_order(now.receipts) if keys is None or key in keys]
-            first = next(iter(now.receipts.values()))
-            if (
-                first.is_file
-                and self.flow.places.local_mirror
-                and not self.opened.is_kept_in_state(self.name)
-            ):
-                return self._read_local_files(chosen, folder)
-            return (
-                self._read_declared(chosen, folder)
-                if chosen
-                else self._read_declared([first], folder).clear()
-            )
+        for _ in range(5):  # A sync may replace a result, and clean-up take it, while this is copying.
+            with suppress(LostResultError):
+                return LoadedOutput(self.opened, self.name)._read(folder / secrets.token_hex(6), keys)
+        self.opened.ledger.set_notes(self.opened.id, {"store": None})
+        return self._read(folder / secrets.token_hex(6), keys)
 
-    def _read_declared(self, receipts: list[Receipt], folder: Path) -> pl.LazyFrame:
-        by_location = defaultdict(list)
-        for receipt in receipts:
-            by_location[receipt.location].append(receipt)
-        frames = [self.opened.destination(at).read(some, folder) for at, some in by_location.items()]
-        return pl.concat(frames, how="diagonal_relaxed") if len(frames) > 1 else frames[0]
-
-    def _read_local_files(self, receipts: list[Receipt], folder: Path) -> pl.LazyFrame:
-        """Copy through the journal, which has the committed content of a file that a step is rewriting."""
-        (folder := folder / secrets.token_hex(6)).mkdir(parents=True)
-        copies, version = {}, self.flow.version
-        types = types_given_by(version, receipts)
-        for number, receipt in enumerate({one.slot: one for one in receipts}.values()):
-            self.opened.journal.copy_committed(self._path(receipt), copy := folder / f"{number}.parquet")
-            if types and receipt.version != version:  # Earlier code wrote this output.
-                frame = pl.read_parquet(copy.read_bytes())
-                if (new := with_text_retyped(frame, types)) is not frame:
-                    new.write_parquet(copy)
-            copies[copy] = receipt.key or receipt.name
-        return scan_stacked(copies)
-
-    def _path(self, receipt: Receipt) -> Path:
-        return located(stored_path(receipt.location.address, receipt.name), self.opened.home)
+    def _read(self, folder: Path, keys: Collection[str] | None) -> pl.LazyFrame:
+        if not self.receipts:
+            if self._is_rejects:
+                return pl.LazyFrame(schema=REJECTS_SCHEMA)
+            raise DataError(self._nothing_to_load())
+        folder.mkdir(parents=True)
+        store, receipts = self.opened.store, [self.receipts[key] for key in in_order(self.receipts)]
+        shown = None
+        if self._table and self._table.key:
+            rule = Rule(self._table.key, self._table.order_by)
+            shown = rows_by_place(winners(keys_of(store.frame, receipts, rule), receipts, rule))
+        chosen = [place for place, one in enumerate(receipts) if keys is None or one.of.key in keys]
+        copies = {}
+        for place in chosen or [0]:
+            receipt, copy = receipts[place], folder / f"{place}.parquet"
+            if receipt.casts or (shown is not None and len(shown.get(place, ())) < receipt.rows):
+                frame = with_casts(store.frame(receipt.of.result), receipt.casts)
+                (frame if shown is None else frame[shown.get(place, [])]).write_parquet(copy)
+            else:
+                store.copy(receipt.of.result, copy)
+            copies[copy] = as_valid_text(self.flow.places.file_name(receipt.of.key) or self.flow.short_name)
+        stacked = scan_stacked(copies, SOURCE_FILE if self._table else None)
+        return stacked if chosen else stacked.clear()
 
     def _stand_in_for_main(self) -> str:
         """A flow with no output of its own stands for its only named one, or else its last stored step."""
-        outputs = self.flow.outputs
+        flow, outputs = self.flow, self.flow.outputs
         if MAIN in outputs or not outputs:
             return MAIN
-        written = [record for record in self.records.values() if record.written_at]
-        latest = max(written, key=lambda record: record.written_at).version if written else None
-        for record in written:
-            has_main = record.own_frame or any(one.output == MAIN and not one.match for one in record.outputs)
-            if has_main and record.version == latest:
+        successes = [one.success for one in self.shown.values()]
+        latest = max(successes, key=lambda one: one.at).code if successes else None
+        for success in (one for one in successes if one.code == latest):
+            if any(
+                one.path or (one.is_declared and one.output == MAIN and MAIN in flow.targets)
+                for one in success.results
+            ):
                 return MAIN
         named = [name for name, step in outputs.items() if not isinstance(step, StoredCall)]
         return MAIN if len(named) > 1 else (named or list(outputs))[-1]
@@ -207,3 +197,7 @@ class LoadedOutput:
             "first; it must use write_parquet() or write_table(), or return the path of the Parquet file "
             "that it writes."
         )
+
+
+def _receipt(result: Result, key: str) -> Receipt:
+    return replace(receipt_for(result, Provenance(key=key), result.output), file=key)

@@ -1,5 +1,7 @@
 """Fetching a unit's files as local paths, and checking that they did not change while its steps ran."""
 
+import secrets
+import shutil
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,30 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_engine.model.files import FileVersion
-from data_engine.model.records import BatchMember, Record
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Map
+from data_engine.planning.batch import members_of
 from data_engine.runtime.looking.listing import fetch, version_now
 from data_engine.runtime.running.state import RunState
 from data_engine.storage.fingerprints import digest_of
-from data_engine.storage.names import short_hash
 
 
 class FileChangedError(Exception):
     """A file is no longer as it was listed."""
-
-
-@dataclass
-class Fetched:
-    """One unit's files, as far as they have been fetched and hashed."""
-
-    unit: FileVersion
-    root: Path | None = None
-    """The source's root, or the download folder that stands for it."""
-    paths: dict[str, Path] = field(default_factory=dict)
-    members: dict[str, BatchMember] = field(default_factory=dict)
-    digest: str = ""
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class DeferredDownload(NamedTuple):
@@ -40,6 +28,36 @@ class DeferredDownload(NamedTuple):
     name: str
     content: str
     download: Callable[[], object]
+
+
+@dataclass
+class Fetched:
+    """One unit's files, as far as they have been fetched."""
+
+    unit: FileVersion
+    folder: Path
+    """Where its downloads go."""
+    root: Path | None = None
+    """The source's root, or the download folder that stands for it."""
+    digest: str = "none"
+    members: dict[str, str] = field(default_factory=dict)
+    """By name, the digest of each file."""
+    paths: dict[str, Path] = field(default_factory=dict)
+    collected: set[Path] = field(default_factory=set)
+    """The other files that `collect` has given a batch."""
+    deferred: dict[Path, DeferredDownload] = field(default_factory=dict)
+    being_read: Path | None = None
+    """The file that `read_file` has begun and not finished."""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def local_paths(self) -> list[Path]:
+        """The files that are read in place, and were not downloaded."""
+        return [path for path in self.paths.values() if not path.is_relative_to(self.folder)]
+
+    def discard(self, run: RunState) -> None:
+        if not run.keeps_contexts and not run.flow.places.is_batch and self.folder.exists():
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def feeds_only_a_cache(flow: FlowSpec, step: object) -> bool:
@@ -55,33 +73,41 @@ def defers_downloads(flow: FlowSpec) -> bool:
     return is_remote_batch and any(feeds_only_a_cache(flow, step) for step in flow.steps)
 
 
-def fetch_unit(run: RunState, unit: FileVersion, previous: Record | None, folder: Path) -> Fetched:
-    """Read enough to know the unit's digest. Of a batch, that is only the files that have changed."""
+def fetch_file(run: RunState, key: str) -> Fetched:
+    """Fetch and hash one listed file."""
     places = run.flow.places
-    if (root := places.source_root) is None:
-        return Fetched(unit, digest="none")
-    fetched = Fetched(unit, root.path or folder)
-    names = [name] if (name := places.file_name(unit.key)) else sorted(run.listing.files)
-    for name in names:
-        file, known = run.listing.files[name], previous.members.get(name) if previous else None
-        if not (known and known.revision == file.revision):
-            path = fetched.paths[name] = _fetch(run, file, folder)
-            try:
-                known = BatchMember(file.revision, digest_of(path), file.size, file.modified)
-            except FileNotFoundError:
-                raise FileChangedError from None
-        fetched.members[name] = known
-    digests = [member.digest for member in fetched.members.values()]
-    fetched.digest = digests[0] if places.unit_has_file else short_hash(*names, *digests)
+    folder = run.scratch / ("batch" if places.is_batch else secrets.token_hex(6))
+    fetched = Fetched(
+        run.facts.listed[key], folder, places.source_root and (places.source_root.path or folder)
+    )
+    if name := places.file_name(key):
+        try:
+            path = fetched.paths[name] = _fetch(run, run.listing.files[name], folder)
+            fetched.digest = fetched.members[name] = digest_of(path)
+        except BaseException as error:
+            fetched.discard(run)
+            raise FileChangedError if isinstance(error, FileNotFoundError) else error from None
     return fetched
 
 
-def fetch_the_rest(run: RunState, fetched: Fetched, folder: Path, only: str | None = None) -> None:
-    """Fetch the files of a batch that `fetch_unit` skipped as unchanged, or `only` one of them."""
+def fetch_batch(run: RunState) -> Fetched:
+    """A batch whose files have all been read. None of them is fetched yet."""
+    members, root, folder = members_of(run.facts), run.flow.places.source_root, run.scratch / "batch"
+    digests = {key: members.given[key].version.digest for key in sorted(members.given)}
+    return Fetched(
+        FileVersion("", members.digest, 0, 0), folder, root and (root.path or folder), members.digest, digests
+    )
+
+
+def fetch_the_rest(run: RunState, fetched: Fetched, only: str | None = None) -> None:
+    """Fetch the files of a batch, or `only` one of them. One that is gone and kept comes from the store."""
     with fetched.lock:
-        for name in [only] if only else fetched.members:
-            if name not in fetched.paths:
-                fetched.paths[name] = _fetch(run, run.listing.files[name], folder)
+        for name in (name for name in ([only] if only else fetched.members) if name not in fetched.paths):
+            if listed := run.listing.files.get(name):
+                fetched.paths[name] = _fetch(run, listed, fetched.folder)
+            else:
+                (path := fetched.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                fetched.paths[name] = run.opened.store.copy(run.facts.files[name].version.original, path)
 
 
 def has_changed(run: RunState, fetched: Fetched) -> bool:
@@ -89,14 +115,16 @@ def has_changed(run: RunState, fetched: Fetched) -> bool:
 
     A file that is gone does not count, because a step may have moved it away.
     """
-    for name, member in fetched.members.items():
-        if (path := fetched.paths.get(name)) is None or path.is_relative_to(run.scratch):
+    for name, path in fetched.paths.items():
+        if path.is_relative_to(run.scratch) or (listed := run.listing.files.get(name)) is None:
             continue
         try:
-            now = version_now(run.opened, run.listing, run.listing.files[name])
-            if now is None or now.revision == member.revision:
+            now = version_now(run.opened, run.listing, listed)
+            if now is None or now.revision == listed.revision:
                 continue
-            if (now.size, now.modified) != (member.size, member.modified) or digest_of(path) != member.digest:
+            if (now.size, now.modified) != (listed.size, listed.modified) or digest_of(
+                path
+            ) != fetched.members[name]:
                 return True
         except OSError:
             return True
@@ -105,11 +133,13 @@ def has_changed(run: RunState, fetched: Fetched) -> bool:
 
 def _fetch(run: RunState, file: FileVersion, folder: Path) -> Path:
     try:
-        path = fetch(run.opened, run.listing, file, folder)
+        path = run.downloaded.get((file.key, file.revision)) or fetch(run.opened, run.listing, file, folder)
     except FileNotFoundError:
         raise FileChangedError from None
     if not path.is_relative_to(folder):
         now = version_now(run.opened, run.listing, file)
         if now is None or now.revision != file.revision:
             raise FileChangedError
+    elif run.flow.places.is_batch:
+        run.downloaded[file.key, file.revision] = path
     return path

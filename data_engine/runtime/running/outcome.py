@@ -1,6 +1,8 @@
-"""What a run reports of each unit. Dagster's events are made from this."""
+"""What a run or a tick reports of each unit. Dagster's events are made from this."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -8,7 +10,13 @@ import polars as pl
 from data_engine.context.debug import DebugArtifact
 from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowExecutionError
-from data_engine.model.records import Record
+from data_engine.model.facts import File, Told
+from data_engine.planning.facts import Facts
+from data_engine.planning.status import Status
+from data_engine.storage.names import short_hash
+
+WITH_ROWS = ("done", "outdated", "archived", "orphaned")
+_UNDER_WAY = ("pending", "settling", "running")
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,9 @@ class StepsReport:
 
     seconds: list[tuple[str, float]] = field(default_factory=list)
     written: dict[str, FrameSummary] = field(default_factory=dict)
+    last_frame: FrameSummary | None = None
+    paths: dict[str, Path] = field(default_factory=dict)
+    """By label, where each `write_parquet` goes. Steps are told only once the files are there."""
     checks: dict[int, str | None] = field(default_factory=dict)
     """By step number: what was wrong, or `None` for a pass."""
     left_out: dict[str, str] = field(default_factory=dict)
@@ -41,12 +52,71 @@ class StepsReport:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one unit in a run."""
+    """What has become of one unit."""
 
-    record: Record
+    key: str
+    state: str
+    """One of the plan's states, or `gone` for a key that the ledger no longer has."""
+    reason: str
+    file: File | None
+    told: Told | None = None
+    """What Dagster was last told of this key."""
     report: StepsReport | None = None
     """`None` when no step ran."""
     error: FlowExecutionError | None = None
     context: FlowContext | None = None
-    is_news: bool = True
-    """False when Dagster has nothing to learn from `record`."""
+
+    @property
+    def telling(self) -> Told | None:
+        """What Dagster knows once it has been told of this."""
+        if self.file is None or self.state in _UNDER_WAY:
+            return self.told if self.file else None
+        state = "done" if self.state == "outdated" else self.state
+        return Told(
+            self.file.id, state, self.file.counted, short_hash(self.reason) if state == "failed" else ""
+        )
+
+    @property
+    def is_news(self) -> bool:
+        return self.report is not None or self.telling != self.told
+
+    @property
+    def has_new_rows(self) -> bool:
+        """Whether the unit's outputs were written, moved or put back since Dagster last heard of it."""
+        if not (self.file and self.file.counted and self.state in WITH_ROWS):
+            return False
+        return (
+            bool(self.report)
+            or not self.told
+            or self.told.state not in WITH_ROWS
+            or self.told.counted != self.file.counted
+        )
+
+
+def outcome_of(key: str, statuses: Mapping[str, Status], facts: Facts, told: Mapping[str, Told]) -> Outcome:
+    if (status := statuses.get(key)) and (key in facts.files or key in facts.listed):
+        return Outcome(key, status.state, status.reason, facts.files.get(key), told.get(key))
+    earlier = told[key].file if key in told else None
+    renamed = (
+        next((file.key for file in facts.files.values() if file.id == earlier), None) if earlier else None
+    )
+    return Outcome(
+        key,
+        "gone",
+        f"renamed to {renamed}" if renamed else "gone; its outputs were removed",
+        None,
+        told.get(key),
+    )
+
+
+def news_in(
+    keys: Iterable[str], statuses: Mapping[str, Status], facts: Facts, told: Mapping[str, Told]
+) -> Iterator[Outcome]:
+    """The outcomes of those keys that have come to rest since Dagster last heard of them."""
+    for key in keys:
+        status = statuses.get(key)
+        is_at_rest = key not in facts.doubts and not (
+            status and (status.state in _UNDER_WAY or status.action in ("sync", "remove", "note"))
+        )
+        if is_at_rest and (outcome := outcome_of(key, statuses, facts, told)).is_news:
+            yield outcome

@@ -1,19 +1,22 @@
-"""The run loop: take a lease, look, remove the outputs of deleted files, run what is due, and archive."""
+"""The run loop: take a lease, look, record what became of files, make what is due, sync, and archive."""
 
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from data_engine.errors import UnavailableError
-from data_engine.model.files import FileVersion, in_order
+import polars as pl
+
+from data_engine.errors import FlowExecutionError, UnavailableError
+from data_engine.model.files import in_order
 from data_engine.model.inputs import as_given, parse_inputs
 from data_engine.model.places import WHOLE
-from data_engine.model.records import Record
-from data_engine.planning.launches import Launch, choose_work, group_by_stem
+from data_engine.model.steps import Sink
+from data_engine.planning.choose import Choice
+from data_engine.planning.launches import Launch, group_by_stem, units_to_make
 from data_engine.planning.status import Status
 from data_engine.redaction import redacting
 from data_engine.runtime import failures, tick
@@ -21,22 +24,36 @@ from data_engine.runtime.lease import LeaseTerms, RunLease
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.preparing import prepare
-from data_engine.runtime.recovery import interrupted, recover
-from data_engine.runtime.running import sweeping
+from data_engine.runtime.preparing.prepare import checked_survey, prepare
+from data_engine.runtime.recovery import recover, unfinished
+from data_engine.runtime.running import observing
 from data_engine.runtime.running.fetching import FileChangedError
-from data_engine.runtime.running.group_commit import GroupCommitter
-from data_engine.runtime.running.outcome import Outcome
+from data_engine.runtime.running.group import Group
+from data_engine.runtime.running.outcome import WITH_ROWS, Outcome, news_in, outcome_of
 from data_engine.runtime.running.pool import Pool
 from data_engine.runtime.running.state import RunState
-from data_engine.runtime.running.unit import CHANGED_WHILE_READ, work_on
+from data_engine.runtime.running.unit import CHANGED_WHILE_READ, Finished, make
 from data_engine.runtime.scratch import scratch_folder
-from data_engine.runtime.steps.unit_cache import UnitCache, prune_debug
+from data_engine.runtime.steps.unit_cache import prune_debug
+from data_engine.runtime.syncing.sync import sync
+from data_engine.runtime.syncing.tidying import clean_up
 
 LONGEST_SETTLING = 60
 """Seconds, on top of `settle`, for which a run waits for files that keep changing."""
-_MOST_ROUNDS = 50
-_AT_REST = ("done", "orphaned", "removed", "superseded", "archived", "outdated")
+
+_MOST_ROUNDS = 100
+
+
+@dataclass
+class _Progress:
+    finished: set[str] = field(default_factory=set)
+    """The units that this run does not make again."""
+    reported: set[str] = field(default_factory=set)
+    undecided: list[Finished] = field(default_factory=list)
+    """Units whose columns do not fit so far. That may change as the run makes the others."""
+    choice: Choice | None = None
+    """What the outputs hold since this run's last sync."""
+    has_ended: bool = False
 
 
 class Run:
@@ -62,260 +79,267 @@ class Run:
         self._opened, self._flow, self._run_id = opened, opened.flow, run_id
         self._launch = launch if opened.flow.places.per_file else replace(launch, keys=[WHOLE], sweep=True)
         self._steps, self._context_folder = steps, context_folder
-        self._inputs = parse_inputs(opened.flow.manual_inputs, launch.inputs)
-        self._exits, self._terms, self._has_finished = ExitStack(), LeaseTerms((), False, 0), False
-        self._finished: set[str] = set()
-        self._digests: dict[str, tuple[str, str]] = {}
-        """For each file that has been read, its revision then and its digest."""
+        self._exits, self._terms, self._progress = ExitStack(), LeaseTerms((), False, 0), _Progress()
 
     def __enter__(self) -> Self:
         opened, launch, trigger = self._opened, self._launch, self._flow.trigger
+        inputs = parse_inputs(self._flow.manual_inputs, launch.inputs)
         with ExitStack() as exits, redacting(), self._pausing():
             self._notes: Mapping[str, Any] = {**prepare(opened), "pause": None}
             self._first_seen = dict(self._notes.get("sightings") or {})
-            self._dependencies = Dependencies(opened, prepare)
-            self._lease = RunLease(opened, self._run_id)
-            exits.callback(lambda: self._lease.end(finished=self._has_finished))
-            resumes = not (self._steps or self._context_folder) and (
-                launch.force or not trigger.starts_itself
-            )
+            self._dependencies, lease = Dependencies(opened, prepare), RunLease(opened, self._run_id)
+            exits.callback(lambda: lease.end(finished=self._progress.has_ended))
+            resumes = not (self._steps or self._context_folder) and self._is_last_chance
             workers = min(
                 launch.workers or trigger.max_parallel, len(launch.keys or ()) or trigger.max_parallel
             )
-            wanted = LeaseTerms(
-                launch.keys, launch.sweep, workers, resumes, as_given(self._inputs), launch.force
-            )
-            self._terms = self._lease.take(
-                wanted, trigger.max_parallel, partial(recover, opened, self._run_id)
-            )
+            wanted = LeaseTerms(launch.keys, launch.sweep, workers, resumes, as_given(inputs), launch.force)
+            self._terms = lease.take(wanted, trigger.max_parallel, partial(recover, opened, self._run_id))
             scratch = exits.enter_context(scratch_folder(opened.state))
             self.look = self._settled_look()
-            self.keys = in_order(self.look.facts.units) if launch.keys is None else list(launch.keys)
+            self.keys = in_order(self.look.facts.listed) if launch.keys is None else list(launch.keys)
             if launch.keys is None:
-                self._lease.update(terms := replace(self._terms, keys=self.keys))
-                self._terms = terms
+                self._terms = replace(self._terms, keys=self.keys)
+                lease.update(self._terms)
             self._state = RunState(
                 opened=opened,
                 run_id=self._run_id,
-                inputs=self._inputs,
+                inputs=inputs,
                 dependencies=self._dependencies,
                 scratch=self._context_folder / self._run_id if self._context_folder else scratch,
                 listing=self.look.listing,
                 facts=self.look.facts,
                 steps=self._steps,
                 keeps_contexts=self._context_folder is not None,
-                in_flight=self._lease.in_flight if self._steps is None else lambda key, record: None,
+                in_flight=lease.in_flight if self._steps is None else lambda key, unit: None,
             )
-            self._pool, self._committer = Pool(self._state.stopping), GroupCommitter(self._state)
+            self._pool, self._group = Pool(self._state.stopping), Group(self._state, self._sync)
+            self._told = opened.ledger.told(opened.id)
             self._exits = exits.pop_all()
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
         # An interrupted `run_once()` needs no recovery, because its attempt has undone itself.
-        self._has_finished |= error_type is None or self._context_folder is not None
+        self._progress.has_ended |= error_type is None or self._context_folder is not None
         self._pool.stop(then=self._exits.close)
 
     def outcomes(self) -> Iterator[list[Outcome]]:
-        """Do the work, and give the outcomes in groups as they reach the ledger."""
+        """Do the work, and give the outcomes in groups as they reach the outputs."""
+        opened, progress = self._opened, self._progress
         with redacting(), self._pausing():
             if self.look.listing.is_paused:
                 raise UnavailableError(self.look.listing.unreachable)
-            for outcomes in filter(None, self._rounds()):
-                for record in (outcome.record for outcome in outcomes):
-                    if record.outcome in ("removed", "gone") and self._flow.origin.workspace:
-                        UnitCache(self._flow.state_folder, record.key).forget()
-                yield outcomes
-            yield list(self._outcomes_of_skipped())
-        if "pause" in self._opened.ledger.notes(self._flow.id):
-            self._opened.ledger.set_notes(self._flow.id, {"pause": None})
+            yield from filter(None, self._rounds())
+            undecided, progress.undecided = progress.undecided, []
+            yield [*(self._outcome_of(one) for one in undecided), *self._outcomes_of_the_rest()]
+            clean_up(opened)
+        if "pause" in opened.notes():
+            opened.ledger.set_notes(opened.id, {"pause": None})
         if self._flow.origin.workspace:
             prune_debug(self._flow.state_folder, self.keys)
 
-    def _rounds(self) -> Iterator[list[Outcome]]:
-        """Act on the plan, and look again for as long as that may have left more to do.
+    @property
+    def _is_last_chance(self) -> bool:
+        """Whether no tick would start what this run leaves, so that it must wait for its files to settle."""
+        return self._launch.force or not self._flow.trigger.starts_itself
 
-        A round either removes and reuses outputs, or runs the due units, or archives, in that order of
-        priority.
-        """
-        launch, trigger = self._launch, self._flow.trigger
-        acted_on: set[tuple[str, object]] = set()
+    def _rounds(self) -> Iterator[list[Outcome]]:
+        """Act on the plan, and plan again for as long as that may have left more to do."""
+        launch, state, follows_folder = self._launch, self._state, self._launch.sweep and not self._steps
         for _ in range(_MOST_ROUNDS):
-            self._read_possible_renames()
-            yield self._store_what_was_learned()
-            # Outputs that are to go do so first, so that no step sees their rows.
-            clearing = [
-                one for one in self._planned("remove", "reuse") if (one.key, one.action) not in acted_on
-            ]
-            acted_on.update((status.key, status.action) for status in clearing)
-            yield from sweeping.remove_outputs(
-                self._state, [one for one in clearing if one.action == "remove"]
+            if follows_folder and observing.read_what_decides(state, self.look.statuses):
+                self._plan_again()
+            has_gone = follows_folder and observing.record_gone(state, self.look.statuses)
+            work = units_to_make(
+                self.look.statuses, self.look.facts, launch, set(self.keys), steps_alone=bool(self._steps)
             )
-            for status in (one for one in clearing if one.action == "reuse"):
-                yield sweeping.reuse_outputs(self._state, status)
-            work = {} if clearing else self._units_to_run()
-            if work:
-                must_look_again = yield from self._run_units(work)
-                depends_on_outcome = (
-                    trigger.latest_by is not None
-                    or trigger.archive
-                    or any(one.removals for one in work.values())
-                )
-                if not (must_look_again or (launch.sweep and depends_on_outcome)):
-                    return
-            elif not clearing:
-                if moving := [status.key for status in self._planned("archive")]:
-                    yield sweeping.archive(self._state, moving)
-                return
+            work = {key: status for key, status in work.items() if key not in self._progress.finished}
+            # Rows that are to go do so first, so that no step sees them.
+            if has_gone or (self._progress.choice is None and (not work or self._planned("sync", "remove"))):
+                self._sync({})
+                self._plan_again()
+            elif work:
+                if (yield from self._make(work)):
+                    self._set_look(self._settled_look())
+            else:
+                break
+        if follows_folder and (moving := self._planned("archive")):
+            observing.archive(state, moving)
             self._set_look(self._settled_look())
+            self._progress.reported -= set(moving)
 
     def _settled_look(self) -> Look:
         """Look at the run's files. If no tick would start them later, wait for them to settle."""
-        launch, settle = self._launch, self._flow.trigger.settle
-        waits = launch.force or not self._flow.trigger.starts_itself
+        opened, launch, settle = self._opened, self._launch, self._flow.trigger.settle
         deadline, only = time.monotonic() + settle + LONGEST_SETTLING, None if launch.sweep else launch.keys
         while True:
-            look = look_at(self._opened, self._dependencies, self._notes, self._first_seen, only=only)
-            look = look.unblocked()
-            unsettled = look.facts.unsettled - self._finished
-            if launch.keys is not None:
-                unsettled -= look.facts.units.keys() - set(launch.keys)
-            if not (waits and unsettled) or time.monotonic() > deadline:
+            found = checked_survey(opened, wait=True) if launch.sweep else None
+            look = look_at(
+                opened, self._dependencies, self._notes, self._first_seen, found, only=only
+            ).unblocked()
+            unsettled = look.facts.unsettled - self._progress.finished
+            if launch.keys is not None and self._flow.places.per_file:
+                unsettled -= look.facts.listed.keys() - set(launch.keys)
+            if not (self._is_last_chance and unsettled) or time.monotonic() > deadline:
+                tick.store_notes(opened, self._notes, look.to_remember if launch.sweep else {})
                 return look
             time.sleep(min(max(settle / 4, 0.05), 1))
 
     def _set_look(self, look: Look) -> None:
         self.look, self._state.listing, self._state.facts = look, look.listing, look.facts
 
-    def _read_possible_renames(self) -> None:
-        """Read the files that may be renamed ones, and plan again with every digest known so far."""
-        facts = self.look.facts
-        unread = [
-            status.key
-            for status in self.look.statuses.values()
-            if status.may_be_renamed
-            and self._digests.get(status.key, ("",))[0] != facts.units[status.key].revision
-        ]
-        read = sweeping.read_digests(self._state, unread) | self._committer.digests_for_next_look
-        self._committer.digests_for_next_look = {}
-        self._digests |= {
-            key: (facts.units[key].revision, digest) for key, digest in read.items() if key in facts.units
-        }
-        current = {
-            key: digest
-            for key, (revision, digest) in self._digests.items()
-            if key in facts.units and facts.units[key].revision == revision
-        }
-        if current:
-            self._set_look(self.look.knowing(current))
-
-    def _store_what_was_learned(self) -> list[Outcome]:
-        """Store the records that the look changed without any step, and give those that are news."""
-        look = self.look
-        noted = {key: status.noted for key, status in look.statuses.items() if status.noted}
-        if self._launch.sweep:
-            tick.store_notes(self._opened, self._notes, tick.folder_note(look))
-        if not (records := {**look.found, **noted}):
-            return []
-        news = tick.save_noted(self._opened, look, records)
-        facts = replace(look.facts, records={**look.facts.records, **records})
-        self._set_look(replace(look, found={}, facts=facts))
-        return [Outcome(record) for record in news]
-
-    def _planned(self, *actions: str) -> list[Status]:
-        """The statuses that call for one of these actions. A run of single steps takes no such action."""
-        found = [status for status in self.look.statuses.values() if status.action in actions]
-        return [] if self._steps else sorted(found)
-
-    def _units_to_run(self) -> dict[str, Status]:
-        """The units whose steps are to run, apart from those that this run has finished."""
-        work = choose_work(
-            self.look.statuses, self.look.facts, self._launch, set(self.keys), steps_alone=bool(self._steps)
+    def _plan_again(self) -> None:
+        self._set_look(
+            self.look.with_files(self._opened.files(), is_synced=self._progress.choice is not None)
         )
-        return {key: status for key, status in work.items() if key not in self._finished}
 
-    def _run_units(self, work: Mapping[str, Status]) -> Generator[list[Outcome], None, bool]:
-        """Run these units and yield their outcomes. Returns whether any of them needs another round."""
-        state, committer, launch, again = self._state, self._committer, self._launch, []
-        takes_up_again = launch.force or not self._flow.trigger.starts_itself
+    def _planned(self, *actions: str) -> list[str]:
+        return sorted(key for key, status in self.look.statuses.items() if status.action in actions)
 
-        def work_on_key(key: str) -> None:
-            unit = state.facts.units.get(key) or FileVersion(key, "empty", 0, 0)
-            record = state.facts.records.get(key)
-            # A schedule forces its files too, but only a person may replace the kept outputs of an orphan.
-            is_guarded = record and record.is_orphan and not launch.insist
-            force = (launch.force and not is_guarded) or bool(self._steps)
+    def _sync(self, fresh: Mapping[str, pl.DataFrame]) -> Choice:
+        """A run's first sync also offers again the refused results whose time has come."""
+        statuses = self.look.statuses.values() if self._progress.choice is None else ()
+        retry = [
+            one.key for one in statuses if one.state == "failed" and (one.action or self._launch.retries)
+        ]
+        self._progress.choice = Choice() if self._steps else sync(self._opened, fresh=fresh, retry=retry)
+        return self._progress.choice
+
+    def _make(self, work: Mapping[str, Status]) -> Generator[list[Outcome], None, bool]:
+        """Make these units and yield their outcomes. Returns whether the folder must be listed again."""
+        state, group, launch, progress, again = (
+            self._state,
+            self._group,
+            self._launch,
+            self._progress,
+            set[str](),
+        )
+        has_sinks, asked = any(isinstance(step, Sink) for step in self._flow.steps), set(self.keys)
+
+        def make_one(key: str) -> None:
             try:
-                work_on(state, committer, unit, work[key], force=force)
-                self._finished.add(key)
+                is_forced = launch.force and key in asked and (launch.insist or not self._is_archived(key))
+                finished = make(state, work[key], force=is_forced, insist=launch.insist and key in asked)
             except FileChangedError:
-                if takes_up_again:
-                    again.append(key)
-                else:
-                    self._finished.add(key)
-            committer.commit_if_due()
+                finished = Finished(key, [], goes_again=True)
+            if finished.goes_again and (self._is_last_chance or finished.attempt):
+                again.add(key)
+            group.add(finished)
 
-        def committed() -> list[Outcome]:
-            outcomes = committer.take_outcomes()
-            if takes_up_again:
-                again.extend(one.record.key for one in outcomes if one.record.outcome == "interrupted")
-            return outcomes
+        def synced() -> list[Outcome]:
+            units = [one for one in group.take_synced() if not one.goes_again and (one.attempt or one.error)]
+            if units:  # The workers go on with the facts that they began with.
+                self.look = self.look.with_files(self._opened.files(), is_synced=True)
+            progress.undecided += [
+                one for one in units if one.key in self.look.facts.choice.unfit and not one.error
+            ]
+            return [
+                self._outcome_of(one)
+                for one in units
+                if one.key not in self.look.facts.choice.unfit or one.error
+            ]
 
         state.find_producers(work)
         try:
             if len(work) == 1 or (self._context_folder and self._terms.workers == 1):
                 # The steps run on this thread, so that a cancellation interrupts them.
-                for key in (key for group in group_by_stem(work) for key in group):
-                    work_on_key(key)
+                for key in (key for some in group_by_stem(work) for key in some):
+                    make_one(key)
             else:
-                self._pool.start(work_on_key, group_by_stem(work), self._terms.workers, committer.commit_all)
+                self._pool.start(make_one, group_by_stem(work), self._terms.workers, group.flush)
                 while self._pool.is_busy(wait=0.1):
-                    committer.commit_if_due()
-                    yield committed()
+                    if not has_sinks:  # Sinks count towards max_parallel, so only a worker may run them.
+                        group.flush_if_due()
+                    yield synced()
                 if self._pool.error:
                     raise self._pool.error
-            committer.commit_all()
+            group.flush()
         except Exception:
-            yield committed()
+            with suppress(UnavailableError, OSError):
+                group.save()
+            yield synced()
             raise
-        yield committed()
-        self._finished -= {*again, *committer.digests_for_next_look}
-        return bool(again or committer.digests_for_next_look)
+        yield synced()
+        progress.finished |= work.keys() - again
+        self._plan_again()
+        return bool(again)
 
-    def _outcomes_of_skipped(self) -> Iterator[Outcome]:
-        """The outcomes of the files that the run was asked for and did not run."""
-        look = self.look
-        if self._launch.keys is None and look.listing.unreachable:
+    def _is_archived(self, key: str) -> bool:
+        return bool(self._flow.places.archive) and key not in self._state.facts.inbox_names
+
+    def _outcome_of(self, finished: Finished) -> Outcome:
+        """The outcome of a unit whose steps ran, or whose file could not be read."""
+        attempt, error, facts = finished.attempt, finished.error, self.look.facts
+        outcome = outcome_of(finished.key, self.look.statuses, facts, self._told)
+        counts = attempt and outcome.file and (self._steps or outcome.file.counted == attempt.made.id)
+        if error or (outcome.state == "failed" and not self._steps):
+            name, status = self._flow.short_name, self.look.statuses.get(finished.key)
+            reason = status.reason if status and status.state == "failed" and not self._steps else str(error)
+            outcome = replace(outcome, state="failed", reason=reason)
+            error = error or FlowExecutionError(
+                reason if reason.startswith(name) else f"{name}: {reason}", flow_name=name
+            )
+        elif counts and outcome.state not in WITH_ROWS:
+            outcome = replace(outcome, state="done")
+        context = attempt.context if attempt and self._state.keeps_contexts else None
+        return self._reported(
+            replace(outcome, report=attempt and attempt.report, error=error, context=context)
+        )
+
+    def _reported(self, outcome: Outcome) -> Outcome:
+        self._progress.reported.add(outcome.key)
+        if not self._steps:
+            self._told.pop(outcome.key, None)
+            self._told |= {outcome.key: telling} if (telling := outcome.telling) else {}
+        return outcome
+
+    def _outcomes_of_the_rest(self) -> Iterator[Outcome]:
+        """What became of the files whose steps did not run, or has become of others since theirs did."""
+        look, launch = self.look, self._launch
+        if launch.keys is None and look.listing.unreachable:
             raise failures.error_for(self._flow, None, look.listing.unreachable)
-        for key in (key for key in self.keys if key not in self._finished):
-            status = look.statuses.get(key) if key in look.facts.units else None
+        keys = (
+            {*look.statuses, *(self._told if launch.sweep and self._flow.version else ())}
+            if not self._steps
+            else ()
+        )
+        yield from map(self._reported, list(news_in(sorted(keys), look.statuses, look.facts, self._told)))
+        for key in (key for key in self.keys if key not in self._progress.reported):
+            status = look.statuses.get(key)
             if status and status.state == "settling" and self._terms.resume:
-                yield from map(Outcome, self._interrupt([key], CHANGED_WHILE_READ))
-            elif self._launch.force and (outcome := self._why_not_run(key)):
+                self._leave_for_the_sensor([key], CHANGED_WHILE_READ)
+            if launch.force and (outcome := self._why_not_made(key)):
                 yield outcome
+        reached = [
+            file for key in self.keys if (file := look.facts.files.get(key)) and look.facts.is_certain(key)
+        ]
+        self._opened.save(
+            [(file, file.without("launch")) for file in reached if file.setback("launch") and not self._steps]
+        )
 
-    def _why_not_run(self, key: str) -> Outcome | None:
+    def _why_not_made(self, key: str) -> Outcome | None:
         """The outcome of a forced file that did not run: an error, unless it had nothing to do."""
         look, places = self.look, self._flow.places
-        status, record = look.statuses.get(key), look.facts.records.get(key)
+        status, outcome = look.statuses.get(key), outcome_of(key, look.statuses, look.facts, self._told)
         if status is None and places.per_file and not self._launch.insist:
             return None
-        is_at_rest = status and (status.state in _AT_REST or status.action == "archive")
-        if record and is_at_rest and places.per_file and key not in look.facts.doubts:
-            return Outcome(record, is_news=False)
+        if (
+            status
+            and status.state in (*WITH_ROWS, "removed", "superseded")
+            and places.per_file
+            and key not in look.facts.doubts
+        ):
+            return outcome
         name = places.file_name(key)
-        if status and (key in look.facts.units or key in look.facts.doubts):
-            why = status.reason
-        else:
-            absent = f"{'it is not' if name else 'there is nothing to read'} in {places.source_root}."
-            why = look.listing.unreachable or absent
-        record = record or Record(key=key, outcome="gone", at=time.time())
-        return Outcome(record, error=failures.error_for(self._flow, name, why), is_news=False)
+        absent = f"{'it is not' if name else 'there is nothing to read'} in {places.source_root}."
+        is_there = status and (
+            key in look.facts.listed or key in look.facts.doubts or status.state in ("settling", "failed")
+        )
+        why = status.reason if status and is_there else look.listing.unreachable or absent
+        return replace(outcome, state="pending", error=failures.error_for(self._flow, name, why))
 
-    def _interrupt(self, keys: Sequence[str], reason: str) -> list[Record]:
-        """Record these files as interrupted, so that a sensor resumes them."""
-        records = interrupted(self._opened, keys, self._terms, reason)
-        self._opened.ledger.save(self._flow.id, records, report=False)
-        return records
+    def _leave_for_the_sensor(self, keys: Sequence[str], reason: str) -> None:
+        self._opened.save(unfinished(self._opened, keys, self._terms, reason))
 
     @contextmanager
     def _pausing(self) -> Iterator[None]:
@@ -326,10 +350,10 @@ class Run:
             if not (reason := failures.pause_reason(error)):
                 raise
             tick.pause(self._opened, reason, failures.held_database(error))
-            with suppress(UnavailableError):
+            with suppress(UnavailableError, OSError):
                 if self._terms.resume:
-                    self._interrupt(self._terms.keys or (), "its run was paused")
-                self._has_finished = True
+                    self._leave_for_the_sensor(self._terms.keys or (), "its run was paused")
+                self._progress.has_ended = True
             raise UnavailableError(
                 f"{self._flow.short_name} is paused, and resumes by itself. {reason}"
             ) from None

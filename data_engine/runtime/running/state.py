@@ -3,16 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from data_engine.model.inputs import DateRange
-from data_engine.model.records import Record, stored_path
-from data_engine.model.seams import WritingFlow
+from data_engine.model.receipts import stored_path
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import Collect
 from data_engine.planning.facts import Facts
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.listing import Listing
@@ -34,36 +32,18 @@ class RunState:
     keeps_contexts: bool = False
     """Whether the caller wants the contexts. Otherwise each file's frames are freed when it ends."""
     stopping: threading.Event = field(default_factory=threading.Event)
-    in_flight: Callable[[str, Record | None], None] = lambda key, record: None
+    in_flight: Callable[[str, dict[str, Any] | None], None] = lambda key, unit: None
     """Notes whose steps are running, so that a file which kills the process can be found."""
     made_by: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each unit whose file is itself an output, the flows that the file came through."""
+    downloaded: dict[tuple[str, str], Path] = field(default_factory=dict)
+    """In a batch, by key and revision, the files that the run has fetched."""
     _loaded: dict[str, pl.LazyFrame] = field(default_factory=dict)
     _loading: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def flow(self) -> FlowSpec:
         return self.opened.flow
-
-    @cached_property
-    def may_download(self) -> bool:
-        """Whether an attempt can have a download folder to delete afterwards."""
-        places = self.flow.places
-        is_remote = any(address and not address.path for address in (places.source_root, places.archive))
-        return is_remote or any(isinstance(step, Collect) for step in self.flow.steps)
-
-    @cached_property
-    def writer(self) -> WritingFlow:
-        """What a table needs to know of this flow before it accepts a new key."""
-        return WritingFlow(self.flow.id, cache(self._ids_in_outputs), cache(self._irreplaceable))
-
-    def _ids_in_outputs(self) -> frozenset[str]:
-        records = self.opened.ledger.records(self.flow.id).values()
-        return frozenset(one.flow for record in records for one in (*record.outputs, *record.leftovers))
-
-    def _irreplaceable(self) -> frozenset[str]:
-        records = self.opened.ledger.records(self.flow.id)
-        return frozenset(key for key, one in records.items() if one.kept or not self.facts.repeats(one))
 
     def find_producers(self, keys: Iterable[str]) -> None:
         """Fill `made_by` for these units, with one query for all of them."""
@@ -72,8 +52,8 @@ class RunState:
             return
         root = places.source_root.stored(self.flow.home)
         by_path = {stored_path(root, name): key for key in keys if (name := places.file_name(key))}
-        owners = self.opened.ledger.owners(by_path)
-        self.made_by = {by_path[owner.item]: (*owner.made_by, owner.flow) for owner in owners}
+        owners = self.opened.ledger.paths.owners(by_path)
+        self.made_by = {by_path[owner.path]: (*(owner.made_by or ()), owner.flow) for owner in owners}
 
     def stop_if_asked(self) -> None:
         """Raise in a worker thread if the run has been cancelled."""

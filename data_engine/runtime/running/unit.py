@@ -1,288 +1,330 @@
-"""One unit from start to finish: fetch it, run its steps, and commit or undo what they wrote."""
+"""Making one unit: fetch it, run its steps, and record what they made or why they failed."""
 
-import secrets
-import shutil
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
-from data_engine.errors import DataEngineError, FlowValidationError, UnavailableError
-from data_engine.model.files import FileVersion, revision_of_all
+from data_engine.errors import DataError, FlowExecutionError, FlowValidationError, UnavailableError
+from data_engine.ledger.rows import Edit
+from data_engine.model.facts import File, Setback
+from data_engine.model.files import FileVersion
 from data_engine.model.inputs import as_given
-from data_engine.model.records import Record
-from data_engine.planning.present import judge_present
-from data_engine.planning.status import Removal, Status
-from data_engine.reading.listener import read_listener
+from data_engine.planning.batch import members_of
+from data_engine.planning.present import has_retries_left, judge_present, why_out_of_date
+from data_engine.planning.sightings import sighted
+from data_engine.planning.status import Status
 from data_engine.runtime import failures
-from data_engine.runtime.committing.changes import change_to_remove
-from data_engine.runtime.committing.commit import abandon
 from data_engine.runtime.looking.listing import version_now
+from data_engine.runtime.running import recording
 from data_engine.runtime.running.attempt import Attempt
-from data_engine.runtime.running.attempt_change import change_for_attempt
-from data_engine.runtime.running.batch_resends import with_earlier_file
 from data_engine.runtime.running.fetching import (
-    Fetched,
     FileChangedError,
     defers_downloads,
+    fetch_batch,
+    fetch_file,
     fetch_the_rest,
-    fetch_unit,
     has_changed,
 )
-from data_engine.runtime.running.group_commit import GroupCommitter
-from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.state import RunState
-from data_engine.runtime.steps.run_steps import run_steps
-from data_engine.storage.unit_hooks import active_unit
+from data_engine.runtime.steps.run_steps import run_sink, run_steps
 
 MOST_UNSTABLE_ATTEMPTS = 3
 CHANGED_WHILE_READ = "it changed while it was being read"
 
 
-def work_on(
-    run: RunState, committer: GroupCommitter, unit: FileVersion, status: Status, *, force: bool
-) -> None:
-    """Work on one unit, and hand its attempt or its outcome to the committer.
+class Finished(NamedTuple):
+    """What became of a unit, before the sync."""
 
-    Raises `FileChangedError` if its file is no longer as it was listed.
-    """
-    previous, folder = run.facts.records.get(unit.key), run.scratch / secrets.token_hex(6)
+    key: str
+    edits: list[Edit]
+    """What is still to be saved."""
+    attempt: Attempt | None = None
+    error: FlowExecutionError | None = None
+    goes_again: bool = False
+    """The unit needs another attempt: its file changed, or a batch is to try an earlier file."""
+
+
+def make(run: RunState, status: Status, *, force: bool, insist: bool) -> Finished:
+    """Raises `FileChangedError` if the unit's file is no longer as it was listed."""
+    key, facts, is_batch = status.key, run.facts, run.flow.places.is_batch
     try:
-        try:
-            fetched = fetch_unit(run, unit, previous, folder)
-            if not force and _needs_no_step(run, committer, fetched, status):
-                return
-            if not defers_downloads(run.flow):
-                fetch_the_rest(run, fetched, folder)
-        except OSError as cause:
-            if failures.pause_reason(cause):
-                raise
-            committer.add_outcome(_unreadable(run, unit, status, cause, force=force))
-            return
-        base_record = _base_record(run, fetched, status.removals)
-        attempt: Attempt | None = Attempt(run, fetched, base_record, status.removals, folder)
-        while attempt:
-            attempt = _run_attempt(attempt, committer)
-    finally:
-        if run.may_download and not run.keeps_contexts and folder.exists():
-            shutil.rmtree(folder, ignore_errors=True)
+        fetched = fetch_batch(run) if is_batch else fetch_file(run, key)
+        *others, (base, file) = sighted(fetched.unit, fetched.digest, facts, insist=insist)
+        if others:  # A deleted file has made way, and this one cannot be recorded until that is.
+            run.opened.save(others)
+        unfinished = file.setback("launch")
+        force = force or (unfinished is not None and unfinished.kind == "forced")
+        now = judge_present(fetched.unit, file.without("launch"), facts)
+        is_retry = (
+            status.cause == "retry"
+            and now.state == "failed"
+            and bool(file.setback("steps") or file.setback("sinks"))
+        )
+        if file.gone_at or not (force or run.steps or is_retry or now.action == "make"):
+            fetched.discard(run)
+            return Finished(key, [(base, file.without("launch"))])
+        if not defers_downloads(run.flow):
+            fetch_the_rest(run, fetched)
+    except OSError as cause:
+        return unreadable(run, key, facts.listed.get(key) or fetched.unit, cause)
+    repeats_sinks = run.flow.trigger.on_code_change == "rerun" or not run.flow.places.per_file
+    if (
+        file.version.sinks
+        and not run.steps
+        and (force or (repeats_sinks and now.cause == "change" and not unfinished))
+    ):
+        file = replace(
+            file.without("sinks"),
+            version=replace(file.version, sinks="owed", sinks_done=0, sinks_wrote=False),
+        )
+        base = file = run.opened.save([(base, file)])[0]
+    return _attempt(Attempt(run, fetched, base, file, status.replaces))
 
 
-def run_in_scope(attempt: Attempt, stack: ExitStack) -> None:
-    """Let the helpers that the steps call find the attempt, until `stack` closes."""
-    stack.callback(attempt.databases.release)
-    stack.callback(active_unit.reset, active_unit.set(attempt))
-    stack.callback(read_listener.reset, read_listener.set(attempt))
-
-
-def _needs_no_step(run: RunState, committer: GroupCommitter, fetched: Fetched, planned: Status) -> bool:
-    """Judge a file again now that its digest is known. One that was only touched, say, needs no step."""
-    last = run.facts.records.get(planned.key)
-    is_in_question = last and (last.is_orphan or last.unread)
-    if not is_in_question and (planned.action != "run" or planned.removals):
-        return False
-    status = judge_present(fetched.unit, run.facts, fetched.digest)
-    if status.action == "retry":
-        return False
-    if status.noted:
-        members = fetched.members if run.flow.places.is_batch else {}
-        if status.noted.failed_members:  # The batch was made from other files than the latest.
-            members = dict(status.noted.members)
-        committer.add_outcome(Outcome(replace(status.noted, members=members), is_news=False))
-    elif status.action == "reuse":
-        committer.digests_for_next_look[status.key] = fetched.digest
-    return status.action in (None, "note", "reuse")
-
-
-def _unreadable(run: RunState, unit: FileVersion, status: Status, cause: OSError, *, force: bool) -> Outcome:
-    """The outcome of a file that cannot be opened.
-
-    Failing a file makes it run again, although it may only have been touched. Where that could do harm, its
-    record only notes that it is unread.
-    """
-    previous = run.facts.records.get(unit.key)
+def unreadable(run: RunState, key: str, listed: FileVersion, cause: OSError) -> Finished:
+    """A file that cannot be opened may only have been touched, so all else that is known of it stands."""
+    if failures.pause_reason(cause):
+        raise cause
     what = f"it cannot be read ({cause.strerror}). Close it, or check its permissions."
-    error = failures.error_for(run.flow, run.flow.places.file_name(unit.key), what, cause)
-    may_do_harm = previous and (previous.is_orphan or not run.facts.repeats(previous))
-    if previous and may_do_harm and previous.revision != unit.revision and not force:
-        record = replace(previous, unread=str(error), unread_at=time.time())
-        return Outcome(record, error=error, is_news=False)
-    base_record = _base_record(run, Fetched(unit), status.removals)
-    return Outcome(failures.as_failed(base_record, previous, str(error), "busy"), error=error)
-
-
-def _base_record(run: RunState, fetched: Fetched, removals: tuple[Removal, ...]) -> Record:
-    """The unit's last record, brought up to the file and the code that this attempt works with."""
-    flow, key = run.flow, fetched.unit.key
-    last = run.facts.records.get(key) or Record(key=key, outcome="failed", at=0)
-    inbox_name = run.listing.inbox_names.get(key, "")
-    return replace(
-        last.seeing(fetched.unit, fetched.digest),
-        source=flow.source_id,
-        members=fetched.members if flow.places.is_batch else {},
-        version=flow.version,
-        failed_members={},
-        uses={},
-        inputs=as_given(run.inputs),
-        made_by=run.made_by.get(key, ()),
-        renamed_from=next((old.key for old in removals if old.kind == "move"), last.renamed_from),
-        kept=last.kept if last.kept != "unseen" and last.digest != fetched.digest else "",
-        doubted=False,
-        wiped=False,
-        stuck="",
-        inbox_name=inbox_name,
-        archived=bool(flow.places.archive) and not inbox_name,
+    error = failures.error_for(run.flow, run.flow.places.file_name(key), what, cause)
+    base = run.facts.files.get(key)
+    file = base or File(key=key, source=run.flow.source_id, inbox_name=run.facts.inbox_names.get(key, ""))
+    setback = failures.setback_for(
+        file, "read", "busy", error, subject=listed.revision, inputs=as_given(run.inputs)
     )
+    unread = replace(file, revision="unread") if file.revision == listed.revision else file
+    return Finished(key, [(base, unread.with_setback(setback))], error=error)
 
 
-def _run_attempt(attempt: Attempt, committer: GroupCommitter) -> Attempt | None:
-    """Run the steps, and then commit the attempt, queue it for a group, or undo it.
-
-    Gives another attempt to make if this one is a batch that failed on a resend.
-    """
-    run = attempt.run
-    run.in_flight(attempt.key, attempt.base_record)
-    attempt.cache.forget_debug()
+def run_late_sinks(attempt: Attempt) -> FlowExecutionError | None:
+    """Run the sinks that waited for the outputs. If one fails, the rows stay, and it is still owed."""
+    context, flow, file = attempt.context, attempt.flow, attempt.file
+    last_values = context.current, context.objects
+    # If the process dies, this is what the ledger is left saying.
+    died = failures.error_for(flow, attempt.file_name, "the process died while its sink was running")
+    crash = failures.setback_for(
+        file, "sinks", "crash", died, code=flow.version, inputs=as_given(attempt.run.inputs)
+    )
+    attempt.save(
+        lambda one: replace(
+            one.with_setback(crash), version=attempt.sinks.noted_in(one.version, started=True)
+        )
+    )
     try:
-        with ExitStack() as scope:
-            run_in_scope(attempt, scope)
-            undo = scope.enter_context(ExitStack())
-            undo.callback(_undo, attempt)
-            _refuse_own_output(attempt)
-            attempt.mirror.protect_earlier()
-            _remove_replaced_units(attempt)
-            try:
-                run_steps(attempt)
-            finally:
-                attempt.forget_temporary_files()
-            attempt.forget_folders_that_steps_fill()
-            if has_changed(run, attempt.fetched):
-                raise FileChangedError
-            if attempt.base_record.unstable_attempts >= MOST_UNSTABLE_ATTEMPTS - 1 and (
-                setting := attempt.changed_setting()
-            ):
-                committer.add_outcome(_keeps_changing(attempt, f"{setting} changed while it was being used"))
-                return None
-            attempt.change = change_for_attempt(attempt)
-            # An attempt that holds locks, or that a crash must not repeat, cannot wait for a group.
-            if (
-                attempt.mirror
-                or attempt.databases
-                or attempt.immediate_writes
-                or attempt.has_unrepeatable_sink
-            ):
-                committer.commit_alone(attempt)
-                undo.pop_all()
-                return None
-            undo.pop_all()
+        for sink in attempt.sinks.late:
+            with ExitStack() as scope:
+                attempt.listen(scope)
+                scope.callback(attempt.mirror.undo)
+                context.current, context.objects, attempt.step_label = (
+                    sink.current,
+                    sink.objects,
+                    sink.step.label,
+                )
+                run_sink(sink.step, attempt)
+                done = recording.with_sinks_work(attempt)
+                attempt.save(
+                    lambda _, done=done: done.without("sinks") if done.version.sinks == "done" else done
+                )  # type: ignore[misc]
+                attempt.mirror.keep()
     except failures.STEP_ERRORS as cause:
-        if reason := failures.pause_reason(cause):
-            _limit_repeats(attempt, reason)
+        attempt.file = replace(attempt.file, setbacks=file.setbacks)
+        if failures.pause_reason(cause):
+            attempt.save(lambda one: one)
             raise
-        changed = isinstance(cause, FileChangedError) or has_changed(run, attempt.fetched)
-        outcome = _interrupted_by_change(attempt) if changed else committer.failure(attempt, cause)
-        if not changed and (another := with_earlier_file(attempt, cause, outcome.record)):
-            return another
-        committer.add_outcome(outcome)
-    else:
-        committer.add(attempt)
+        failed, error = recording.with_failure(attempt, "sinks", cause)
+        attempt.save(lambda _: failed)
+        return error
     finally:
-        run.in_flight(attempt.key, None)
+        context.current, context.objects = last_values
     return None
 
 
-def _limit_repeats(attempt: Attempt, pause_reason: str) -> None:
-    """Let an attempt that paused after a sink or its own SQL be resumed once, and not at every resume."""
-    run, previous = attempt.run, attempt.previous
-    is_resumed = not (run.steps or run.keeps_contexts)
-    may_do_harm = attempt.has_external_effect or attempt.databases.changed_by_steps()
-    if not (is_resumed and may_do_harm) or run.flow.trigger.on_code_change == "rerun":
-        return
-    what = (
-        "it was paused twice after a sink or its own SQL had run, and each try repeats those. "
-        f"Force a run when this is mended: {pause_reason}"
+def _attempt(attempt: Attempt) -> Finished:
+    run, file, fetched = attempt.run, attempt.file, attempt.fetched
+    is_repeat = bool(
+        file.latest
+        and file.latest.version == file.version.id
+        and not why_out_of_date(file, file.latest, run.facts)[0]
     )
-    error = failures.error_for(run.flow, attempt.file_name, what)
-    record = failures.as_failed(
-        replace(attempt.base_record, uses=attempt.dependency_values), previous, str(error), "data"
-    )
-    if not (record.attempts > 1 and previous and previous.outcome == "interrupted"):
-        record = replace(record, outcome="interrupted", failure="", reason="its run was paused")
-    with suppress(UnavailableError):  # The ledger may be on the very disk that is full.
-        run.opened.ledger.save(run.flow.id, [record], report=record.outcome == "failed")
-
-
-def _remove_replaced_units(attempt: Attempt) -> None:
-    """Add the removal of the units that this one replaces to its change.
-
-    Those are a resend's original, or a renamed file's old name. Their declared outputs go when this attempt
-    commits. Their hand-written files and their rows from `replace_rows_by_file` go at once, so that no step
-    sees the same data twice.
-    """
-    if not attempt.removals:
-        return
-    run = attempt.run
-    token = active_unit.set(None)
+    in_flight = {
+        "listed": fetched.unit,
+        "digest": fetched.digest,
+        "inbox_name": file.inbox_name,
+        "code": run.flow.version,
+    }
+    run.in_flight(file.key, in_flight)
+    attempt.cache.forget_debug()
     try:
-        attempt.change = change = change_to_remove(
-            run.opened, attempt.removals, run.facts.records, run.facts.units
-        )
+        with ExitStack() as scope:
+            attempt.listen(scope)
+            scope.callback(attempt.mirror.undo)
+            _clear_the_way(attempt)
+            try:
+                run_steps(attempt)
+            finally:
+                attempt.made.own_sql |= attempt.databases.were_changed()
+                attempt.uses.finish()
+            if has_changed(run, fetched):
+                raise FileChangedError
+            if attempt.uses.times_unsettled() >= MOST_UNSTABLE_ATTEMPTS:
+                return _keeps_changing(
+                    attempt, f"{attempt.uses.changed_setting()} changed while it was being used"
+                )
+            new = (
+                recording.with_stored_steps(attempt)
+                if run.steps
+                else recording.with_success(attempt, is_repeat=is_repeat)
+            )
+            # An attempt that holds locks, or that a crash must not repeat, cannot wait for others.
+            if not (attempt.mirror or attempt.databases):
+                attempt.file = new
+                return Finished(file.key, [(attempt.base, new)], attempt)
+            replaced = _without_deleted_files(attempt)
+            attempt.save(lambda _: new)
+            run.opened.save(replaced)
+            attempt.mirror.keep()
+            return Finished(file.key, [], attempt)
+    except failures.STEP_ERRORS as cause:
+        attempt.cache.undo()
+        return _failed(attempt, cause)
     finally:
-        active_unit.reset(token)
-    attempt.mirror.delete(change.delete_files)
-    change.delete_files = []
-    if by_helpers := [receipt for receipt in change.remove if receipt.match]:
-        attempt.publish_now([], by_helpers)
+        run.in_flight(file.key, None)
 
 
-def _undo(attempt: Attempt) -> None:
-    """Put back everything that a failed attempt has written."""
-    attempt.cache.undo()
-    attempt.mirror.undo()
-    # An error here must not hide the original failure. Recovery later undoes whatever is left.
-    with suppress(DataEngineError, OSError):
-        attempt.immediate_writes.undo()
-        if attempt.change.records:
-            abandon(attempt.run.opened, attempt.commit_id, [record.key for record in attempt.change.records])
+def _failed(attempt: Attempt, cause: BaseException) -> Finished:
+    run, key = attempt.run, attempt.file.key
+    if failures.pause_reason(cause) and not run.steps:
+        # A pause is no failure, unless each try would repeat the steps' own SQL. Sinks are not repeated anyway.
+        paused = Setback(
+            stage="launch",
+            kind="due",
+            reason="its run was paused",
+            at=time.time(),
+            inputs=as_given(run.inputs),
+        )
+        file = (
+            recording.with_failure(attempt, "steps", cause)[0]
+            if attempt.made.own_sql
+            else attempt.file.with_setback(paused)
+        )
+        with suppress(UnavailableError, OSError):  # The ledger may be on the very disk that is full.
+            run.opened.save(
+                [(attempt.base, file)] if attempt.made.own_sql or attempt.file.version.sinks else []
+            )
+    if failures.pause_reason(cause):
+        raise cause
+    if isinstance(cause, FileChangedError) or has_changed(run, attempt.fetched):
+        earlier = attempt.file.setback("steps")
+        tries = earlier.tries + 1 if earlier and earlier.kind == "changing" else 1
+        if tries >= MOST_UNSTABLE_ATTEMPTS:
+            return _keeps_changing(attempt, CHANGED_WHILE_READ)
+        reason = str(failures.error_for(run.flow, attempt.file_name, CHANGED_WHILE_READ))
+        setback = Setback(
+            stage="steps",
+            kind="changing",
+            reason=reason,
+            at=time.time(),
+            tries=tries,
+            inputs=as_given(run.inputs),
+        )
+        return Finished(key, [(attempt.base, attempt.file.with_setback(setback))], goes_again=True)
+    file, error = recording.with_failure(attempt, "steps", cause)
+    setback = file.setback("steps")
+    if setback and (member := _member_to_pass_over(attempt, cause, setback)):
+        edits: list[Edit] = [
+            (member, member.with_setback(replace(setback, kind="data"))),
+            (attempt.base, attempt.file.without("steps")),
+        ]
+        return Finished(key, edits, attempt, goes_again=True)
+    return Finished(key, [] if run.steps else [(attempt.base, file)], attempt, error)
 
 
-def _refuse_own_output(attempt: Attempt) -> None:
-    """Fail a file that was made from this flow's output, since the flows would feed each other for ever."""
-    if attempt.flow.id in (made_by := attempt.base_record.made_by):
+def _member_to_pass_over(attempt: Attempt, cause: BaseException, setback: Setback) -> File | None:
+    """In a batch with `latest_by`, the file at fault, if an earlier one can safely take its place."""
+    fetched = attempt.fetched
+    if (
+        not attempt.flow.places.is_batch
+        or failures.is_about_system(cause)
+        or attempt.sinks.done
+        or attempt.made.own_sql
+    ):
+        return None
+    path = attempt.failed_items.get(id(cause)) or (
+        fetched.being_read if isinstance(cause, DataError) else None
+    )
+    key = next((key for key, one in fetched.paths.items() if one == path), "")
+    if key not in members_of(attempt.run.facts).replaceable:
+        return None
+    # A batch that succeeds is not retried, so an error that may pass must use up its retries first.
+    member = attempt.run.facts.files[key]
+    return member if member.setback("steps") or not has_retries_left(setback) else None
+
+
+def _clear_the_way(attempt: Attempt) -> None:
+    """Check and back up what the steps need. Hand-written outputs that this attempt replaces go at once.
+
+    Those are the outputs of a resend's original, and of a renamed file's old name. No step then sees both.
+    """
+    file, files = attempt.file, attempt.run.facts.files
+    if attempt.flow.id in (made_by := attempt.run.made_by.get(file.key, ())):
         raise FlowValidationError(
             f"It was made from this flow's own output ({' -> '.join(made_by)}), so running it would "
             "never end. Move the mirrors out of the watched folder, or narrow extensions."
         )
+    attempt.mirror.protect_earlier()
+    renamed = [
+        one
+        for one in file.written
+        if one.key != file.key and not (one.by_sink and attempt.sinks.were_skipped)
+    ]
+    replaced = [
+        one for key in attempt.replaces if key in attempt.run.facts.listed for one in files[key].written
+    ]
+    going = {one.path: one for one in (*renamed, *replaced) if one.kind == "own" and not attempt.run.steps}
+    holders = {file.id, *(files[key].id for key in attempt.replaces)}
+    attempt.mirror.delete(
+        going[one.path] for one in attempt.run.opened.ledger.paths.owners(going) if one.file in holders
+    )
 
 
-def _interrupted_by_change(attempt: Attempt) -> Outcome:
-    """The outcome of an attempt whose file changed under it. It runs again, up to a limit."""
-    tries = attempt.base_record.unstable_attempts + 1
-    if tries >= MOST_UNSTABLE_ATTEMPTS:
-        return _keeps_changing(attempt, CHANGED_WHILE_READ)
-    reason = str(failures.error_for(attempt.flow, attempt.file_name, CHANGED_WHILE_READ))
-    record = replace(attempt.base_record, outcome="interrupted", at=time.time(), digest="", reason=reason)
-    return Outcome(replace(record, attempts=0, unstable_attempts=tries))
+def _without_deleted_files(attempt: Attempt) -> list[Edit]:
+    """The edits for the replaced files whose hand-written outputs have gone. To count again, they must run."""
+    edits: list[Edit] = []
+    for old in (attempt.run.facts.files[key] for key in attempt.replaces):
+        left = tuple(one for one in old.written if one.path not in attempt.mirror.deleted)
+        if old.latest and left != old.written:
+            edits.append((old, replace(old.with_success(replace(old.latest, is_whole=False)), written=left)))
+    return edits
 
 
-def _keeps_changing(attempt: Attempt, what: str) -> Outcome:
+def _keeps_changing(attempt: Attempt, what: str) -> Finished:
     """Fail a unit whose input changes during every attempt, as when a step writes to it.
 
-    The record gets the file's present revision, so that the step's own write does not make it due again.
+    Its files get their present revisions, so that the step's own write does not make the unit due again.
     """
-    run, base_record = attempt.run, attempt.base_record
+    run, file = attempt.run, attempt.file
+    attempt.cache.undo()
     error = failures.error_for(
         run.flow, attempt.file_name, f"{what}, time after time. Does a step write to it?"
     )
-    now = {
-        name: version_now(run.opened, run.listing, run.listing.files[name])
-        for name in attempt.fetched.members
-    }
-    files = {name: file for name, file in now.items() if file}
-    revision = (
-        revision_of_all(files) if run.flow.places.is_batch else next((f.revision for f in files.values()), "")
-    )
-    tries = base_record.unstable_attempts + 1
-    record = failures.as_failed(
-        replace(base_record, revision=revision or base_record.revision), None, str(error), "error"
-    )
-    return Outcome(replace(record, digest="", attempts=tries, unstable_attempts=tries), error=error)
+    uses = {name: value for name, value in attempt.uses.values.items() if name.startswith("unsettled:")}
+    earlier = file.setback("steps")
+    tries = max(MOST_UNSTABLE_ATTEMPTS, earlier.tries + 1 if earlier else 0)
+    kind = "data" if what == CHANGED_WHILE_READ else "error"
+    setback = Setback(
+        stage="steps",
+        kind=kind,
+        reason=str(error),
+        at=time.time(),
+        tries=tries,
+        code=run.flow.version,
+        uses=uses,
+    )  # type: ignore[arg-type]
+    edits: dict[str, Edit] = {file.key: (attempt.base, file.without("launch").with_setback(setback))}
+    for name in (name for name in attempt.fetched.members if name in run.listing.files):
+        key = name if run.flow.places.is_batch else file.key
+        base, new = edits.get(key) or (run.facts.files[key],) * 2
+        if new and (now := version_now(run.opened, run.listing, run.listing.files[name])):
+            edits[key] = base, replace(new, revision=now.revision)
+    return Finished(file.key, list(edits.values()), error=error)

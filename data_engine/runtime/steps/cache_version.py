@@ -27,7 +27,7 @@ def cache_version(attempt: Attempt, number: int) -> Iterator[str | None]:
     file = attempt.cache.folder / f"lookups-{version}.json"
     salt, lookups = json.loads(file.read_bytes()) if file.exists() else ("", {})
     if all(attempt.run.dependencies.value(name) == value for name, value in lookups.items()):
-        attempt.dependency_values.update(lookups | attempt.dependency_values)
+        attempt.uses.values.update(lookups | attempt.uses.values)
     else:
         salt = secrets.token_hex(8)
     yield short_hash(version, salt) if salt else version
@@ -36,8 +36,4 @@ def cache_version(attempt: Attempt, number: int) -> Iterator[str | None]:
 
 
 def _values(attempt: Attempt, kind: str) -> dict[str, str]:
-    return {
-        name: attempt.dependency_values[name]
-        for name in sorted(attempt.dependency_values)
-        if name.startswith(kind)
-    }
+    return {name: attempt.uses.values[name] for name in sorted(attempt.uses.values) if name.startswith(kind)}

@@ -4,7 +4,6 @@ import polars as pl
 
 from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowValidationError
-from data_engine.storage.names import short_hash
 
 
 def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
@@ -24,9 +23,3 @@ def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
 def row_hashes(frame: pl.DataFrame) -> pl.Series:
     """A hash of each row. Hashes can be compared only within one schema and one version of Polars."""
     return frame.hash_rows() if frame.width else pl.Series(dtype=pl.UInt64)
-
-
-def content_of(frame: pl.DataFrame) -> str:
-    """A digest of a frame's rows in their order, by which the flows that load it know that it changed."""
-    rows = row_hashes(frame).to_frame("row").with_row_index().hash_rows().sum()
-    return short_hash(repr(frame.schema), str(frame.height), str(rows))

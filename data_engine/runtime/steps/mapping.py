@@ -11,7 +11,8 @@ import polars as pl
 from data_engine.context.batch import Batch
 from data_engine.errors import FlowValidationError
 from data_engine.model.steps import Map
-from data_engine.runtime.running.attempt import Attempt, item_rejects
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.made import item_rejects
 from data_engine.storage.fingerprints import digest_of, signature_of
 from data_engine.storage.names import short_hash
 
@@ -60,14 +61,14 @@ def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: lis
     if not isinstance(item, os.PathLike):
         raise FlowValidationError(f"cache=True needs files, and was given {type(item).__name__}.")
     path = Path(item)
-    before, deferred = signature_of(path), attempt.deferred_downloads.get(path)
+    before, deferred = signature_of(path), attempt.fetched.deferred.get(path)
     known_as = (deferred.name, deferred.content) if deferred else _name_and_digest(path, attempt)
     entry = attempt.cache.folder / f"map-{short_hash(version, *known_as)}"
     for lazy, file in ((False, entry.with_suffix(".arrow")), (True, entry.with_suffix(".lazy"))):
         if file.exists():
             reused.append(item)
             if (rejects := entry.with_suffix(".rejects")).exists():
-                attempt.rejects.append(pl.read_ipc(attempt.cache.keep(rejects).read_bytes()))
+                attempt.made.rejects.append(pl.read_ipc(attempt.cache.keep(rejects).read_bytes()))
             frame = pl.read_ipc(attempt.cache.keep(file).read_bytes())
             return frame.lazy() if lazy else frame
     if deferred:
@@ -98,5 +99,5 @@ def _name_and_digest(path: Path, attempt: Attempt) -> tuple[str, str]:
     name = path.relative_to(root).as_posix() if root and path.is_relative_to(root) else ""
     member = attempt.fetched.members.get(name)
     # A download has a new path in every run, so it is known by its name under the source.
-    known_as = name if member and path.is_relative_to(attempt.downloads) else str(path)
-    return known_as, member.digest if member else digest_of(path)
+    known_as = name if member and path.is_relative_to(attempt.fetched.folder) else str(path)
+    return known_as, member or digest_of(path)

@@ -21,7 +21,7 @@ from data_engine.planning.doubts import unreadable_message
 from data_engine.reading import read_file
 from data_engine.runtime.looking.dependencies import collect_root, collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
-from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.attempt import Attempt, every_row_rejected
 from data_engine.runtime.running.fetching import (
     DeferredDownload,
     FileChangedError,
@@ -98,7 +98,9 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
     )
     if not rejects.height:
         return attempt.context.current
-    attempt.rejects.append(rejects)
+    attempt.made.rejects.append(rejects)
+    if not good.height:
+        raise every_row_rejected(attempt.file_name or attempt.flow.short_name, rejects)
     if reading and origin:
         attempt.last_reading = replace(reading, frame=good, origin=partial(origin().filter, kept))
     return good.lazy() if isinstance(attempt.context.current, pl.LazyFrame) else good
@@ -109,7 +111,7 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     run, places = attempt.run, attempt.flow.places
     root = collect_root(attempt.flow, step)
     if is_followed := _is_followed(step, root, attempt.flow):
-        attempt.note_dependency("folder", folder_name(step))
+        attempt.uses.note("folder", folder_name(step))
     source, listing = collected(run.opened, step)
     if step.root:
         doubts_empty = is_followed and not _runs_after_authors_code(step, attempt.flow)
@@ -134,15 +136,13 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
             attempt.warn(
                 f"{step.label} left out these files in subfolders, which recursive=True takes: {listed}"
             )
-    folder = attempt.downloads / secrets.token_hex(4)
+    folder = attempt.fetched.folder / secrets.token_hex(4)
     for key, file in files.items():
         download = partial(_download, source, file, folder)
         paths[key] = folder / key if defer else download()
         if defer:
-            attempt.deferred_downloads[paths[key]] = DeferredDownload(
-                root.joined(key), file.revision, download
-            )
-    attempt.collected.update(paths.values() if not places.unit_has_file else ())
+            attempt.fetched.deferred[paths[key]] = DeferredDownload(root.joined(key), file.revision, download)
+    attempt.fetched.collected.update(paths.values() if not places.unit_has_file else ())
     for name, cause in listing.unreadable.items():
         attempt.warn(unreadable_message(name, cause))
     return Batch(tuple(FileRef(paths[key]) for key in in_order(paths)))
@@ -183,9 +183,9 @@ def _pause_if_in_doubt(
     """
     opened, name, folder = attempt.run.opened, folder_name(step), listing.folders.get("")
     if listing.files:
-        attempt.note_dependency("had_files", name)
+        attempt.uses.note("had_files", name)
     elif listing.unreachable or (listing.is_empty and doubts_empty):
-        noted = {used for record in opened.ledger.records(opened.id).values() for used in record.uses}
+        noted = {used for file in opened.files().values() if file.latest for used in file.latest.uses}
         if f"had_files:{name}" in noted and not (folder and f"directory:{folder.identity}" in noted):
             what = listing.unreachable or f"The folder {name} is empty, as a dropped share would be."
             raise UnavailableError(
@@ -193,23 +193,21 @@ def _pause_if_in_doubt(
                 "collect does not take, such as one named EMPTY."
             )
     if folder and doubts_empty:
-        attempt.note_dependency("directory", folder.identity)
+        attempt.uses.note("directory", folder.identity)
 
 
 def _members(step: kinds.Collect, attempt: Attempt, *, defer: bool) -> dict[str, Path]:
     """The paths of the batch's own files that the step takes."""
     fetched, paths = attempt.fetched, {}
-    for key, member in fetched.members.items():
+    for key, digest in fetched.members.items():
         if not is_watched(base_name(key), step.extensions):
             continue
-        download = partial(fetch_the_rest, attempt.run, fetched, attempt.downloads, key)
+        download = partial(fetch_the_rest, attempt.run, fetched, key)
         if defer:
-            attempt.deferred_downloads[attempt.downloads / key] = DeferredDownload(
-                key, member.digest, download
-            )
+            attempt.fetched.deferred[attempt.fetched.folder / key] = DeferredDownload(key, digest, download)
         else:
             download()
-        paths[key] = fetched.paths.get(key, attempt.downloads / key)
+        paths[key] = fetched.paths.get(key, attempt.fetched.folder / key)
     return paths
 
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,17 +15,17 @@ from data_engine.model import steps as kinds
 from data_engine.model.steps import MAIN, Step, declared_columns
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import FrameSummary
+from data_engine.runtime.running.sinks import LateSink
 from data_engine.runtime.steps import reading, writing
 from data_engine.runtime.steps.cache_version import cache_version
 from data_engine.runtime.steps.incremental import run_incremental
 from data_engine.runtime.steps.mapping import run_map
 from data_engine.runtime.steps.stored_inputs import restore_inputs, store_inputs
 from data_engine.runtime.steps.synthetic import synthetic_frame
-from data_engine.storage.unit_hooks import active_unit
 
 
 def run_steps(attempt: Attempt) -> None:
-    """Run the flow's steps, or those that the run has chosen, and stage the implicit outputs."""
+    """Run the flow's steps, or those that the run has chosen, and keep the implicit outputs."""
     alone, steps = attempt.run.steps, attempt.flow.steps
     chosen = alone or range(len(steps))
     # The loop goes one step further, because a stored step that comes next must have its inputs stored.
@@ -63,7 +64,7 @@ def _run_step(step: Step, number: int, attempt: Attempt) -> None:
     if step.save_as:
         context.objects[step.save_as] = context.current
     if isinstance(context.current, pl.DataFrame):
-        attempt.last_frame = FrameSummary(context.current.height, context.current.schema)
+        attempt.report.last_frame = FrameSummary(context.current.height, context.current.schema)
     attempt.report.seconds.append((step.label, time.perf_counter() - started))
 
 
@@ -88,7 +89,7 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
         case kinds.Load():
             return _load(step, number, attempt)
         case kinds.Sink() if not attempt.is_preview:
-            _sink(step, attempt)
+            _reach_sink(step, number, attempt)
         case kinds.Expect():
             with _checking(number, attempt):
                 return reading.expect(step, attempt)
@@ -107,12 +108,32 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
     return context.current
 
 
-def _sink(step: kinds.Sink, attempt: Attempt) -> None:
-    """Run a sink. If it uses neither the mirror nor a database, its effect is taken to be elsewhere."""
-    before = attempt.mirror.request_count, attempt.databases.request_count
-    _noting_path(step.fn(attempt.context), step, attempt)
-    if (attempt.mirror.request_count, attempt.databases.request_count) == before:
-        attempt.has_external_effect = True
+def run_sink(step: kinds.Sink, attempt: Attempt) -> None:
+    sinks = attempt.sinks
+    attempt.made.own_sql |= attempt.databases.were_changed()
+    sinks.is_running = True
+    try:
+        with attempt.mirror.for_a_sink():
+            _noting_path(step.fn(attempt.context), step, attempt)
+    finally:
+        sinks.is_running = False
+        sinks.ran_own_sql |= attempt.databases.were_changed()
+    sinks.done += 1
+
+
+def _reach_sink(step: kinds.Sink, number: int, attempt: Attempt) -> None:
+    """Run a sink now, or leave it until the outputs are visible, unless it has run for this version."""
+    sinks, context = attempt.sinks, attempt.context
+    if sinks.has_run(number) or attempt.run.steps:
+        return
+    if sinks.is_late(number):
+        sinks.late.append(LateSink(step, context.current, dict(context.objects)))
+        return
+    before = attempt.mirror.request_count, len(attempt.made.results)
+    run_sink(step, attempt)
+    # What it wrote is undone if a later step fails, and it must then run again. Any other sink is done.
+    if (attempt.mirror.request_count, len(attempt.made.results)) == before:
+        attempt.save(lambda file: replace(file, version=sinks.noted_in(file.version)), with_results=False)
 
 
 @contextmanager
@@ -130,7 +151,7 @@ def _noting_path(result: object, step: Step, attempt: Attempt) -> object:
     """Pass a step's result on. If it is a path, note it as one of the step's outputs."""
     if isinstance(result, Path) and result.exists():
         attempt.context.metadata.setdefault("step_outputs", {})[step.label] = result
-        attempt.returned.append(path := Path(os.path.normpath(result.absolute())))
+        attempt.made.returned.append(path := Path(os.path.normpath(result.absolute())))
         attempt.mirror.adopt(path)
     return result
 
@@ -142,13 +163,9 @@ def _load(step: kinds.Load, number: int, attempt: Attempt) -> pl.LazyFrame:
         link = run.opened.catalog.link(attempt.flow, step.target)
         columns = {**link.flow.columns_of(link.output), **_declared_at(number, attempt)}
         return synthetic_frame(columns, step.target).lazy()
-    token = active_unit.set(None)  # The other flow's database is read, not taken for the whole attempt.
-    try:
-        attempt.note_dependency("load", step.target)
-        attempt.report.left_out |= run.dependencies.loaded(step.target).left_out
-        return run.load(step.target)
-    finally:
-        active_unit.reset(token)
+    attempt.uses.note("load", step.target)
+    attempt.report.left_out |= run.dependencies.loaded(step.target).left_out
+    return run.load(step.target)
 
 
 def _declared_at(number: int, attempt: Attempt) -> kinds.Columns:

@@ -42,14 +42,6 @@ class DuckDBSession:
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, values).fetchall()
 
-    def count_changed(self, sql: str) -> int:
-        return int(self.run(sql)[0][0])
-
-    def temp_table(self, query: str) -> str:
-        name = f"_data_engine_result_{next(self._numbers)}"
-        self.run(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}")
-        return name
-
     def frame(self, sql: str, *values: object) -> pl.DataFrame:
         """A query's result. Times with a zone come in UTC, whatever the machine's zone is."""
         relation, intervals = self._importable(sql, values)
@@ -82,7 +74,7 @@ class DuckDBSession:
 
     def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
         view = f"_data_engine_frame_{next(self._numbers)}"
-        columns = [_storable(series).alias(f"c{place}") for place, series in enumerate(frame)]
+        columns = [storable(series).alias(f"c{place}") for place, series in enumerate(frame)]
         self._connection.register(view, pl.DataFrame(columns).to_arrow())
         return view, [str(kind) for kind in self._connection.sql(f"FROM {view}").types]
 
@@ -122,7 +114,7 @@ _CAST_BEFORE_STORING: dict[type[pl.DataType], pl.DataType] = {
 }
 
 
-def _storable(series: pl.Series) -> pl.Series:
+def storable(series: pl.Series) -> pl.Series:
     """`series` in a type that DuckDB takes without rounding."""
     dtype = _CAST_BEFORE_STORING.get(type(series.dtype))
     result = series if dtype is None else cast_exactly(series, dtype)

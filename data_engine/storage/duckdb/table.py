@@ -80,17 +80,6 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             self.drop()
         self.delete()
 
-    def has_unique_index(self) -> bool:
-        kinds = {kind for (kind,) in self._catalog("duckdb_constraints", "constraint_type")}
-        return bool(kinds & {"UNIQUE", "PRIMARY KEY"}) or (True,) in self._catalog(
-            "duckdb_indexes", "is_unique"
-        )
-
-    def defaults(self) -> dict[str, str]:
-        return {
-            name: sql for name, sql in self._catalog("duckdb_columns", "column_name, column_default") if sql
-        }
-
     def ensure_index(self, columns: Sequence[str]) -> None:
         """Do nothing, since DuckDB scans a few columns faster than it maintains an index on them."""
 
@@ -111,7 +100,7 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             value, test = f"CAST(NULL AS {stored})", "c1 IS NULL"
         return f"SELECT {value} AS value, c0 AS place FROM {view} WHERE {test}"
 
-    def append(self, frame: pl.DataFrame, *, to_twin: bool = False) -> None:
+    def append(self, frame: pl.DataFrame) -> None:
         import duckdb
 
         if not frame.width:
@@ -130,9 +119,8 @@ class DuckDBTable(SqlTable[DuckDBSession]):
                 if self.columns[name] != given:
                     self._widen_if_needed(name, view, f"c{place}", given)
                 sources[name] = _cast(f"c{place}", given, self.columns[name])
-            target = self.twin if to_twin and self.twin else self
             self.session.run(
-                f"INSERT INTO {target.sql} ({', '.join(map(quote, sources))}) "
+                f"INSERT INTO {self.sql} ({', '.join(map(quote, sources))}) "
                 f"SELECT {', '.join(sources.values())} FROM {view}"
             )
         except (duckdb.ConstraintException, duckdb.ConversionException) as error:
@@ -153,8 +141,6 @@ class DuckDBTable(SqlTable[DuckDBSession]):
         for index in indexes:
             if set(index.columns).isdisjoint(names):
                 self.session.run(index.sql)
-        if self.twin:
-            self.twin.drop_columns([found for name in names if (found := self.twin.find(name))])
 
     def retype_empty_columns(self, frame: pl.DataFrame) -> None:
         for series, given in zip(frame, self.session.register_frame(frame.clear())[1], strict=True):
@@ -181,8 +167,7 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             self._retype(name, given, "NULL")
             return
         for kind in map(self.session.sql_type, candidates):
-            kept = (holds(kind, table.sql, quote(name), stored) for table in self._with_twin)
-            if holds(kind, view, source, given) and all(kept):
+            if holds(kind, view, source, given) and holds(kind, self.sql, quote(name), stored):
                 if kind != stored:
                     self._retype(name, kind, _cast(quote(name), stored, kind))
                 return
@@ -207,8 +192,6 @@ class DuckDBTable(SqlTable[DuckDBSession]):
                 f"values. Nothing was changed. Cast the values, or remake the table. DuckDB said: {error}"
             ) from error
         self.columns[name] = kind
-        if self.twin:
-            self.twin._retype(self.twin.find(name) or name, kind, using)
 
     def constrained_columns(self) -> set[str]:
         rows = self._catalog("duckdb_constraints", "constraint_column_names")

@@ -25,9 +25,6 @@ class PostgresSession:
         cursor = self._execute(sql, values)
         return cursor.fetchall() if cursor.description else []
 
-    def count_changed(self, sql: str) -> int:
-        return self._execute(sql, ()).rowcount
-
     def copy(self, table: str, frame: pl.DataFrame) -> None:
         """Load a frame whose columns are named as the table's."""
         statement = f"COPY {table} ({', '.join(map(quote, frame.columns))}) FROM STDIN (FORMAT csv)"
@@ -42,12 +39,6 @@ class PostgresSession:
         literals = (psycopg.sql.Literal(column.to_list()).as_string(self.connection) for column in frame)
         arrays = ", ".join(f"CAST({text} AS {kind}[])" for text, kind in zip(literals, kinds, strict=True))
         return f"unnest({arrays}) AS staged({', '.join(f'c{place}' for place in range(frame.width))})", kinds
-
-    def temp_table(self, query: str) -> str:
-        name = f"_data_engine_result_{next(self._numbers)}"
-        self.run(f"CREATE TEMP TABLE {name} ON COMMIT DROP AS {query}")
-        self.run(f"ANALYZE {name}")
-        return name
 
     def frames(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         schema, values = self._readable(sql)

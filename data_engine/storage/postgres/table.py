@@ -18,12 +18,6 @@ ORDER BY (n.nspname, c.relname) = ($1, $2) DESC, c.relname COLLATE "C" DESC LIMI
 _COLUMNS = """
 SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
 WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum"""
-_DEFAULTS = """
-SELECT attname, coalesce(
-    pg_get_expr(adbin, adrelid), format('nextval(%L)', pg_get_serial_sequence($1::text, attname))
-) FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-WHERE attrelid = $1::text::regclass AND NOT attisdropped AND attgenerated = ''
-AND (atthasdef OR attidentity <> '')"""
 _INDEXED = """
 SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND indpred IS NULL AND ARRAY(
     SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY(indkey[0:$3::int - 1])
@@ -48,20 +42,19 @@ class PostgresTable(SqlTable[PostgresSession]):
     def __str__(self) -> str:
         return f'table "{self.schema}.{self.name}" of {self.session.label}'
 
-    def append(self, frame: pl.DataFrame, *, to_twin: bool = False) -> None:
+    def append(self, frame: pl.DataFrame) -> None:
         """The frame must come from `types.storable`."""
         if not frame.width:
             return
         if not self.columns:
             self._create({column.name: _sql_type(column) for column in frame})
-        target = self.twin if to_twin and self.twin else self
         fitted = []
         for column in frame:
             name = self.find(column.name) or self._add_column(column.name, _sql_type(column))
-            fitted.append(self._fit(name, column).alias(target.find(name) or name))
+            fitted.append(self._fit(name, column).alias(name))
         if frame.height:
-            self.session.copy(target.sql, pl.DataFrame(fitted))
-            target._analyze_after_insert(frame.height)
+            self.session.copy(self.sql, pl.DataFrame(fitted))
+            self._analyze_after_insert(frame.height)
 
     def _analyze_after_insert(self, count: int) -> None:
         """Update the planner's statistics after a large insert. Autovacuum would be too late."""
@@ -70,10 +63,9 @@ class PostgresTable(SqlTable[PostgresSession]):
             self._known_rows = max(self._known_rows, 0) + count
 
     def drop_columns(self, names: Sequence[str]) -> None:
-        for table in self._with_twin:
-            for name in filter(None, map(table.find, names)):
-                self.session.run(f"ALTER TABLE {table.sql} DROP COLUMN {quote(name)}")
-                del table.columns[name]
+        for name in names:
+            self.session.run(f"ALTER TABLE {self.sql} DROP COLUMN {quote(name)}")
+            del self.columns[name]
 
     def empty_for(self, frame: pl.DataFrame) -> None:
         """The table itself stays, and with it its grants and the views over it."""
@@ -89,15 +81,6 @@ class PostgresTable(SqlTable[PostgresSession]):
             if name and column.dtype != pl.Null and self.columns[name] != _sql_type(column):  # noqa: SIM102
                 if not self.has_values(name):
                     self._retype(name, _sql_type(column), "NULL")
-
-    def has_unique_index(self) -> bool:
-        query = (
-            "SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND (indisunique OR indisexclusion)"
-        )
-        return bool(self.session.run(query, self.sql))
-
-    def defaults(self) -> dict[str, str]:
-        return dict(self.session.run(_DEFAULTS, self.sql))
 
     def ensure_index(self, columns: Sequence[str]) -> None:
         names = [self.find(name) or name for name in columns]
@@ -137,18 +120,15 @@ class PostgresTable(SqlTable[PostgresSession]):
         return cast
 
     def _values(self, name: str) -> Iterator[pl.Series]:
-        for table in self._with_twin:
-            column = quote(table.find(name) or name)
-            query = f"SELECT {column} FROM {table.sql} WHERE {column} IS NOT NULL"
-            yield from (frame.to_series() for frame in self.session.frames(query, 50_000))
+        query = f"SELECT {quote(name)} FROM {self.sql} WHERE {quote(name)} IS NOT NULL"
+        return (frame.to_series() for frame in self.session.frames(query, 50_000))
 
     def _retype(self, name: str, kind: str, using: str) -> None:
-        for table in self._with_twin:
-            self.session.run(f"ALTER TABLE {table.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
-            table.columns[name] = kind
+        self.session.run(f"ALTER TABLE {self.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
+        self.columns[name] = kind
 
 
 def _sql_type(column: pl.Series) -> str:
     kind = types.sql_type(column.dtype)
-    assert kind, "Staging has refused the types that Postgres lacks."
+    assert kind, "The destination's limits have refused the types that Postgres lacks."
     return kind

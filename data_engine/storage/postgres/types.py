@@ -8,8 +8,7 @@ import polars as pl
 from data_engine.errors import DataError
 from data_engine.storage.widening import cast_exactly, common_type
 
-LONGEST_NAME = 63
-_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+SYSTEM_COLUMNS = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
 
 _PLAIN: dict[str, pl.DataType] = {
     "boolean": pl.Boolean(),
@@ -71,16 +70,8 @@ def would_round(values: pl.Series, kind: str) -> bool:
     return bool((values.to_physical() % 10 ** ((9 if values.dtype == pl.Time else 6) - digits) != 0).any())
 
 
-def storable(frame: pl.DataFrame, table: str) -> pl.DataFrame:
-    """The frame in types that Postgres has. Raises `DataError` rather than change a name or a value."""
-    for name in frame.columns:
-        if len(name.encode()) > LONGEST_NAME or name in _SYSTEM_COLUMNS:
-            why = "keeps that name for itself" if name in _SYSTEM_COLUMNS else "allows only 63 bytes"
-            raise DataError(f'"{name}" cannot name a column of {table}: Postgres {why}. Rename it.')
-    return pl.DataFrame([_storable(column) for column in frame])
-
-
-def _storable(column: pl.Series) -> pl.Series:
+def storable(column: pl.Series) -> pl.Series:
+    """The column in a type that Postgres has. Raises `DataError` rather than change a value."""
     dtype = nearest_type(column.dtype)
     if not (kind := sql_type(dtype)):
         problem = "Postgres has no such type. Unnest it, or make it text, as with struct.json_encode()"

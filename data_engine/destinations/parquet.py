@@ -1,0 +1,115 @@
+"""The destination for Parquet files in a local or remote folder. Each file has its receipt in its footer."""
+
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import BinaryIO
+
+import polars as pl
+
+from data_engine.filesystems.folders import open_folder
+from data_engine.model.address import Address
+from data_engine.model.receipts import Output, Receipt
+from data_engine.model.seams import Change, Limits
+from data_engine.storage.fingerprints import digest_of_stream
+
+FOOTER_KEY = "data_engine.receipt"
+_BYTES_IN_MEMORY = 64 << 20
+
+_inspected: dict[Address, dict[str, tuple[str, Receipt | None]]] = {}
+"""For each folder, the signature and receipt of each file that is known, so that none is opened twice."""
+
+
+class ParquetDestination:
+    limits = Limits(ignores_case=False)
+
+    def __init__(self, address: Address) -> None:
+        self._folder, self._known = open_folder(address), _inspected.setdefault(address, {})
+
+    def remember(self, receipts: Iterable[Receipt]) -> None:
+        """Take receipts that `receipts` gave in another process. Their files need then not be opened."""
+        for receipt in receipts:
+            if self._known.get(receipt.name, ("", None))[1] is None:
+                self._known[receipt.name] = receipt.signature, receipt
+
+    def receipts(self, output: Output) -> dict[str, Receipt]:
+        found = {}
+        written = [name for name, (_, receipt) in list(self._known.items()) if receipt]
+        signatures = self._folder.signatures(written, others=".parquet")
+        for name in set(written) - signatures.keys():
+            self._known.pop(name, None)
+        for name, signature in signatures.items():
+            known = self._known.get(name)
+            if known is None or known[0] != signature:
+                known = self._known[name] = signature, self._inspect(name, signature, known and known[1])
+            if known[1]:
+                found[name] = known[1]
+        return found
+
+    def apply(self, output: Output, change: Change) -> None:
+        # Deletions come first: where case is ignored, Report.parquet and report.parquet are one file.
+        staying = {receipt.name for receipt in change.receipts}
+        self._folder.delete([old.name for old in change.remove if old.name not in staying])
+        waiting: list[tuple[Receipt, bytes]] = []
+        size = 0
+        for receipt, frame in change.rows():
+            frame.write_parquet(buffer := io.BytesIO(), metadata={FOOTER_KEY: json.dumps(receipt.to_json())})
+            waiting.append((receipt, buffer.getvalue()))
+            if (size := size + buffer.tell()) >= _BYTES_IN_MEMORY:
+                self._write(waiting)
+                waiting, size = [], 0
+        self._write(waiting)
+
+    def rows(self, output: Output, receipts: Sequence[Receipt]) -> pl.LazyFrame:
+        frames = []
+        for receipt in receipts:
+            with self._folder.open(receipt.name) as file:
+                frames.append(pl.read_parquet(file.read()))
+        return pl.concat(frames, how="diagonal_relaxed").lazy()
+
+    def probe(self) -> None:
+        self._folder.probe()
+
+    def _write(self, files: list[tuple[Receipt, bytes]]) -> None:
+        self._folder.write({receipt.name: content for receipt, content in files})
+        signatures = self._folder.signatures([receipt.name for receipt, _ in files])
+        for receipt, content in files:
+            signature, checksum = signatures.get(receipt.name, ""), digest_of_stream(io.BytesIO(content))
+            self._known[receipt.name] = signature, replace(receipt, signature=signature, checksum=checksum)
+
+    def _inspect(self, name: str, signature: str, known: Receipt | None) -> Receipt | None:
+        """The receipt of a file that is new to us or has a new signature, or `None` if it is not ours.
+
+        Copying a file or restoring it from a backup changes its signature, and may leave its bytes alone.
+        """
+        try:
+            with self._folder.open(name) as file:
+                checksum = digest_of_stream(file) if known and known.checksum else ""
+                footer = footer_of(file)
+        except (FileNotFoundError, IsADirectoryError):
+            return None
+        if known and checksum and checksum == known.checksum:
+            return replace(known, signature=signature)
+        if footer is None:  # Our file, cut short.
+            return known and replace(known, signature=signature, is_intact=False)
+        stored = Receipt.from_json(json.loads(footer[FOOTER_KEY])) if FOOTER_KEY in footer else None
+        if stored is None or stored.name != name:
+            return None
+        is_damaged = known is not None and bool(checksum) and stored.of == known.of
+        return replace(stored, signature=signature, is_intact=not is_damaged)
+
+
+def footer_of(file: BinaryIO) -> dict[str, str] | None:
+    """A file's key-value metadata, or `None` if it is not whole Parquet. Only its end is read."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(max(0, size - 8))
+    ending = file.read(8)
+    length = int.from_bytes(ending[:4], "little")
+    if ending[4:] != b"PAR1" or length + 12 > size:
+        return None
+    file.seek(size - 8 - length)
+    try:
+        return pl.read_parquet_metadata(io.BytesIO(b"PAR1" + file.read()))
+    except pl.exceptions.PolarsError:
+        return None

@@ -1,1 +1,0 @@
-"""Parquet files in a local or remote folder."""

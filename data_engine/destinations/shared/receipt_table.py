@@ -1,0 +1,63 @@
+"""The table `_data_engine.receipts`, which has a row for each receipt of each table in its database."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from data_engine.model.receipts import Output, Receipt
+from data_engine.storage.names import short_hash
+from data_engine.storage.sql_table import SqlTable
+
+SCHEMA = pl.Schema(
+    dict.fromkeys(("table_name", "slot", "matching"), pl.String())
+    | {"written": pl.Int64(), "receipt": pl.String()}
+)
+
+
+class ReceiptTable:
+    """The receipts of one output."""
+
+    def __init__(self, stored: SqlTable[Any], output: Output) -> None:
+        self._stored, self._db, self._id = stored, stored.session, output.id
+
+    def all(self) -> dict[str, Receipt]:
+        rows = self._run(f"SELECT receipt FROM {self._stored.sql} WHERE table_name = $1 ORDER BY written")
+        receipts = (Receipt.from_json(json.loads(text)) for (text,) in rows)
+        return {receipt.table_slot: receipt for receipt in receipts}
+
+    def take(self, receipts: Sequence[Receipt]) -> list[Receipt]:
+        """Delete the receipts that are stored in these slots, and give them."""
+        found = []
+        slots = {"slot": [self._slot(one) for one in receipts if not one.match]}
+        for column, values in (
+            slots | {"matching": [one.table_slot for one in receipts if one.match]}
+        ).items():
+            if values and self._stored.columns:
+                view, _ = self._db.register_frame(pl.DataFrame({column: values}))
+                found += self._run(
+                    f"DELETE FROM {self._stored.sql} WHERE table_name = $1 "
+                    f"AND {column} IN (SELECT c0 FROM {view}) RETURNING receipt"
+                )
+        return [Receipt.from_json(json.loads(text)) for (text,) in found]
+
+    def put(self, receipts: Sequence[Receipt]) -> None:
+        now = time.time_ns()
+        rows = [
+            (self._id, self._slot(one), one.table_slot if one.match else "", now, json.dumps(one.to_json()))
+            for one in receipts
+        ]
+        if rows:
+            self._stored.append(pl.DataFrame(rows, schema=SCHEMA, orient="row"))
+
+    def clear(self) -> None:
+        self._run(f"DELETE FROM {self._stored.sql} WHERE table_name = $1")
+
+    def _run(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._db.run(sql, self._id) if self._stored.columns else []
+
+    def _slot(self, one: Receipt) -> str:
+        matching = one.table_slot if one.match else ""
+        return short_hash(self._id, one.of.flow, one.of.key, one.file, matching)

@@ -1,0 +1,136 @@
+"""A `Folder` on a server or in an object store, reached through fsspec."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from secrets import token_hex
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
+
+from data_engine.errors import UnavailableError
+from data_engine.filesystems.connections import connected
+from data_engine.filesystems.protocols import protocol_of
+from data_engine.model.address import Address
+from data_engine.storage.folders import Folder, LocalFolder
+from data_engine.storage.names import short_hash
+
+LARGE = 4 << 20
+"""An object of more bytes than this is read in ranges."""
+_MOST_ASKED_ONE_BY_ONE = 8
+"""To learn of more files than this, the folder is listed."""
+
+
+def open_folder(address: Address) -> Folder:
+    return LocalFolder(address.path) if address.path else RemoteFolder(address)
+
+
+class RemoteFolder:
+    """Only fsspec's calls for single files are used, since the others take `*` in a name for a pattern."""
+
+    def __init__(self, address: Address) -> None:
+        self._address, self._protocol = address, protocol_of(address)
+
+    def under(self, name: str) -> "RemoteFolder":
+        place, mark, query = self._address.url.partition("?")
+        return RemoteFolder(Address(url=f"{place}/{name}{mark}{query}", options=self._address.options))
+
+    def signatures(self, names: Sequence[str], *, others: str | None = None) -> dict[str, str]:
+        if not (names or others):
+            return {}
+        with connected(self._address) as (fs, root):
+            found = {}
+            if others or len(names) > _MOST_ASKED_ONE_BY_ONE:
+                with suppress(FileNotFoundError):
+                    found = dict(self._listed(fs, root, names))
+            else:
+                for name in names:
+                    with suppress(FileNotFoundError):
+                        found[name] = fs.info(f"{root}/{name}")
+        wanted = set(names)
+        return {
+            name: self._signature(entry)
+            for name, entry in found.items()
+            if entry["type"] == "file" and (name in wanted or (others and name.endswith(others)))
+        }
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        """A large object is read in ranges, since often only its footer is wanted. Others are downloaded."""
+        with connected(self._address) as (fs, root), TemporaryDirectory(prefix="data-engine-") as folder:
+            path, copy = f"{root}/{name}", Path(folder, "copy")
+            if not self._protocol.is_object_store:
+                fs.get_file(path, str(copy))
+            elif (entry := fs.info(path))["size"] <= LARGE:
+                fs.get_revision(path, entry[self._protocol.tags[0]], copy)
+            with copy.open("rb") if copy.exists() else fs.open(path, "rb", block_size=LARGE) as file:
+                yield file
+
+    def delete(self, names: Sequence[str]) -> None:
+        if not names:
+            return
+        with connected(self._address) as (fs, root):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    fs.rm_file(f"{root}/{name}")
+
+    def write(self, files: Mapping[str, bytes], *, durable: bool = True) -> None:
+        if not files:
+            return
+        try:
+            with connected(self._address) as (fs, root):
+                self._upload(fs, {f"{root}/{name}": content for name, content in files.items()})
+        except UnavailableError as error:
+            if self._protocol.is_object_store:
+                raise
+            # If the probe succeeds, the server refuses only this file, for its name or because someone has it
+            # open. That should fail the file, and not pause the flow.
+            self.probe()
+            raise OSError(str(error)) from None
+
+    def probe(self) -> None:
+        with connected(self._address) as (fs, root):
+            self._upload(fs, {(path := f"{root}/.{token_hex(4)}.tmp"): b"probe"})
+            fs.rm_file(path)
+
+    def _upload(self, fs: Any, files: Mapping[str, bytes]) -> None:
+        """Write each file atomically. An object store does that itself. Elsewhere, a draft is renamed."""
+        try:
+            if self._protocol.is_object_store:
+                fs.pipe(files, batch_size=16)
+                return
+            for path, content in files.items():
+                folder, _, name = path.rpartition("/")
+                fs.makedirs(folder or "/", exist_ok=True)
+                fs.pipe_file(draft := f"{folder}/.{short_hash(name)}.tmp", content)
+                fs.mv(draft, path)
+        except FileNotFoundError:
+            raise UnavailableError(f"The bucket or share of {self._address} is missing. Create it.") from None
+
+    def _listed(self, fs: Any, root: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        """List every file. A hidden or unreadable subfolder is skipped, unless one of `names` is in it."""
+        if self._protocol.is_object_store:
+            yield from ((one["name"][len(root) + 1 :], one) for one in fs.objects(root, recursive=True))
+            return
+        needed = {"", *(f"{above}/" for name in names for above in PurePosixPath(name).parents)}
+        waiting = [""]
+        while waiting:
+            prefix = waiting.pop()
+            try:
+                entries = fs.ls(f"{root}/{prefix}".rstrip("/") or fs.root_marker, detail=True)
+            except (FileNotFoundError, PermissionError):
+                if prefix in needed:
+                    raise
+                continue
+            for entry in entries:
+                name = entry["name"].rstrip("/").rpartition("/")[2]
+                folder = f"{prefix}{name}/"
+                if entry["type"] == "directory" and (folder in needed or not name.startswith(".")):
+                    waiting.append(folder)
+                yield prefix + name, entry
+
+    def _signature(self, entry: Mapping[str, Any]) -> str:
+        """Quotes are removed, because Azure puts them around a tag in some answers and not in others."""
+        tag = next(
+            (entry[name] for name in (*self._protocol.tags, "mtime", "created") if entry.get(name)), ""
+        )
+        return f"{entry['size']}:{tag}".replace('"', "")

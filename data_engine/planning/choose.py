@@ -1,0 +1,189 @@
+"""Choosing the results that count, from the ledger's facts alone.
+
+The files that replace each other form a group. Each group has its candidates in order of preference, and the
+first that fits counts. So a failed edit leaves the last good rows, and a failed resend leaves its original.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from data_engine.model.facts import Column, File, Result, Success
+from data_engine.model.spec import FlowSpec
+from data_engine.model.steps import MAIN, REJECTS, StoredCall
+from data_engine.model.trigger import OnDelete
+from data_engine.planning.columns import Kinds, Voter
+from data_engine.planning.order import rank, resend_group, time_of
+
+
+class Candidate(NamedTuple):
+    file: File
+    success: Success
+    is_current: bool = True
+    """False for the last good result of a file that has failed since."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    counting: dict[str, Candidate] = field(default_factory=dict)
+    """By key."""
+    unfit: dict[str, str] = field(default_factory=dict)
+    """For each key, why the file's latest result cannot count."""
+    casts: dict[tuple[str, str], tuple[Column, ...]] = field(default_factory=dict)
+    """By key and output, the columns that must be given another type."""
+
+    def success_id(self, key: str) -> str:
+        return self.counting[key].success.id if key in self.counting else ""
+
+
+class Mirror(NamedTuple):
+    """What `choose` must know of the folder for Parquet outputs."""
+
+    taken: Mapping[str, str] = {}
+    """The paths that are not this flow's to write, each with the reason."""
+    ignores_case: Callable[[], bool] = lambda: False
+
+
+def choose(flow: FlowSpec, files: Mapping[str, File], mirror: Mirror) -> Choice:
+    choice, on_delete, paths = Choice(), on_delete_of(flow, files), _Paths(flow, mirror)
+    waiting: dict[object, list[Candidate]] = defaultdict(list)
+    for key, file in files.items():
+        if bool(key) == flow.places.per_file and (not file.gone_at or is_kept(file, on_delete)):
+            waiting[resend_group(flow, key)] += _candidates(file)
+    for group in waiting.values():
+        if len(group) > 1:
+            group.sort(
+                key=lambda one: (one.is_current, rank(flow, one.file.key, time_of(*one[:2]))), reverse=True
+            )
+    tables = [name for name, target in flow.targets.items() if not target.is_folder]
+    kinds = {name: kinds_of(flow, name) for name in tables}
+    while groups := [group for group in waiting.values() if group]:
+        # Last good results come to the vote after all others, so that they cannot outvote a current one.
+        groups = [group for group in groups if group[0].is_current] or groups
+        groups.sort(key=lambda group: (not _is_shown_orphan(group[0]), group[0].file.key))
+        voters = {name: voters_of(flow, name, [group[0] for group in groups]) for name in tables}
+        for name in tables:
+            kinds[name].vote(list(voters[name].values()))
+        for group in groups:
+            key = (candidate := group.pop(0)).file.key
+            verdicts = {
+                name: kinds[name].verdict(voters[name][key]) for name in tables if key in voters[name]
+            }
+            misfit = next((f"{key}: {one.misfit}" for one in verdicts.values() if one.misfit), "")
+            if why := misfit or paths.claim(candidate):
+                choice.unfit.setdefault(key, why)
+                continue
+            choice.counting[key] = candidate
+            choice.casts.update({(key, name): one.casts for name, one in verdicts.items() if one.casts})
+            group.clear()
+    return choice
+
+
+def on_delete_of(flow: FlowSpec, files: Mapping[str, File]) -> OnDelete:
+    """A flow that has kept a deleted file's outputs goes on keeping, until it says what it means."""
+    if flow.trigger.on_delete:
+        return flow.trigger.on_delete
+    return "keep" if any(file.on_delete == "keep" for file in files.values()) else "set_aside"
+
+
+def is_kept(file: File, on_delete: OnDelete) -> bool:
+    """Whether a file that is gone may still count."""
+    if file.was_decided("forget"):
+        return False
+    return file.was_decided("restore") or file.on_delete == on_delete == "keep"
+
+
+def has_failed(file: File) -> bool:
+    setback = file.setback("steps")
+    return setback is not None and setback.kind != "changing"
+
+
+def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
+    """The result that holds an output's rows. An output that is new, or was renamed, finds it by its origin."""
+    declared = [one for one in success.results if one.is_declared]
+    named = next((one for one in declared if one.output == output), None)
+    if output not in flow.targets:
+        return named
+    origin = flow.origins.get(output)
+    if named and (named.origin == origin or success.code != flow.version):
+        return named
+    if alike := next((one for one in declared if one.origin == origin), named):
+        return alike
+    # Where the ledger did not see a result being made, only one that has lost its output can be meant.
+    unplaced = [one for one in declared if not one.origin and not _has_its_output(flow, one)]
+    lacking = flow.targets.keys() - {one.output for one in declared}
+    return unplaced[0] if len(unplaced) == len(lacking) == 1 else None
+
+
+def loaded_result(flow: FlowSpec, success: Success, output: str) -> Result | None:
+    """What `load` reads. A flow's own output may be a Parquet file that a step wrote by hand."""
+    by_hand = (one for one in success.results if one.path and output == MAIN)
+    return next(by_hand, None) or result_for(flow, success, output)
+
+
+def kinds_of(flow: FlowSpec, output: str) -> Kinds:
+    return Kinds([name for name, dtype in flow.columns_of(output).items() if dtype is not None])
+
+
+def voters_of(flow: FlowSpec, output: str, candidates: Sequence[Candidate]) -> dict[str, Voter]:
+    return {
+        one.file.key: Voter(
+            one.file.key, result.columns, one.success.code != flow.version, _is_shown_orphan(one)
+        )
+        for one in candidates
+        if (result := loaded_result(flow, one.success, output))
+    }
+
+
+def _has_its_output(flow: FlowSpec, result: Result) -> bool:
+    is_in_store_alone = result.output == REJECTS or isinstance(flow.outputs.get(result.output), StoredCall)
+    return is_in_store_alone or result.output in flow.targets
+
+
+def _candidates(file: File) -> Iterator[Candidate]:
+    refusal, is_current = file.setback("sync"), not has_failed(file)
+    for success in reversed(file.successes):
+        is_shown, is_latest = success.id == file.counted, success is file.latest
+        is_restorable = file.gone_at and not file.counted
+        if (is_latest or is_shown or is_restorable) and not (refusal and refusal.subject == success.id):
+            yield Candidate(file, success, (is_current and is_latest) or bool(file.gone_at and is_shown))
+
+
+def _is_shown_orphan(candidate: Candidate) -> bool:
+    return bool(candidate.file.gone_at) and candidate.file.counted == candidate.success.id
+
+
+class _Paths:
+    """Gives each path in the mirror to the first candidate that wants it."""
+
+    def __init__(self, flow: FlowSpec, mirror: Mirror) -> None:
+        self._flow, self._mirror = flow, mirror
+        self._outputs = [name for name, target in flow.targets.items() if target.is_folder]
+        self._given: dict[str, dict[str, str]] = defaultdict(dict)
+
+    def claim(self, candidate: Candidate) -> str:
+        """Take the candidate's paths, or else say why it cannot have them."""
+        flow, key = self._flow, candidate.file.key
+        paths = [
+            flow.file_in_mirror(name, key)
+            for name in self._outputs
+            if result_for(flow, candidate.success, name)
+        ]
+        for path in paths:
+            if why := self._mirror.taken.get(path):
+                return f"{key or flow.id} {why}"
+            for given, owner in self._given.get(path.casefold(), {}).items():
+                if given == path or self._mirror.ignores_case():
+                    return f"{key} {both_write(owner, flow.id, path)}"
+        for path in paths:
+            self._given[path.casefold()][path] = key
+        return ""
+
+
+def both_write(owner: str, flow_id: str, path: str) -> str:
+    return (
+        f"and {owner or 'the source'} (flow {flow_id}) both write {path.rpartition('/')[2]}, which belongs to "
+        "the second. Rename one of them, or give them different outputs. If the second no longer exists, "
+        "data-engine forget frees the name."
+    )

@@ -1,0 +1,121 @@
+"""Which kind of value each column holds, when files disagree. The answer never depends on their order."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from data_engine.model.facts import Column
+
+_KINDS = {
+    "text": "String|Categorical|Enum",
+    "numbers": "U?Int|Float|Decimal",
+    "dates": r"Date$|Datetime.*time_zone=None",
+    "times with a zone": "Datetime",
+    "true or false": "Boolean",
+    "times": "Time",
+    "durations": "Duration",
+    "bytes": "Binary",
+    "lists": "List|Array",
+    "records": "Struct",
+}
+_CAN_BE_TEXT = ("numbers", "dates", "true or false", "times")
+_FRACTIONS, _LARGE = "fractions", "whole numbers too large to share a column with fractions"
+
+Question = tuple[str, str]
+"""A column's lower-case name, and what is asked of it: its `kind`, or its `precision`."""
+
+
+class Voter(NamedTuple):
+    key: str
+    columns: tuple[Column, ...]
+    is_old: bool
+    """Earlier code made it, so its columns may be given the kind that the present code gives them."""
+    is_kept: bool
+    """It counts although its file is gone, so it cannot be outvoted."""
+
+
+class Verdict(NamedTuple):
+    casts: tuple[Column, ...] = ()
+    misfit: str = ""
+
+
+class Kinds:
+    """The answers for one output's columns. One that is given stands for all later voters."""
+
+    def __init__(self, declared: Sequence[str] = ()) -> None:
+        self._declared = {name.lower() for name in declared}
+        self._answers: dict[Question, tuple[str, str]] = {}
+        """Each answer, with a file that gave it."""
+        self._verdicts: dict[object, Verdict] = {}
+
+    def vote(self, voters: Sequence[Voter]) -> None:
+        """A column takes the kind that most files give it. On a tie the text loses, as one stray word makes it."""
+        alike: dict[tuple[tuple[Column, ...], bool, bool], list[str]] = defaultdict(list)
+        for voter in voters:
+            alike[voter[1:]].append(voter.key)
+        asked: dict[Question, list[tuple[Voter, Column, str, int]]] = defaultdict(list)
+        for (columns, is_old, is_kept), keys in alike.items():
+            voter = Voter(min(keys), columns, is_old, is_kept)
+            for question, column, answer in _answers_of(columns):
+                if question not in self._answers:
+                    asked[question].append((voter, column, answer, len(keys)))
+        for question, votes in asked.items():
+            self._answers[question] = self._winner(question, sorted(votes))
+
+    def verdict(self, voter: Voter) -> Verdict:
+        shape = voter.columns, voter.is_old
+        if shape not in self._verdicts:
+            self._verdicts[shape] = self._judge(voter)
+        return self._verdicts[shape]
+
+    def _winner(self, question: Question, votes: list[tuple[Voter, Column, str, int]]) -> tuple[str, str]:
+        # Rows of earlier code follow the present code if it declares the column, or will never make them again.
+        following = question[0] in self._declared
+        counting = [one for one in votes if not (one[0].is_old and (following or one[0].is_kept))] or votes
+        count: Counter[str] = Counter()
+        for _, _, answer, files in counting:
+            count[answer] += files
+        winner = max(count, key=lambda answer: (count[answer], answer not in ("text", _LARGE), answer))
+        for voter, column, answer, _ in votes:
+            if voter.is_kept and answer != winner and not (voter.is_old and _cast(column, answer, winner)):
+                return answer, voter.key
+        return winner, next(voter.key for voter, _, answer, _ in votes if answer == winner)
+
+    def _judge(self, voter: Voter) -> Verdict:
+        casts = []
+        for question, column, answer in _answers_of(voter.columns):
+            wanted, other = self._answers.get(question, (answer, ""))
+            if wanted != answer and voter.is_old and (cast := _cast(column, answer, wanted)):
+                casts.append(cast)
+            elif wanted != answer:
+                return Verdict(
+                    misfit=f'column "{column.name}" holds {answer} here but {wanted} in {other}. Correct its '
+                    f'cells, or declare it as text in read(columns={{"{column.name}": pl.String}}).'
+                )
+        return Verdict(tuple(casts))
+
+
+def _answers_of(columns: tuple[Column, ...]) -> Iterator[tuple[Question, Column, str]]:
+    for column in columns:
+        if kind := kind_of(column.type):
+            yield (column.name.lower(), "kind"), column, kind
+        if column.trait == "large" or column.type.startswith("Float"):
+            yield (
+                (column.name.lower(), "precision"),
+                column,
+                _LARGE if column.trait == "large" else _FRACTIONS,
+            )
+
+
+@lru_cache(maxsize=256)
+def kind_of(dtype: str) -> str | None:
+    return next((kind for kind, start in _KINDS.items() if re.match(start, dtype)), None)
+
+
+def _cast(column: Column, own: str, wanted: str) -> Column | None:
+    """The type in which a column is of the wanted kind with no value lost, if there is one."""
+    if wanted == "text" and own in _CAN_BE_TEXT:
+        return Column(column.name, "String")
+    return Column(column.name, column.trait) if own == "text" and kind_of(column.trait) == wanted else None

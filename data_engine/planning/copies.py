@@ -1,0 +1,90 @@
+"""What each destination should hold, as receipts, and where that differs from what it does hold."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from data_engine.model.facts import Result
+from data_engine.model.receipts import Output, Provenance, Receipt
+from data_engine.model.spec import FlowSpec
+from data_engine.model.steps import Sink, WriteTable
+from data_engine.planning.choose import Candidate, Choice, result_for
+from data_engine.planning.order import rank, time_of
+
+Receipts = Mapping[str, Receipt]
+"""By slot."""
+
+
+def wanted_receipts(
+    flow: FlowSpec, choice: Choice, ledger: str, sequence: int
+) -> dict[Output, dict[str, Receipt]]:
+    wanted: dict[Output, dict[str, Receipt]] = defaultdict(dict)
+    has_sinks = any(isinstance(step, Sink) for step in flow.steps)
+    # Several files may give `replace_rows_by_file` one hash. The rows are then the last writer's.
+    for candidate in sorted(choice.counting.values(), key=lambda one: one.success.at):
+        file, success = candidate.file, candidate.success
+        of = Provenance(
+            ledger=ledger,
+            sequence=sequence,
+            flow=flow.id,
+            source=flow.source_id,
+            key=file.key,
+            digest=success.digest,
+            size=success.size,
+            modified=time_of(file, success),
+            version=success.code,
+            attempt=success.id,
+            unrepeatable=success.own_sql,
+            sinks=has_sinks,
+        )
+        for name, target in flow.targets.items():
+            if result := result_for(flow, success, name):
+                receipt = _declared(flow, name, candidate, receipt_for(result, of, name), choice)
+                wanted[target][receipt.slot_in(target)] = receipt
+        for result in (one for one in success.results if one.match):
+            receipt = receipt_for(result, of, result.table[2])
+            wanted[Output.from_stored(result.table)][receipt.table_slot] = receipt
+    return wanted
+
+
+def receipt_for(result: Result, of: Provenance, name: str) -> Receipt:
+    return Receipt(
+        of=replace(of, result=result.stored),
+        name=name,
+        output="" if result.match else name,
+        content=result.content,
+        rows=result.rows,
+        columns=result.columns,
+        match=result.match,
+    )
+
+
+def _declared(flow: FlowSpec, output: str, candidate: Candidate, receipt: Receipt, choice: Choice) -> Receipt:
+    key, step = candidate.file.key, flow.outputs.get(output)
+    if not isinstance(step, WriteTable):
+        return replace(receipt, name=flow.file_in_mirror(output, key))
+    if not flow.places.rows_by_file:
+        return receipt
+    file, casts = flow.places.file_name(key) or "", choice.casts.get((key, output), ())
+    if not step.key:
+        return replace(receipt, file=file, casts=casts)
+    place = rank(flow, key, receipt.of.modified)
+    return replace(receipt, file=file, casts=casts, key_columns=step.key, order_by=step.order_by, rank=place)
+
+
+def is_copy(held: Receipt | None, wanted: Receipt | None) -> bool:
+    """Whether a slot holds what it should. Each new attempt is copied, which undoes edits made by hand."""
+    if held is None or wanted is None or not held.is_intact or held.content != wanted.content:
+        return False
+    if wanted.match:  # The step wrote these rows itself.
+        return True
+    return (
+        held.of.attempt in ("", wanted.of.attempt)
+        and (held.of.flow, held.of.key, held.casts) == (wanted.of.flow, wanted.of.key, wanted.casts)
+        and (held.key_columns, held.order_by) == (wanted.key_columns, wanted.order_by)
+        and (not wanted.key_columns or held.rank == wanted.rank)
+    )
+
+
+def differing_slots(held: Receipts, wanted: Receipts) -> list[str]:
+    return [slot for slot in {**held, **wanted} if not is_copy(held.get(slot), wanted.get(slot))]

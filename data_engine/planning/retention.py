@@ -1,0 +1,53 @@
+"""What is kept of a file once the outputs hold what counts, and what is deleted."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from data_engine.model.facts import File, HandFile
+from data_engine.model.trigger import OnDelete
+from data_engine.planning.choose import is_kept
+
+
+def is_to_be_dropped(file: File, on_delete: OnDelete) -> bool:
+    """Whether nothing at all is to be left of a file."""
+    if not file.gone_at or is_kept(file, on_delete):
+        return False
+    return _is_unwanted(file, on_delete) or not file.successes
+
+
+def is_restorable(file: File, on_delete: OnDelete) -> bool:
+    """Whether a file is gone and does not count, and what was made of it is to be kept all the same."""
+    return bool(file.gone_at) and not (is_kept(file, on_delete) or _is_unwanted(file, on_delete))
+
+
+def _is_unwanted(file: File, on_delete: OnDelete) -> bool:
+    meant = on_delete if file.on_delete == "keep" else file.on_delete
+    return meant == "remove" or file.was_decided("forget")
+
+
+def after_sync(file: File, counting: str, on_delete: OnDelete, removed_members: Collection[str]) -> File:
+    """The file once the success `counting` is in the outputs, with only the successes that are kept.
+
+    Those are the one that counts, the latest, and the one before it. A batch also keeps, for each of
+    `removed_members`, the last that it was in.
+    """
+    latest, kept = file.latest, {counting}
+    if latest and file.gone_at:
+        kept |= {latest.id} if file.counted == latest.id else {one.id for one in file.successes}
+    elif latest:
+        kept |= {one.id for one in file.successes[-2:]}
+    for member in removed_members:
+        kept |= {next((one.id for one in reversed(file.successes) if member in one.members), "")}
+    meant = on_delete if file.on_delete == "keep" else file.on_delete
+    successes = tuple(one for one in file.successes if one.id in kept)
+    if (counting, meant, len(successes)) == (file.counted, file.on_delete, len(file.successes)):
+        return file
+    return replace(file, counted=counting, on_delete=meant, successes=successes)
+
+
+def hand_files_to_delete(file: File, on_delete: OnDelete, *, is_replaced: bool) -> list[HandFile]:
+    """The file's own hand-written outputs that are to go. `is_replaced` says that a resend counts instead."""
+    own = [one for one in file.written if one.kind == "own"]
+    if is_replaced or (file.gone_at and not is_kept(file, on_delete) and _is_unwanted(file, on_delete)):
+        return own
+    return [one for one in own if not one.is_current and on_delete == "remove"]

@@ -1,0 +1,122 @@
+"""Reading the receipts in a flow's outputs, and saying whose each is. Nothing is ours by resemblance."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from data_engine.destinations.parquet import ParquetDestination
+from data_engine.errors import BusyError
+from data_engine.model.receipts import Output, Provenance, Receipt, stored_path
+from data_engine.planning.choose import Mirror, both_write
+from data_engine.runtime.open_flow import FlowStores, OpenFlow
+from data_engine.storage.folders import ignores_case
+from data_engine.storage.locks import lock_timeout
+from data_engine.workspace.folders import has_vanished
+
+
+@dataclass
+class Survey:
+    """By output and slot. An output that was busy is in none of these."""
+
+    ours: dict[Output, dict[str, Receipt]] = field(default_factory=dict)
+    """What the sync looks after."""
+    undeclared: dict[Output, list[Receipt]] = field(default_factory=lambda: defaultdict(list))
+    """This flow's, and of an output that it no longer declares."""
+    others: dict[Output, dict[str, Receipt]] = field(default_factory=lambda: defaultdict(dict))
+    strangers: dict[Output, list[Receipt]] = field(default_factory=lambda: defaultdict(list))
+    """Those of `others` that another ledger wrote, and beside which the flow must not write."""
+    is_ahead: bool = False
+    """A receipt is later than all that the ledger knows, so an older ledger has been put back."""
+
+
+def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Survey:
+    """With `wait`, an output that another flow is writing to is waited for."""
+    flow, found, is_ours = opened.flow, Survey(), ownership(opened)
+    declared = set(flow.targets.values())
+
+    @cache
+    def is_known(flow_id: str) -> bool:
+        """Whether it is another flow of this project, which looks after its own rows."""
+        if flow_id == flow.id or flow.origin.workspace is None or "/" not in flow_id:
+            return flow_id != flow.id
+        return not has_vanished(flow_id, flow.workspace) or flow_id in opened.ledger.note_of_each("identity")
+
+    for output in dict.fromkeys([*declared, *opened.noted_outputs("helper_tables"), *also]):
+        if (receipts := receipts_in(opened, output, wait=wait)) is None:
+            continue
+        found.ours[output] = {}
+        for slot, receipt in receipts.items():
+            is_declared = (
+                flow.targets.get(receipt.output) == output if output.is_folder else output in declared
+            )
+            if is_ours(receipt.of) and (receipt.match or is_declared):
+                found.ours[output][slot] = receipt
+            elif is_ours(receipt.of):
+                found.undeclared[output].append(receipt)
+            # A flow that a script has built is remembered nowhere, so it neither owns a file nor is refused one.
+            elif flow.origin.workspace and "/" in receipt.of.flow:
+                found.others[output][slot] = receipt
+                is_rival = receipt.of.flow == flow.id or (
+                    is_declared and not output.is_folder and not is_known(receipt.of.flow)
+                )
+                if is_rival and receipt.of.ledger != opened.store.ledger_id:
+                    found.strangers[output].append(receipt)
+    own = (one.of for held in found.ours.values() for one in held.values())
+    latest = max(
+        (of.sequence for of in own if (of.ledger, of.flow) == (opened.store.ledger_id, flow.id)), default=0
+    )
+    found.is_ahead = latest > opened.ledger.sequence(flow.id)
+    opened.mirror = _mirror(opened, found)
+    return found
+
+
+def ownership(stores: FlowStores) -> Callable[[Provenance], bool]:
+    """A test of whether rows are this flow's: written by it, or given to it by `rename` or `adopt`."""
+    own, since = (stores.store.ledger_id, stores.id), stores.notes().get("since", 0)
+    given: dict[tuple[str, str], int] = defaultdict(lambda: -1)
+    for decision in stores.ledger.decisions(stores.id):
+        if decision.kind in ("rename", "adopt"):
+            writer = decision.subject["ledger"], decision.subject["flow"]
+            given[writer] = max(given[writer], decision.subject["sequence"])
+    return lambda of: (
+        ((of.ledger, of.flow) == own and of.sequence >= since) or of.sequence <= given[of.ledger, of.flow]
+    )
+
+
+def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[str, Receipt] | None:
+    destination, started = stores.destination(output), time.monotonic()
+    if isinstance(destination, ParquetDestination):
+        seen = stores.ledger.paths.receipts(stores.id).items()
+        destination.remember(
+            one for path, one in seen if path == stored_path(output.location.address, one.name)
+        )
+    while True:
+        try:
+            return destination.receipts(output)
+        except BusyError as error:
+            if not wait:
+                return None
+            if time.monotonic() > started + min(error.patience, lock_timeout()):
+                raise
+            time.sleep(0.02)
+
+
+def _mirror(opened: OpenFlow, found: Survey) -> Mirror:
+    flow, taken = opened.flow, {}
+    folder = next((target for target in flow.targets.values() if target.is_folder), None)
+    for name, receipt in found.others.get(folder, {}).items() if folder else ():
+        if receipt.of.ledger == opened.store.ledger_id:
+            taken[name] = both_write(receipt.of.key, receipt.of.flow, name)
+        else:
+            taken[name] = (
+                f"cannot be written: {name} was written by the flow {receipt.of.flow}, which has another ledger. "
+                "Give the two flows different mirrors. If that flow no longer exists, delete the file, or take "
+                f"its files over with: data-engine adopt {flow.short_name}"
+            )
+    for owner in opened.ledger.paths.hand_written_by_others(flow.id) if folder else ():
+        if (name := owner.path.removeprefix(f"{flow.mirror_id}/")) != owner.path:
+            taken[name] = both_write(owner.key, owner.flow, name)
+    root = flow.places.local_mirror
+    return Mirror(taken, partial(ignores_case, root)) if root else Mirror(taken)

@@ -1,0 +1,116 @@
+"""Saving and syncing finished units in groups, because a sync costs more than a small file does."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import polars as pl
+
+from data_engine.errors import FlowExecutionError
+from data_engine.planning.choose import Choice
+from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.state import RunState
+from data_engine.runtime.running.unit import Finished, run_late_sinks
+
+MOST_UNITS = 500
+MOST_BYTES = 64 << 20
+SHORTEST_WAIT, LONGEST_WAIT = 1.0, 10.0
+"""Seconds for which a finished unit may wait for others to share its sync. Between these, the wait is ten
+times as long as the last sync took, so that a slow destination takes only a tenth of the run."""
+
+
+class Group:
+    """Gathers a run's finished units from all its threads. The thread that fills it syncs it."""
+
+    def __init__(self, run: RunState, sync: Callable[[dict[str, pl.DataFrame]], Choice]) -> None:
+        self._run, self._sync = run, sync
+        self._waiting: list[Finished] = []
+        self._bytes, self._oldest, self._wait = 0, 0.0, SHORTEST_WAIT
+        self._adding, self._flushing = threading.Lock(), threading.Lock()
+        self._synced: queue.SimpleQueue[Finished] = queue.SimpleQueue()
+
+    def add(self, finished: Finished) -> None:
+        frames = _frames_to_hold(finished.attempt) if finished.attempt else []
+        with self._adding:
+            self._oldest = self._oldest or time.monotonic()
+            self._waiting.append(finished)
+            self._bytes += int(sum(frame.estimated_size() for frame in frames))
+        self.flush_if_due()
+
+    def flush_if_due(self) -> None:
+        is_full = len(self._waiting) >= MOST_UNITS or self._bytes >= MOST_BYTES
+        is_old = self._oldest and time.monotonic() - self._oldest > self._wait and not self._flushing.locked()
+        if is_full or is_old:
+            self.flush()
+
+    def flush(self) -> None:
+        """Save the group, make the outputs hold what then counts, and run the sinks that waited for that."""
+        with self._flushing:
+            started, group = time.monotonic(), self.save()
+            if not group:
+                return
+            attempts = [one.attempt for one in group if one.attempt]
+            choice = self._sync({name: frame for one in attempts for name, frame in one.made.frames.items()})
+            self._wait = min(max(10 * (time.monotonic() - started), SHORTEST_WAIT), LONGEST_WAIT)
+            for finished in group:
+                attempt = finished.attempt
+                counts = attempt is not None and choice.success_id(finished.key) == attempt.made.id
+                error = self._after_sync(attempt, counts=counts) if attempt else None
+                self._synced.put(finished._replace(error=finished.error or error))
+
+    def save(self) -> list[Finished]:
+        """Put what the waiting units have made in the store and the ledger, and give those units."""
+        with self._adding:
+            group, self._waiting, self._bytes, self._oldest = self._waiting, [], 0, 0.0
+        objects = {
+            name: content
+            for one in group
+            if one.attempt
+            for name, content in one.attempt.made.take_objects().items()
+        }
+        saved = {
+            file.id: file
+            for file in self._run.opened.save([edit for one in group for edit in one.edits], objects=objects)
+        }
+        for attempt in (one.attempt for one in group if one.attempt and not (one.error or one.goes_again)):
+            attempt.base = attempt.file = saved.get(attempt.file.id, attempt.file)
+            with suppress(OSError):  # A cache that cannot be written is made again next time.
+                attempt.cache.commit(drop_unused=self._run.steps is None and bool(attempt.flow.version))
+        return group
+
+    def take_synced(self) -> list[Finished]:
+        """The units that have been synced since the last call."""
+        return [self._synced.get() for _ in range(self._synced.qsize())]
+
+    def _after_sync(self, attempt: Attempt, *, counts: bool) -> FlowExecutionError | None:
+        context, report, error = attempt.context, attempt.report, None
+        attempt.made.frames, attempt.mirror.awaiting, attempt.databases.awaiting = {}, set(), set()
+        if counts:
+            context.metadata.setdefault("step_outputs", {}).update(report.paths)
+        if counts and attempt.sinks.late:
+            self._run.stop_if_asked()
+            attempt.base = attempt.file = self._run.opened.files()[attempt.file.key]
+            error = run_late_sinks(attempt)
+        report.metadata, report.artifacts = context.metadata, context.debug.artifacts if context.debug else []
+        attempt.sinks.late, attempt.made.frames = [], {}
+        attempt.fetched.discard(self._run)
+        return error
+
+
+def _frames_to_hold(attempt: Attempt) -> list[pl.DataFrame]:
+    """Free what the attempt no longer needs, and give the frames that it does."""
+    attempt.last_reading = None
+    if not attempt.run.keeps_contexts:
+        attempt.context.current, attempt.context.objects = None, {}
+    if not attempt.sinks.late:
+        attempt.fetched.discard(attempt.run)
+    for_sinks = (value for sink in attempt.sinks.late for value in (sink.current, *sink.objects.values()))
+    return list(
+        {
+            id(one): one
+            for one in (*attempt.made.frames.values(), *for_sinks)
+            if isinstance(one, pl.DataFrame)
+        }.values()
+    )

@@ -1,0 +1,59 @@
+"""What one attempt has made so far."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import polars as pl
+
+from data_engine.model.facts import Result
+from data_engine.store.results import result_of
+
+item_rejects: ContextVar[list[pl.DataFrame] | None] = ContextVar("item_rejects", default=None)
+"""While `map` caches an item's frame, this gathers the item's rejects, which are cached too."""
+
+
+@dataclass
+class Made:
+    id: str
+    """The id that the attempt has in the ledger, if it succeeds."""
+    results: list[Result] = field(default_factory=list)
+    objects: dict[str, bytes] = field(default_factory=dict)
+    frames: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """These two are by name in the store. The frames save the first sync from reading them back."""
+    rejects: list[pl.DataFrame] = field(default_factory=list)
+    returned: list[Path] = field(default_factory=list)
+    """The paths that steps have returned."""
+    own_sql: bool = False
+    """A step that is no sink has changed a database."""
+
+    def add(self, frame: pl.DataFrame, flow_id: str, details: Result) -> Result:
+        """Keep a frame as a result. `details` says which output it is for."""
+        same = (one for one in self.results if self.frames.get(one.stored) is frame)
+        if (made := next(same, None)) is None:
+            made, content = result_of(frame, flow_id)
+            self.objects[made.stored], self.frames[made.stored] = content, frame
+        result = replace(
+            details,
+            content=details.content or made.content,
+            stored=made.stored,
+            rows=made.rows,
+            columns=made.columns,
+        )
+        self.results = [
+            one
+            for one in self.results
+            if not result.match or (one.table, one.match) != (result.table, result.match)
+        ]
+        self.results.append(result)
+        return result
+
+    def take_objects(self) -> dict[str, bytes]:
+        """What is still to be put in the store."""
+        objects, self.objects = self.objects, {}
+        return objects
+
+    def reject(self, rejects: pl.DataFrame) -> None:
+        self.rejects.append(rejects)
+        if (of_item := item_rejects.get()) is not None:
+            of_item.append(rejects)

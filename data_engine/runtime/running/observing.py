@@ -1,0 +1,159 @@
+"""The work of a sweep that needs no step: recording what became of files, and moving them to the archive."""
+
+import io
+import secrets
+import shutil
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from data_engine.errors import DataEngineError, describe_error
+from data_engine.ledger.rows import Edit
+from data_engine.model.facts import File, Setback
+from data_engine.model.files import FileVersion, revision_of_all
+from data_engine.model.places import WHOLE
+from data_engine.planning import sightings
+from data_engine.planning.batch import unread_members
+from data_engine.planning.facts import Facts
+from data_engine.planning.order import resend_group
+from data_engine.planning.status import Status
+from data_engine.runtime import failures
+from data_engine.runtime.running.fetching import FileChangedError, fetch_file
+from data_engine.runtime.running.state import RunState
+from data_engine.runtime.running.unit import unreadable
+from data_engine.storage.fingerprints import digest_of, digest_of_stream
+from data_engine.store.store import object_name
+
+
+def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
+    """Read the files whose bytes decide what becomes of others, and record them. Gives whether there were any.
+
+    Those are the files that may be renamed ones, those of a batch, and those that may replace each other.
+    """
+    facts, opened = run.facts, run.opened
+    digests, paths, edits = dict[str, str](), dict[str, Path](), list[Edit]()
+    for key in _to_read(facts, statuses):
+        try:
+            fetched = fetch_file(run, key)
+        except FileChangedError:
+            continue
+        except OSError as cause:
+            batch = FileVersion(WHOLE, revision_of_all(facts.listed), 0, 0)
+            edits += unreadable(
+                run, *((WHOLE, batch) if facts.flow.places.is_batch else (key, facts.listed[key])), cause
+            ).edits
+            if facts.flow.places.is_batch:
+                return bool(opened.save(edits))
+            continue
+        digests[key], paths[key] = fetched.digest, fetched.paths[key]
+        fetched.discard(run)
+    if moves := sightings.renames(facts, digests):
+        opened.save(moves)
+        facts = replace(facts, files=opened.files())
+    for key in filter(facts.is_unread, digests):
+        edits += sightings.sighted(facts.listed[key], digests[key], facts)
+    opened.save(edits)
+    for key in digests if facts.flow.places.is_batch and facts.on_delete == "keep" else ():
+        _keep_original(run, opened.files()[key], paths[key])
+    return bool(edits or digests)
+
+
+def record_gone(run: RunState, statuses: Mapping[str, Status]) -> bool:
+    """Record the files that the plan has found to be gone. Gives whether there were any."""
+    facts = run.facts
+    keys = [
+        key for key, status in statuses.items() if status.action in ("remove", "note") and key in facts.files
+    ]
+    if facts.flow.places.is_batch and facts.is_certain(WHOLE) and not unread_members(facts):
+        keys += facts.missing
+    files = [facts.files[key] for key in keys if not facts.files[key].gone_at]
+    return bool(run.opened.save([(file, sightings.gone(file, facts)) for file in files]))
+
+
+def archive(run: RunState, keys: Sequence[str]) -> None:
+    """Move files from the inbox to the archive.
+
+    This changes no output, because a file's key has been its name in the archive from the start.
+    """
+    opened, edits = run.opened, list[Edit]()
+    # The inbox names are stored first, so that a move which is cut short can be recognized.
+    named = [
+        (file := opened.files()[key], replace(file, inbox_name=run.facts.inbox_names[key])) for key in keys
+    ]
+    opened.save([(old, new) for old, new in named if old != new])
+    is_local = bool(run.flow.places.archive and run.flow.places.archive.path)  # A server gives a new date.
+    try:
+        for _, file in named:
+            listed = run.facts.listed[file.key]._replace(key=file.inbox_name)
+            try:
+                if stored := _move(run, file, listed):
+                    # A file that was replaced just as it was moved keeps its old revision, and so is read again.
+                    is_same = stored.size == listed.size and (
+                        not is_local or stored.modified == listed.modified
+                    )
+                    moved = (
+                        replace(file, revision=stored.revision, modified=stored.modified) if is_same else file
+                    )
+                    edits.append((file, replace(moved.without("archive"), inbox_name="", archived=True)))
+            except (OSError, DataEngineError) as cause:
+                if failures.pause_reason(cause):
+                    raise
+                what = f"it has loaded, but cannot be moved to the archive yet. {describe_error(cause)}"
+                reason = str(failures.error_for(run.flow, file.key, what))
+                edits.append(
+                    (
+                        file,
+                        file.with_setback(
+                            Setback(stage="archive", kind="busy", reason=reason, at=time.time(), tries=3)
+                        ),
+                    )
+                )
+    finally:
+        opened.save(edits)
+
+
+def _to_read(facts: Facts, statuses: Mapping[str, Status]) -> list[str]:
+    flow = facts.flow
+    if flow.places.is_batch:
+        return unread_members(facts) if facts.is_certain(WHOLE) and WHOLE in statuses else []
+    suspects = sightings.rename_suspects(facts)
+    keys = {*suspects, *(old for olds in suspects.values() for old in olds if old in facts.listed)}
+    if flow.trigger.latest_by is not None:
+        sizes = Counter(resend_group(flow, key) for key in statuses)
+        keys.update(
+            key for key in facts.listed if sizes[resend_group(flow, key)] > 1 and facts.is_unread(key)
+        )
+    return sorted(key for key in keys if facts.is_certain(key) and statuses[key].action)
+
+
+def _keep_original(run: RunState, file: File, path: Path) -> None:
+    """Copy a batch's file to the store, so that it can stay in the batch once it is gone."""
+    with suppress(FileNotFoundError):
+        if (
+            not file.version.original
+            and digest_of_stream(io.BytesIO(content := path.read_bytes())) == file.version.digest
+        ):
+            version = replace(file.version, original=object_name(run.opened.id, file.version.digest, ""))
+            run.opened.save([(file, replace(file, version=version))], objects={version.original: content})
+
+
+def _move(run: RunState, file: File, listed: FileVersion) -> FileVersion | None:
+    """Move one file, and give its version in the archive, or `None` if it has changed since it loaded."""
+    source, to = run.opened.source, run.opened.archive
+    if (now := source.stat(listed.key)) is None or now.revision != file.revision:
+        return None
+    folder = run.scratch / secrets.token_hex(6)
+    try:
+        source.archive(listed, to, file.key, folder / "moving")
+    except FileExistsError:
+        # An earlier move may have copied the file and then been cut short. Equal bytes prove that.
+        there = to.stat(file.key)
+        if there is None or digest_of(to.fetch(there, folder / "there")) != file.version.digest:
+            raise
+        source.delete(listed)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    return to.stat(file.key)

@@ -1,0 +1,130 @@
+"""The `Change` that takes an output from one set of receipts to another."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import polars as pl
+
+from data_engine.errors import LostResultError, OutputPausedError
+from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_valid_text
+from data_engine.model.seams import Change
+from data_engine.planning.copies import Receipts
+from data_engine.store.results import with_casts
+from data_engine.store.winners import PLACE, ROW, Reader, Rule, keys_of, rows_by_place, winners
+
+
+def change_between(
+    before: Receipts, after: Receipts, slots: Collection[str], read: Reader, lasting: Collection[str]
+) -> Change:
+    """The change for these slots. `lasting` are the keys whose rows earlier code made, and will not be made again."""
+    going = [before[slot] for slot in slots if slot in before]
+    coming = sorted((after[slot] for slot in slots if slot in after), key=lambda one: one.of.key)
+    rule = next(
+        (Rule(one.key_columns, one.order_by) for one in (*coming, *after.values()) if one.key_columns), None
+    )
+    if rule is None:
+        return _change(going, coming, {}, after, read)
+    steady = [one for slot, one in after.items() if slot not in slots and one.file]
+    if steady and all(
+        one.is_intact and (one.key_columns, one.order_by) == rule for one in before.values() if one.file
+    ):
+        with suppress(LostResultError):
+            return _change_of_keys(going, coming, steady, rule, read, lasting)
+    # Rows that a person has deleted, or that are no longer known, may have been hiding others under any key.
+    going, coming = [*going, *steady], [replace(one, is_intact=True) for one in (*coming, *steady)]
+    keyed = [one for one in coming if one.file]
+    keys = keys_of(read, keyed, rule)
+    _require_keys(keys, keyed, rule, lasting)
+    return _change(going, coming, _shown(keyed, winners(keys, keyed, rule)), after, read)
+
+
+def _change_of_keys(
+    going: list[Receipt],
+    coming: list[Receipt],
+    steady: list[Receipt],
+    rule: Rule,
+    read: Reader,
+    lasting: Collection[str],
+) -> Change:
+    """Only the keys that are in the changed files can have another winner."""
+    new, old = ([one for one in some if one.file] for some in (coming, going))
+    receipts = [*new, *old, *steady]
+    changed = keys_of(read, [*new, *old], rule)
+    _require_keys(changed, new, rule, lasting)
+    keys = keys_of(read, receipts, rule, among=changed.select(rule.key).unique())
+    is_new, is_steady = pl.col(PLACE) < len(new), pl.col(PLACE) >= len(new) + len(old)
+    was, now = (winners(keys.filter(one), receipts, rule) for one in (~is_new, is_new | is_steady))
+    lost = was.filter(is_steady).join(now, on=[PLACE, ROW], how="anti")
+    gained = now.filter(is_steady).join(was, on=[PLACE, ROW], how="anti")
+    losses, gains = rows_by_place(lost), rows_by_place(gained)
+    recounted = {
+        place: replace(
+            receipts[place],
+            rows=receipts[place].rows + len(gains.get(place, ())) - len(losses.get(place, ())),
+        )
+        for place in sorted({*losses, *gains})
+    }
+    moved = pl.concat([lost, gained])  # Rows that come back are deleted first, so that this can be repeated.
+    owners = pl.DataFrame(
+        [(one.of.flow, as_valid_text(one.file)) for one in receipts], [SOURCE_FLOW, SOURCE_FILE], orient="row"
+    )
+    after = {one.table_slot: one for one in (*coming, *steady)}
+    change = _change(going, coming, _shown(new, now.filter(is_new)), after, read)
+
+    def rows() -> Iterator[tuple[Receipt, pl.DataFrame]]:
+        yield from change.rows()
+        yield from (
+            (recounted[place], _rows_of(receipts[place], shown, read)) for place, shown in gains.items()
+        )
+
+    keys_out = owners[moved[PLACE]].hstack(moved.select(rule.key))
+    return replace(change, keys_out=keys_out, rows=rows, receipts=[*change.receipts, *recounted.values()])
+
+
+def _change(
+    going: Sequence[Receipt],
+    coming: Sequence[Receipt],
+    shown: Mapping[str, pl.Series],
+    after: Receipts,
+    read: Reader,
+) -> Change:
+    """`shown` has, for each file in a table with a key, the numbers of its rows that win."""
+    coming = [replace(one, rows=len(shown[one.file])) if one.file in shown else one for one in coming]
+    versions = {one.of.version for one in coming}
+    reshapes = bool(coming) and any(old.of.version not in versions or not old.of.version for old in going)
+    had, has = (
+        {column.name.lower() for shape in {one.columns for one in some} for column in shape}
+        for some in (going, after.values())
+    )
+    return Change(
+        remove=[*going, *coming],
+        rows=lambda: ((one, _rows_of(one, shown.get(one.file), read)) for one in coming),
+        receipts=coming,
+        reshapes=reshapes,
+        abandoned=frozenset(had - has if reshapes else ()),
+    )
+
+
+def _shown(receipts: Sequence[Receipt], winning: pl.DataFrame) -> dict[str, pl.Series]:
+    by_place, none = rows_by_place(winning), pl.Series(dtype=pl.UInt32)
+    return {one.file: by_place.get(place, none) for place, one in enumerate(receipts)}
+
+
+def _rows_of(receipt: Receipt, shown: pl.Series | None, read: Reader) -> pl.DataFrame:
+    frame = with_casts(read(receipt.of.result, None), receipt.casts)
+    return frame if shown is None or len(shown) == frame.height else frame[shown]
+
+
+def _require_keys(
+    keys: pl.DataFrame, receipts: Sequence[Receipt], rule: Rule, lasting: Collection[str]
+) -> None:
+    """The steps have checked the key of every result but those from before the table had this key."""
+    for place, receipt in enumerate(receipts):
+        own = keys.filter(pl.col(PLACE) == place).select(rule.key) if receipt.of.key in lasting else None
+        if own is not None and (own.n_unique() < own.height or any(column.has_nulls() for column in own)):
+            names = ", ".join(f'"{name}"' for name in rule.key)
+            raise OutputPausedError(
+                f"The key {names} is null or repeated in the rows that are kept of {receipt.file}, so the table "
+                f"{receipt.name} cannot have that key. Choose another, or delete them with data-engine forget."
+            )

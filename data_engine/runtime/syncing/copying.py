@@ -1,0 +1,98 @@
+"""Bringing one output up to date, and finding the files at fault if its destination refuses."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+from data_engine.errors import DataError, TypeConflictError
+from data_engine.model.receipts import Output, Receipt
+from data_engine.model.seams import Change
+from data_engine.planning.copies import Receipts, differing_slots
+from data_engine.planning.order import resend_group
+from data_engine.runtime import failures
+from data_engine.runtime.open_flow import OpenFlow
+
+Refusals = dict[str, tuple[Receipt, Exception]]
+"""By key, the receipt that could not be written or removed, and why."""
+
+
+class Copier:
+    def __init__(
+        self,
+        opened: OpenFlow,
+        output: Output,
+        others: Receipts,
+        change_between: Callable[[Receipts, Receipts, Collection[str]], Change],
+    ) -> None:
+        """`others` are other flows' receipts in the same output."""
+        self._opened, self._output, self._others, self._change_between = (
+            opened,
+            output,
+            others,
+            change_between,
+        )
+        self._held: dict[str, Receipt] = {}
+        self.refusals: Refusals = {}
+        self.has_removed = False
+
+    def copy(
+        self, held: Receipts, wanted: Receipts, stored: Mapping[str, str], renew: Collection[str] = ()
+    ) -> None:
+        """`stored` gives a result's name in the store by its content. The slots in `renew` are written anyway."""
+        slots = {*differing_slots(held, wanted), *renew}
+        if not slots:
+            return
+        # A receipt that was taken over from another ledger does not name its result in this store.
+        self._held = {
+            slot: replace(one, of=replace(one.of, result=stored.get(one.content, one.of.result)))
+            if slot in slots
+            else replace(wanted[slot], rows=one.rows)
+            for slot, one in held.items()
+        }
+        # A resend and its original change together, so that no reader sees both or neither.
+        units = defaultdict(list)
+        for slot in sorted(slots, key=lambda slot: (slot in wanted, slot)):
+            units[resend_group(self._opened.flow, (wanted.get(slot) or held[slot]).of.key)].append(slot)
+        if any(not one.match for one in wanted.values()):
+            self._opened.note_output("outputs", self._output)
+        self._bisect(list(units.values()), wanted, may_refill=bool(held) and not self._output.is_folder)
+
+    def _bisect(self, units: Sequence[list[str]], wanted: Receipts, *, may_refill: bool = False) -> None:
+        slots = [slot for unit in units for slot in unit]
+        try:
+            try:
+                self._apply(slots, wanted)
+            except TypeConflictError:
+                if not may_refill:
+                    raise
+                # The table's types may be those of rows that have long gone. Emptied, it takes the present ones.
+                self._apply([*{*self._held, *slots}], wanted)
+        except (DataError, OSError) as error:
+            if failures.pause_reason(error):
+                raise
+            if len(units) > 1:
+                self._bisect(units[: len(units) // 2], wanted)
+                self._bisect(units[len(units) // 2 :], wanted)
+            else:
+                receipt = wanted.get(slots[-1]) or self._held[slots[-1]]
+                self.refusals[receipt.of.key] = receipt, error
+
+    def _apply(self, slots: Sequence[str], wanted: Receipts) -> None:
+        changing = set(slots)
+        after = {slot: one for slot, one in self._held.items() if slot not in changing}
+        after |= {slot: wanted[slot] for slot in slots if slot in wanted}
+        self._require_own_table([wanted[slot] for slot in slots if slot in wanted])
+        change = self._change_between(self._held, after, changing)
+        self._opened.destination(self._output).apply(self._output, change)
+        self.has_removed |= not changing.isdisjoint(self._held)
+        self._held = after | {one.slot_in(self._output): one for one in change.receipts}
+
+    def _require_own_table(self, coming: Sequence[Receipt]) -> None:
+        """Under a key, one flow's rows could hide another's, whose output would then change unseen."""
+        other = next((one for one in self._others.values() if one.file), None)
+        if other and any(one.file and (one.key_columns or other.key_columns) for one in coming):
+            raise DataError(
+                f"A table with key= belongs to one flow, and {self._output} holds rows of {other.of.flow}. Give "
+                "each flow its own table, and join them with a view or in a flow that loads both. If that flow "
+                "no longer writes there, data-engine forget deletes its rows."
+            )

@@ -1,0 +1,176 @@
+"""The sync: choose what counts, copy it to each destination, and record that it is there.
+
+A crash anywhere is mended by doing it again, since each destination's receipts say what it already has.
+"""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from data_engine.errors import LostResultError, OutputPausedError, UnavailableError, describe_error
+from data_engine.ledger.rows import Edit
+from data_engine.model.facts import File, Setback
+from data_engine.model.receipts import Output, stored_path
+from data_engine.planning.choose import Choice, choose
+from data_engine.planning.copies import wanted_receipts
+from data_engine.runtime import failures
+from data_engine.runtime.looking.survey import Survey, ownership, receipts_in, survey
+from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.syncing.changes import change_between
+from data_engine.runtime.syncing.copying import Copier, Refusals
+from data_engine.runtime.syncing.tidying import record_what_counts
+from data_engine.storage.locks import without_sharing
+
+
+def sync(
+    opened: OpenFlow,
+    *,
+    fresh: Mapping[str, pl.DataFrame] | None = None,
+    retry: Collection[str] = (),
+    renew: bool = False,
+) -> Choice:
+    """Make the outputs hold what counts, and give that choice.
+
+    `fresh` are results that are still in memory, by their names in the store. The files in `retry` are
+    offered again although they were refused. With `renew`, one receipt in each output is written anew.
+    """
+    with opened.syncing(), without_sharing():
+        try:
+            return _Sync(opened, fresh or {}, renew).run(retry)
+        except LostResultError:
+            opened.ledger.set_notes(opened.id, {"store": None})
+            raise
+
+
+class _Sync:
+    def __init__(self, opened: OpenFlow, fresh: Mapping[str, pl.DataFrame], renew: bool) -> None:
+        self._opened, self._fresh, self._renew, self._started = opened, fresh, renew, time.time()
+        self._has_removed = False
+        self._paused: OutputPausedError | None = None
+
+    def run(self, retry: Collection[str]) -> Choice:
+        opened = self._opened
+        self._offer_again([file for key in retry if (file := opened.files().get(key))])
+        while True:
+            found = survey(opened, wait=True)
+            if found.is_ahead or found.strangers:
+                raise UnavailableError(
+                    "Its outputs were written by another ledger, or a later one, just now."
+                )
+            files = opened.files()
+            choice = choose(opened.flow, files, opened.mirror)
+            refusals = self._copy(found, files, choice)
+            if self._record(refusals, files, choice):
+                continue
+            # What a constraint refused may fit now that other rows have gone.
+            earlier = [
+                one for one in files.values() if (was := one.setback("sync")) and was.at < self._started
+            ]
+            if not (self._has_removed and self._offer_again(earlier)):
+                break
+        record_what_counts(opened, files, choice, stuck=refusals.keys())
+        if self._paused:
+            raise self._paused
+        return choice
+
+    def _copy(self, found: Survey, files: Mapping[str, File], choice: Choice) -> Refusals:
+        """Change each output. Tables come first, and a refusal stops the others, which would have to go back."""
+        opened, flow, refusals = self._opened, self._opened.flow, {}
+        wanted = wanted_receipts(flow, choice, opened.store.ledger_id, opened.ledger.sequence(opened.id))
+        stored = {
+            one.content: one.stored
+            for file in files.values()
+            for kept in file.successes
+            for one in kept.results
+        }
+        lasting = {
+            key
+            for key, one in choice.counting.items()
+            if one.file.gone_at and one.success.code != flow.version
+        }
+        for output in sorted(found.ours, key=lambda one: (one.is_folder, one.stored)):
+            copier = Copier(
+                opened,
+                output,
+                found.others[output],
+                partial(change_between, read=self._read, lasting=lasting),
+            )
+            renewed = [slot for slot, one in wanted[output].items() if self._renew and not one.match][:1]
+            try:
+                copier.copy(found.ours[output], wanted[output], stored, renewed)
+            except OutputPausedError as error:
+                self._paused = error
+            if output.is_folder:
+                self._note_paths(output, files)
+            self._has_removed |= copier.has_removed
+            refusals |= copier.refusals
+            if any(
+                _is_new(files.get(key), receipt.of.attempt, choice) for key, (receipt, _) in refusals.items()
+            ):
+                break
+        return refusals
+
+    def _record(self, refusals: Refusals, files: Mapping[str, File], choice: Choice) -> bool:
+        """Record what was refused. Gives whether that changes what counts."""
+        flow, edits, must_choose_again = self._opened.flow, list[Edit](), False
+        for key, (receipt, cause) in refusals.items():
+            if (file := files.get(key)) is None:
+                raise UnavailableError(f"The rows of {key} cannot be removed. {describe_error(cause)}")
+            is_new = _is_new(file, receipt.of.attempt, choice)
+            what = (
+                describe_error(cause)
+                if is_new
+                else f"its outputs cannot be changed yet. {describe_error(cause)}"
+            )
+            step = flow.writes.get(receipt.output) if is_new else None
+            error = failures.error_for(flow, flow.places.file_name(key), what, cause, step and step.label)
+            setback = Setback(
+                stage="sync",
+                kind=failures.kind_of(cause) if is_new else "busy",
+                reason=str(error)[: failures.LONGEST_REASON],
+                at=time.time(),
+                tries=earlier.tries + 1 if (earlier := file.setback("sync")) else 1,
+                subject=receipt.of.attempt if is_new else "",
+            )
+            edits.append((file, file.with_setback(setback)))
+            must_choose_again |= is_new
+        self._opened.save(edits)
+        return must_choose_again
+
+    def _offer_again(self, files: Collection[File]) -> bool:
+        """Let refused results be candidates again. Their setbacks stay, to count the tries, until they fit."""
+        refused = ((file, setback) for file in files if (setback := file.setback("sync")) and setback.subject)
+        return bool(
+            self._opened.save([(file, file.with_setback(replace(one, subject=""))) for file, one in refused])
+        )
+
+    def _read(self, name: str, columns: list[str] | None) -> pl.DataFrame:
+        return self._fresh[name] if name in self._fresh else self._opened.store.frame(name, columns)
+
+    def _note_paths(self, folder: Output, files: Mapping[str, File]) -> None:
+        """Tell the ledger which files in the mirror are this flow's, so that no look has to open them."""
+        opened, is_ours = self._opened, ownership(self._opened)
+        root, noted = folder.location.address, opened.ledger.paths.receipts(opened.id)
+        held = {
+            stored_path(root, name): one
+            for name, one in (receipts_in(opened, folder, wait=True) or {}).items()
+            if is_ours(one.of)
+        }
+        seen = {
+            path: (one, shown.made_by if (file := files.get(one.of.key)) and (shown := file.latest) else ())
+            for path, one in held.items()
+            if one.is_intact and (path not in noted or noted[path].signature != one.signature)
+        }
+        gone = [
+            path for path, one in noted.items() if path not in held and path == stored_path(root, one.name)
+        ]
+        if seen or gone:
+            opened.ledger.paths.set_receipts(opened.id, seen, gone)
+
+
+def _is_new(file: File | None, success_id: str, choice: Choice) -> bool:
+    """Whether rows are of a success that is about to count for the first time, so that another can instead."""
+    return file is not None and choice.success_id(file.key) == success_id != file.counted and bool(success_id)

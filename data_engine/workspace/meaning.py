@@ -1,0 +1,117 @@
+"""What a module's syntax says of its flow: which parts can change a result, and whether it keeps things."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+
+_WHEN_AND_WHAT_COUNTS = {
+    *("mode", "interval", "time", "timezone", "settle", "max_parallel", "skip_unchanged"),
+    *("on_delete", "on_code_change", "archive", "storage_options"),
+}
+"""The arguments of `watch` that no step can see."""
+_PLACE_ARGUMENTS = {
+    "mirror": ("root", "storage_options"),
+    "write_parquet": ("name",),
+    "write_table": ("database", "table"),
+    "write_delta": ("location", "storage_options"),
+}
+"""The arguments that say where results are copied to, in their order."""
+
+
+def what_makes_results(tree: ast.Module) -> ast.Module:
+    """The module without the arguments that say when a flow runs and where its outputs go.
+
+    Only calls that are surely the builder's are touched. Anything else counts, which at worst runs files again.
+    """
+    names_before = _names_read(tree)
+    settings = {
+        line.targets[0].id: line
+        for line in tree.body
+        if isinstance(line, ast.Assign) and isinstance(line.targets[0], ast.Name)
+    }
+    spread: Counter[str] = Counter()
+    for call in list(_builder_calls(tree)):
+        assert isinstance(call.func, ast.Attribute)
+        method, places = call.func.attr, _PLACE_ARGUMENTS.get(call.func.attr, ())
+        if method == "watch":
+            call.keywords = [one for one in call.keywords if one.arg not in _WHEN_AND_WHAT_COUNTS]
+            spread.update(
+                one.value.id for one in call.keywords if one.arg is None and isinstance(one.value, ast.Name)
+            )
+        elif (
+            places
+            and len(call.args) <= len(places)
+            and not any(isinstance(one, ast.Starred) for one in call.args)
+        ):
+            call.args, call.keywords = [], [one for one in call.keywords if one.arg not in (*places, "label")]
+            if not call.keywords and method != "mirror":
+                call.func.attr = _NOTHING
+    tree = _WithoutEmptyWrites().visit(tree)
+    names_now = _names_read(tree)
+    for name, line in settings.items():
+        if names_before[name] and not names_now[name] and isinstance(line.value, ast.Constant):
+            tree.body.remove(line)
+        elif names_now[name] and names_now[name] == spread[name] and isinstance(line.value, ast.Dict):
+            pairs = [
+                (key, value)
+                for key, value in zip(line.value.keys, line.value.values, strict=True)
+                if getattr(key, "value", None) not in _WHEN_AND_WHAT_COUNTS
+            ]
+            line.value.keys, line.value.values = [key for key, _ in pairs], [value for _, value in pairs]
+    return tree
+
+
+@lru_cache(maxsize=4096)
+def has_memory(source: bytes) -> bool:
+    """Whether a module has a cached function, or a variable of its own that functions could fill."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return False
+    for node in ast.walk(tree):
+        name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+        if isinstance(node, ast.Global | ast.Nonlocal) or re.search("cache|memo", name, re.I):
+            return True
+    values = (line.value for line in tree.body if isinstance(line, ast.Assign | ast.AnnAssign) and line.value)
+    return any(
+        re.fullmatch(r"\{\}|\[\]|None|[\w.]*(dict|list|set|Namespace)\(\w*\)", ast.unparse(value))
+        for value in values
+    )
+
+
+_NOTHING = "\0"
+
+
+class _WithoutEmptyWrites(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        return (
+            node.func.value if isinstance(node.func, ast.Attribute) and node.func.attr == _NOTHING else node
+        )
+
+
+def _builder_calls(tree: ast.Module) -> Iterator[ast.Call]:
+    """The method calls of each chain that starts with `Flow(...)`, or that `build` returns."""
+    build = next(
+        (line for line in tree.body if isinstance(line, ast.FunctionDef) and line.name == "build"), None
+    )
+    returned = [line.value for line in build.body if isinstance(line, ast.Return)] if build else []
+    found: dict[int, ast.Call] = {}
+    for end in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        chain, start = [], end
+        while isinstance(start.func, ast.Attribute):
+            chain.append(start)
+            if not isinstance(start.func.value, ast.Call):
+                break
+            start = start.func.value
+        if end in returned or (isinstance(start.func, ast.Name) and start.func.id == "Flow"):
+            found |= {id(call): call for call in chain}
+    yield from found.values()
+
+
+def _names_read(tree: ast.Module) -> Counter[str]:
+    return Counter(
+        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+    )
