@@ -14,9 +14,9 @@ from unittest.mock import patch
 import dagster as dg
 
 from benchmarks.kit import Row, history, medians, timed
-from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.ledger.ledger import open_ledger
 from data_engine.sources.local import LocalSource
+from data_engine.storage.folders import LocalFolder
 from data_engine_dagster import build_definitions
 from data_engine_dagster.reporting import partitions
 from tests.support.site import Site

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from data_engine.ledger import schema
 from data_engine.model.facts import Decision, File, HandFile, Result, Setback, Success, Version, new_id
-from data_engine.model.facts_json import columns_from_json, field_names
+from data_engine.model.facts_json import columns_from_json, field_names, names_in
 
 T = TypeVar("T")
 Edit = tuple[File | None, File | None]
@@ -54,7 +54,7 @@ def write_files(connection: sa.Connection, flow: str, edits: Sequence[Edit], gen
 
 
 def row_of(table: sa.Table, fact: Any) -> dict[str, Any]:
-    names = () if isinstance(fact, str) else field_names(type(fact))
+    names = () if isinstance(fact, str) else names_in(fact)
     return {name: getattr(fact, name) for name in names if name in table.c}
 
 

@@ -155,7 +155,7 @@ paths = Table(
     Column("is_exclusive", Boolean, nullable=False),
     Column("made_by", Json),
     Column("receipt", Text),
-    comment="Whose each file in a mirror is. A declared one has its receipt, and a hand-written one its file.",
+    comment="Whose each file in a mirror is, with a declared one's receipt or a hand-written one's file.",
 )
 
 leases = Table(

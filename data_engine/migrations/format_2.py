@@ -14,7 +14,7 @@ from data_engine.storage.names import short_hash
 Data = Mapping[str, Any]
 
 UNSEEN = "unseen"
-"""In `File.on_delete`: release 0.1 kept every deleted file's outputs, and did not note which files were gone."""
+"""In `File.on_delete`: release 0.1 kept deleted files' outputs, and did not note which were gone."""
 _CONFLICTS = ("table:", "table_rows:", "foreign_file:", "earlier:")
 """The dependencies by which a failed file waited for others. What counts is now worked out afresh."""
 
@@ -28,7 +28,7 @@ def files_from(records: Sequence[Data]) -> Iterator[tuple[File, dict[Result, Dat
             aside[receipt.get("digest", "")].append(receipt)
         is_removed = data["outcome"] == "removed"
         own = (
-            aside.pop(data.get("digest", ""), None) or (aside.popitem()[1] if aside else [])
+            aside.pop(data.get("digest", ""), []) or (aside.popitem()[1] if aside else [])
             if is_removed
             else []
         )
@@ -76,7 +76,7 @@ def is_in_state(receipt: Data) -> bool:
 
 def told_of(file: File, data: Data) -> Told:
     """What Dagster had been told of a record, in today's terms."""
-    state = {"held": "done", "interrupted": "done"}.get(data["outcome"], data["outcome"])
+    state: str = {"held": "done", "interrupted": "done"}.get(data["outcome"]) or data["outcome"]
     if state == "done" and (file.gone_at or file.archived):
         state = "orphaned" if file.gone_at else "archived"
     return Told(file.id, state, file.counted, short_hash(data.get("reason", "")) if state == "failed" else "")

@@ -1,4 +1,4 @@
-"""The rows that format 2 kept outside the outputs: set-aside copies, stored steps, rejects and hidden rows."""
+"""What format 2 kept outside the outputs: set-aside copies, stored steps, rejects and hidden rows."""
 
 import gzip
 import json
@@ -60,7 +60,7 @@ def is_copy_of(copy: Data, receipt: Data) -> bool:
 def with_hidden_rows(
     destination: Destination, output: Output, receipts: Sequence[Receipt], shown: pl.DataFrame
 ) -> pl.DataFrame:
-    """Rows from a table, with those that format 2 kept aside for these receipts because another file's won."""
+    """Rows from a table, with those that format 2 hid for these receipts because another file's won."""
     owners = [(one.of.flow, as_valid_text(one.file)) for one in receipts if not one.of.ledger]
     if not owners:
         return shown

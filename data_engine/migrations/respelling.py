@@ -17,7 +17,7 @@ def respell(
     listed: Callable[[], Collection[str]],
     loaded: Callable[[str], tuple[str, str]],
 ) -> None:
-    """`listed` gives the keys that the source has. `loaded` gives a loaded output's old digest and its new."""
+    """`listed` gives the source's keys. `loaded` gives a loaded output's old digest and its new."""
     has_sinks, files = any(isinstance(step, Sink) for step in flow.steps), books.files().values()
     there = listed() if any(file.on_delete == UNSEEN for file in files) else ()
 
@@ -64,7 +64,7 @@ def respell(
 def old_digest(
     flow: FlowSpec, output: str, contents: Mapping[str, tuple[Result, str]], failed: Collection[str]
 ) -> str:
-    """What a loaded output's digest was in format 2. `contents` has each key's result and its present rank."""
+    """A loaded output's digest in format 2. `contents` has each key's result and its present rank."""
     step, parts = flow.outputs.get(output), {}
     for key, (result, rank) in contents.items():
         if isinstance(step, WriteTable):

@@ -102,7 +102,8 @@ def _old_records(connection: sa.Connection) -> tuple[dict[str, dict[str, Data]],
     """By flow and key, the records. A commit that had begun is taken as done: its rows are checked later."""
     records: dict[str, dict[str, Data]] = defaultdict(dict)
     for flow, text in connection.exec_driver_sql("SELECT flow, record FROM data_engine_records"):
-        records[flow][(data := json.loads(text))["key"]] = data
+        data = json.loads(text)
+        records[flow][data["key"]] = data
     for flow, commit, text in connection.exec_driver_sql(
         "SELECT flow, id, details FROM data_engine_commits WHERE phase = 'committing'"
     ):
@@ -112,7 +113,7 @@ def _old_records(connection: sa.Connection) -> tuple[dict[str, dict[str, Data]],
 
 
 def _import_from_elsewhere(books: Books, flow: FlowSpec, open_at: Open, history: OldHistory | None) -> None:
-    """With no ledger, go by Dagster's events, what release 0.1 left in `.state/`, and the set-aside copies."""
+    """With no ledger, go by Dagster's events, release 0.1's files in `.state/`, and the set-aside copies."""
     events = list(history.records(flow)) if history else []
     for data in events:
         require_known_format(data["format"], "A record in the history")

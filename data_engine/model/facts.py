@@ -219,6 +219,10 @@ class File:
         events: tuple[Success | Setback | Decision, ...] = (*self.successes, *self.setbacks, *self.decisions)
         return max((self.gone_at, self.version.seen_at, *(one.at for one in events)))
 
+    def was_tried_since(self, time: float, *, apart_from: Stage | None = None) -> bool:
+        setbacks = (one for one in self.setbacks if one.stage != apart_from and one.kind != "changing")
+        return any(one.at >= time for one in self.successes) or any(one.at >= time for one in setbacks)
+
     def success(self, success_id: str) -> Success | None:
         return next((one for one in self.successes if one.id == success_id), None)
 

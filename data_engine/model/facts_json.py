@@ -10,10 +10,15 @@ from data_engine.model.facts import Column, Decision, File, HandFile, Result, Se
 
 def to_json(fact: Any) -> Any:
     if is_dataclass(fact):
-        return {name: to_json(getattr(fact, name)) for name in field_names(type(fact))}
+        return {name: to_json(getattr(fact, name)) for name in names_in(fact)}
     if isinstance(fact, tuple):
         return [to_json(item) if isinstance(item, tuple) or is_dataclass(item) else item for item in fact]
     return fact
+
+
+def names_in(fact: Any) -> tuple[str, ...]:
+    kind: Any = type(fact)
+    return field_names(kind)
 
 
 @cache

@@ -129,8 +129,8 @@ class FlowSpec:
     def destinations(self) -> dict[str, DestinationSpec]:
         """By output name, where each output goes. A flow that has no write step may write to its mirror."""
         found = {}
-        for name, step in (self.writes or {MAIN: None}).items():
-            if isinstance(step, kinds.WriteTable):
+        for name in self.writes or [MAIN]:
+            if isinstance(step := self.writes.get(name), kinds.WriteTable):
                 found[name] = self._table_destination(step)
             elif self.places.mirror:
                 found[name] = DestinationSpec(PARQUET, self.places.mirror)

@@ -36,7 +36,7 @@ def archive_names(
     files: Mapping[str, File],
     theirs: Collection[str],
 ) -> dict[str, str]:
-    """For each file in the inbox, its name in the archive. `theirs` are the names that other flows have there.
+    """For each file in the inbox, its name in the archive. `theirs` are other flows' names there.
 
     That name is the file's key even before the move. So moving the file changes no output, and a crash during
     the move can neither lose nor double anything.

@@ -48,7 +48,8 @@ def members_of(facts: Facts) -> Members:
         while (
             len(group) > 1 and (setback := group[0].setback("steps")) and not what_changed(setback, facts)[0]
         ):
-            members.others[group[0].key] = Status(group.pop(0).key, "failed", setback.reason)
+            key = group.pop(0).key
+            members.others[key] = Status(key, "failed", setback.reason)
         given, *earlier = group
         members.given[given.key] = given
         members.others.update({file.key: superseded(file.key, given.key) for file in earlier})

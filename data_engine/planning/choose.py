@@ -100,7 +100,7 @@ def has_failed(file: File) -> bool:
 
 
 def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
-    """The result that holds an output's rows. An output that is new, or was renamed, finds it by its origin."""
+    """The result that holds an output's rows. A new or renamed output finds it by its origin."""
     declared = [one for one in success.results if one.is_declared]
     named = next((one for one in declared if one.output == output), None)
     if output not in flow.targets:
@@ -183,7 +183,7 @@ class _Paths:
 
 def both_write(owner: str, flow_id: str, path: str) -> str:
     return (
-        f"and {owner or 'the source'} (flow {flow_id}) both write {path.rpartition('/')[2]}, which belongs to "
-        "the second. Rename one of them, or give them different outputs. If the second no longer exists, "
+        f"and {owner or 'the source'} (flow {flow_id}) both write {path.rpartition('/')[2]}, which belongs "
+        "to the second. Rename one of them, or give them different outputs. If the second no longer exists, "
         "data-engine forget frees the name."
     )

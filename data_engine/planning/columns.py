@@ -51,7 +51,7 @@ class Kinds:
         self._verdicts: dict[object, Verdict] = {}
 
     def vote(self, voters: Sequence[Voter]) -> None:
-        """A column takes the kind that most files give it. On a tie the text loses, as one stray word makes it."""
+        """A column takes the kind that most files give it. Text loses a tie: one stray word makes it."""
         alike: dict[tuple[tuple[Column, ...], bool, bool], list[str]] = defaultdict(list)
         for voter in voters:
             alike[voter[1:]].append(voter.key)
@@ -71,7 +71,8 @@ class Kinds:
         return self._verdicts[shape]
 
     def _winner(self, question: Question, votes: list[tuple[Voter, Column, str, int]]) -> tuple[str, str]:
-        # Rows of earlier code follow the present code if it declares the column, or will never make them again.
+        # Rows of earlier code follow the present code if it declares the column, or will never make them
+        # again.
         following = question[0] in self._declared
         counting = [one for one in votes if not (one[0].is_old and (following or one[0].is_kept))] or votes
         count: Counter[str] = Counter()

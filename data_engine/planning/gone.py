@@ -6,7 +6,7 @@ from data_engine.planning.choose import has_failed, is_kept, result_for
 from data_engine.planning.facts import Facts
 from data_engine.planning.present import failed
 from data_engine.planning.retention import is_to_be_dropped
-from data_engine.planning.status import Status
+from data_engine.planning.status import Status, UnitState
 
 
 def judge_absent(file: File, facts: Facts) -> Status:
@@ -27,8 +27,8 @@ def judge_absent(file: File, facts: Facts) -> Status:
 
 def in_doubt(file: File, facts: Facts) -> Status:
     """A file in doubt keeps its last state, with the doubt as its reason."""
-    state = "failed" if has_failed(file) else "done" if file.counted else "pending"
-    return Status(file.key, state, facts.doubts[file.key])  # type: ignore[arg-type]
+    state: UnitState = "failed" if has_failed(file) else "done" if file.counted else "pending"
+    return Status(file.key, state, facts.doubts[file.key])
 
 
 def _judge_gone(file: File, facts: Facts) -> Status:

@@ -32,7 +32,7 @@ class Launch:
     force: bool = True
     """Also run the files that are up to date."""
     insist: bool = False
-    """A person asked for these very files, so they are forced even if archived, or waiting under a kept name."""
+    """A person asked for these very files, so even those archived or waiting under a kept name are forced."""
     retries: bool = False
     """Try the failed files again now, whatever their backoff, unless it was their data that failed."""
     workers: int | None = None
@@ -75,9 +75,8 @@ def what_starts(statuses: Mapping[str, Status], facts: Facts, occasion: Occasion
     forced = _to_force(statuses, facts, occasion) if forces else {}
     due = {key: one for key, status in statuses.items() if (one := _if_due(status, facts, occasion))} | forced
     work = [status for key, status in due.items() if key not in occasion.passed_over]
-    if (
-        kind == "clock"
-    ):  # A run that has to wait for a retry does so by itself, since its time will not recur.
+    if kind == "clock":
+        # A run that has to wait for a retry does so by itself, since its time will not recur.
         is_free = all(run.is_retry for run in active)
         return _divided(work, facts, trigger.max_parallel, bool(forced), occasion) if is_free else []
     slots = trigger.max_parallel - sum(run.workers for run in active)
@@ -89,7 +88,7 @@ def what_starts(statuses: Mapping[str, Status], facts: Facts, occasion: Occasion
         return []
     # A file that may have crashed its process runs alone, so that it cannot take other files down again.
     suspects = sorted(
-        (one for one in work if _crash_tries(one, facts)), key=lambda one: _crash_tries(one, facts)
+        (one for one in work if _crash_tries(one, facts)), key=lambda one: _crash_tries(one, facts) or ()
     )
     others = [one for one in work if not _crash_tries(one, facts)]
     # When there are other files too, the two kinds take turns, so that neither starves the other.
@@ -194,9 +193,7 @@ def may_be_forced(status: Status, facts: Facts, *, insist: bool) -> bool:
 
 
 def _was_tried_since(file: File | None, since: float) -> bool:
-    if file is None or file.setback("launch"):
-        return False
-    return any(one.at >= since for one in file.successes) or any(one.at >= since for one in file.setbacks)
+    return file is not None and not file.setback("launch") and file.was_tried_since(since)
 
 
 def _crash_tries(status: Status, facts: Facts) -> tuple[int, float] | None:

@@ -45,7 +45,7 @@ def _judge_strays(statuses: dict[str, Status], facts: Facts) -> dict[str, Status
 
 
 def _suspect_renames(statuses: dict[str, Status], facts: Facts) -> dict[str, Status]:
-    """Until a run has read a file that may be another under a new name, nothing is taken from the old name."""
+    """Until a run has read a file that may be another under a new name, the old name keeps its rows."""
     changed = {}
     for key, old_keys in rename_suspects(facts).items():
         if waiting := [old for old in old_keys if not facts.is_certain(old)]:

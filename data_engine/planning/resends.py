@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from data_engine.planning.choose import is_kept
 from data_engine.planning.facts import Facts
 from data_engine.planning.order import rank, resend_group
-from data_engine.planning.status import Status
+from data_engine.planning.status import Action, Status
 
 
 def judge_resends(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status]:
     groups = defaultdict(list)
     for key, status in statuses.items():
         groups[resend_group(facts.flow, key)].append(status)
-    changed = {}
+    changed: dict[str, Status] = {}
     for group in groups.values():
         if len(group) > 1:
             group.sort(key=lambda one: rank_now(one.key, facts), reverse=True)
@@ -59,18 +59,16 @@ def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
             changed[key] = Status(key, "pending", f"waits to see whether {leader.key} replaces it")
         elif has_loaded and (key in facts.listed or _stays(key, facts)):
             is_leaving = key in shown or key in facts.unsynced or bool(facts.files[key].setback("tidy"))
-            action = ("sync" if key in facts.listed else "remove") if is_leaving else None
-            changed[key] = superseded(key, leader.key)._replace(action=action, cause="resume")  # type: ignore[arg-type]
+            action: Action = "sync" if key in facts.listed else "remove"
+            changed[key] = superseded(key, leader.key)._replace(
+                action=action if is_leaving else None, cause="resume"
+            )
     return changed
 
 
 def _can_lead(status: Status, facts: Facts) -> bool:
     if status.key in facts.listed:
-        return (
-            status.state != "failed"
-            or status.key in facts.choice.counting
-            and _has_only_a_side_fault(status.key, facts)
-        )
+        return status.state != "failed" or _has_only_a_side_fault(status.key, facts)
     file = facts.files.get(status.key)
     may_stay = file and (
         _stays(status.key, facts) or not facts.is_certain(status.key) or status.action == "note"
@@ -80,7 +78,7 @@ def _can_lead(status: Status, facts: Facts) -> bool:
 
 def _has_only_a_side_fault(key: str, facts: Facts) -> bool:
     """Whether a failed file's rows count all the same, as when only its sink has failed."""
-    return facts.choice.counting[key].is_current
+    return key in facts.choice.counting and facts.choice.counting[key].is_current
 
 
 def _stays(key: str, facts: Facts) -> bool:

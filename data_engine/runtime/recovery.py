@@ -51,8 +51,7 @@ def unfinished(opened: OpenFlow, keys: Iterable[str], terms: LeaseTerms, reason:
     files, edits = opened.files(), list[Edit]()
     for key in keys:
         file = files.get(key) or File(key=key, source=opened.flow.source_id)
-        attempts = (*file.successes, *(one for one in file.setbacks if one.kind != "changing"))
-        if not file.gone_at and all(one.at < terms.since for one in attempts):
+        if not (file.gone_at or file.was_tried_since(terms.since)):
             is_forced = terms.force and not file.archived
             setback = Setback(
                 stage="launch",
@@ -83,12 +82,8 @@ def _crashed(opened: OpenFlow, unit: Mapping[str, Any], terms: LeaseTerms) -> li
         flow=flow, now=time.time(), listed={}, files=files, inbox_names={listed.key: unit["inbox_name"]}
     )
     base, file = sighted(listed, unit["digest"], facts)[-1]
-    attempts = (*file.successes, *(one for one in file.setbacks if one.stage != "launch"))
-    if (
-        file.gone_at
-        or (base is None and listed.key in files)
-        or any(one.at >= unit["at"] for one in attempts)
-    ):
+    is_anothers = base is None and listed.key in files
+    if file.gone_at or is_anothers or file.was_tried_since(unit["at"], apart_from="launch"):
         return []
     error = failures.error_for(flow, flow.places.file_name(file.key), _DIED)
     setback = failures.setback_for(file, "steps", "crash", error, code=unit["code"], inputs=terms.inputs)

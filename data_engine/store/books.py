@@ -53,7 +53,7 @@ class Books:
         return self.ledger.lock(f"gate {self.id}", self.id)
 
     def syncing(self) -> BaseLock:
-        """The lock to hold from choosing until the outputs agree, so that no older answer overwrites a newer."""
+        """The lock to hold from choosing until the outputs agree, so that the newest choice prevails."""
         return self.ledger.lock(f"syncing {self.id}", f"The outputs of {self.id}")
 
     def save(

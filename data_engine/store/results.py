@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import cast
 
 import polars as pl
 
@@ -51,9 +52,13 @@ def _described(column: pl.Series) -> Column:
     trait = ""
     if dtype == pl.String and (column[0] or "0").lstrip("-")[:1].isdigit():  # Most text is ruled out at once.
         trait = next((name for name, other in _TEXT_MAY_BE.items() if _reads_as(column, other)), "")
-    elif dtype.is_integer() and max(abs(column.min()), abs(column.max())) > EXACT_IN_FLOAT:  # type: ignore[arg-type,operator,type-var]
+    elif dtype.is_integer() and _largest(column) > EXACT_IN_FLOAT:
         trait = "large"
     return Column(column.name, str(dtype), trait)
+
+
+def _largest(column: pl.Series) -> int:
+    return max(abs(cast(int, column.min())), abs(cast(int, column.max())))
 
 
 def _reads_as(text: pl.Series, dtype: pl.DataType) -> bool:

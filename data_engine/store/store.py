@@ -126,7 +126,8 @@ class Store:
         if not marker and "ledger" in about and (self._named or about["store"]) and not start_afresh:
             raise UnavailableError(
                 f"The store, {self.name}, is empty, as a share that is not mounted would be. Mount it, or "
-                f"check {STORE_VARIABLE}. If the store is lost for good, start a new one: data-engine adopt FLOW"
+                f"check {STORE_VARIABLE}. If the store is lost for good, start a new one: data-engine adopt "
+                "FLOW"
             )
         if not marker:
             marker = {"ledger": ledger_id, "born": new_id()}

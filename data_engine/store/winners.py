@@ -79,8 +79,7 @@ def rows_by_place(shown: pl.DataFrame) -> dict[int, pl.Series]:
 
 def _among(frame: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
     first = keys.to_series()
-    if (
-        first.dtype.is_integer() and not first.has_nulls() and len(first)
-    ):  # This is far quicker than the join.
-        frame = frame.filter(frame[first.name].is_between(first.min(), first.max()))  # type: ignore[arg-type]
+    # This is far quicker than the join.
+    if first.dtype.is_integer() and not first.has_nulls() and len(first):
+        frame = frame.filter(frame[first.name].is_between(first.min(), first.max()))
     return frame.join(keys, on=keys.columns, how="semi", nulls_equal=True) if frame.height else frame

@@ -43,7 +43,7 @@ class BrokenFlow:
 
 
 class Catalog:
-    """Imports a module again only when it or a lookup that it holds has changed, so long-lived processes stay current."""
+    """Imports a module again only when it or a lookup that it holds has changed."""
 
     def __init__(self) -> None:
         self._flows: dict[Path, FlowSpec] = {}
@@ -154,8 +154,8 @@ def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, BrokenFlow]:
             if len(sharing) > 1 and not flow.places.rows_by_file and flow.origin.workspace:
                 others = ", ".join(other.id for other in sharing if other is not flow)
                 error = FlowValidationError(
-                    f"{flow.id} replaces the whole table {table.id or table.location.address!r}, which {others} "
-                    "also writes. Give it a table of its own."
+                    f"{flow.id} replaces the whole table {table.id or table.location.address!r}, which "
+                    f"{others} also writes. Give it a table of its own."
                 )
                 clashes[flow.id] = BrokenFlow(flow.origin.workspace, flow.short_name, error)
     return clashes

@@ -34,7 +34,8 @@ def build_flow(workspace: Workspace, code: FlowCode, *, check: bool = True) -> F
             raise FlowValidationError(f"build() must return a Flow, not {type(built).__name__}.")
         description = getattr(module, "DESCRIPTION", None)
         require(isinstance(description, str | None), "DESCRIPTION must be a string.")
-        # A flow with no write step may write its last frame by itself, so the first one changes what steps do.
+        # A flow with no write step may write its last frame by itself, so the first one changes what steps
+        # do.
         version = short_hash(code.version, str(bool(built.writes)))
         flow = replace(
             built, origin=FlowOrigin(workspace, code.module.stem, description, version, code.digest, lookups)

@@ -45,7 +45,8 @@ class _ImportListener:
     def after_read(self, reading: Reading) -> None:
         if reading.rejects.height:
             raise DataError(
-                f"{reading.path.name} has bad rows, and outside a step they have nowhere to go. Give read_file on_reject=."
+                f"{reading.path.name} has bad rows, and outside a step they have nowhere to go. Give "
+                "read_file on_reject=."
             )
 
 

@@ -23,7 +23,8 @@ _PLACE_ARGUMENTS = {
 def what_makes_results(tree: ast.Module) -> ast.Module:
     """The module without the arguments that say when a flow runs and where its outputs go.
 
-    Only calls that are surely the builder's are touched. Anything else counts, which at worst runs files again.
+    Only calls that are surely the builder's are touched. Anything else counts, which at worst runs files
+    again.
     """
     names_before = _names_read(tree)
     settings = {
@@ -48,7 +49,7 @@ def what_makes_results(tree: ast.Module) -> ast.Module:
             call.args, call.keywords = [], [one for one in call.keywords if one.arg not in (*places, "label")]
             if not call.keywords and method != "mirror":
                 call.func.attr = _NOTHING
-    tree = _WithoutEmptyWrites().visit(tree)
+    _WithoutEmptyWrites().visit(tree)
     names_now = _names_read(tree)
     for name, line in settings.items():
         if names_before[name] and not names_now[name] and isinstance(line.value, ast.Constant):

@@ -1,4 +1,4 @@
-"""What became of a file, as Dagster events: a materialization of each of the flow's assets, or one observation."""
+"""What became of a file, as Dagster events: a materialization of each asset, or one observation."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace

@@ -58,10 +58,10 @@ def asset_metadata(opened: OpenFlow, output: str, outcome: Outcome) -> Metadata:
         metadata |= _entries({"outputs": [mirror.joined(name) for name in names]} if names else {})
     if report:
         metadata |= {name: value for name, value in report_metadata(report).items() if name not in metadata}
-    return metadata | {RECORD_ENTRY: dg.JsonMetadataValue(_record(opened, outcome))}
+    return metadata | {RECORD_ENTRY: dg.JsonMetadataValue(record_of(opened, outcome))}
 
 
-def _record(opened: OpenFlow, outcome: Outcome) -> dict[str, Any]:
+def record_of(opened: OpenFlow, outcome: Outcome) -> dict[str, Any]:
     """What a ledger that is lost together with its store is rebuilt from."""
     file, told = outcome.file, outcome.told
     if file:  # A batch's list of files is left out. It can be long, and reading the files gives it again.

@@ -4,7 +4,6 @@ import pytest
 
 from data_engine.errors import FlowValidationError
 from data_engine.model.receipts import Location
-from data_engine.runtime.commands import restore_and_forget
 from data_engine.runtime.tick import recover_and_look
 from tests.support.direct import Direct
 
@@ -58,7 +57,7 @@ def test_respelling_a_url_leaves_nothing_over_and_loses_nothing(files, request, 
     files.drop("a.csv", 10)
     direct.sync()
     assert not recover_and_look(direct.open()).leftovers
-    restore_and_forget.restore(direct.open())
+    direct.restore()
     assert sorted(files.load("reader").preview().lazy().collect()["n"]) == [2, 3, 10]
 
 

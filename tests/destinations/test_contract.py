@@ -82,7 +82,7 @@ def test_writers_at_the_same_time_lose_nothing(place):
 
 @on([kind for kind in REMOTE if kind.values[0].startswith("parquet on")])
 def test_a_large_object_is_read_in_ranges(place, monkeypatch):
-    monkeypatch.setattr("data_engine.destinations.parquet.remote_folder.LARGE", 512)
+    monkeypatch.setattr("data_engine.filesystems.folders.LARGE", 512)
     place.put("a", numbers(*range(1000)))
     assert sorted(place.values("n")) == list(range(1000))
 

@@ -11,7 +11,6 @@ import polars as pl
 import pytest
 
 from data_engine.errors import UnavailableError
-from data_engine.runtime.commands import restore_and_forget
 from data_engine.runtime.tick import recover_and_look
 from tests.support.direct import Crash, Direct
 from tests.test_docs import save_examples
@@ -71,7 +70,7 @@ def test_outputs_follow_the_folder_and_outlive_the_ledger(files, target):
     direct.sync()
     assert target.values() == [2, 10]
     assert sorted(files.load("reader").preview().lazy().collect()["n"]) == [2, 10]
-    restore_and_forget.restore(direct.open())
+    direct.restore()
     assert target.values() == [2, 3, 10]
 
     shutil.rmtree(files.workspace.parent / ".state")
@@ -135,7 +134,7 @@ def test_a_database_that_is_no_longer_declared_blocks_nothing(files, target, mon
     (direct := Direct(files)).sync()
     assert files.sql("SELECT n FROM t") == [(3,)]
     with pytest.raises(UnavailableError, match=r"no longer declares.*PGPASSWORD.*All else was forgotten"):
-        restore_and_forget.forget(direct.open())
+        direct.forget()
     direct.sync()
     assert recover_and_look(direct.open()).leftovers and len(target.values()) == 2
     assert "secret" not in json.dumps(
@@ -143,7 +142,7 @@ def test_a_database_that_is_no_longer_declared_blocks_nothing(files, target, mon
     )
 
     monkeypatch.setenv("PGPASSWORD", "dummy/pg@secret")
-    restore_and_forget.forget(direct.open())
+    direct.forget()
     assert target.values() == [] and not recover_and_look(direct.open()).leftovers
     assert direct.states() == {"a.csv": "done"}
 

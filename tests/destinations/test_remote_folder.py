@@ -2,8 +2,8 @@
 
 import pytest
 
-from data_engine.destinations.parquet.remote_folder import RemoteFolder
 from data_engine.errors import UnavailableError
+from data_engine.filesystems.folders import RemoteFolder
 
 
 def test_a_folder_that_holds_no_output_may_be_closed_to_us(memory, monkeypatch):

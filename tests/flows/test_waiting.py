@@ -2,7 +2,6 @@
 
 import pytest
 
-from data_engine.runtime.commands.restore_and_forget import forget
 from data_engine.runtime.tick import recover_and_look
 from tests.support.databases import held_by_another_program
 from tests.support.direct import Direct
@@ -45,7 +44,7 @@ def test_a_total_is_called_stale_while_the_flow_that_it_loads_has_no_output(file
     files.drop("a.csv", 5)
     sync()
     (files.inbox / "a.csv").unlink()
-    forget(direct.open()) if emptied_by == "forget" else (files.inbox / "notes.txt").touch()
+    direct.forget() if emptied_by == "forget" else (files.inbox / "notes.txt").touch()
     sync()
     total = recover_and_look(direct.open("total"))
     [status] = total.statuses.values()

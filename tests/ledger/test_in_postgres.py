@@ -9,7 +9,6 @@ import pytest
 from data_engine.errors import UnavailableError
 from data_engine.ledger import folder
 from data_engine.ledger.ledger import open_ledger
-from data_engine.runtime.commands import restore_and_forget
 from tests.support.direct import Direct
 from tests.support.site import Site, eventually
 
@@ -104,9 +103,9 @@ def test_what_one_worker_keeps_in_state_another_finds(ledger, postgres, s3, tmp_
     assert not list(first.root.rglob("*.parquet"))
     shutil.rmtree(first.root)
 
-    restore_and_forget.restore((direct := Direct(second)).open())
+    (direct := Direct(second)).restore()
     direct.sync()
     assert postgres.sql("SELECT n FROM t ORDER BY n") == [(1,), (2,)]
     assert second.calls() == []
-    restore_and_forget.forget(direct.open())
+    direct.forget()
     assert postgres.sql("SELECT count(*) FROM data_engine_files") == [(0,)]

@@ -1,15 +1,15 @@
 """The plan as tables: facts in, and each file's state and action out. No clock, disk or daemon."""
 
 import pytest
+from data_engine.model.records import Record
+from data_engine.planning.misfits import find_misfits
 
 from data_engine.model.files import FileVersion, FolderStat
 from data_engine.model.receipts import Location, Receipt
-from data_engine.model.records import Record
 from data_engine.model.trigger import Trigger
 from data_engine.planning import doubts
 from data_engine.planning.facts import Facts
 from data_engine.planning.launches import divide_into_runs
-from data_engine.planning.misfits import find_misfits
 from data_engine.planning.plan import plan
 from data_engine.planning.status import Removal, Status
 

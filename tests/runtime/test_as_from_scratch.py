@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from data_engine import FlowExecutionError, load_flow
-from data_engine.runtime.commands.restore_and_forget import restore
 from data_engine.runtime.steps import reading
 from data_engine.runtime.tick import recover_and_look
 from tests.stored.test_formats import HERE, unpack
@@ -127,7 +126,7 @@ def test_set_aside_rows_can_be_restored_after_the_ledger_and_the_history_are_los
     lose_ledger(files)
     (direct := Direct(files)).sync()
     assert direct.states() == {"a.csv": "removed", "b.csv": "done", "b~2.csv": "removed", "c.csv": "done"}
-    assert restore(direct.open(), ["a.csv"]) == ["a.csv"]
+    assert direct.restore("a.csv") == ["a.csv"]
     assert rows(files) == [1, 3, 20]
 
 
@@ -139,14 +138,14 @@ def test_copies_from_before_a_flow_was_renamed_are_found_without_the_ledger(file
     Direct(files).sync()
     module.rename(module.with_name("renamed.py"))
     lose_ledger(files)
-    assert restore(Direct(files).open("renamed")) == ["a.csv"]
+    assert Direct(files).restore(flow="renamed") == ["a.csv"]
     assert rows(files) == [1, 2]
 
 
 def test_a_copy_that_does_not_name_its_origin_is_traced_from_the_flows_outputs(files):
     unpack(files, HERE / "format_2")
     lose_ledger(files)
-    assert restore(Direct(files).open("usual")) == ["c.csv"]
+    assert Direct(files).restore(flow="usual") == ["c.csv"]
     assert files.sql("SELECT count(*) FROM usual WHERE source_file = 'c.csv'") == [(1,)]
 
 

@@ -10,12 +10,11 @@ from unittest import mock
 
 import pytest
 
-from data_engine.destinations.parquet.local_folder import LocalFolder
 from data_engine.planning.launches import Launch
-from data_engine.runtime.commands.restore_and_forget import restore
 from data_engine.runtime.running import fetching
 from data_engine.runtime.running.run import Run
 from data_engine.runtime.tick import recover_and_look
+from data_engine.storage.folders import LocalFolder
 from tests.stored.test_formats import HERE, unpack
 from tests.support.direct import Crash, Direct
 
@@ -105,7 +104,7 @@ def test_a_waiting_file_of_the_same_size_does_not_hold_up_a_deletion(files, dire
     files.drop("b.csv", 2)
     direct.sync()
     delete(direct, "a.csv")
-    restore(direct.open())
+    direct.restore()
     files.drop("a.csv", 3)
     direct.sync()
     delete(direct, "b.csv")
@@ -153,7 +152,7 @@ def test_set_aside_rows_outlive_a_namesake_that_fails_and_is_renamed(files, dire
     direct.sync()
     second.rename(files.inbox / "b.csv")
     direct.sync()
-    restore(direct.open())
+    direct.restore()
     assert rows(files) == [1, 2]
 
 
@@ -167,7 +166,7 @@ def test_set_aside_rows_outlive_a_namesake_that_is_superseded(files, direct):
     direct.sync()
     delete(direct, "a_1.csv")
     delete(direct, "a_2.csv")
-    restore(direct.open(), ["a_1.csv"])
+    direct.restore("a_1.csv")
     assert rows(files) == [1]
 
 
@@ -326,7 +325,7 @@ def test_set_aside_rows_are_restored_in_the_type_that_their_column_has_now(files
     delete(direct, "a.csv")
     files.flow("inbox().read(columns={'n': pl.String}).write_table('db.duckdb', 'docs')")
     direct.sync()
-    restore(direct.open())
+    direct.restore()
     assert files.sql("SELECT n FROM docs ORDER BY n") == [("0",), ("1",)]
 
 
@@ -368,7 +367,7 @@ def test_deleting_the_original_of_a_copied_module_loses_nothing_set_aside(files,
     direct.sync("copied")
     module.unlink()
     direct.sync("copied")
-    restore(direct.open("copied"))
+    direct.restore(flow="copied")
     assert rows(files) == [1, 2]
 
 

@@ -13,12 +13,15 @@ import pytest
 from data_engine.destinations.duckdb import DuckDBDestination
 from data_engine.errors import UnavailableError
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.planning.launches import divide_into_runs
+from data_engine.planning.launches import Occasion, what_starts
+from data_engine.runtime.commands import deciding, forgetting
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.running.outcome import news_in
 from data_engine.runtime.running.run import Run
 from data_engine.runtime.tick import recover_and_look
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.folders import open_workspace
+from data_engine_dagster.reporting.metadata import record_of
 
 
 class ListedHistory:
@@ -30,8 +33,8 @@ class ListedHistory:
     def records(self, flow):
         return list({data["key"]: data for _, flow_id, data in self.events if flow_id == flow.id}.values())
 
-    def last_recorded(self, flow):
-        return max((data["at"] for _, flow_id, data in self.events if flow_id == flow.id), default=0)
+    def last_sequence(self, flow):
+        return max((data["sequence"] for _, flow_id, data in self.events if flow_id == flow.id), default=0)
 
     def names_beside(self, flow):
         return {flow_id.partition("/")[2] for _, flow_id, _ in self.events}
@@ -54,17 +57,31 @@ class Direct:
     def states(self, name="docs"):
         return {key: status.state for key, status in recover_and_look(self.open(name)).statuses.items()}
 
-    def tick(self, name="docs"):
-        """One look, and the runs that it calls for. Says whether there were any."""
-        look, run_id = recover_and_look(opened := self.open(name)), uuid.uuid4().hex
-        due = [status for status in look.statuses.values() if status.needs_run]
-        for launch in divide_into_runs(due, slots=opened.flow.trigger.max_parallel, force=False):
-            with suppress(UnavailableError), Run(self.open(name), launch, run_id=run_id) as run:
-                list(run.outcomes())
-        news = opened.ledger.unreported(opened.id)
-        self.history.events += [(run_id, opened.id, json.loads(json.dumps(one.to_json()))) for one in news]
-        opened.ledger.mark_reported(opened.id, news)
-        return bool(due)
+    def tick(self, name="docs", kind="tick"):
+        """One look, and the runs that the launch policy starts for it. Says whether there were any."""
+        look = recover_and_look(opened := self.open(name))
+        told = opened.ledger.told(opened.id)
+        if look.found:
+            self._report(opened, news_in(sorted({*look.statuses, *told}), look.statuses, look.facts, told))
+        launches = what_starts(look.statuses, look.facts, Occasion(kind))
+        for launch in launches:
+            run_id = uuid.uuid4().hex
+            with suppress(UnavailableError), Run(opened := self.open(name), launch, run_id=run_id) as run:
+                for outcomes in run.outcomes():
+                    self._report(opened, outcomes, run_id)
+        return bool(launches)
+
+    def _report(self, opened, outcomes, run_id=None):
+        news = [one for one in outcomes if one.is_news]
+        records = (json.loads(json.dumps(record_of(opened, one))) for one in news)
+        self.history.events += [(run_id, opened.id, record) for record in records]
+        opened.ledger.set_told(opened.id, {one.key: one.telling for one in news})
+
+    def forget(self, *names, flow="docs", **options):
+        return list(forgetting.forget(self.open(flow), names, **options))
+
+    def restore(self, *names, flow="docs"):
+        return deciding.restore(self.open(flow), names)
 
     def sync(self, name="docs"):
         assert not all(self.tick(name) for _ in range(12)), "the flow never came to rest"
@@ -112,7 +129,7 @@ def crash_at(step):
         def call(*arguments, **options):
             with real(*arguments, **options) as value:
                 yield value
-                if is_dead():
+                if options.get("write", True) and is_dead():
                     raise Crash
 
         return call
@@ -121,7 +138,7 @@ def crash_at(step):
         for name in ("replace", "rename", "unlink"):
             patch.setattr(os, name, on_files(getattr(os, name)))
         patch.setattr(LedgerDatabase, "writing", on_commits(LedgerDatabase.writing))
-        patch.setattr(DuckDBDestination, "publish", on_commits(DuckDBDestination.publish))
+        patch.setattr(DuckDBDestination, "session", on_commits(DuckDBDestination.session))
         yield crashed
     if crashed:
         gc.collect()  # Closing the lock files frees their locks, as the end of a process would.

@@ -5,9 +5,9 @@ from dataclasses import replace
 from multiprocessing.managers import BaseManager
 
 import pytest
+from data_engine.destinations.parquet.destination import ParquetDestination
 
 from data_engine.destinations import open_destination
-from data_engine.destinations.parquet.destination import ParquetDestination
 from data_engine.ledger.database import LedgerDatabase
 from data_engine.ledger.folder import LedgerFolder
 from data_engine.model.address import Address

@@ -1,7 +1,6 @@
 """A new kind of source or destination is one file and one entry in a table."""
 
 from data_engine import destinations, sources
-from data_engine.runtime.commands import restore_and_forget
 from tests.support.direct import Direct
 from tests.toys.destination import DATABASES, ToyDestination
 from tests.toys.source import FOLDERS, ToySource
@@ -24,5 +23,5 @@ def test_a_toy_source_and_a_toy_destination_run_a_flow(files, monkeypatch):
     FOLDERS["inbox"] = {"a.csv": b"n\n4\n", "renamed.csv": b"n\n2\n"}
     direct.sync()
     assert rows() == [(2, "renamed.csv"), (4, "a.csv")]
-    restore_and_forget.restore(direct.open())
+    direct.restore()
     assert rows() == [(2, "renamed.csv"), (3, "c.csv"), (4, "a.csv")]

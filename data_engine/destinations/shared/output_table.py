@@ -60,7 +60,7 @@ class OutputTable:
 
     def counted(self, recorded: Mapping[str, Receipt]) -> dict[str, Receipt]:
         """The receipts, with those marked whose number of rows has changed."""
-        counts = {}
+        counts: dict[tuple[str, str], int] = {}
         if self._is_by_file and any(one.file for one in recorded.values()):
             query = f"SELECT {SOURCE_FLOW}, {SOURCE_FILE}, count(*) FROM {self.stored.sql} GROUP BY 1, 2"
             counts = {(flow, file): count for flow, file, count in self._db.run(query)}

@@ -54,7 +54,7 @@ class FlowConcerns:
         if kind == "late":
             return None if self._may_be_late(key) else "is no longer late"
         status = look.statuses.get(key) or look.batch_files.get(key)
-        if status is None and look.facts.is_batch and key in look.listing.files:
+        if status is None and look.facts.flow.places.is_batch and key in look.listing.files:
             status = look.statuses.get(WHOLE)
         state = status.state if status else "removed"
         # A file that cannot be seen just now has not been mended, and would be reported again on its return.

@@ -89,7 +89,8 @@ def adopt(opened: OpenFlow) -> Iterator[str]:
     found = adoptable(opened, survey(opened, wait=True))
     for output, receipts in found.items():
         writers = ", ".join(sorted({one.of.flow for one in receipts}))
-        yield f"{output} has {sum(one.rows for one in receipts)} rows of {len(receipts)} files from another ledger's {writers}."
+        rows = sum(one.rows for one in receipts)
+        yield f"{output} has {rows} rows of {len(receipts)} files from another ledger's {writers}."
     if notes.get("store") not in (None, opened.store.born):
         yield f"The store, {opened.store.name}, is new, and is filled from the outputs."
     take_over_outputs(opened, adopted_by=_who())

@@ -1,4 +1,4 @@
-"""`forget`: deleting for good what belongs to files that are gone, or to outputs that are no longer declared."""
+"""`forget`: deleting for good what belongs to files that are gone, or to outputs no longer declared."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -46,7 +46,7 @@ def forget(
             {file.key for file in chosen},
             {output: list(some.values()) for output, some in look.found.ours.items()},
         )
-        verb, unreachable = "would forget" if dry_run else "forgot", []
+        verb, unreachable = "would forget" if dry_run else "forgot", list[str]()
         left = _leftovers(opened, look, unreachable, renew=not dry_run)
         for file in chosen:
             yield f"{verb} {name_of(opened, file)}: {_what_goes(file, held, left)}"
@@ -100,8 +100,9 @@ def forget_vanished(
         )
         outputs = [*stores.noted_outputs("outputs"), *stores.noted_outputs("helper_tables")]
         held, keys = _own_receipts(stores, outputs, unreachable), {file.key for file in chosen}
+        verb = "would forget" if dry_run else "forgot"
         for file in (file for file in chosen if file.successes):
-            yield f"{'would forget' if dry_run else 'forgot'} {file.key or '(all files)'}: {_what_goes(file, held)}"
+            yield f"{verb} {file.key or '(all files)'}: {_what_goes(file, held)}"
         if dry_run:
             return
         stores.journal.recover()
@@ -211,9 +212,10 @@ def _own_receipts(stores: FlowStores, outputs: Sequence[Output], unreachable: li
             ]
         except (UnavailableError, FlowValidationError) as error:
             unreachable.append(
-                f"What {stores.id} left in {output.location.address} stays there. The flow no longer declares "
-                "that place, so it was opened with no password or options. Give those in the environment, as "
-                f"with PGPASSWORD or AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL, and try again. {error}"
+                f"What {stores.id} left in {output.location.address} stays there. The flow no longer "
+                "declares that place, so it was opened with no password or options. Give those in the "
+                "environment, as with PGPASSWORD or AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL, and try again. "
+                f"{error}"
             )
     return held
 

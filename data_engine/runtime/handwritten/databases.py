@@ -59,9 +59,9 @@ class Databases:
         """Lock a database until `release`, and give the path to open."""
         if path in self.awaiting:
             raise FlowValidationError(
-                f"This file's rows are written to {path.name} only after all its steps have succeeded, so a step "
-                "after the write cannot use that database. Make this step a sink, which runs once the rows are "
-                "there, or move it to a second flow that loads the table."
+                f"This file's rows are written to {path.name} only after all its steps have succeeded, so a "
+                "step after the write cannot use that database. Make this step a sink, which runs once the "
+                "rows are there, or move it to a second flow that loads the table."
             )
         with self._taking:
             if path not in self._held:

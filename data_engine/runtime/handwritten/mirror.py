@@ -63,8 +63,9 @@ class MirrorFiles:
         """Back up a file that a step is about to write, and check that this unit may write it."""
         if path in self.awaiting:
             raise FlowValidationError(
-                f"{path.name} is written only after all this file's steps have succeeded, so no step can use it. "
-                "Make this step a sink, which runs once the file is there, or move it to a second flow."
+                f"{path.name} is written only after all this file's steps have succeeded, so no step can "
+                "use it. Make this step a sink, which runs once the file is there, or move it to a second "
+                "flow."
             )
         with self._lock:
             self.request_count += 1

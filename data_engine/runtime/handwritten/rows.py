@@ -28,7 +28,7 @@ def write_helper_rows(
     result: Result,
     frame: pl.DataFrame,
 ) -> None:
-    """With `replaces`, the rows of those keys and of the file's earlier name go, so that no step sees both."""
+    """With `replaces`, the rows of those keys and of the file's old name go, so that no step sees both."""
     flow, output = opened.flow, Output.from_stored(result.table)
     of = Provenance(
         ledger=opened.store.ledger_id,

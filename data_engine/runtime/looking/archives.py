@@ -36,8 +36,8 @@ def shared_archive(opened: OpenFlow, stored: Collection[str], files: Mapping[str
     for key in (key for key in stored if key not in files and key not in shared.theirs):
         if rival := next((one for one in sharing if _takes(one, key)), None):
             shared.ambiguous[key] = (
-                f"{flow.id} and {rival.id} have the same archive, and neither put {key} there, so neither loads "
-                "it. Move it to its flow's inbox, or give each flow its own archive or pattern."
+                f"{flow.id} and {rival.id} have the same archive, and neither put {key} there, so neither "
+                "loads it. Move it to its flow's inbox, or give each flow its own archive or pattern."
             )
     return shared
 

@@ -14,7 +14,8 @@ def doubts_about(
 ) -> tuple[dict[str, str], dict[str, Any]]:
     """By key, why the listing cannot be trusted; and the notes that the next look will need."""
     flow, places = facts.flow, facts.flow.places
-    # After a change between a batch and single files, a unit of the other kind is not expected in the listing.
+    # After a change between a batch and single files, a unit of the other kind is not expected in the
+    # listing.
     names = {places.file_name(key) or "": key for key in facts.missing if bool(key) != places.one_file}
     names = {name: key for name, key in names.items() if name and name not in listing.ignored}
     remembered = (notes.get("folders") or {}).get(flow.source_id, {})
@@ -40,10 +41,8 @@ def doubts_about(
         )
     }
     batch = facts.files.get(WHOLE) if places.is_batch else None
-    if doubt := places.is_batch and (
-        next(iter(found.values()), None)
-        or (everywhere if batch and not batch.gone_at else listing.unreachable)
-    ):
+    of_all = everywhere if batch and not batch.gone_at else listing.unreachable
+    if places.is_batch and (doubt := next(iter(found.values()), of_all)):
         found[WHOLE] = doubt
     identities = {name: folder.identity for name, folder in listing.folders.items() if name not in swapped}
     identities = {**remembered, **identities} if found or not identities else identities

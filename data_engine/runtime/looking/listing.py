@@ -118,12 +118,13 @@ def gather(
 
 
 def listed_of(flow: FlowSpec, listing: Listing) -> Mapping[str, FileVersion]:
-    """The listed files by their keys in the ledger. A flow with no source has one unit, which never changes."""
+    """The listed files by their keys in the ledger. A flow with no source has one unchanging unit."""
     places = flow.places
     if places.source is None:
         return {WHOLE: FileVersion(WHOLE, "none", 0, 0, 0)}
     if places.one_file:
-        return {WHOLE: file._replace(key=WHOLE) for file in listing.files.values()}
+        file = listing.files.get(places.source.name)
+        return {WHOLE: file._replace(key=WHOLE)} if file else {}
     return listing.files
 
 

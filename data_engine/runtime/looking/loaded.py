@@ -69,7 +69,7 @@ class LoadedOutput:
     @cached_property
     def receipts(self) -> dict[str, Receipt]:
         """By key, the results that are loaded."""
-        found, writers = {}, {}
+        found, writers = dict[str, Receipt](), dict[str, str]()
         for key, (file, success, _) in sorted(self.shown.items(), key=lambda item: item[1].success.at):
             if (result := loaded_result(self.flow, success, self.name)) and not self._verdicts[key].misfit:
                 place = (

@@ -72,7 +72,7 @@ class Look:
 
     @cached_property
     def batch_files(self) -> dict[str, Status]:
-        """In a batch, the files that are gone or are not given to it. `statuses` has only the batch itself."""
+        """In a batch, the files that are gone or are not given to it. `statuses` has only the batch."""
         return members_of(self.facts).others if self.flow.places.is_batch else {}
 
     @cached_property
@@ -234,10 +234,9 @@ def _own(
 
 
 def _names_used(files: Mapping[str, File]) -> set[str]:
-    attempts = (
-        one for file in files.values() for one in (*file.successes[-1:], *file.setbacks) if not file.gone_at
-    )
-    return {name for attempt in attempts for name in attempt.uses}
+    there = [file for file in files.values() if not file.gone_at]
+    names = {name for file in there if file.latest for name in file.latest.uses}
+    return names | {name for file in there for setback in file.setbacks for name in setback.uses}
 
 
 def _unsynced(facts: Facts, found: Survey) -> dict[str, str]:

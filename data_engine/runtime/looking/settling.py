@@ -43,7 +43,7 @@ def _unsettled(
 def unsettled_in(
     facts: Facts, listing: Listing, first_seen: FirstSeen, being_written: Callable[[], list[Path]]
 ) -> set[str]:
-    """The units that must wait: for `settle`, or for a flow that is writing their file and may take it back."""
+    """The units that must wait: for `settle`, or for a flow that is writing their file and may undo it."""
     places = facts.flow.places
     changed = {key: listed for key, listed in facts.listed.items() if facts.is_unread(key)}
     keys = _unsettled(changed, facts.missing, listing, first_seen, facts.flow.trigger.settle, facts.now)

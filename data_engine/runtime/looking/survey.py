@@ -55,7 +55,8 @@ def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Surv
                 found.ours[output][slot] = receipt
             elif is_ours(receipt.of):
                 found.undeclared[output].append(receipt)
-            # A flow that a script has built is remembered nowhere, so it neither owns a file nor is refused one.
+            # A flow that a script has built is remembered nowhere, so it neither owns a file nor is refused
+            # one.
             elif flow.origin.workspace and "/" in receipt.of.flow:
                 found.others[output][slot] = receipt
                 is_rival = receipt.of.flow == flow.id or (
@@ -111,9 +112,9 @@ def _mirror(opened: OpenFlow, found: Survey) -> Mirror:
             taken[name] = both_write(receipt.of.key, receipt.of.flow, name)
         else:
             taken[name] = (
-                f"cannot be written: {name} was written by the flow {receipt.of.flow}, which has another ledger. "
-                "Give the two flows different mirrors. If that flow no longer exists, delete the file, or take "
-                f"its files over with: data-engine adopt {flow.short_name}"
+                f"cannot be written: {name} was written by the flow {receipt.of.flow}, which has another "
+                "ledger. Give the two flows different mirrors. If that flow no longer exists, delete the "
+                f"file, or take its files over with: data-engine adopt {flow.short_name}"
             )
     for owner in opened.ledger.paths.hand_written_by_others(flow.id) if folder else ():
         if (name := owner.path.removeprefix(f"{flow.mirror_id}/")) != owner.path:

@@ -61,17 +61,17 @@ def from_history(opened: OpenFlow) -> None:
 
 def _replay(books: Books, area: str, since: int) -> None:
     known = books.files()
-    files, decisions, notes, last = {file.id: file for file in known.values()}, [], {}, since
+    files, last = {file.id: file for file in known.values()}, since
+    decisions: list[Decision] = []
+    notes: dict[str, Any] = {}
     for entry in books.log.entries(area, since):
         files = {} if entry.is_whole else files
         for file_id in entry.saved.dropped:
             files.pop(file_id, None)
         files |= {file.id: file for file in entry.saved.files}
-        decisions, notes, last = (
-            [*decisions, *entry.saved.decisions],
-            notes | dict(entry.notes),
-            entry.saved.sequence,
-        )
+        decisions += entry.saved.decisions
+        notes |= entry.notes
+        last = entry.saved.sequence
     notes |= {"replayed": last, **_to_check_against_receipts(books.notes(), since)}
     books.ledger.save(books.id, _edits(known, files), decisions=decisions, notes=notes, as_recovered=True)
 

@@ -42,7 +42,8 @@ def fill_store(opened: OpenFlow, found: Survey) -> None:
             for result in (file.shown.results if file.shown else ())
             if result.stored not in there and (copy := _best_copy(result, copies.get(file.key, ())))
         }
-        frames, objects, edits = dict(_read_back(opened, list(wanted.values()))), {}, list[Edit]()
+        frames = dict(_read_back(opened, list(wanted.values())))
+        objects, edits = dict[str, bytes](), list[Edit]()
         for file in some:
             rows = {
                 result: (frames[copy], copy[1])

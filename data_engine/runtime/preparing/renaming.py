@@ -28,11 +28,10 @@ def vanished_flows_in_the_way(opened: OpenFlow) -> InTheWay:
     for other in sorted(one for one in identities if one != flow.id and has_vanished(one, flow.workspace)):
         theirs, old, is_new = identities[other], FlowStores(other, opened.home), not opened.files()
         has_its_source = theirs["source"] == mine["source"]
-        if has_its_source and theirs["version"] == read_code(
-            flow.workspace.module(flow.short_name)
-        ).digest_as(other.partition("/")[2]):
-            found.same.append(other)
-        elif is_new and has_its_source and mine["outputs"] and theirs["outputs"] == mine["outputs"]:
+        code = read_code(flow.workspace.module(flow.short_name))
+        has_its_code = theirs["version"] == code.digest_as(other.partition("/")[2])
+        has_its_outputs = is_new and mine["outputs"] and theirs["outputs"] == mine["outputs"]
+        if has_its_source and (has_its_code or has_its_outputs):
             found.same.append(other)
         elif is_new and any(file.successes for file in old.files().values()):
             # Flows may share a mirror, and their files then keep out of each other's way.
@@ -55,8 +54,9 @@ def follow_or_wait(opened: OpenFlow) -> None:
     elif (others := [*same, *unclear]) and not opened.files():
         old, new = others[0].partition("/")[2], opened.flow.short_name
         raise UnavailableError(
-            f"It would write where the rows of {others[0]} are, whose module has vanished. If this is that flow, "
-            f"run: data-engine rename {old} {new}. If those rows are to go, run: data-engine forget {old}"
+            f"It would write where the rows of {others[0]} are, whose module has vanished. If this is that "
+            f"flow, run: data-engine rename {old} {new}. If those rows are to go, run: data-engine forget "
+            f"{old}"
         )
 
 

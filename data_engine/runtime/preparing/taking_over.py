@@ -61,7 +61,7 @@ def take_over_outputs(opened: OpenFlow, *, adopted_by: str | None = None) -> Non
 
 
 def adoptable(opened: OpenFlow, found: Survey) -> dict[Output, list[Receipt]]:
-    """What `adopt` takes over: the strangers, and in a mirror the files of a vanished flow with this source."""
+    """What `adopt` takes: the strangers, and in a mirror the files of a vanished flow with this source."""
     flow, known = opened.flow, opened.ledger.note_of_each("identity")
     by_output = {output: list(receipts) for output, receipts in found.strangers.items()}
     for output in (output for output in found.others if output.is_folder):
@@ -78,9 +78,9 @@ def _require_proof(opened: OpenFlow, strangers: Mapping[Output, Sequence[Receipt
     is_alike = all((one.of.flow, one.of.source) == (flow.id, flow.source_id) for one in receipts)
     if not (is_first_time and is_alike and _has_one_of_their_files(opened, receipts)):
         raise UnavailableError(
-            f"Another ledger's flow {receipts[0].of.flow} has written to {next(iter(strangers))}, so this flow "
-            "does not. If that is another project, give each its own outputs. If it is this one, as after its "
-            f"ledger was lost, run: data-engine adopt {flow.short_name}"
+            f"Another ledger's flow {receipts[0].of.flow} has written to {next(iter(strangers))}, so this "
+            "flow does not. If that is another project, give each its own outputs. If it is this one, as "
+            f"after its ledger was lost, run: data-engine adopt {flow.short_name}"
         )
 
 

@@ -1,7 +1,7 @@
 """One attempt at a unit: the context for its steps, and all that they have read and made so far."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -33,7 +33,7 @@ from data_engine.workspace.lookups import lookup_listener
 
 
 class Attempt:
-    """The context and the helpers report to it: it is their `WorkspaceTracker`, `UnitHooks` and `ReadListener`."""
+    """To the context and the helpers, it is their `WorkspaceTracker`, `UnitHooks` and `ReadListener`."""
 
     is_preview = False
     synthetic = False
@@ -78,9 +78,9 @@ class Attempt:
         scope.callback(read_listener.reset, read_listener.set(self))
         scope.callback(lookup_listener.reset, lookup_listener.set(self.note_lookup))
 
-    def save(self, change: Callable[[File], File], *, with_results: bool = True) -> None:
+    def save(self, file: File, *, with_results: bool = True) -> None:
         """Record something of the file at once."""
-        edit, objects = (self.base, change(self.file)), self.made.take_objects() if with_results else None
+        edit, objects = (self.base, file), self.made.take_objects() if with_results else None
         self.base = self.file = next(iter(self.run.opened.save([edit], objects=objects)), edit[1])
 
     # The context calls these.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_engine.model.files import FileVersion
+from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Map
 from data_engine.planning.batch import members_of
@@ -77,9 +78,8 @@ def fetch_file(run: RunState, key: str) -> Fetched:
     """Fetch and hash one listed file."""
     places = run.flow.places
     folder = run.scratch / ("batch" if places.is_batch else secrets.token_hex(6))
-    fetched = Fetched(
-        run.facts.listed[key], folder, places.source_root and (places.source_root.path or folder)
-    )
+    root = (places.source_root.path or folder) if places.source_root else None
+    fetched = Fetched(run.facts.listed[key], folder, root)
     if name := places.file_name(key):
         try:
             path = fetched.paths[name] = _fetch(run, run.listing.files[name], folder)
@@ -94,9 +94,8 @@ def fetch_batch(run: RunState) -> Fetched:
     """A batch whose files have all been read. None of them is fetched yet."""
     members, root, folder = members_of(run.facts), run.flow.places.source_root, run.scratch / "batch"
     digests = {key: members.given[key].version.digest for key in sorted(members.given)}
-    return Fetched(
-        FileVersion("", members.digest, 0, 0), folder, root and (root.path or folder), members.digest, digests
-    )
+    unit = FileVersion(WHOLE, members.digest, 0, 0)
+    return Fetched(unit, folder, (root.path or folder) if root else None, members.digest, digests)
 
 
 def fetch_the_rest(run: RunState, fetched: Fetched, only: str | None = None) -> None:

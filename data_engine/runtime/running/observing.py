@@ -29,7 +29,7 @@ from data_engine.store.store import object_name
 
 
 def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
-    """Read the files whose bytes decide what becomes of others, and record them. Gives whether there were any.
+    """Read and record the files whose bytes decide what becomes of others. Gives whether there were any.
 
     Those are the files that may be renamed ones, those of a batch, and those that may replace each other.
     """
@@ -90,7 +90,8 @@ def archive(run: RunState, keys: Sequence[str]) -> None:
             listed = run.facts.listed[file.key]._replace(key=file.inbox_name)
             try:
                 if stored := _move(run, file, listed):
-                    # A file that was replaced just as it was moved keeps its old revision, and so is read again.
+                    # A file that was replaced just as it was moved keeps its old revision, and so is read
+                    # again.
                     is_same = stored.size == listed.size and (
                         not is_local or stored.modified == listed.modified
                     )

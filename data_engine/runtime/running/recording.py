@@ -19,7 +19,7 @@ from data_engine.storage.names import located
 
 
 def with_success(attempt: Attempt, *, is_repeat: bool) -> File:
-    """The file after its steps have succeeded. `is_repeat` says that they ran only to give sinks a context."""
+    """The file after its steps have succeeded. With `is_repeat`, they ran only to give sinks a context."""
     file, last, flow, made = attempt.file, attempt.file.latest, attempt.flow, attempt.made
     skipped = attempt.sinks.were_skipped
     given = _results_so_far(attempt)

@@ -207,13 +207,8 @@ class Run:
 
     def _make(self, work: Mapping[str, Status]) -> Generator[list[Outcome], None, bool]:
         """Make these units and yield their outcomes. Returns whether the folder must be listed again."""
-        state, group, launch, progress, again = (
-            self._state,
-            self._group,
-            self._launch,
-            self._progress,
-            set[str](),
-        )
+        state, group, launch, progress = self._state, self._group, self._launch, self._progress
+        again: set[str] = set()
         has_sinks, asked = any(isinstance(step, Sink) for step in self._flow.steps), set(self.keys)
 
         def make_one(key: str) -> None:
@@ -283,7 +278,7 @@ class Run:
             outcome = replace(outcome, state="done")
         context = attempt.context if attempt and self._state.keeps_contexts else None
         return self._reported(
-            replace(outcome, report=attempt and attempt.report, error=error, context=context)
+            replace(outcome, report=attempt.report if attempt else None, error=error, context=context)
         )
 
     def _reported(self, outcome: Outcome) -> Outcome:

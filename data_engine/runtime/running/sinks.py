@@ -9,7 +9,7 @@ from data_engine.model.steps import Sink
 
 
 class LateSink(NamedTuple):
-    """A sink that waits until the outputs are visible, with the values that it would have had in its place."""
+    """A sink that waits until the outputs are visible, with the values that it had in its place."""
 
     step: Sink
     current: Any

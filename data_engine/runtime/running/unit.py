@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from data_engine.errors import DataError, FlowExecutionError, FlowValidationError, UnavailableError
 from data_engine.ledger.rows import Edit
-from data_engine.model.facts import File, Setback
+from data_engine.model.facts import File, Setback, SetbackKind
 from data_engine.model.files import FileVersion
 from data_engine.model.inputs import as_given
 from data_engine.planning.batch import members_of
@@ -107,33 +107,26 @@ def run_late_sinks(attempt: Attempt) -> FlowExecutionError | None:
         file, "sinks", "crash", died, code=flow.version, inputs=as_given(attempt.run.inputs)
     )
     attempt.save(
-        lambda one: replace(
-            one.with_setback(crash), version=attempt.sinks.noted_in(one.version, started=True)
-        )
+        replace(file.with_setback(crash), version=attempt.sinks.noted_in(file.version, started=True))
     )
     try:
         for sink in attempt.sinks.late:
             with ExitStack() as scope:
                 attempt.listen(scope)
                 scope.callback(attempt.mirror.undo)
-                context.current, context.objects, attempt.step_label = (
-                    sink.current,
-                    sink.objects,
-                    sink.step.label,
-                )
+                context.current, context.objects = sink.current, sink.objects
+                attempt.step_label = sink.step.label
                 run_sink(sink.step, attempt)
                 done = recording.with_sinks_work(attempt)
-                attempt.save(
-                    lambda _, done=done: done.without("sinks") if done.version.sinks == "done" else done
-                )  # type: ignore[misc]
+                attempt.save(done.without("sinks") if done.version.sinks == "done" else done)
                 attempt.mirror.keep()
     except failures.STEP_ERRORS as cause:
         attempt.file = replace(attempt.file, setbacks=file.setbacks)
         if failures.pause_reason(cause):
-            attempt.save(lambda one: one)
+            attempt.save(attempt.file)
             raise
         failed, error = recording.with_failure(attempt, "sinks", cause)
-        attempt.save(lambda _: failed)
+        attempt.save(failed)
         return error
     finally:
         context.current, context.objects = last_values
@@ -181,7 +174,7 @@ def _attempt(attempt: Attempt) -> Finished:
                 attempt.file = new
                 return Finished(file.key, [(attempt.base, new)], attempt)
             replaced = _without_deleted_files(attempt)
-            attempt.save(lambda _: new)
+            attempt.save(new)
             run.opened.save(replaced)
             attempt.mirror.keep()
             return Finished(file.key, [], attempt)
@@ -195,7 +188,8 @@ def _attempt(attempt: Attempt) -> Finished:
 def _failed(attempt: Attempt, cause: BaseException) -> Finished:
     run, key = attempt.run, attempt.file.key
     if failures.pause_reason(cause) and not run.steps:
-        # A pause is no failure, unless each try would repeat the steps' own SQL. Sinks are not repeated anyway.
+        # A pause is no failure, unless each try would repeat the steps' own SQL. Sinks are not repeated
+        # anyway.
         paused = Setback(
             stage="launch",
             kind="due",
@@ -230,10 +224,10 @@ def _failed(attempt: Attempt, cause: BaseException) -> Finished:
         )
         return Finished(key, [(attempt.base, attempt.file.with_setback(setback))], goes_again=True)
     file, error = recording.with_failure(attempt, "steps", cause)
-    setback = file.setback("steps")
-    if setback and (member := _member_to_pass_over(attempt, cause, setback)):
+    failure = file.setback("steps")
+    if failure and (member := _member_to_pass_over(attempt, cause, failure)):
         edits: list[Edit] = [
-            (member, member.with_setback(replace(setback, kind="data"))),
+            (member, member.with_setback(replace(failure, kind="data"))),
             (attempt.base, attempt.file.without("steps")),
         ]
         return Finished(key, edits, attempt, goes_again=True)
@@ -289,7 +283,7 @@ def _clear_the_way(attempt: Attempt) -> None:
 
 
 def _without_deleted_files(attempt: Attempt) -> list[Edit]:
-    """The edits for the replaced files whose hand-written outputs have gone. To count again, they must run."""
+    """The edits for replaced files whose hand-written outputs have gone. To count again, they must run."""
     edits: list[Edit] = []
     for old in (attempt.run.facts.files[key] for key in attempt.replaces):
         left = tuple(one for one in old.written if one.path not in attempt.mirror.deleted)
@@ -311,7 +305,7 @@ def _keeps_changing(attempt: Attempt, what: str) -> Finished:
     uses = {name: value for name, value in attempt.uses.values.items() if name.startswith("unsettled:")}
     earlier = file.setback("steps")
     tries = max(MOST_UNSTABLE_ATTEMPTS, earlier.tries + 1 if earlier else 0)
-    kind = "data" if what == CHANGED_WHILE_READ else "error"
+    kind: SetbackKind = "data" if what == CHANGED_WHILE_READ else "error"
     setback = Setback(
         stage="steps",
         kind=kind,
@@ -320,7 +314,7 @@ def _keeps_changing(attempt: Attempt, what: str) -> Finished:
         tries=tries,
         code=run.flow.version,
         uses=uses,
-    )  # type: ignore[arg-type]
+    )
     edits: dict[str, Edit] = {file.key: (attempt.base, file.without("launch").with_setback(setback))}
     for name in (name for name in attempt.fetched.members if name in run.listing.files):
         key = name if run.flow.places.is_batch else file.key

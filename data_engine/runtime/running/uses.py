@@ -64,7 +64,8 @@ class Uses:
                 values.pop(f"lookup:{name}", None)
                 held.pop(path, None)
         values.update({f"lookup:{run.opened.stored(path)}": value for path, value in list(held.items())})
-        # If a collected folder changes during two attempts in a row, each file's run would make every file due.
+        # If a collected folder changes during two attempts in a row, each file's run would make every file
+        # due.
         for name, value in list(values.items()) if run.flow.places.per_file else ():
             kind, _, folder = name.partition(":")
             if kind == "folder" and run.dependencies.value(name) != value:

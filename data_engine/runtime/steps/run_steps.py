@@ -133,7 +133,7 @@ def _reach_sink(step: kinds.Sink, number: int, attempt: Attempt) -> None:
     run_sink(step, attempt)
     # What it wrote is undone if a later step fails, and it must then run again. Any other sink is done.
     if (attempt.mirror.request_count, len(attempt.made.results)) == before:
-        attempt.save(lambda file: replace(file, version=sinks.noted_in(file.version)), with_results=False)
+        attempt.save(replace(attempt.file, version=sinks.noted_in(attempt.file.version)), with_results=False)
 
 
 @contextmanager

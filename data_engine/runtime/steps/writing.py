@@ -73,8 +73,8 @@ def store_rejects(attempt: Attempt) -> None:
     )
     if not attempt.flow.origin.workspace or REJECTS in attempt.flow.outputs:
         raise DataError(
-            f"{count} bad rows have nowhere to go: that needs a flow in a workspace, with no other output named "
-            f"{REJECTS!r}. Give read_file on_reject= to take them. The first: {rejects['reason'][0]}"
+            f"{count} bad rows have nowhere to go: that needs a flow in a workspace, with no other output "
+            f"named {REJECTS!r}. Give read_file on_reject= to take them. The first: {rejects['reason'][0]}"
         )
     _keep(attempt, REJECTS, rejects)
 

@@ -17,7 +17,7 @@ from data_engine.store.winners import PLACE, ROW, Reader, Rule, keys_of, rows_by
 def change_between(
     before: Receipts, after: Receipts, slots: Collection[str], read: Reader, lasting: Collection[str]
 ) -> Change:
-    """The change for these slots. `lasting` are the keys whose rows earlier code made, and will not be made again."""
+    """The change for these slots. `lasting` are the keys whose rows, of earlier code, stay as they are."""
     going = [before[slot] for slot in slots if slot in before]
     coming = sorted((after[slot] for slot in slots if slot in after), key=lambda one: one.of.key)
     rule = next(
@@ -125,6 +125,7 @@ def _require_keys(
         if own is not None and (own.n_unique() < own.height or any(column.has_nulls() for column in own)):
             names = ", ".join(f'"{name}"' for name in rule.key)
             raise OutputPausedError(
-                f"The key {names} is null or repeated in the rows that are kept of {receipt.file}, so the table "
-                f"{receipt.name} cannot have that key. Choose another, or delete them with data-engine forget."
+                f"The key {names} is null or repeated in the rows that are kept of {receipt.file}, so the "
+                f"table {receipt.name} cannot have that key. Choose another, or delete them with data-engine "
+                "forget."
             )

@@ -38,7 +38,7 @@ class Copier:
     def copy(
         self, held: Receipts, wanted: Receipts, stored: Mapping[str, str], renew: Collection[str] = ()
     ) -> None:
-        """`stored` gives a result's name in the store by its content. The slots in `renew` are written anyway."""
+        """`stored` gives a result's name in the store by its content. Slots in `renew` are written anyway."""
         slots = {*differing_slots(held, wanted), *renew}
         if not slots:
             return
@@ -65,7 +65,8 @@ class Copier:
             except TypeConflictError:
                 if not may_refill:
                     raise
-                # The table's types may be those of rows that have long gone. Emptied, it takes the present ones.
+                # The table's types may be those of rows that have long gone. Emptied, it takes the present
+                # ones.
                 self._apply([*{*self._held, *slots}], wanted)
         except (DataError, OSError) as error:
             if failures.pause_reason(error):
@@ -92,7 +93,7 @@ class Copier:
         other = next((one for one in self._others.values() if one.file), None)
         if other and any(one.file and (one.key_columns or other.key_columns) for one in coming):
             raise DataError(
-                f"A table with key= belongs to one flow, and {self._output} holds rows of {other.of.flow}. Give "
-                "each flow its own table, and join them with a view or in a flow that loads both. If that flow "
-                "no longer writes there, data-engine forget deletes its rows."
+                f"A table with key= belongs to one flow, and {self._output} holds rows of {other.of.flow}. "
+                "Give each flow its own table, and join them with a view or in a flow that loads both. If "
+                "that flow no longer writes there, data-engine forget deletes its rows."
             )

@@ -77,8 +77,9 @@ class _Sync:
         return choice
 
     def _copy(self, found: Survey, files: Mapping[str, File], choice: Choice) -> Refusals:
-        """Change each output. Tables come first, and a refusal stops the others, which would have to go back."""
-        opened, flow, refusals = self._opened, self._opened.flow, {}
+        """Change each output, tables first. A refusal stops the others, which would have to go back."""
+        opened, flow = self._opened, self._opened.flow
+        refusals: Refusals = {}
         wanted = wanted_receipts(flow, choice, opened.store.ledger_id, opened.ledger.sequence(opened.id))
         stored = {
             one.content: one.stored
@@ -126,7 +127,9 @@ class _Sync:
                 else f"its outputs cannot be changed yet. {describe_error(cause)}"
             )
             step = flow.writes.get(receipt.output) if is_new else None
-            error = failures.error_for(flow, flow.places.file_name(key), what, cause, step and step.label)
+            error = failures.error_for(
+                flow, flow.places.file_name(key), what, cause, step.label if step else None
+            )
             setback = Setback(
                 stage="sync",
                 kind=failures.kind_of(cause) if is_new else "busy",
@@ -141,7 +144,7 @@ class _Sync:
         return must_choose_again
 
     def _offer_again(self, files: Collection[File]) -> bool:
-        """Let refused results be candidates again. Their setbacks stay, to count the tries, until they fit."""
+        """Let refused results be candidates again. Their setbacks stay until they fit, to count tries."""
         refused = ((file, setback) for file in files if (setback := file.setback("sync")) and setback.subject)
         return bool(
             self._opened.save([(file, file.with_setback(replace(one, subject=""))) for file, one in refused])
@@ -172,5 +175,5 @@ class _Sync:
 
 
 def _is_new(file: File | None, success_id: str, choice: Choice) -> bool:
-    """Whether rows are of a success that is about to count for the first time, so that another can instead."""
+    """Whether rows are of a success about to count for the first time, so that another can instead."""
     return file is not None and choice.success_id(file.key) == success_id != file.counted and bool(success_id)
