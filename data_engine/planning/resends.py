@@ -43,12 +43,13 @@ def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
         return {}
     shown = tuple(one.key for one in latest_first if one.key in facts.files and facts.files[one.key].counted)
     has_loaded = leader.key in facts.choice.counting
+    is_coming = leader.action == "make" or not facts.is_certain(leader.key)
     changed = {}
     for place, status in enumerate(latest_first):
         key, is_earlier = status.key, place > latest_first.index(leader)
         if not facts.is_certain(key) or (key in facts.listed and facts.is_unread(key) and key in facts.files):
             continue
-        if key not in facts.listed and not facts.files[key].gone_at and key in shown and not has_loaded:
+        if key not in facts.listed and not facts.files[key].gone_at and key in shown and is_coming:
             # Its rows stay until the leader's can take their place in one transaction.
             changed[key] = Status(key, "pending", f"gone; waits to see whether {leader.key} replaces it")
         elif not is_earlier:

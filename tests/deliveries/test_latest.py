@@ -1,7 +1,6 @@
 """`latest_by`: a resend replaces its original."""
 
 import itertools
-from contextlib import contextmanager
 from datetime import date, timedelta
 
 import pytest
@@ -69,26 +68,19 @@ def test_a_latest_file_that_fails_or_goes_leaves_the_one_before(sales, deliver):
     assert (sales.states()[FIRST], sales.states()[THIRD]) == ("done", "failed")
 
 
-@pytest.mark.parametrize(
-    "then",
-    ["", pytest.param(".step(lambda context: None)", marks=pytest.mark.slow)],
-    ids=["staged", "read by a later step"],
-)
 @pytest.mark.parametrize("change", ["resend", "deletion"])
-def test_no_reader_sees_both_or_neither(site, deliver, monkeypatch, then, change):
-    site.flow(f"inbox({WATCH}){WRITES}{then}", NOTED)
+def test_no_reader_sees_both_or_neither(site, deliver, monkeypatch, change):
+    site.flow(f"inbox({WATCH}){WRITES}", NOTED)
     deliver(FIRST, 1, at=1)
     deliver(SECOND, 2, at=2)
     site.load().run_once()
-    seen, publish = [], DuckDBDestination.publish
+    seen, apply = [], DuckDBDestination.apply
 
-    @contextmanager
-    def watched(destination, staged, remove):
-        with publish(destination, staged, remove) as receipts:
-            yield receipts
+    def watched(*arguments):
+        apply(*arguments)
         seen.append(site.sql("SELECT n FROM docs"))
 
-    monkeypatch.setattr(DuckDBDestination, "publish", watched)
+    monkeypatch.setattr(DuckDBDestination, "apply", watched)
     deliver(THIRD, 3, at=3) if change == "resend" else (site.inbox / SECOND).unlink()
     site.sync()
     assert {tuple(table) for table in seen} == {((3 if change == "resend" else 1,),)}
@@ -222,8 +214,8 @@ def test_a_bad_file_that_a_batch_passes_over_is_reported_to_scripts_and_downstre
         files.load().run_once()
     assert files.outputs() == {"docs.parquet": [1]}
     files.load("total").run_once()
-    [record] = recover_and_look(Direct(files).open("total")).facts.records.values()
-    assert list(record.left_out) == [f"ws/docs: {SECOND}"]
+    [file] = Direct(files).open("total").files().values()
+    assert list(file.latest.left_out) == [f"ws/docs: {SECOND}"]
     with pytest.raises(FlowExecutionError, match="tbc"):
         run_flow("docs", files={FIRST: good, SECOND: bad})
 

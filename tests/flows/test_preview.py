@@ -21,7 +21,7 @@ def append(context):
 def test_a_preview_sees_real_data_and_changes_none(files):
     files.flow(
         "inbox().read().incremental(lambda rows: rows, key='n').step(lambda c: c.current, asset=True)"
-        ".write_parquet().write_table('db.duckdb', 't').sink(lambda c: note('sink')).step(append)",
+        ".sink(lambda c: note('sink')).write_parquet().write_table('other.duckdb', 't').step(append)",
         EVERYTHING,
     )
     files.drop("a.csv", 1)

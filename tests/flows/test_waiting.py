@@ -93,19 +93,17 @@ def test_a_sink_is_not_repeated_while_a_later_steps_database_is_held(files, dire
             direct.tick()
         assert (files.calls(), direct.states()) == (["sent"], {"a.csv": "pending"})
     direct.sync()
-    assert (files.calls(), files.sql("SELECT n FROM log")) == (["sent"], [(1,)])
+    assert (files.calls(), files.sql("SELECT n FROM log")) == ([], [(1,)])
 
 
-@pytest.mark.parametrize(
-    ("options", "sent", "state"),
-    [("", 2, "failed"), ("run_as='batch'", 2, "failed"), ("on_code_change='rerun'", 5, "pending")],
-)
-def test_a_sink_is_repeated_only_once_for_a_pause_that_cannot_be_probed(files, direct, options, sent, state):
+@pytest.mark.parametrize("options", ["", "run_as='batch'", "on_code_change='rerun'"])
+def test_a_sink_is_not_repeated_for_a_pause_that_cannot_be_probed(files, direct, options):
     files.flow(f"inbox({options}).sink(send).step(call_server)", CODE)
     files.drop("a.csv", 1)
     (files.root / "down").touch()
     for _ in range(5):
         direct.tick()
-    [status] = recover_and_look(direct.open()).statuses.values()
-    assert (len(files.calls()), status.state) == (sent, state)
-    assert ("Force a run" in status.reason) == (state == "failed")
+    assert (files.calls(), set(direct.states().values())) == (["sent"], {"pending"})
+    (files.root / "down").unlink()
+    direct.sync()
+    assert (files.calls(), set(direct.states().values())) == ([], {"done"})

@@ -126,7 +126,7 @@ def test_set_aside_rows_can_be_restored_after_the_ledger_and_the_history_are_los
     lose_ledger(files)
     (direct := Direct(files)).sync()
     assert direct.states() == {"a.csv": "removed", "b.csv": "done", "b~2.csv": "removed", "c.csv": "done"}
-    assert direct.restore("a.csv") == ["a.csv"]
+    assert direct.restore("a.csv") == ["restored a.csv"]
     assert rows(files) == [1, 3, 20]
 
 
@@ -138,14 +138,14 @@ def test_copies_from_before_a_flow_was_renamed_are_found_without_the_ledger(file
     Direct(files).sync()
     module.rename(module.with_name("renamed.py"))
     lose_ledger(files)
-    assert Direct(files).restore(flow="renamed") == ["a.csv"]
+    assert Direct(files).restore(flow="renamed") == ["restored a.csv"]
     assert rows(files) == [1, 2]
 
 
 def test_a_copy_that_does_not_name_its_origin_is_traced_from_the_flows_outputs(files):
     unpack(files, HERE / "format_2")
     lose_ledger(files)
-    assert Direct(files).restore(flow="usual") == ["c.csv"]
+    assert Direct(files).restore(flow="usual") == ["restored c.csv"]
     assert files.sql("SELECT count(*) FROM usual WHERE source_file = 'c.csv'") == [(1,)]
 
 

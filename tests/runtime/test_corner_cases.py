@@ -10,11 +10,11 @@ from unittest import mock
 
 import pytest
 
+from data_engine.destinations.parquet import ParquetDestination
 from data_engine.planning.launches import Launch
 from data_engine.runtime.running import fetching
 from data_engine.runtime.running.run import Run
 from data_engine.runtime.tick import recover_and_look
-from data_engine.storage.folders import LocalFolder
 from tests.stored.test_formats import HERE, unpack
 from tests.support.direct import Crash, Direct
 
@@ -166,30 +166,28 @@ def test_set_aside_rows_outlive_a_namesake_that_is_superseded(files, direct):
     direct.sync()
     delete(direct, "a_1.csv")
     delete(direct, "a_2.csv")
-    direct.restore("a_1.csv")
+    direct.restore("a_1~2.csv")
     assert rows(files) == [1]
 
 
-@pytest.mark.parametrize("source", ["../../inbox", "../../inbox/anchor_0.csv"])
-def test_a_step_may_drop_the_table_that_it_was_given(files, direct, source):
+def test_a_step_after_a_write_is_told_why_it_cannot_use_that_database(files, direct):
+    files.flow(f"inbox(){TABLE}.step(insert)", CODE)
+    direct.sync()
+    [status] = recover_and_look(direct.open()).statuses.values()
+    assert (status.state, "Make this step a sink" in status.reason) == ("failed", True)
+    assert not (files.workspace / "databases/db.duckdb").exists()
+
+
+def test_a_sink_after_the_writes_sees_its_files_rows(files, direct):
     code = """
-    def move_on(context):
+    def count(context):
+        [path] = context.metadata["step_outputs"].values()
         with duckdb.connect(context.database("db.duckdb")) as connection:
-            connection.execute("CREATE TABLE IF NOT EXISTS log (n BIGINT)")
-            connection.execute("INSERT INTO log SELECT n + 1 FROM docs; DROP TABLE docs")
+            note((connection.execute("SELECT n FROM docs").fetchall(), pl.read_parquet(path).rows()))
     """
-    files.flow(f"inbox(source={source!r}){TABLE}.step(move_on)", code)
+    files.flow(f"inbox(){TABLE}.write_parquet().sink(count)", code)
     direct.sync()
-    assert (rows(files, "log"), set(direct.states().values())) == ([1], {"done"})
-
-
-@pytest.mark.parametrize("change", ["path.unlink()", "pl.DataFrame({'n': [7]}).write_parquet(path)"])
-def test_a_step_may_change_the_parquet_file_that_was_just_written(files, direct, change):
-    code = f"def change(context):\n    [path] = context.metadata['step_outputs'].values()\n    {change}"
-    files.flow("inbox().step(read).write_parquet().step(change)", code)
-    direct.sync()
-    assert (files.calls(), set(direct.states().values())) == (["anchor_0.csv"], {"done"})
-    assert files.outputs() == ({} if "unlink" in change else {"anchor_0.parquet": [7]})
+    assert (files.calls(), direct.states()) == (["([(0,)], [(0,)])", "anchor_0.csv"], {"anchor_0.csv": "done"})
 
 
 def test_a_one_file_source_is_not_inserted_again_when_its_output_is_lost(files, direct):
@@ -198,7 +196,8 @@ def test_a_one_file_source_is_not_inserted_again_when_its_output_is_lost(files, 
     direct.sync()
     shutil.rmtree(files.out)
     direct.sync()
-    assert (rows(files, "log"), direct.states()) == ([1], {"": "outdated"})
+    assert (rows(files, "log"), direct.states()) == ([1], {"": "done"})
+    assert files.outputs() == {"a.parquet": [1]}
 
 
 def test_a_one_file_source_on_a_dropped_share_keeps_its_rows(files, direct):
@@ -251,9 +250,13 @@ def test_a_sink_is_not_repeated_for_as_long_as_an_output_is_open(files, direct, 
         raise PermissionError(13, "Permission denied")
 
     files.flow("inbox().step(read).sink(send).write_parquet()", CODE)
-    monkeypatch.setattr(LocalFolder, "change", refuse)
+    with monkeypatch.context() as patch:
+        patch.setattr(ParquetDestination, "apply", refuse)
+        for _ in range(5):
+            direct.tick()
+        assert (files.calls(), direct.states()) == (["anchor_0.csv", "sent"], {"anchor_0.csv": "failed"})
     direct.sync()
-    assert (files.calls().count("sent"), direct.states()) == (4, {"anchor_0.csv": "failed"})
+    assert (files.calls(), files.outputs()) == ([], {"anchor_0.parquet": [0]})
 
 
 UNPACK = """
@@ -296,7 +299,7 @@ def test_a_lookup_that_is_saved_just_as_a_step_starts_is_still_followed(files, d
         assert rows(files) == [rate]
 
 
-def test_a_crash_and_then_an_output_that_is_open_pause_the_flow(files, direct):
+def test_a_crash_and_then_an_output_that_is_open_only_delay_its_removal(files, direct):
     def unlinking_raises(error):
         def unlink(path, **options):
             if path.name == "a.txt":
@@ -313,7 +316,8 @@ def test_a_crash_and_then_an_output_that_is_open_pause_the_flow(files, direct):
     with unlinking_raises(Crash), pytest.raises(Crash):
         delete(direct, "a.csv")
     with unlinking_raises(PermissionError(13, "Permission denied")):
-        assert "Permission denied" in recover_and_look(direct.open()).paused
+        direct.tick()
+        assert "Permission denied" in recover_and_look(direct.open()).statuses["a.csv"].reason
     direct.sync()
     assert list(files.outputs()) == ["anchor_0.txt"]
 
@@ -382,7 +386,7 @@ def test_a_flow_that_gets_an_archive_with_the_upgrade_loads_no_file_twice(files)
     assert direct.states("usual") == {"a.csv": "archived", "b.csv": "archived", "c.csv": "orphaned"}
 
 
-def test_the_advice_to_forget_says_that_kept_rows_would_go_too(files, direct):
+def test_following_the_advice_to_forget_an_output_spares_kept_rows(files, direct):
     files.flow(f"inbox(on_delete='keep'){TABLE}.write_parquet()")
     files.drop("a.csv", 1)
     direct.sync()
@@ -390,7 +394,9 @@ def test_the_advice_to_forget_says_that_kept_rows_would_go_too(files, direct):
     files.flow(f"inbox(on_delete='keep'){TABLE}")
     direct.sync()
     [notice] = recover_and_look(direct.open()).notices
-    assert notice.endswith("also deletes the orphans' outputs for good.")
+    assert "data-engine forget" in notice
+    direct.forget()
+    assert (rows(files), files.outputs(), recover_and_look(direct.open()).notices) == ([1], {}, [])
 
 
 def test_a_backup_of_the_ledger_is_brought_up_to_date_from_the_events(site):

@@ -34,7 +34,7 @@ class ListedHistory:
         return list({data["key"]: data for _, flow_id, data in self.events if flow_id == flow.id}.values())
 
     def last_sequence(self, flow):
-        return max((data["sequence"] for _, flow_id, data in self.events if flow_id == flow.id), default=0)
+        return max((data.get("sequence", 0) for _, flow_id, data in self.events if flow_id == flow.id), default=0)
 
     def names_beside(self, flow):
         return {flow_id.partition("/")[2] for _, flow_id, _ in self.events}

@@ -23,9 +23,17 @@ class Uses:
         self._last_time = last.uses if last else {}
         self.values: dict[str, str] = {}
         """By a name of the form `kind:subject`, the value that the attempt saw."""
+        self.lookups_read: list[str] = []
+        """The name of a lookup for each time that one was read."""
         for written in run.flow.declared_dependencies:
             if path := Address.resolve(written, run.flow.places.base).path:
                 self.note("lookup", run.opened.stored(path))
+        self._declared = dict(self.values)
+
+    def known_to_every_step(self) -> dict[str, str]:
+        """The lookups that any step may use without reading them: those declared, and those held in memory."""
+        held = list(self._run.flow.origin.lookups.held.items())
+        return self._declared | {f"lookup:{self._run.opened.stored(path)}": value for path, value in held}
 
     def note(self, kind: str, subject: str) -> None:
         """Call this before reading the thing, so that an edit in between is noticed."""
@@ -49,6 +57,7 @@ class Uses:
             if f"fresh:{name}" in self._last_time:
                 return
         self.note("lookup", name)
+        self.lookups_read.append(f"lookup:{name}")
         if (lookups := self._run.flow.origin.lookups).remembers:
             lookups.hold(real)
 
@@ -57,13 +66,12 @@ class Uses:
         run, values = self._run, self.values
         held = run.flow.origin.lookups.held
         for name in [use.removeprefix("fresh:") for use in values if use.startswith("fresh:")]:
-            if (
-                signature_of(path := located(name, run.flow.home)) is None
-            ):  # Such as a file that they unpacked.
+            path = located(name, run.flow.home)
+            if signature_of(path) is None:  # Such as a file that they unpacked.
                 del values[f"fresh:{name}"]
                 values.pop(f"lookup:{name}", None)
                 held.pop(path, None)
-        values.update({f"lookup:{run.opened.stored(path)}": value for path, value in list(held.items())})
+        values.update(self.known_to_every_step())
         # If a collected folder changes during two attempts in a row, each file's run would make every file
         # due.
         for name, value in list(values.items()) if run.flow.places.per_file else ():

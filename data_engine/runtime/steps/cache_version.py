@@ -15,8 +15,8 @@ from data_engine.storage.names import short_hash
 def cache_version(attempt: Attempt, number: int) -> Iterator[str | None]:
     """Give the version under which the step in the block caches its results.
 
-    It changes with the code, the configs, the inputs, and the templates and lookups that were used. It is
-    `None`, which means no cache, in a preview and in a flow that has no code version.
+    It changes with the code, the configs, the inputs, and the templates, and the lookups that the step uses.
+    It is `None`, which means no cache, in a preview and in a flow that has no code version.
     """
     if not attempt.flow.version or attempt.is_preview:
         yield None
@@ -30,8 +30,11 @@ def cache_version(attempt: Attempt, number: int) -> Iterator[str | None]:
         attempt.uses.values.update(lookups | attempt.uses.values)
     else:
         salt = secrets.token_hex(8)
+        lookups = {}
+    uses, read_before = attempt.uses, len(attempt.uses.lookups_read)
     yield short_hash(version, salt) if salt else version
-    if lookups := _values(attempt, "lookup:"):
+    lookups |= {name: uses.values[name] for name in uses.lookups_read[read_before:]}
+    if (lookups := lookups | uses.known_to_every_step()) or salt:
         attempt.cache.draft(file).write_text(json.dumps([salt, lookups]))
 
 
