@@ -277,11 +277,22 @@ def test_the_command_line_page_shows_exactly_the_commands_and_their_options():
     shown = {}
     table = text_of("docs/command-line.md").partition("\n## ")[0]
     for name, usage in re.findall(r"^\| `(\w+)(.*?)`", table, re.M):
-        shown.setdefault(name, set()).update(re.findall(r"--\w+", usage))
+        shown.setdefault(name, set()).update(re.findall(r"--[\w-]+", usage))
     assert shown == {
         name: {option for one in command.params for option in one.opts if option.startswith("--")}
         for name, command in typer.main.get_command(app).commands.items()
     }
+
+
+def test_the_command_line_page_names_every_environment_variable():
+    variable = re.compile(r"DATA_ENGINE_[A-Z_]+")
+    modules = (path for package in REPO.glob("data_engine*") for path in package.rglob("*.py"))
+    real = {name for path in modules for name in variable.findall(text_of(path))}
+    assert set(variable.findall(text_of("docs/command-line.md"))) == real
+
+
+def test_the_guarantees_are_short_enough_to_read():
+    assert len(text_of("docs/guarantees.md").split()) < 1300
 
 
 def test_every_page_and_picture_is_linked_to():

@@ -94,7 +94,7 @@ class Flow(FlowSpec):
         )
 
     def depends_on(self, *paths: PathLike) -> Self:
-        """Run again when one of these files or folders changes. It is for reading that cannot be seen."""
+        """Run again when one of these files or folders changes. Use it for what `open()` or DuckDB reads."""
         written = tuple(arguments.path_text(path, "A path") for path in paths)
         require(written and not any(map(is_url, written)), "depends_on() needs one or more local paths.")
         return self._with(declared_dependencies=(*self.declared_dependencies, *written))
@@ -130,7 +130,10 @@ class Flow(FlowSpec):
     def sink(
         self, fn: StepFunction, use: str | None = None, save_as: str | None = None, label: str | None = None
     ) -> Self:
-        """Call `fn(context)` for its side effects, except in a preview. The current value passes on."""
+        """Call `fn(context)` for its side effect, once for each version of a file, and never in a preview.
+
+        After the last write, it waits until the outputs are visible. The current value passes on.
+        """
         arguments.arity(fn, "sink", 1, form="fn(context)")
         return self._with_step(kinds.Sink(fn=fn, **self._common(use, save_as, label, fn)))
 
@@ -249,7 +252,7 @@ class Flow(FlowSpec):
         save_as: str | None = None,
         label: str | None = None,
     ) -> Self:
-        """Write the frame into the mirror. A name makes it an asset of its own."""
+        """Write the frame into the mirror once all steps have succeeded. A name makes it its own asset."""
         output = kinds.MAIN if name is None else arguments.relative_path(name, "name")
         common = self._common(use, save_as, label, f"Write {output or 'Parquet'}")
         return self._with_step(kinds.WriteParquet(name=output, **common))
@@ -265,7 +268,10 @@ class Flow(FlowSpec):
         key: str | Collection[str] | None = None,
         order_by: str | Collection[str] | None = None,
     ) -> Self:
-        """Replace this file's rows in a table (all rows, in a batch). `database` is a file or a URL."""
+        """Replace this file's rows in a table (all rows, in a batch), once all steps have succeeded.
+
+        `database` is a DuckDB file or a URL.
+        """
         name = arguments.text(table, "table")
         require(
             re.fullmatch(r"[^.]+(\.[^.]+)?", name), f'table must be "table" or "schema.table", not {name!r}.'
@@ -306,7 +312,7 @@ class Flow(FlowSpec):
         return self._with_step(step)
 
     def run_once(self, inputs: Mapping[str, object] | None = None) -> list[FlowContext]:
-        """Run every file now, with no Dagster."""
+        """Run every file that is not archived now, with no Dagster."""
         return run_once(self, inputs)
 
     def preview(
