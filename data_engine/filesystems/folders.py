@@ -35,11 +35,11 @@ class RemoteFolder:
         return RemoteFolder(Address(url=f"{place}/{name}{mark}{query}", options=self._address.options))
 
     def signatures(self, names: Sequence[str], *, others: str | None = None) -> dict[str, str]:
-        if not (names or others):
+        if not names and others is None:
             return {}
         with connected(self._address) as (fs, root):
             found = {}
-            if others or len(names) > _MOST_ASKED_ONE_BY_ONE:
+            if others is not None or len(names) > _MOST_ASKED_ONE_BY_ONE:
                 with suppress(FileNotFoundError):
                     found = dict(self._listed(fs, root, names))
             else:
@@ -50,7 +50,8 @@ class RemoteFolder:
         return {
             name: self._signature(entry)
             for name, entry in found.items()
-            if entry["type"] == "file" and (name in wanted or (others and name.endswith(others)))
+            if entry["type"] == "file"
+            and (name in wanted or (others is not None and _is_listed(name, others)))
         }
 
     @contextmanager
@@ -134,3 +135,8 @@ class RemoteFolder:
             (entry[name] for name in (*self._protocol.tags, "mtime", "created") if entry.get(name)), ""
         )
         return f"{entry['size']}:{tag}".replace('"', "")
+
+
+def _is_listed(name: str, ending: str) -> bool:
+    """Drafts and probes are hidden files."""
+    return name.endswith(ending) and not name.rpartition("/")[2].startswith(".")

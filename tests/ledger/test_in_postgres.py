@@ -9,6 +9,8 @@ import pytest
 from data_engine.errors import UnavailableError
 from data_engine.ledger import folder
 from data_engine.ledger.ledger import open_ledger
+from data_engine.ledger.schema import chunks
+from data_engine.store.store import area_of
 from tests.support.direct import Direct
 from tests.support.site import Site, eventually
 
@@ -74,8 +76,9 @@ def test_a_run_that_loses_the_ledger_is_made_good_once_it_is_back(
         files.drop(f"{n}.csv", n)
     monkeypatch.setattr("os.pull", postgres.cable.cut, raising=False)
     direct = Direct(files)
+    direct.tick()
     with pytest.raises(UnavailableError):
-        direct.tick()
+        direct.states()
     monkeypatch.setattr("os.pull", lambda: None)
     postgres.cable.mend()
     direct.sync()
@@ -107,5 +110,8 @@ def test_what_one_worker_keeps_in_state_another_finds(ledger, postgres, s3, tmp_
     direct.sync()
     assert postgres.sql("SELECT n FROM t ORDER BY n") == [(1,), (2,)]
     assert second.calls() == []
-    direct.forget()
-    assert postgres.sql("SELECT count(*) FROM data_engine_files") == [(0,)]
+    assert postgres.sql(f"SELECT max(part) > 0 FROM {chunks.name}") == [(True,)]
+    direct.forget(orphans=True)
+    assert postgres.sql("SELECT n FROM t") == [(2,)]
+    store = direct.open().store
+    assert store.names_in(area_of("ws/docs")) == set(direct.open().files()["b.csv"].stored_names())
