@@ -56,8 +56,9 @@ def _measure(site: Site, write: str, rows: int) -> tuple[float, float]:
 
     [seconds] = medians(5, update)
     opened = direct.open()
-    [location] = opened.declared_locations
-    assert opened.destination(location).row_count("t") == rows + 5 * UPDATED // 2
+    [table] = opened.flow.targets.values()
+    receipts = opened.destination(table).receipts(table).values()
+    assert sum(one.rows for one in receipts if one.is_intact) == rows + 5 * UPDATED // 2
     return history, seconds
 
 

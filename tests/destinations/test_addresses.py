@@ -76,4 +76,4 @@ def test_one_flow_has_one_login_for_each_database(files, other):
     with pytest.raises(FlowValidationError, match="with another user or other settings"):
         files.load()
     files.flow(WATCH + first + ".write_table('postgres://me@127.0.0.1:1/db', 'b')")
-    assert len({files.load().locations[name] for name in "ab"}) == 1
+    assert len({files.load().targets[name].location for name in "ab"}) == 1

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from data_engine.errors import UnavailableError
+from data_engine.runtime.syncing.changes import change_between
 from tests.support.places import EVERY, REMOTE, on
 
 
@@ -17,32 +18,37 @@ def numbers(*values):
 @on(EVERY)
 def test_outputs_are_added_replaced_and_removed_with_their_receipts(place):
     assert place.receipts() == []
-    a, b, empty = place.publish(
-        place.stage("a", numbers(1, 2)), place.stage("sub/b", numbers(3)), place.stage("z", numbers())
-    )
-    assert place.receipts([a, b, empty]) == [a, b, empty]
+    a, b, empty = place.make("a", numbers(1, 2)), place.make("sub/b", numbers(3)), place.make("z", numbers())
+    place.sync(a, b, empty)
+    assert place.receipts() == [a, b, empty]
     assert [one.rows for one in place.receipts()] == [2, 1, 0]
-    before = place.destination.read([a, b], place.folder / "copies")
+    before = place.destination.rows(place.output, [a, b])
 
-    change = place.stage("a", numbers(4))
-    for _ in range(2):
-        [new] = place.publish(change, remove=[b, empty])
-        assert place.receipts([new]) == [new]
-        assert place.values("n") == [4]
-    assert not new.made_alike(a)
+    place.sync(new := place.make("a", numbers(4)), remove=[b, empty])
+    assert place.receipts() == [new]
+    assert place.values("n") == [4]
     assert sorted(before.collect()["n"]) == [1, 2, 3]
 
-    place.publish(remove=[new])
-    assert place.receipts([new]) == []
+    place.sync(remove=[new])
+    assert place.receipts() == []
 
 
 @on(EVERY)
-def test_a_change_shows_only_once_its_block_has_ended_well(place):
-    old = place.put("a", numbers(1))
-    with pytest.raises(ZeroDivisionError), place.destination.publish([place.stage("b", numbers(2))], [old]):
-        raise ZeroDivisionError
-    assert place.receipts([old]) == [old]
-    assert place.values("n") == [1]
+def test_applying_a_change_twice_gives_the_same_as_applying_it_once(place):
+    def twice(*coming, remove=()):
+        change, states = place.change(*coming, remove=remove), []
+        for _ in range(2):
+            place.apply(change)
+            states.append((place.receipts(), place.values("n")))
+        assert states[0] == states[1] and all(one.is_intact for one in place.receipts())
+        return states[1][1]
+
+    a, b = place.make("a", numbers(1, 2)), place.make("b", numbers(3))
+    assert twice(a, b) == [1, 2, 3]
+    assert twice(a := place.make("a", numbers(4)), remove=[b]) == [4]
+    assert twice(batch := place.make("", numbers(5)), remove=[a]) == [5]
+    assert twice(place.make("", numbers(6))) == [6]
+    assert twice(remove=[batch]) == []
 
 
 @on(EVERY)
@@ -53,18 +59,11 @@ def test_file_names_are_never_taken_for_sql_or_patterns(place):
         with pytest.raises(OSError, match="NAME_INVALID"):
             place.put("a*", numbers(1))
         names = [name for name in names if not set(name) & set('"*?')]
-    receipts = place.publish(*(place.stage(name, numbers(n)) for n, name in enumerate(names)))
-    assert sorted(one.key for one in place.receipts(receipts)) == sorted(names)
+    place.sync(*(receipts := [place.make(name, numbers(n)) for n, name in enumerate(names)]))
+    assert [one.of.key for one in place.receipts()] == sorted(names)
     assert [place.read([one])["n"].item() for one in receipts] == list(range(len(names)))
-    place.publish(remove=receipts[::2])
+    place.sync(remove=receipts[::2])
     assert place.values("n") == list(range(1, len(names), 2))
-
-
-@on(EVERY)
-def test_files_whose_columns_differ_are_read_as_one_frame(place):
-    place.put("a", pl.DataFrame({"n": [1], "only_a": ["x"], "late": [None]}))
-    place.put("b", pl.DataFrame({"N": [2.5], "late": [True]}))
-    assert place.values("n", "only_a", "late") == [(1.0, "x", None), (2.5, None, True)]
 
 
 @on(EVERY)
@@ -72,7 +71,8 @@ def test_writers_at_the_same_time_lose_nothing(place):
     def write(writer):
         for turn in range(2):
             frame = numbers(10 * writer + turn).with_columns(pl.lit(1).alias(f"own{writer}"))
-            place.put(f"file{writer}", frame)
+            receipt = place.make(f"file{writer}", frame)
+            place.apply(change_between({}, {"slot": receipt}, {"slot"}, lambda *_, rows=frame: rows, ()))
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, [1, 2, 3]))
@@ -90,9 +90,14 @@ def test_a_large_object_is_read_in_ranges(place, monkeypatch):
 @on(REMOTE)
 def test_a_server_that_goes_away_in_mid_change_is_unavailable_until_it_is_back(place):
     old, cable = place.put("a", numbers(1)), place.server.cable
-    change = place.stage("a", numbers(2))
-    with pytest.raises(UnavailableError) as cut_short, place.destination.publish([change], []):
+    change = place.change(new := place.make("a", numbers(2)))
+
+    def rows_with_the_cable_cut():
         cable.cut()
+        return change.rows()
+
+    with pytest.raises(UnavailableError) as cut_short:
+        place.apply(replace(change, rows=rows_with_the_cable_cut))
     errors = [cut_short.value]
     for call in (place.destination.probe, place.receipts, lambda: place.read([old])):
         with pytest.raises(UnavailableError) as raised:
@@ -103,6 +108,6 @@ def test_a_server_that_goes_away_in_mid_change_is_unavailable_until_it_is_back(p
     cable.mend()
     place.destination.probe()
     assert place.values("n") == [1]
-    [new] = place.publish(change)
+    place.apply(change)
     assert place.values("n") == [2]
-    assert [replace(one, signature="") for one in place.receipts([new])] == [change.receipt]
+    assert place.receipts() == [new]

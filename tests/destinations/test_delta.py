@@ -5,10 +5,9 @@ import pytest
 from deltalake import DeltaTable
 
 from data_engine.destinations import open_destination
-from data_engine.destinations.delta import change, destination
+from data_engine.destinations.delta import destination
 from data_engine.errors import DataError, FlowValidationError
 from data_engine.model.address import Address
-from data_engine.model.receipts import Location
 from tests.support.direct import Direct
 from tests.support.places import on
 
@@ -28,7 +27,6 @@ def test_many_small_files_make_few_commits(files):
 @on(["delta"])
 def test_small_files_are_merged_and_old_files_of_ours_deleted(place, monkeypatch):
     monkeypatch.setattr(destination, "MOST_SMALL_FILES", 2)
-    monkeypatch.setattr(change, "_MOST_SMALL_FILES", 2)
     monkeypatch.setattr(destination, "COMMITS_BETWEEN_CLEANUPS", 1)
     monkeypatch.setattr(destination, "RETENTION", 0)
     for n in range(7):
@@ -37,8 +35,8 @@ def test_small_files_are_merged_and_old_files_of_ours_deleted(place, monkeypatch
     assert len(table.file_uris()) <= 2
     assert len(list((place.address.path / "_data_engine").iterdir())) <= 4
     table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False, full=True)
-    assert [one.rows for one in place.receipts()] == [2] * 7
-    assert place.values("n", every_row=True) == sorted([*range(7)] * 2)
+    assert [(one.rows, one.is_intact) for one in place.receipts()] == [(1, True)] * 6 + [(2, True)]
+    assert place.values("n") == [0, *range(7)]
 
 
 @on(["delta"])
@@ -63,4 +61,4 @@ def test_a_constraint_refuses_the_file(place):
 def test_options_that_deltalake_would_ignore_are_refused():
     address = Address(url="s3://bucket/t", options={"client_kwargs": {"endpoint_url": "http://127.0.0.1:1"}})
     with pytest.raises(FlowValidationError, match="client_kwargs"):
-        open_destination(Location("delta", str(address)), address)
+        open_destination("delta", address)

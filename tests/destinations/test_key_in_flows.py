@@ -39,7 +39,7 @@ def test_deleting_the_winner_brings_back_the_row_before_and_reads_no_file(site):
     assert site.calls() == []
 
 
-def test_hidden_rows_are_set_aside_and_restored(site):
+def test_a_deleted_files_losing_rows_are_restored(site):
     site.flow(keyed())
     old, new = deliver(site, "old.csv", 9, id=[1], n=[1]), deliver(site, "new.csv", 0, id=[1], n=[2])
     deliver(site, "other.csv", 0, id=[5], n=[5])

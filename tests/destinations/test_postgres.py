@@ -1,6 +1,7 @@
 """What is particular to tables in Postgres."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -10,41 +11,45 @@ import pytest
 
 from data_engine.destinations import open_destination
 from data_engine.destinations.shared import table_rows
-from data_engine.errors import DataError, UnavailableError
+from data_engine.errors import BusyError, DataError, UnavailableError
 from data_engine.model.address import Address
+from data_engine.model.receipts import Output
 from data_engine.storage.postgres import connection
 from tests.support.places import on
 
 pytestmark = [pytest.mark.server, on(["postgres"])]
 
 
-def test_connections_that_make_one_keyed_table_at_once_agree(place):
-    def write(writer):
-        for turn in range(4):
-            frame = pl.DataFrame({"id": [0, writer + 1], "n": [10 * turn + writer] * 2})
-            place.put(f"{turn}{writer}", frame, key=["id"], name="s.t")
-
+def test_flows_that_make_one_table_at_once_agree(place):
+    place.output = Output(place.output.location, "s.t")
+    changes = [
+        place.change(place.make(f"{n}", pl.DataFrame({"n": [n], f"own{n % 4}": [1]}), flow=f"ws/{n}"))
+        for n in range(16)
+    ]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(write, range(4)))
-    assert place.sql("SELECT id, n FROM s.t ORDER BY id") == [(0, 33), (1, 30), (2, 31), (3, 32), (4, 33)]
-    assert [one.rows for one in place.receipts()] == [2] * 16
+        list(pool.map(place.apply, changes))
+    assert place.sql("SELECT n FROM s.t ORDER BY n") == [(n,) for n in range(16)]
+    assert [(one.rows, one.is_intact) for one in place.receipts()] == [(1, True)] * 16
 
 
 def test_a_silent_server_a_held_table_and_a_wrong_password_are_unavailable(place, monkeypatch):
     place.put("a", pl.DataFrame({"n": [1]}))
     monkeypatch.setenv("DATA_ENGINE_LOCK_TIMEOUT", "0.2")
+    change = place.change(place.make("a", pl.DataFrame({"n": [2]})))
+    place.sql("DELETE FROM t WHERE false")  # After an edit, a look has to read the table.
     with psycopg.connect(place.server.direct_url) as other:
         other.execute("LOCK TABLE t")
-        assert place.destination.receipts([], others=True) is None
+        with pytest.raises(BusyError):
+            place.receipts()
         with pytest.raises(UnavailableError, match="lock timeout"):
-            place.put("a", pl.DataFrame({"n": [2]}))
+            place.apply(change)
 
-    change = place.stage("a", pl.DataFrame({"n": [2]}))
-    with (
-        pytest.raises(UnavailableError, match="did not answer for 1 s"),
-        place.destination.publish([change], []),
-    ):
+    def rows_with_the_server_silent():
         place.server.cable.is_silent = True
+        return change.rows()
+
+    with pytest.raises(UnavailableError, match="did not answer for 1 s"):
+        place.apply(replace(change, rows=rows_with_the_server_silent))
     monkeypatch.setattr(connection, "TIMEOUT", 4)
     with pytest.raises(UnavailableError, match="timeout"):
         place.destination.probe()
@@ -53,7 +58,7 @@ def test_a_silent_server_a_held_table_and_a_wrong_password_are_unavailable(place
 
     wrong = Address(url=place.server.url.replace("dummy%2Fpg%40secret", "not%2Fhunter2"))
     with pytest.raises(UnavailableError, match="password authentication failed") as raised:
-        open_destination(place.location, wrong).probe()
+        open_destination("postgres", wrong).probe()
     assert "hunter2" not in str(raised.value)
 
 
@@ -85,18 +90,17 @@ def test_a_batch_that_drops_a_column_keeps_the_views_over_the_others(place):
 def test_a_look_counts_rows_only_after_a_person_has_changed_the_table(place):
     def counts():
         place.server.cable.sent.clear()
-        return [
-            one.rows for one in place.receipts()
-        ], b'count(*) FROM "public"."t"' in place.server.cable.sent
+        intact = [one.is_intact for one in place.receipts()]
+        return intact, b'count(*) FROM "public"."t"' in place.server.cable.sent
 
     place.put("a", pl.DataFrame({"n": [1, 2]}))
-    assert counts() == ([2], False)
+    assert counts() == ([True], False)
     place.sql("DELETE FROM t WHERE n = 1")
-    assert [counts(), counts()] == [([1], True), ([1], False)]
+    assert [counts(), counts()] == [([False], True), ([False], False)]
     place.put("a", pl.DataFrame({"n": [1, 2]}))
-    assert counts() == ([2], False)
+    assert counts() == ([True], False)
     place.sql("ALTER TABLE t RENAME TO old; CREATE TABLE t AS SELECT * FROM old LIMIT 1")
-    assert counts() == ([1], True)
+    assert counts() == ([False], True)
     place.sql("DROP TABLE t")
     assert counts() == ([], False)
 
@@ -106,4 +110,4 @@ def test_rows_are_loaded_with_copy_and_read_in_parts(place, monkeypatch):
     assert b'COPY "public"."t"' in place.server.cable.sent
     monkeypatch.setattr(table_rows, "ROWS_IN_MEMORY", 10)
     assert sorted(place.read([receipt])["n"]) == list(range(25))
-    assert max(pl.read_parquet(part).height for part in (place.folder / "copies").rglob("*.parquet")) == 10
+    assert b"FETCH FORWARD 10 " in place.server.cable.sent

@@ -18,7 +18,7 @@ def test_a_folder_that_holds_no_output_may_be_closed_to_us(memory, monkeypatch):
 
     monkeypatch.setattr(type(memory.fs), "ls", refusing)
     folder = RemoteFolder(memory.address("inbox"))
-    assert folder.signatures([], others=True).keys() == {"sub/a.parquet"}
-    assert ".snapshot/a.parquet" in folder.signatures([".snapshot/a.parquet"], others=True)
+    assert folder.signatures([], others=".parquet").keys() == {"sub/a.parquet"}
+    assert ".snapshot/a.parquet" in folder.signatures([".snapshot/a.parquet"], others=".parquet")
     with pytest.raises(UnavailableError):
-        folder.signatures(["lost+found/b.parquet"], others=True)
+        folder.signatures(["lost+found/b.parquet"], others=".parquet")

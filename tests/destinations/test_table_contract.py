@@ -8,7 +8,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from data_engine.errors import DataError, KeyConflictError, TypeConflictError
+from data_engine.errors import DataError, LostResultError, OutputPausedError, TypeConflictError
 from tests.support.places import TABLES, on
 
 pytestmark = on(TABLES)
@@ -86,7 +86,7 @@ def test_column_names_are_kept_as_they_are(place):
     frame = pl.DataFrame({name: [n] for n, name in enumerate(names)})
     for file in "ab":
         place.put(file, frame, key=names[:6], order_by=names[6:])
-    assert place.read().drop("source_file").equals(frame)
+    assert place.read().drop("source_file", "source_flow").equals(frame)
     for bad in ({"a": [1], "A": [2]}, {"Source_File": [1]}, {"": [1]}):
         with pytest.raises(DataError, match="Rename"):
             place.put("c", pl.DataFrame(bad))
@@ -95,63 +95,87 @@ def test_column_names_are_kept_as_they_are(place):
 def test_a_column_widens_if_every_value_survives_and_otherwise_nothing_changes(place):
     money = pl.Series([Decimal("0.10")], dtype=pl.Decimal(4, 2))
     place.put("a", pl.DataFrame({"n": [1], "at": [date(2026, 1, 1)], "big": [2**53 + 1], "money": money}))
-    shape = place.destination.shape("t")
     place.put("b", pl.DataFrame({"n": [0.5], "at": [datetime(2026, 1, 1, 12)], "money": [0.1 + 0.2]}))
-    assert place.destination.shape("t") not in ("", shape)
     rows = [(0.5, datetime(2026, 1, 1, 12), None, 0.1 + 0.2), (1.0, datetime(2026, 1, 1), 2**53 + 1, 0.1)]
     assert place.values("n", "at", "big", "money") == rows
     receipts = place.receipts()
     for misfit in ({"big": [0.5]}, {"n": ["x"]}):
         with pytest.raises(TypeConflictError, match=f'"{min(misfit)}"'):
-            place.publish(
-                place.stage("c", pl.DataFrame({"extra": [1]})), place.stage("b", pl.DataFrame(misfit))
-            )
+            place.sync(place.make("c", pl.DataFrame({"extra": [1]})), place.make("b", pl.DataFrame(misfit)))
     assert place.values("n", "at", "big", "money") == rows
     assert place.receipts() == receipts and "extra" not in place.read().schema
 
 
 def test_new_code_drops_and_retypes_columns_once_no_row_needs_them(place):
-    place.publish(*(place.stage(file, pl.DataFrame({"n": [1.0], "old": [1]})) for file in "ab"))
+    place.sync(*(place.make(file, pl.DataFrame({"n": [1.0], "old": [1]})) for file in "ab"))
     place.put("a", pl.DataFrame({"n": [2]}), version="2")
     assert "old" in place.read().schema
-    place.publish(*(place.stage(file, pl.DataFrame({"n": [3]}), version="3") for file in "ab"))
-    assert place.read().schema == {"n": pl.Int64, "source_file": pl.String}
+    place.sync(*(place.make(file, pl.DataFrame({"n": [3]}), version="3") for file in "ab"))
+    assert place.read().schema == {"n": pl.Int64, "source_file": pl.String, "source_flow": pl.String}
+
+
+def test_files_whose_columns_differ_share_a_table(place):
+    place.put("a", pl.DataFrame({"n": [1], "only_a": ["x"], "late": [None]}))
+    place.put("b", pl.DataFrame({"N": [2.5], "late": [True]}))
+    assert place.values("n", "only_a", "late") == [(1.0, "x", None), (2.5, None, True)]
+
+
+def test_a_change_that_ends_badly_shows_nothing(place):
+    old = place.put("a", pl.DataFrame({"n": [1]}))
+    change = place.change(place.make("b", pl.DataFrame({"n": [2]})), remove=[old])
+
+    def rows_that_run_out():
+        yield from change.rows()
+        raise LostResultError("The store lacks a result.")
+
+    with pytest.raises(LostResultError):
+        place.apply(replace(change, rows=rows_that_run_out))
+    assert place.receipts() == [old]
+    assert place.values("n") == [1]
 
 
 def test_a_batch_replaces_every_row_and_column(place):
-    place.put("a", pl.DataFrame({"n": [1]}), key=["n"])
-    place.put("b", pl.DataFrame({"n": [1]}), key=["n"])
-    batch = place.put("", pl.DataFrame({"m": ["x", "y"]}))
+    files = [place.put(file, pl.DataFrame({"n": [1]}), key=["n"]) for file in "ab"]
+    place.sync(batch := place.make("", pl.DataFrame({"m": ["x", "y"]})), remove=files)
     assert place.receipts() == [batch]
-    assert place.read(every_row=True).sort("m").to_dict(as_series=False) == {"m": ["x", "y"]}
+    assert place.read().sort("m").to_dict(as_series=False) == {"m": ["x", "y"]}
     place.delete_by_hand("m = 'x'")
-    assert place.receipts() == [replace(batch, rows=1)]
-    place.publish(remove=[batch])
+    assert place.receipts() == [replace(batch, is_intact=False)]
+    place.sync(remove=[batch])
     assert place.receipts() == [] and place.read([batch]).is_empty()
 
 
-def test_flows_share_a_table_unless_it_has_a_key(place):
+def test_a_batch_with_no_columns_leaves_an_empty_table_and_its_receipt(place):
+    for _ in range(2):
+        empty = place.put("", pl.DataFrame())
+        assert place.receipts() == [empty] and place.read().is_empty()
+        place.put("", pl.DataFrame({"n": [1]}))
+        assert place.read().to_dict(as_series=False) == {"n": [1]}
+    place.put("", pl.DataFrame(), version="2")
+    assert place.read().columns == ["n"]
+
+
+def test_flows_share_a_table_unless_one_is_a_batch(place):
     mine = place.put("a", pl.DataFrame({"n": [1]}))
     theirs = place.put("a", pl.DataFrame({"n": [2]}), flow="ws/other")
     assert place.read([mine])["n"].to_list() == [1]
-    with pytest.raises(KeyConflictError, match="ws/other"):
-        place.put("a", pl.DataFrame({"n": [1]}), key=["n"])
-    place.publish(remove=[theirs])
-    place.put("a", pl.DataFrame({"n": [1]}), key=["n"])
-    for file in ("a", ""):
-        with pytest.raises(KeyConflictError, match="ws/docs"):
-            place.put(file, pl.DataFrame({"n": [2]}), flow="ws/other")
+    place.sync(remove=[theirs])
+    with pytest.raises(DataError, match="rows that this flow did not write"):
+        place.put("", pl.DataFrame({"n": [2]}), flow="ws/other")
+    assert place.receipts() == [mine] and place.values("n") == [1]
 
 
 def test_rows_deleted_by_hand_are_missed_and_what_they_hid_comes_back(place):
+    def counts():
+        return [(one.rows, one.is_intact) for one in place.receipts()]
+
     place.put("a", pl.DataFrame({"id": [1, 2], "n": [1, 2]}), key=["id"])
     winner = place.put("b", pl.DataFrame({"id": [1, 2], "n": [3, 4]}), key=["id"])
-    assert [one.rows for one in place.receipts()] == [2, 2]
+    assert counts() == [(0, True), (2, True)]
     place.delete_by_hand("n = 3")
-    assert [one.rows for one in place.receipts()] == [2, 1]
-    place.put("c", pl.DataFrame({"id": [9], "n": [9]}), key=["id"])
-    assert [one.rows for one in place.receipts()] == [2, 1, 1]
-    place.publish(remove=[winner])
+    assert counts() == [(0, True), (2, False)]
+    place.sync(place.make("c", pl.DataFrame({"id": [9], "n": [9]}), key=["id"]), remove=[winner])
+    assert counts() == [(2, True), (1, True)]
     assert place.values("n") == [1, 2, 9]
 
 
@@ -163,7 +187,7 @@ def test_a_unique_index_on_the_key_is_never_broken(place):
     place.put("a", pl.DataFrame({"id": [1, 3], "n": [3, 4]}), key=["id"])
     winner = place.put("c", pl.DataFrame({"id": [2], "n": [5]}), key=["id"])
     assert place.values("n") == [1, 4, 5]
-    place.publish(remove=[winner])
+    place.sync(remove=[winner])
     assert place.values("n") == [1, 2, 4]
 
 
@@ -173,59 +197,88 @@ def test_a_keyed_table_with_a_unique_index_applies_its_defaults(place):
     numbered = "GENERATED BY DEFAULT AS IDENTITY" if place.kind == "postgres" else "DEFAULT nextval('s')"
     place.sql("CREATE SEQUENCE s")
     place.sql(f"CREATE TABLE t (number int {numbered} PRIMARY KEY, id bigint, state text DEFAULT 'new')")
-    place.publish(
-        place.stage("a", pl.DataFrame({"id": [1, 2]}), key=["id"]),
-        place.stage("b", pl.DataFrame({"id": [3, 4], "State": ["given", None]}), key=["id"]),
+    place.sync(
+        place.make("a", pl.DataFrame({"id": [1, 2]}), key=["id"]),
+        place.make("b", pl.DataFrame({"id": [3, 4], "State": ["given", None]}), key=["id"]),
     )
     assert place.values("id", "state") == [(1, "new"), (2, "new"), (3, "given"), (4, None)]
     assert place.values("number") == [1, 2, 3, 4]
 
 
-def test_hidden_rows_count_when_a_column_widens(place):
-    place.put("a", pl.DataFrame({"id": [1], "n": [2**53 + 1], "m": [7]}), key=["id"])
+def test_a_key_that_widens_still_finds_its_rows(place):
+    place.put("a", pl.DataFrame({"id": [1, 2], "m": [7, 8]}), key=["id"])
     winner = place.put("b", pl.DataFrame({"id": [1]}), key=["id"])
-    with pytest.raises(TypeConflictError):
-        place.put("c", pl.DataFrame({"id": [2], "n": [0.5]}), key=["id"])
-    place.put("c", pl.DataFrame({"id": [2.5], "m": [0.5]}), key=["id"])
-    place.publish(remove=[winner])
-    assert place.values("id", "n", "m") == [(1, 2**53 + 1, 7), (2.5, None, 0.5)]
+    place.put("c", pl.DataFrame({"ID": [2.0, 2.5], "m": [0.25, 0.5]}), key=["id"])
+    place.sync(remove=[winner])
+    assert place.values("id", "m") == [(1, 7), (2, 0.25), (2.5, 0.5)]
+
+
+def test_a_key_may_have_any_plain_type(place):
+    keys = [one.head(1) for one in STORED_EVERYWHERE if not one.dtype.is_nested() and one.name != "null"]
+    keys += [pl.Series("quotes", TEXTS[2:3]), pl.Series("nan", [float("nan")])]
+    keys += [
+        column.head(1).alias(name)
+        for name in ("time", "duration")
+        for column, refusers in [STORED_OR_REFUSED[name]]
+        if place.kind not in refusers
+    ]
+    key = [one.name for one in keys]
+    place.put("a", pl.DataFrame(keys).with_columns(n=1), key=key)
+    winner = place.put("b", pl.DataFrame(keys).with_columns(n=2), key=key)
+    assert place.values("n") == [2]
+    place.sync(remove=[winner])
+    assert place.values("n") == [1]
+
+
+def test_new_code_may_give_the_key_another_type(place):
+    place.put("a", pl.DataFrame({"id": [1]}), key=["id"])
+    place.put("empty", pl.DataFrame(schema={"id": pl.Int64}), key=["id"])
+    place.put("a", pl.DataFrame({"id": ["A1"]}), key=["id"], version="2")
+    assert place.values("id") == ["A1"]
+
+
+def test_rows_that_lost_come_back_when_the_key_is_dropped_a_file_at_a_time(place):
+    frames = {"a": pl.DataFrame({"id": [1], "n": [1]}), "b": pl.DataFrame({"id": [1], "n": [2]})}
+    place.sync(*(place.make(file, frame, key=["id"]) for file, frame in frames.items()))
+    for file, frame in frames.items():
+        place.put(file, frame)
+    assert place.values("n") == [1, 2]
 
 
 def test_rows_from_before_the_key_are_never_merged_on_a_guess(place):
-    place.put("a", pl.DataFrame({"id": [1, 1, None], "n": [1, 2, 3]}))
-    with pytest.raises(KeyConflictError, match="keeps of a,"):
-        place.put("b", pl.DataFrame({"id": [2], "n": [4]}), key=["id"], irreplaceable=["a"])
-    place.put("b", pl.DataFrame({"id": [2], "n": [4]}), key=["id"])
+    place.put("a", old := pl.DataFrame({"id": [1, 1, None], "n": [1, 2, 3]}))
+    keyed = place.make("a", old, key=["id"]), place.make("b", pl.DataFrame({"id": [2], "n": [4]}), key=["id"])
+    with pytest.raises(OutputPausedError, match="kept of a,"):
+        place.sync(*keyed, lasting=["a"])
+    place.sync(*keyed)
     assert place.values("n") == [1, 2, 3, 4]
 
 
-def test_rows_that_are_put_back_take_the_key_that_the_table_has_now(place):
-    place.put("b", pl.DataFrame({"id": [1], "n": [2]}), key=["id"])
-    place.publish(replace(place.stage("a", pl.DataFrame({"id": [1, 3], "n": [1, 3]})), writer=None))
-    assert place.values("n") == [2, 3]
-
-
-@pytest.mark.slow
-def test_a_keyed_table_shows_the_right_rows_after_any_history(place):
-    chance, files, receipts = random.Random(4), {}, {}
+@pytest.mark.parametrize(
+    "seed", [4, pytest.param(5, marks=pytest.mark.slow), pytest.param(6, marks=pytest.mark.slow)]
+)
+def test_a_keyed_table_shows_the_right_rows_after_any_history_with_each_change_repeated(place, seed):
+    chance, files = random.Random(seed), {}
     rules = [(["id", "part"], ["at"]), (["id", "part"], []), ([], []), (["id"], ["at"])]
+    schema = {"id": pl.Int64, "part": pl.String, "at": pl.String, "of": pl.String}
     for step in range(28):
         key, order_by = rules[step // 7]
-        names = chance.sample("abcdeB", 3)
-        for name in names[: (writes := chance.choice([0, 1, 2]) if step % 7 else 1)]:
+        *names, going = chance.sample("abcdeB", 1 + chance.choice([0, 1, 2]) if step % 7 else 2)
+        for name in names:
             ids = chance.sample(range(5), chance.randint(0, 4))
             files[name] = [(n, chance.choice("xy"), chance.choice([None, "a", "B"]), name) for n in ids]
-        schema = {"id": pl.Int64, "part": pl.String, "at": pl.String, "of": pl.String}
-        frames = {name: pl.DataFrame(files[name], schema, orient="row") for name in names[:writes]}
-        gone = [receipts.pop(name) for name in names[2:] if files.pop(name, None) is not None]
-        staged = [place.stage(name, frame, key=key, order_by=order_by) for name, frame in frames.items()]
-        receipts |= {one.key: one for one in place.publish(*staged, remove=gone)}
+        files.pop(going, None)
+        coming = [
+            place.make(name, pl.DataFrame(files[name], schema, orient="row"), key=key, order_by=order_by)
+            for name in (names if step % 7 else files)  # Another rule changes every receipt.
+        ]
+        change = place.change(*coming, remove=[place.make(going, pl.DataFrame())])
 
         rows = [row for name in sorted(files) for row in files[name]]
         worst_first = sorted(rows, key=lambda row: row[2] or "") if order_by else rows
         shown = {row[: len(key)]: row for row in worst_first}.values() if key else rows
-        assert place.values(*schema) == sorted(shown, key=repr), step
-        if step % 7 == 6:
-            assert place.values(*schema, every_row=True) == sorted(rows, key=repr)
-            assert place.destination.row_count("t") == len(shown)
-            assert {one.key: one.rows for one in place.receipts()} == {n: len(files[n]) for n in files}
+        counts = {name: (sum(row[-1] == name for row in shown), True) for name in files}
+        for _ in range(2):
+            place.apply(change)
+            assert place.values(*schema) == sorted(shown, key=repr), step
+            assert {one.file: (one.rows, one.is_intact) for one in place.receipts()} == counts, step

@@ -4,22 +4,22 @@ import multiprocessing
 from dataclasses import replace
 from multiprocessing.managers import BaseManager
 
+import polars as pl
 import pytest
-from data_engine.destinations.parquet.destination import ParquetDestination
 
 from data_engine.destinations import open_destination
-from data_engine.ledger.database import LedgerDatabase
-from data_engine.ledger.folder import LedgerFolder
 from data_engine.model.address import Address
-from data_engine.model.receipts import PARQUET, Location, Receipt, columns_of
-from data_engine.model.seams import WritingFlow
+from data_engine.model.receipts import Location, Output, Provenance
+from data_engine.planning.copies import receipt_for
+from data_engine.runtime.syncing.changes import change_between
+from data_engine.store.results import result_of
 from tests.support.servers import Cable, s3_options
 
 server, slow = pytest.mark.server, pytest.mark.slow
 TABLES = ["duckdb", pytest.param("delta", marks=slow), pytest.param("postgres", marks=server)]
 REMOTE = [
     pytest.param(kind, marks=server)
-    for kind in ("postgres", "delta on s3", "parquet on s3", "parquet on azure", "parquet in the ledger")
+    for kind in ("postgres", "delta on s3", "parquet on s3", "parquet on azure")
 ]
 EVERY = ["parquet", *TABLES[:2], *REMOTE]
 EVERY += [pytest.param(f"parquet on {kind}", marks=server) for kind in ("sftp", "smb", "gcs", "sharepoint")]
@@ -45,14 +45,13 @@ _Elsewhere.register("cable", _CableElsewhere)
 
 
 class Place:
+    """One output, which is changed as a sync would change it. Its results are in memory."""
+
     def __init__(self, kind, request, folder):
-        self.kind, self.folder, self.server, files = kind.split()[0], folder, None, None
-        if kind in ("postgres", "parquet in the ledger"):
+        self.kind, self.server, self._store = kind.split()[0], None, {}
+        if kind == "postgres":
             self.server = request.getfixturevalue("postgres")
             self.address = Address(url=self.server.url)
-            if self.kind == PARQUET:
-                request.addfinalizer((ledger := LedgerDatabase(self.server.url, folder)).close)
-                files = LedgerFolder(ledger, ".state/set_aside")
         elif " on " in kind:
             self.server = request.getfixturevalue(kind.split()[-1])
             options = self.server.options
@@ -64,47 +63,53 @@ class Place:
             self.address = Address(url=f"{self.server.url}/t", options=options)
         else:
             self.address = Address(folder / ("db.duckdb" if kind == "duckdb" else "t"))
-        self.location = Location(self.kind, self.address.stored(folder))
-        opening = (self.location, self.address)
-        self.destination = ParquetDestination(*opening, files) if files else open_destination(*opening)
-
-    def stage(self, file, frame, *, key=(), order_by=(), irreplaceable=(), **details):
-        """As a step stages a file's rows. With no `file`, a batch's. Later names rank later."""
-        is_file = self.kind == PARQUET
-        receipt = Receipt(
-            location=self.location,
-            name=f"{file or 'all'}.parquet" if is_file else "t",
-            flow=FLOW,
-            key=file,
-            file="" if is_file else file,
-            version="1",
-            content=str(hash(str(frame.to_init_repr()))) if frame.height < 20 else "many",
-            rows=frame.height,
-            columns=columns_of(frame),
-            key_columns=tuple(key),
-            order_by=tuple(order_by),
-            rank=file,
+        self.output = Output(
+            Location(self.kind, self.address.stored(folder)), "" if self.kind == "parquet" else "t"
         )
-        staged = self.destination.stage(receipt := replace(receipt, **details), frame)
-        return replace(staged, writer=WritingFlow(receipt.flow, frozenset, lambda: frozenset(irreplaceable)))
+        self.destination = open_destination(self.kind, self.address)
 
-    def publish(self, *staged, remove=()):
-        with self.destination.publish(staged, remove) as receipts:
-            pass
-        return list(receipts)
+    def make(self, file, frame, *, key=(), order_by=(), flow=FLOW, version="1"):
+        """Keep a file's result, and give its receipt. With no `file`, a batch's. Later names rank later."""
+        result, content = result_of(frame, flow)
+        self._store[result.stored] = content
+        receipt = receipt_for(result, Provenance(flow=flow, key=file, version=version), self.output.table)
+        if self.output.is_folder:
+            return replace(receipt, name=f"{file or 'all'}.parquet")
+        return replace(receipt, file=file, key_columns=tuple(key), order_by=tuple(order_by), rank=file)
+
+    def change(self, *coming, remove=(), lasting=()):
+        """What puts these receipts of one flow in their slots, and empties the slots of `remove`."""
+        flow = [*coming, *remove][0].of.flow
+        before = {one.slot_in(self.output): one for one in self.receipts() if one.of.flow == flow}
+        slots = {one.slot_in(self.output) for one in (*coming, *remove)}
+        after = {slot: one for slot, one in before.items() if slot not in slots}
+        after |= {one.slot_in(self.output): one for one in coming}
+        return change_between(before, after, slots, self._read_result, lasting)
+
+    def _read_result(self, name, columns):
+        return pl.read_parquet(self._store[name], columns=columns)
+
+    def apply(self, change):
+        self.destination.apply(self.output, change)
+
+    def sync(self, *coming, **options):
+        self.apply(self.change(*coming, **options))
 
     def put(self, file, frame, **details):
-        return self.publish(self.stage(file, frame, **details))[0]
+        self.sync(receipt := self.make(file, frame, **details))
+        return receipt
 
-    def receipts(self, expected=()):
-        return sorted(self.destination.receipts(expected, others=True), key=lambda one: one.key)
+    def receipts(self):
+        """By key, without the signatures that a folder adds."""
+        found = self.destination.receipts(self.output).values()
+        return sorted((replace(one, signature="", checksum="") for one in found), key=lambda one: one.of.key)
 
-    def read(self, receipts=None, **options):
-        return self.destination.read(receipts or self.receipts(), self.folder / "copies", **options).collect()
+    def read(self, receipts=None):
+        return self.destination.rows(self.output, receipts or self.receipts()).collect()
 
-    def values(self, *columns, **options):
+    def values(self, *columns):
         """Sorted values of one column, or rows of several."""
-        rows = sorted(self.read(**options).select(columns).rows(), key=repr) if self.receipts() else []
+        rows = sorted(self.read().select(columns).rows(), key=repr) if self.receipts() else []
         return rows if len(columns) > 1 else [value for (value,) in rows]
 
     def delete_by_hand(self, condition):

@@ -1,47 +1,35 @@
-"""A destination in one file: `toy://name` is a dictionary of slots and their rows. It has no `key`."""
+"""A destination in one file: `toy://name` is a dictionary of slots, each with a receipt and its rows."""
 
 from collections import defaultdict
-from contextlib import contextmanager
 
 import polars as pl
 
-from data_engine.destinations.shared.table_rows import stage_rows
-from data_engine.model.receipts import SOURCE_FLOW
+from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW
+from data_engine.model.seams import Limits
 
 DATABASES = defaultdict(dict)
 
 
 class ToyDestination:
-    def __init__(self, location, address):
+    """It holds one table, which has no `key`."""
+
+    limits = Limits()
+
+    def __init__(self, address):
         self._slots = DATABASES[address.name]
 
-    def stage(self, receipt, frame):
-        return stage_rows(receipt, frame)
+    def receipts(self, output):
+        return {slot: receipt for slot, (receipt, _) in self._slots.items()}
 
-    @contextmanager
-    def publish(self, staged, remove):
-        yield [item.receipt for item in staged]
-        for receipt in remove:
-            self._slots.pop(receipt.slot, None)
-        self._slots.update({item.receipt.slot: item for item in staged})
+    def apply(self, output, change):
+        for receipt in change.remove:
+            self._slots.pop(receipt.table_slot, None)
+        for receipt, frame in change.rows():
+            owner = {SOURCE_FILE: pl.lit(receipt.file), SOURCE_FLOW: pl.lit(receipt.of.flow)}
+            self._slots[receipt.table_slot] = receipt, frame.with_columns(**owner)
 
-    def discard_drafts(self, receipts):
-        pass
-
-    def receipts(self, expected, *, others):
-        return [item.receipt for item in self._slots.values()]
-
-    def read(self, receipts, folder, *, every_row=False):
-        frames = [self._slots[receipt.slot].payload for receipt in receipts]
-        return pl.concat(frames, how="diagonal").drop(SOURCE_FLOW, strict=False).lazy()
-
-    def shape(self, name):
-        return " ".join(
-            sorted({repr(item.receipt.columns) for item in self._slots.values() if item.receipt.name == name})
-        )
-
-    def row_count(self, name):
-        return sum(item.receipt.rows for item in self._slots.values() if item.receipt.name == name)
+    def rows(self, output, receipts):
+        return pl.concat([self._slots[one.table_slot][1] for one in receipts], how="diagonal").lazy()
 
     def probe(self):
         pass

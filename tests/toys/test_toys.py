@@ -15,7 +15,7 @@ def test_a_toy_source_and_a_toy_destination_run_a_flow(files, monkeypatch):
     )
 
     def rows():
-        return sorted(row[:2] for item in DATABASES["warehouse"].values() for row in item.payload.rows())
+        return sorted(row[:2] for _, frame in DATABASES["warehouse"].values() for row in frame.rows())
 
     FOLDERS["inbox"] |= {"a.csv": b"n\n1\n", "b.csv": b"n\n2\n", "c.csv": b"n\n3\n"}
     (direct := Direct(files)).sync()

@@ -62,13 +62,19 @@ class DeltaChange:
         """The table's schema after the commit."""
         schema = pl.Schema(self._before.schema)
         for place, frame in enumerate(self._frames()):
-            if self._is_batch and not all(spelling_in(frame.columns, name) for name in schema):
+            if (
+                self._is_batch
+                and frame.width
+                and not all(spelling_in(frame.columns, name) for name in schema)
+            ):
                 schema = pl.Schema()
             for column in frame:
                 if (name := spelling_in(schema, column.name)) is None:
                     schema[column.name] = nearest_type(column.dtype)
                 elif column.null_count() < len(column) and column.dtype != schema[name]:
                     schema[name] = self._type_for(schema[name], column, partial(self._values, name, place))
+        if self._is_batch and not schema:
+            return pl.Schema(table_rows.PLACEHOLDER)
         abandoned = (name for name in schema if name.lower() in self._change.abandoned)
         unused = [name for name in abandoned if not _has_any(self._values(name, 0))]
         return pl.Schema({name: dtype for name, dtype in schema.items() if name not in unused})

@@ -35,7 +35,7 @@ class OutputTable:
         had_batch = any(one.is_batch for one in replaced)
         self._delete([one for one in change.remove if had_batch or not one.is_batch])
         if change.keys_out is not None and change.keys_out.height:
-            self._delete_keys(change.keys_out)
+            self._delete_keys(pl.DataFrame([limits.exactly(column) for column in change.keys_out]))
         is_batch = change.is_batch
         if is_batch and stored.columns and stored.has_rows("true"):
             raise table_rows.not_ours_to_replace(stored)
@@ -45,6 +45,8 @@ class OutputTable:
             if change.reshapes and stored.columns and frame.height:
                 stored.retype_empty_columns(frame)
             stored.append(frame)
+        if is_batch and not stored.columns:
+            stored.append(pl.DataFrame(schema=table_rows.PLACEHOLDER))
         names = [name for name in stored.columns if name.lower() in change.abandoned]
         stored.drop_columns([name for name in names if not stored.has_values(name)])
         self._receipts.put(change.receipts)

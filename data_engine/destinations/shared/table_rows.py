@@ -11,6 +11,8 @@ from data_engine.model.seams import Change, Limits
 from data_engine.storage.sql_table import check_column_names
 
 ROWS_IN_MEMORY = 200_000
+PLACEHOLDER = {SOURCE_FLOW: pl.String()}
+"""The columns of a new table whose batch has none. A receipt stands only while its table exists."""
 
 
 def fitted(frame: pl.DataFrame, limits: Limits, table: str, *, by_file: bool) -> pl.DataFrame:

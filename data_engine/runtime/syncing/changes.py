@@ -6,18 +6,21 @@ from dataclasses import replace
 
 import polars as pl
 
-from data_engine.errors import LostResultError, OutputPausedError
+from data_engine.errors import DataError, LostResultError, OutputPausedError
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_valid_text
 from data_engine.model.seams import Change
 from data_engine.planning.copies import Receipts
 from data_engine.store.results import with_casts
-from data_engine.store.winners import PLACE, ROW, Reader, Rule, keys_of, rows_by_place, winners
+from data_engine.store.winners import PLACE, ROW, Reader, Rule, keys_of, rows_by_place, winners, with_rivals
 
 
 def change_between(
     before: Receipts, after: Receipts, slots: Collection[str], read: Reader, lasting: Collection[str]
 ) -> Change:
-    """The change for these slots. `lasting` are the keys whose rows, of earlier code, stay as they are."""
+    """The change for these slots. `lasting` are the keys whose rows, of earlier code, stay as they are.
+
+    Only receipts with `key_columns` compete for keys. Any other stands for all the rows of its result.
+    """
     going = [before[slot] for slot in slots if slot in before]
     coming = sorted((after[slot] for slot in slots if slot in after), key=lambda one: one.of.key)
     rule = next(
@@ -25,15 +28,15 @@ def change_between(
     )
     if rule is None:
         return _change(going, coming, {}, after, read)
-    steady = [one for slot, one in after.items() if slot not in slots and one.file]
-    if steady and all(
-        one.is_intact and (one.key_columns, one.order_by) == rule for one in before.values() if one.file
-    ):
-        with suppress(LostResultError):
+    steady = [one for slot, one in after.items() if slot not in slots and one.key_columns]
+    had_key = [one for one in before.values() if one.key_columns]
+    if steady and all(one.is_intact and (one.key_columns, one.order_by) == rule for one in had_key):
+        # The keys that go cannot be compared if their result is lost, or if new code gives another type.
+        with suppress(LostResultError, DataError):
             return _change_of_keys(going, coming, steady, rule, read, lasting)
     # Rows that a person has deleted, or that are no longer known, may have been hiding others under any key.
     going, coming = [*going, *steady], [replace(one, is_intact=True) for one in (*coming, *steady)]
-    keyed = [one for one in coming if one.file]
+    keyed = [one for one in coming if one.key_columns]
     keys = keys_of(read, keyed, rule)
     _require_keys(keys, keyed, rule, lasting)
     return _change(going, coming, _shown(keyed, winners(keys, keyed, rule)), after, read)
@@ -48,15 +51,17 @@ def _change_of_keys(
     lasting: Collection[str],
 ) -> Change:
     """Only the keys that are in the changed files can have another winner."""
-    new, old = ([one for one in some if one.file] for some in (coming, going))
+    new, old = ([one for one in some if one.key_columns] for some in (coming, going))
     receipts = [*new, *old, *steady]
     changed = keys_of(read, [*new, *old], rule)
     _require_keys(changed, new, rule, lasting)
-    keys = keys_of(read, receipts, rule, among=changed.select(rule.key).unique())
-    is_new, is_steady = pl.col(PLACE) < len(new), pl.col(PLACE) >= len(new) + len(old)
+    first_steady = len(new) + len(old)
+    keys = with_rivals(changed, read, dict(enumerate(steady, first_steady)), rule)
+    is_new, is_steady = pl.col(PLACE) < len(new), pl.col(PLACE) >= first_steady
     was, now = (winners(keys.filter(one), receipts, rule) for one in (~is_new, is_new | is_steady))
-    lost = was.filter(is_steady).join(now, on=[PLACE, ROW], how="anti")
-    gained = now.filter(is_steady).join(was, on=[PLACE, ROW], how="anti")
+    showed, shows = was.filter(is_steady), now.filter(is_steady)
+    lost = showed.join(shows, on=[PLACE, ROW], how="anti")
+    gained = shows.join(showed, on=[PLACE, ROW], how="anti")
     losses, gains = rows_by_place(lost), rows_by_place(gained)
     recounted = {
         place: replace(
@@ -102,7 +107,7 @@ def _change(
         rows=lambda: ((one, _rows_of(one, shown.get(one.file), read)) for one in coming),
         receipts=coming,
         reshapes=reshapes,
-        abandoned=frozenset(had - has if reshapes else ()),
+        abandoned=frozenset(had - has if reshapes and has else ()),
     )
 
 

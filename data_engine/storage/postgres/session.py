@@ -36,7 +36,9 @@ class PostgresSession:
     def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
         """A read-only transaction cannot make a table, so each column is sent as an array."""
         kinds = [types.sql_type(dtype) or "" for dtype in frame.dtypes]
-        literals = (psycopg.sql.Literal(column.to_list()).as_string(self.connection) for column in frame)
+        literals = (
+            psycopg.sql.Literal(types.as_array(column)).as_string(self.connection) for column in frame
+        )
         arrays = ", ".join(f"CAST({text} AS {kind}[])" for text, kind in zip(literals, kinds, strict=True))
         return f"unnest({arrays}) AS staged({', '.join(f'c{place}' for place in range(frame.width))})", kinds
 

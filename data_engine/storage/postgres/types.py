@@ -100,6 +100,10 @@ def as_csv(frame: pl.DataFrame) -> str:
     return texts.write_csv(include_header=False, quote_style="non_numeric")
 
 
+def as_array(column: pl.Series) -> str:
+    return str(column.implode().to_frame().select(_as_text(pl.first(), pl.List(column.dtype))).item())
+
+
 def _as_text(value: pl.Expr, dtype: object) -> pl.Expr:
     if isinstance(dtype, pl.List):
         item = '"' + _as_text(pl.element(), dtype.inner).str.replace_all(r'(["\\])', r"\$1") + '"'
