@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from data_engine.destinations.duckdb import DuckDBDestination
+from data_engine.destinations.shared.output_table import OutputTable
 from data_engine.errors import MissingError
 from data_engine.migrations.format_2 import output_of
 from data_engine.model.address import Address
-from data_engine.model.files import base_name, is_watched, revision_of_all
+from data_engine.model.files import FileVersion, base_name, is_watched, revision_of_all
 from data_engine.model.receipts import PARQUET, SOURCE_FILE, SOURCE_FLOW, Output, Receipt, as_valid_text
 from data_engine.model.seams import Change, Destination
 from data_engine.model.spec import FlowSpec
@@ -24,6 +25,10 @@ from data_engine.storage.sql_table import BOOKKEEPING, quote, split_name
 
 Data = Mapping[str, Any]
 Open = Callable[[Output], Destination]
+
+_UNCHANGED = ("key", "outcome", "at", "reason", "version", "inputs", "made_by", "written_at", "attempts")
+_OF_THE_NEW_NAME = ("key", "outcome", "at", "revision", "size", "modified", "renamed_from")
+_IN_A_RECEIPT = ("key", "source", "digest", "size", "modified", "version")
 
 
 def import_records(flow: FlowSpec, events: Iterable[Data], open_at: Open) -> list[Data]:
@@ -48,9 +53,8 @@ def stored_records(flow: FlowSpec, events: Iterable[Data]) -> dict[str, Data]:
 
 def flows_sharing_outputs(flow: FlowSpec, open_at: Open) -> set[str]:
     """The ids under which release 0.1 wrote rows to this flow's tables, or files to its mirror."""
-    found = {
-        other for output in _duckdb_tables(flow) for other, _ in _rows_without_receipts(output, open_at)
-    } - {flow.id}
+    rows = (one for output in _duckdb_tables(flow) for one in _rows_without_receipts(output, open_at))
+    found = {other for other, _ in rows if other != flow.id}
     if mirror := flow.places.local_mirror:
         for _, entry in _owner_entries(flow.home):
             names = (*entry["record"].get("outputs", ()), *entry["record"].get("shared", ()))
@@ -87,9 +91,6 @@ def clear_away(flow: FlowSpec) -> None:
             folder.rmdir()
 
 
-_OF_THE_NEW_NAME = ("key", "outcome", "at", "revision", "size", "modified", "renamed_from")
-
-
 def _owner_entries(home: Path, flow_id: str | None = None) -> Iterator[tuple[Path, Data]]:
     """The files in `owners/` with their contents, for one flow or for all."""
     for file in (home / ".state" / "owners").glob("*.json"):
@@ -110,21 +111,7 @@ def _logged_records(flow: FlowSpec) -> Iterator[Data]:
 def _converted(flow: FlowSpec, data: Data) -> dict[str, Any]:
     size, modified, changed = data.get("signature", (0, 0, 0))
     has_source, has_file = flow.places.source is not None, flow.places.unit_has_file
-    record = {
-        name: data[name]
-        for name in (
-            "key",
-            "outcome",
-            "at",
-            "reason",
-            "version",
-            "inputs",
-            "made_by",
-            "written_at",
-            "attempts",
-        )
-        if name in data
-    }
+    record = {name: data[name] for name in _UNCHANGED if name in data}
     record |= {
         "source": flow.source_id,
         "revision": f"{size}:{modified}:{changed}" if has_source else "none",
@@ -161,11 +148,7 @@ def _converted(flow: FlowSpec, data: Data) -> dict[str, Any]:
 def _receipt(
     flow: FlowSpec, record: Data, location: tuple[str, str], name: str, **details: Any
 ) -> dict[str, Any]:
-    seen = {
-        name: record[name]
-        for name in ("key", "source", "digest", "size", "modified", "version")
-        if name in record
-    }
+    seen = {name: record[name] for name in _IN_A_RECEIPT if name in record}
     return {"location": location, "name": name, "flow": flow.id, **seen, **details}
 
 
@@ -177,19 +160,12 @@ def _file_receipts(flow: FlowSpec, record: Data, data: Data) -> Iterator[Data]:
         if isinstance(step, StoredCall):
             name = short_hash(output) + (f"/{key}.parquet" if key else ".parquet")
             if signature := signature_of(steps / name):
-                yield _receipt(
-                    flow,
-                    record,
-                    (PARQUET, portable(steps, flow.home)),
-                    name,
-                    output=output,
-                    content=repr(signature[:2]),
-                )
+                location = PARQUET, portable(steps, flow.home)
+                yield _receipt(flow, record, location, name, output=output, content=repr(signature[:2]))
         elif path and flow.places.mirror:
             # Release 0.1 did not note whether a flow with no declared output wrote this file by hand.
-            is_implicit = not flow.writes and [*data.get("outputs", ()), *data.get("shared", ())] == [
-                flow.file_in_mirror(MAIN, key)
-            ]
+            written = [*data.get("outputs", ()), *data.get("shared", ())]
+            is_implicit = not flow.writes and written == [flow.file_in_mirror(MAIN, key)]
             if isinstance(step, WriteParquet) or output or is_implicit:
                 details = {"output": output, "content": digest, "checksum": digest}
                 yield _receipt(flow, record, (PARQUET, flow.mirror_id), path, **details)
@@ -217,30 +193,23 @@ def _rows_without_receipts(output: Output, open_at: Open) -> list[tuple[str, str
     """The flow and the file of the rows in a table that have no receipt, as release 0.1 left them."""
     database = open_at(output)
     assert isinstance(database, DuckDBDestination)
-    known = {(one.of.flow, as_valid_text(one.file)) for one in database.receipts(output).values()}
     with database.session(write=False) as session:
         table = DuckDBTable(session, *split_name(output.table))
-        is_marked = table.find(SOURCE_FILE) and table.find(SOURCE_FLOW)
-        owners = (
-            session.run(f"SELECT DISTINCT {SOURCE_FLOW}, {SOURCE_FILE} FROM {table.sql}") if is_marked else []
-        )
+        if not (table.find(SOURCE_FILE) and table.find(SOURCE_FLOW)):
+            return []
+        owners = session.run(f"SELECT DISTINCT {SOURCE_FLOW}, {SOURCE_FILE} FROM {table.sql}")
+        receipts = OutputTable(table, output).recorded().values()
+    known = {(one.of.flow, as_valid_text(one.file)) for one in receipts}
     return [(flow, file) for flow, file in owners if flow and file and (flow, file) not in known]
 
 
 def _add_unrecorded_rows(flow: FlowSpec, records: dict[str, dict[str, Any]], open_at: Open) -> None:
     """Add to `records` the rows whose events were deleted, going by `source_flow` and `source_file`."""
+    unknown = {"outcome": "done", "at": 0, "source": flow.source_id, "written_at": 1, "kept": "unseen"}
     for output in _duckdb_tables(flow):
         for file in (file for flow_id, file in _rows_without_receipts(output, open_at) if flow_id == flow.id):
             key = file if flow.places.per_file else ""
-            unknown = {
-                "key": key,
-                "outcome": "done",
-                "at": 0,
-                "source": flow.source_id,
-                "written_at": 1,
-                "kept": "unseen",
-            }
-            record = records.setdefault(key, {**unknown, "outputs": []})
+            record = records.setdefault(key, {**unknown, "key": key, "outputs": []})
             if not any(one.get("file") and output_of(one) == output for one in record["outputs"]):
                 record["outputs"].append(
                     _receipt(flow, record, output.location, output.table, output=output.table, file=file)
@@ -259,19 +228,14 @@ def _store_receipts(receipts: list[dict[str, Any]], open_at: Open) -> None:
             with database.session(write=False) as session:
                 table = DuckDBTable(session, *split_name(output.table)).require()
                 counted = f"SELECT {SOURCE_FLOW}, {SOURCE_FILE}, count(*) FROM {table.sql} GROUP BY 1, 2"
-                counts = (
-                    {(flow, file): n for flow, file, n in session.run(counted)}
-                    if table.find(SOURCE_FLOW)
-                    else {}
-                )
+                rows = session.run(counted) if table.find(SOURCE_FLOW) else []
+                counts = {(flow, file): count for flow, file, count in rows}
                 [(total,)] = session.run(f"SELECT count(*) FROM {table.sql}")
+                taken = OutputTable(table, output).recorded()
             for one in some:
                 one["rows"] = counts.get((one["flow"], one["file"]), 0) if one.get("file") else total
-            taken = database.receipts(output)
-            database.apply(
-                output,
-                Change(receipts=[one for one in map(Receipt.from_json, some) if one.table_slot not in taken]),
-            )
+            new = [one for one in map(Receipt.from_json, some) if one.table_slot not in taken]
+            database.apply(output, Change(receipts=new))
             with database.session(write=True) as session:
                 session.run(f"DROP TABLE IF EXISTS {quote(session.catalog, BOOKKEEPING, 'file_owners')}")
 
@@ -286,14 +250,12 @@ def _use_value(flow: FlowSpec, name: str, value: str) -> str:
     old, new = [], []
     for step in steps:
         root = Address.resolve(step.root or "", flow.places.base).path
-        files = {}
+        files: dict[str, FileVersion] = {}
         with suppress(OSError):
-            listed = (
-                file
-                for page in LocalSource(root or Path()).list(recursive=step.recursive)
-                for file in page.files
-            )
-            files = {file.key: file for file in listed if is_watched(base_name(file.key), step.extensions)}
+            for page in LocalSource(root or Path()).list(recursive=step.recursive):
+                files |= {
+                    one.key: one for one in page.files if is_watched(base_name(one.key), step.extensions)
+                }
         signatures = sorted((key, tuple(map(int, file.revision.split(":")))) for key, file in files.items())
         latest = max((signature[2] for _, signature in signatures), default=0)
         old.append(repr((len(files), int(short_hash(repr(signatures))[:12], 16), latest)))

@@ -26,40 +26,32 @@ def files_from(records: Sequence[Data]) -> Iterator[tuple[File, dict[Result, Dat
         aside = defaultdict(list)
         for receipt in data.get("set_aside", ()):
             aside[receipt.get("digest", "")].append(receipt)
-        is_removed = data["outcome"] == "removed"
-        own = (
-            aside.pop(data.get("digest", ""), []) or (aside.popitem()[1] if aside else [])
-            if is_removed
-            else []
-        )
-        yield _file(data, own if is_removed else data.get("outputs", ()))
+        if data["outcome"] != "removed":
+            yield _file(data, data.get("outputs", ()))
+            yield from ((member, {}) for member in _members(data) if member.key not in taken)
+        else:
+            own = aside.pop(data.get("digest", ""), [])
+            yield _file(data, aside.popitem()[1] if aside and not own else own)
         for receipts in aside.values() if data["key"] else ():  # These are of an earlier file with this name.
             taken.add(key := free_name(data["key"], taken.__contains__))
-            yield _file({"key": key, "outcome": "removed", "at": data["at"] or 1, "written_at": 1}, receipts)
-        for name, (revision, digest, size, modified) in (
-            data.get("members", {}).items() if not is_removed else ()
-        ):
-            version = Version(digest=digest, size=size, time=modified)
-            if name not in taken:
-                yield (
-                    File(
-                        key=name,
-                        source=data.get("source", ""),
-                        revision=revision,
-                        modified=modified,
-                        version=version,
-                    ),
-                    {},
-                )
+            yield _file(removed_record(key), receipts)
+
+
+def removed_record(key: str) -> Data:
+    """The record of a file of which only set-aside copies are left."""
+    return {"key": key, "outcome": "removed", "at": 1, "written_at": 1}
+
+
+def written_receipts(data: Data) -> list[Data]:
+    """A record's receipts for what is in a destination."""
+    return [one for one in (*data.get("outputs", ()), *data.get("leftovers", ())) if not is_in_state(one)]
 
 
 def outputs_in(records: Sequence[Data]) -> dict[str, list[tuple[str, str, str]]]:
     """The notes of where the flow has written."""
     found: dict[str, dict[Output, None]] = {"outputs": {}, "helper_tables": {}}
-    for receipt in (
-        one for data in records for kind in ("outputs", "leftovers") for one in data.get(kind, ())
-    ):
-        if not is_in_state(receipt):
+    for data in records:
+        for receipt in written_receipts(data):
             found["helper_tables" if receipt.get("match") else "outputs"][output_of(receipt)] = None
     return {name: [output.stored for output in outputs] for name, outputs in found.items()}
 
@@ -80,6 +72,12 @@ def told_of(file: File, data: Data) -> Told:
     if state == "done" and (file.gone_at or file.archived):
         state = "orphaned" if file.gone_at else "archived"
     return Told(file.id, state, file.counted, short_hash(data.get("reason", "")) if state == "failed" else "")
+
+
+def _members(data: Data) -> Iterator[File]:
+    for name, (revision, digest, size, time) in data.get("members", {}).items():
+        version = Version(digest=digest, size=size, time=time)
+        yield File(key=name, source=data.get("source", ""), revision=revision, modified=time, version=version)
 
 
 def _file(data: Data, receipts: Sequence[Data]) -> tuple[File, dict[Result, Data]]:
@@ -107,21 +105,15 @@ def _file(data: Data, receipts: Sequence[Data]) -> tuple[File, dict[Result, Data
     if not data.get("written_at"):
         return file, {}
     results = {_result(one): one for one in receipts}
-    results |= {
-        replace(_result(one), is_carried=True): one
-        for one in data.get("leftovers", ())
-        if one.get("match") and outcome != "removed"
-    }
+    for one in data.get("leftovers", ()):
+        if one.get("match") and outcome != "removed":
+            results[replace(_result(one), is_carried=True)] = one
     if by_hand := data.get("own_frame"):
-        results[replace(_result(by_hand), path=stored_path(by_hand["location"][1], by_hand["name"]))] = (
-            by_hand
-        )
-    # A record that is not `done` describes its last attempt. Only its receipts describe its last success.
-    made = (
-        data
-        if outcome in ("done", "held", "removed") and data.get("digest")
-        else next(iter(results.values()), {})
-    )
+        path = stored_path(by_hand["location"][1], by_hand["name"])
+        results[replace(_result(by_hand), path=path)] = by_hand
+    # The record of a failure describes that attempt. Only its receipts describe the last success.
+    has_succeeded = outcome in ("done", "held", "removed") and data.get("digest")
+    made = data if has_succeeded else next(iter(results.values()), {})
     is_of_this_version = made.get("digest", "") == version.digest
     success = Success(
         at=data["written_at"],
@@ -140,9 +132,8 @@ def _file(data: Data, receipts: Sequence[Data]) -> tuple[File, dict[Result, Data
         is_whole=bool(at) and made is data and not data.get("wiped"),
     )
     version = replace(version, sinks="done") if is_of_this_version else version
-    return replace(
-        file, version=version, successes=(success,), counted="" if outcome == "removed" else success.id
-    ), results
+    counted = "" if outcome == "removed" else success.id
+    return replace(file, version=version, successes=(success,), counted=counted), results
 
 
 def _result(receipt: Data) -> Result:
@@ -183,8 +174,5 @@ def _hand_files(data: Data, mirror: str) -> Iterator[HandFile]:
     yield from (HandFile(stored_path(mirror, name), "own", key) for name in data.get("own_files", ()))
     yield from (HandFile(path, "own", key, is_current=False) for path in data.get("stale_files", ()))
     for name in data.get("shared_files", ()):
-        yield HandFile(
-            stored_path(mirror, name),
-            "unannounced" if name in data.get("unannounced_files", ()) else "shared",
-            key,
-        )
+        is_unannounced = name in data.get("unannounced_files", ())
+        yield HandFile(stored_path(mirror, name), "unannounced" if is_unannounced else "shared", key)

@@ -3,8 +3,10 @@
 import gzip
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -12,6 +14,8 @@ import polars as pl
 from data_engine.destinations.duckdb import DuckDBDestination
 from data_engine.destinations.parquet import FOOTER_KEY, footer_of
 from data_engine.ledger.folder import LedgerFolder
+from data_engine.migrations.format_2 import is_in_state
+from data_engine.model.facts import File, Result
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Output, Receipt, as_valid_text
 from data_engine.model.seams import Destination
 from data_engine.storage.duckdb.table import DuckDBTable
@@ -20,8 +24,37 @@ from data_engine.storage.names import located, short_hash
 from data_engine.storage.sql_table import BOOKKEEPING, SqlTable
 from data_engine.storage.widening import combine
 from data_engine.store.books import Books
+from data_engine.store.results import result_of
 
 Data = Mapping[str, Any]
+
+SET_ASIDE = ".state/set_aside"
+
+
+class Copier:
+    """Copies to the store the rows that one flow has under `.state/`."""
+
+    def __init__(self, books: Books) -> None:
+        self._books, self._set_aside = books, defaultdict(list)
+        for name, copy in set_aside_copies(books):
+            self._set_aside[copy.get("key", "")].append((name, copy))
+        self.copied: dict[str, list[str]] = defaultdict(list)
+        """By old folder, the files that are no longer needed."""
+
+    def stored(self, file: File, result: Result, receipt: Data) -> Result:
+        """The result with its name in the store, or as it was if its rows are not under `.state/`."""
+        copies = self._set_aside[receipt.get("key", "")]
+        places = [(SET_ASIDE, name) for name, copy in copies if is_copy_of(copy, receipt)]
+        if is_in_state(receipt) and file.counted:
+            places = [(receipt["location"][1], receipt["name"])]
+        for address, name in places:
+            folder = old_folder(self._books, address)
+            with suppress(FileNotFoundError, pl.exceptions.PolarsError), folder.open(name) as old:
+                made, content = result_of(pl.read_parquet(old.read()), self._books.id)
+                self._books.store.put({made.stored: content})  # No clean-up runs for a flow with no facts.
+                self.copied[address].append(name)
+                return replace(result, stored=made.stored, rows=made.rows, columns=made.columns)
+        return result
 
 
 def old_folder(books: Books, address: str) -> Folder:
@@ -29,15 +62,6 @@ def old_folder(books: Books, address: str) -> Folder:
     if not books.ledger.database.is_sqlite:
         return LedgerFolder(books.ledger.database, address)
     return LocalFolder(books.state / "set_aside" if address == SET_ASIDE else located(address, books.home))
-
-
-SET_ASIDE = ".state/set_aside"
-
-
-def read_from(folder: Folder, name: str) -> pl.DataFrame | None:
-    with suppress(FileNotFoundError, pl.exceptions.PolarsError), folder.open(name) as file:
-        return pl.read_parquet(file.read())
-    return None
 
 
 def set_aside_copies(books: Books) -> Iterator[tuple[str, Data]]:
@@ -90,20 +114,15 @@ def _hidden_rows(destination: Any, output: Output) -> Iterator[pl.DataFrame]:
 
         with destination.store.errors(), suppress(FileNotFoundError):
             if marker := Snapshot(destination.store).marker:
-                manifest = json.loads(
-                    gzip.decompress(destination.store.read(Manifest.file_name(marker)).read())
-                )
-                yield from (
-                    pl.read_parquet(destination.store.read(name)) for name in manifest.get("hidden", ())
-                )
+                manifest = gzip.decompress(destination.store.read(Manifest.file_name(marker)).read())
+                for name in json.loads(manifest).get("hidden", ()):
+                    yield pl.read_parquet(destination.store.read(name))
 
 
 def _session(destination: Any, *, write: bool) -> Any:
-    return (
-        destination.session(write=write)
-        if isinstance(destination, DuckDBDestination)
-        else destination.session()
-    )
+    if isinstance(destination, DuckDBDestination):
+        return destination.session(write=write)
+    return destination.session()
 
 
 def _hidden_table(session: Any, output: Output) -> SqlTable[Any]:

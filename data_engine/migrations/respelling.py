@@ -29,13 +29,9 @@ def respell(
         return {**old, **{name: new for name, (was, new) in digests.items() if was == old[name]}}
 
     def result(old: Result, made_by: str) -> Result:
-        # The ledger did not note whether a sink or another step wrote something by hand.
-        origin = (
-            flow.origins.get(old.output, "")
-            if old.is_declared and made_by == flow.origin.digest
-            else old.origin
-        )
-        return replace(old, origin=origin, by_sink=has_sinks and not old.is_declared)
+        if not old.is_declared:  # The ledger did not note whether a sink or another step wrote it.
+            return replace(old, by_sink=has_sinks)
+        return replace(old, origin=flow.origins.get(old.output, "")) if made_by == flow.origin.digest else old
 
     def success(old: Success) -> Success:
         return replace(
@@ -70,11 +66,8 @@ def old_digest(
         if isinstance(step, WriteTable):
             parts[key] = result.content + (f"{rank[: rank.index('.') + 7]} {key}" if rank else "")
         elif output in flow.targets or result.path:
-            parts[result.path.removeprefix(f"{flow.mirror_id}/") or flow.file_in_mirror(output, key)] = (
-                result.content
-            )
+            path = result.path.removeprefix(f"{flow.mirror_id}/") or flow.file_in_mirror(output, key)
+            parts[path] = result.content
         else:
-            parts[f"{short_hash(output)}/{key}.parquet" if key else f"{short_hash(output)}.parquet"] = (
-                result.content
-            )
+            parts[short_hash(output) + (f"/{key}.parquet" if key else ".parquet")] = result.content
     return short_hash(repr(sorted(parts.items())), *failed)

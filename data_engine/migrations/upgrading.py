@@ -8,16 +8,15 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
+from data_engine.ledger import schema
 from data_engine.ledger.database import require_known_format
-from data_engine.ledger.rows import Edit
 from data_engine.migrations import format_1, format_2, old_rows
-from data_engine.model.facts import FORMAT, Decision, File, Result
+from data_engine.model.facts import FORMAT, Decision
 from data_engine.model.receipts import PARQUET, Output, Receipt, stored_path
 from data_engine.model.seams import Destination
 from data_engine.model.spec import FlowSpec
 from data_engine.storage.atomic import replacing
 from data_engine.store.books import Books
-from data_engine.store.results import result_of
 from data_engine.workspace.code import read_code
 from data_engine.workspace.folders import has_vanished
 
@@ -55,21 +54,21 @@ def needs_respelling(notes: Mapping[str, Any]) -> bool:
 
 def upgrade_ledger(books: Books) -> None:
     """Turn every flow's records of format 2 into facts. That needs no module and no destination."""
-    database = books.ledger.database
-    with database.reading() as connection:
-        if not sa.inspect(connection).has_table(_OLD_TABLES[0]):
-            return
+    if not _has_old_tables(books):
+        return
     with books.ledger.lock("upgrading", "The ledger"):
-        with database.reading() as connection:
-            records, unreported = (
-                _old_records(connection) if sa.inspect(connection).has_table(_OLD_TABLES[0]) else ({}, set())
-            )
+        if not _has_old_tables(books):
+            return
+        with books.ledger.database.reading() as connection:
+            records, unreported = _old_records(connection)
         for flow_id, found in records.items():
             told = {key for key in found if (flow_id, key) not in unreported}
             _import(books.beside(flow_id), list(found.values()), told)
-        with database.writing() as connection:
+        with books.ledger.database.writing() as connection:
+            # A dead run's lease named its files in another way. They are still due, so they run anyway.
+            connection.execute(schema.leases.update().values(in_flight="[]"))
             for name in _OLD_TABLES:
-                connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
+                connection.exec_driver_sql(f"DROP TABLE {name}")
 
 
 def upgrade(books: Books, flow: FlowSpec, open_at: Open, history: OldHistory | None) -> None:
@@ -96,6 +95,11 @@ def clear_away(
         old_rows.old_folder(books, address).delete(names)
     format_1.clear_away(flow)
     books.ledger.set_notes(books.id, {"migrating": None})
+
+
+def _has_old_tables(books: Books) -> bool:
+    with books.ledger.database.reading() as connection:
+        return sa.inspect(connection).has_table(_OLD_TABLES[0])
 
 
 def _old_records(connection: sa.Connection) -> tuple[dict[str, dict[str, Data]], set[tuple[str, str]]]:
@@ -126,22 +130,13 @@ def _import_from_elsewhere(books: Books, flow: FlowSpec, open_at: Open, history:
     records = {data["key"]: data for data in sorted(found, key=lambda data: data["at"])}
     known = [receipt for data in records.values() for receipt in data.get("set_aside", ())]
     for _, copy in old_rows.set_aside_copies(books):
-        if copy["flow"] == flow.id and not any(old_rows.is_copy_of(copy, one) for one in known):
-            target = flow.targets.get(copy.get("output", ""))
-            if origin := copy.get("origin") or (target and target.stored):
-                old = records.get(key := copy.get("key", "")) or {
-                    "key": key,
-                    "outcome": "removed",
-                    "at": 1,
-                    "written_at": 1,
-                }
-                records[key] = {
-                    **old,
-                    "set_aside": [
-                        *old.get("set_aside", ()),
-                        {**copy, "location": origin[:2], "name": origin[2]},
-                    ],
-                }
+        if copy["flow"] != flow.id or any(old_rows.is_copy_of(copy, one) for one in known):
+            continue
+        key, target = copy.get("key", ""), flow.targets.get(copy.get("output", ""))
+        if origin := copy.get("origin") or (target and target.stored):
+            record = records.get(key) or format_2.removed_record(key)
+            receipt = {**copy, "location": origin[:2], "name": origin[2]}
+            records[key] = {**record, "set_aside": [*record.get("set_aside", ()), receipt]}
     # The set-aside copies alone do not show that the rows in the outputs are this flow's.
     _import(books, list(records.values()), {data["key"] for data in events}, vouches=bool(found))
 
@@ -173,66 +168,30 @@ def _import(books: Books, records: Sequence[Data], told: set[str], *, vouches: b
     """Save records as facts, with the rows that are under `.state/` copied to the store."""
     if not records or "migrating" in books.notes() or books.files():
         return
-    aside, copied, edits, paths = list(old_rows.set_aside_copies(books)), defaultdict(list), list[Edit](), {}
-    by_key = defaultdict(list)
-    for name, copy in aside:
-        by_key[copy.get("key", "")].append((name, copy))
-
-    def with_rows(file: File, result: Result, receipt: Data) -> Result:
-        place = next(
-            (
-                (old_rows.SET_ASIDE, name)
-                for name, copy in by_key[receipt.get("key", "")]
-                if old_rows.is_copy_of(copy, receipt)
-            ),
-            None,
-        )
-        if format_2.is_in_state(receipt) and file.counted:
-            place = receipt["location"][1], receipt["name"]
-        if (
-            place is None
-            or (frame := old_rows.read_from(old_rows.old_folder(books, place[0]), place[1])) is None
-        ):
-            return result
-        made, content = result_of(frame, books.id)
-        books.store.put({made.stored: content})  # No clean-up runs for a flow that has no facts yet.
-        copied[place[0]].append(place[1])
-        return replace(result, stored=made.stored, rows=made.rows, columns=made.columns)
-
-    for file, results in format_2.files_from(records):
+    copier, files = old_rows.Copier(books), []
+    for file, receipts in format_2.files_from(records):
         if file.latest:
-            file = file.with_success(
-                replace(file.latest, results=tuple(with_rows(file, *pair) for pair in results.items()))
-            )
-        edits.append((None, file))
+            results = tuple(copier.stored(file, result, receipt) for result, receipt in receipts.items())
+            file = file.with_success(replace(file.latest, results=results))
+        files.append(file)
+    paths, writers = {}, {books.id}
     for data in records:
-        for receipt in (*data.get("outputs", ()), *data.get("leftovers", ())):
-            if receipt["location"][0] == PARQUET and not format_2.is_in_state(receipt):
-                paths[stored_path(receipt["location"][1], receipt["name"])] = (
-                    Receipt.from_json(receipt),
-                    data.get("made_by", ()),
-                )
-    writers = {
-        receipt["flow"]
-        for data in records
-        for kind in ("outputs", "leftovers")
-        for receipt in data.get(kind, ())
-    }
-    subjects = (
-        [{"ledger": "", "flow": flow, "sequence": 0} for flow in sorted({books.id, *writers})]
-        if vouches
-        else []
-    )
-    by_record = {data["key"]: data for data in records}
+        for receipt in format_2.written_receipts(data):
+            writers.add(receipt["flow"])
+            kind, folder = receipt["location"]
+            if kind == PARQUET:
+                path = stored_path(folder, receipt["name"])
+                paths[path] = Receipt.from_json(receipt), data.get("made_by", ())
     books.ledger.paths.set_receipts(books.id, paths, ())
+    by_key = {data["key"]: data for data in records if data["key"] in told}
     books.ledger.set_told(
-        books.id,
-        {new.key: format_2.told_of(new, by_record[new.key]) for _, new in edits if new and new.key in told},
+        books.id, {one.key: format_2.told_of(one, by_key[one.key]) for one in files if one.key in by_key}
     )
-    notes = format_2.outputs_in(records) | {
-        "migrating": {"copied": copied},
-        "behind_since": -1,
-        "store": None,
-        "rest": None,
-    }
-    books.save(edits, decisions=[Decision(kind="adopt", subject=one, at=0) for one in subjects], notes=notes)
+    # The old receipts name no ledger, and have no sequence number.
+    subjects = [{"ledger": "", "flow": flow, "sequence": 0} for flow in sorted(writers) if vouches]
+    notes = {"migrating": {"copied": copier.copied}, "behind_since": -1, "store": None, "rest": None}
+    books.save(
+        [(None, file) for file in files],
+        decisions=[Decision(kind="adopt", subject=subject, at=0) for subject in subjects],
+        notes=format_2.outputs_in(records) | notes,
+    )

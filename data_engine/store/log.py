@@ -1,18 +1,21 @@
 """The store's copy of the ledger's facts, from which a lost ledger, or an older one, catches up.
 
 Each change to a flow's facts is one entry, `log/<area>/<sequence>.json`. Now and then an entry holds all of
-them, and the entries before it are deleted.
+them, and the entries before it are deleted. It is named `<sequence>.whole.json`, so that the entry of a
+change which another run has just saved cannot overwrite it.
 """
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from data_engine.ledger.database import require_known_format
 from data_engine.ledger.ledger import Saved
 from data_engine.model.facts import FORMAT, Decision
 from data_engine.model.facts_json import file_from_json, to_json
 from data_engine.store.store import Store, area_of
+
+_WHOLE = ".whole.json"
 
 
 class Entry(NamedTuple):
@@ -26,53 +29,56 @@ class Log:
     """A store that is in the ledger needs none, since the two are lost and put back together."""
 
     def __init__(self, store: Store) -> None:
-        self._folder = None if store.is_in_ledger else store.folder.under("log")
+        self._folder, self._is_needed = store.folder.under("log"), not store.is_in_ledger
 
     def append(self, entry: Entry) -> None:
-        if self._folder is None:
+        if not self._is_needed:
             return
-        saved, folder = entry.saved, self._folder.under(area_of(entry.flow))
-        earlier = (
-            [one for one in self.sequences(entry.flow) if one < saved.sequence] if entry.is_whole else []
-        )
-        data = entry._asdict() | {"format": FORMAT, "saved": to_json(tuple(map(_listed, saved)))}
-        folder.write(
-            {_name(saved.sequence): json.dumps(data).encode()},
-            durable=bool(entry.is_whole or saved.decisions),
-        )
-        folder.delete([*map(_name, earlier)])
+        saved, area = entry.saved, area_of(entry.flow)
+        data = {
+            "format": FORMAT,
+            "flow": entry.flow,
+            "files": [to_json(file) for file in saved.files],
+            "dropped": list(saved.dropped),
+            "decisions": [to_json(decision) for decision in saved.decisions],
+            "notes": entry.notes,
+        }
+        name = f"{area}/{saved.sequence:020}{_WHOLE if entry.is_whole else '.json'}"
+        self._folder.write({name: json.dumps(data).encode()}, durable=bool(entry.is_whole or saved.decisions))
+        if entry.is_whole:
+            self._folder.delete([one for one in self._names(area) if one < name])
 
     def sequences(self, flow: str) -> list[int]:
-        return self._sequences(area_of(flow))
+        return [_sequence_in(name) for name in self._names(area_of(flow))]
 
-    def areas(self) -> set[str]:
-        return (
-            {name.partition("/")[0] for name in self._folder.signatures([], others=".json")}
-            if self._folder
-            else set()
-        )
+    def flows(self) -> list[str]:
+        """The flows that have entries. The one that changed last is last."""
+        names = self._folder.signatures([], others=".json") if self._is_needed else {}
+        areas = {name.partition("/")[0] for name in names}
+        firsts = (next(self._entries(area, 0), None) for area in areas)
+        return sorted((one.flow for one in firsts if one), key=lambda flow: self.sequences(flow)[-1:])
 
-    def entries(self, area: str, after: int = 0) -> Iterator[Entry]:
-        """An area's entries in their order. One that a power cut has torn is passed over."""
-        for sequence in (one for one in self._sequences(area) if one > after):
-            assert self._folder
-            with suppress(FileNotFoundError, json.JSONDecodeError):
-                with self._folder.open(f"{area}/{_name(sequence)}") as file:
+    def entries(self, flow: str, after: int) -> Iterator[Entry]:
+        """A flow's entries in their order. One that a power cut has torn is passed over."""
+        return self._entries(area_of(flow), after)
+
+    def _entries(self, area: str, after: int) -> Iterator[Entry]:
+        for name in (one for one in self._names(area) if _sequence_in(one) > after):
+            try:
+                with self._folder.open(name) as file:
                     data = json.load(file)
-                _, files, dropped, decisions = data["saved"]
-                saved = Saved(
-                    sequence, [*map(file_from_json, files)], dropped, [Decision(**one) for one in decisions]
-                )
-                yield Entry(data["flow"], saved, data["notes"], data["is_whole"])
+            except (FileNotFoundError, json.JSONDecodeError):
+                continue
+            require_known_format(data["format"], "The store")
+            files = [file_from_json(one) for one in data["files"]]
+            decisions = [Decision(**one) for one in data["decisions"]]
+            saved = Saved(_sequence_in(name), files, data["dropped"], decisions)
+            yield Entry(data["flow"], saved, data["notes"], name.endswith(_WHOLE))
 
-    def _sequences(self, area: str) -> list[int]:
-        names = self._folder.under(area).signatures([], others=".json") if self._folder else ()
-        return sorted(int(name.removesuffix(".json")) for name in names)
-
-
-def _listed(part: object) -> object:
-    return tuple(part) if isinstance(part, list) else part
+    def _names(self, area: str) -> list[str]:
+        names = self._folder.under(area).signatures([], others=".json") if self._is_needed else {}
+        return sorted(f"{area}/{name}" for name in names)
 
 
-def _name(sequence: int) -> str:
-    return f"{sequence:020}.json"
+def _sequence_in(name: str) -> int:
+    return int(name.partition("/")[2].partition(".")[0])

@@ -10,6 +10,7 @@ from functools import partial
 
 from data_engine.errors import DataEngineError, OutputPausedError
 from data_engine.model.facts import Decision, File
+from data_engine.model.places import WHOLE
 from data_engine.planning.choose import choose, is_kept, result_for
 from data_engine.planning.order import resend_group
 from data_engine.runtime.lease import LeaseTerms, RunLease
@@ -32,14 +33,13 @@ def restore(opened: OpenFlow, names: Collection[str] = ()) -> list[str]:
         gone = (one for key, one in facts.files.items() if one.gone_at and key not in facts.listed)
         aside = {name_of(opened, one): one for one in gone if not is_kept(one, facts.on_delete)}
         chosen = chosen_among(opened, aside, names, "has nothing to restore")
-        members = [file for file in chosen if file.key and flow.places.is_batch and not file.version.original]
-        for file in members if names else ():
-            raise DataEngineError(_not_a_result_of_its_own(opened, file))
-        chosen = [
-            file
-            for file in chosen
-            if file not in members and (flow.places.is_batch or bool(file.key) == flow.places.per_file)
-        ]
+        if flow.places.is_batch:
+            members = [file for file in chosen if file.key and not file.version.original]
+            if names and members:
+                raise DataEngineError(_not_a_result_of_its_own(opened, members[0]))
+            chosen = [file for file in chosen if file not in members]
+        else:
+            chosen = [file for file in chosen if bool(file.key) == flow.places.per_file]
         edits = [(file, replace(file, decisions=(*file.decisions, decided("restore")))) for file in chosen]
         _require_rows(opened, {**facts.files, **{new.key: new for _, new in edits}}, chosen)
         opened.save(edits)
@@ -49,20 +49,14 @@ def restore(opened: OpenFlow, names: Collection[str] = ()) -> list[str]:
             opened.save([(new, old) for old, new in edits])
             raise
     winners = {resend_group(flow, key): key for key in counting}
-    lines = []
+    files, lines = opened.files(), []
     for file in chosen:
-        winner, refusal = (
-            winners.get(resend_group(flow, file.key), file.key),
-            opened.files()[file.key].setback("sync"),
-        )
-        but = (
-            f", but {winner} replaces it"
-            if winner != file.key
-            else f", but {refusal.reason}"
-            if refusal
-            else ""
-        )
-        lines.append(f"restored {name_of(opened, file)}{but}")
+        line = f"restored {name_of(opened, file)}"
+        if (winner := winners.get(resend_group(flow, file.key), file.key)) != file.key:
+            line += f", but {winner} replaces it"
+        elif refusal := files[file.key].setback("sync"):
+            line += f", but {refusal.reason}"
+        lines.append(line)
     return lines
 
 
@@ -70,11 +64,9 @@ def rename(opened: OpenFlow, old: FlowStores) -> Iterator[str]:
     """Give a flow the files and outputs of a vanished one. What was found is said before anything changes."""
     if old.id not in opened.ledger.note_of_each("identity"):
         raise DataEngineError(f"The ledger of {opened.id} knows no flow {old.id}.")
-    files, outputs = (
-        old.files().values(),
-        ", ".join(map(str, old.noted_outputs("outputs"))) or "no declared output",
-    )
-    yield f"{old.id} has {sum(bool(one.successes) for one in files)} files, and wrote to {outputs}."
+    count = sum(bool(file.successes) for file in old.files().values())
+    outputs = ", ".join(map(str, old.noted_outputs("outputs"))) or "no declared output"
+    yield f"{old.id} has {count} files, and wrote to {outputs}."
     with opened.gate():
         take_over_flow(opened, old.id, _who())
     with exclusive_look(opened):
@@ -144,18 +136,10 @@ def _require_rows(opened: OpenFlow, files: Mapping[str, File], chosen: list[File
 
 
 def _not_a_result_of_its_own(opened: OpenFlow, file: File) -> str:
-    batch = opened.files().get("")
-    results = [
-        result
-        for one in (batch.successes if batch else ())
-        if file.key in one.members
-        for result in one.results
-    ]
-    where = (
-        f" The batch's last result with its rows is {opened.store.path_of(results[-1].stored)}."
-        if results
-        else ""
-    )
-    return (
-        f"{file.key} was part of a batch, so it has no rows of its own to restore. Put the file back.{where}"
-    )
+    text = f"{file.key} was part of a batch, so it has no rows of its own to restore. Put the file back."
+    batch = opened.files().get(WHOLE)
+    for success in reversed(batch.successes) if batch else ():
+        if file.key in success.members and success.results:
+            path = opened.store.path_of(success.results[-1].stored)
+            return f"{text} The batch's last result with its rows is {path}."
+    return text

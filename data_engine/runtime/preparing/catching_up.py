@@ -22,57 +22,58 @@ def is_behind(opened: OpenFlow, notes: Mapping[str, Any]) -> bool:
 def from_the_store(opened: OpenFlow) -> None:
     """Apply the entries that the ledger lacks, of every flow, since one may have been renamed since."""
     with opened.ledger.lock("catching up", "The ledger"):
-        for area in opened.log.areas():
-            if (first := next(opened.log.entries(area), None)) is None:
-                continue
-            books = opened.beside(first.flow)
-            newest = max(opened.log.sequences(books.id), default=0)
-            if newest > (since := books.ledger.sequence(books.id)):
-                _replay(books, area, since)
+        for flow_id in opened.log.flows():
+            logged = max(opened.log.sequences(flow_id), default=0)
+            if logged > (since := opened.ledger.sequence(flow_id)):
+                _replay(opened.beside(flow_id), since)
 
 
 def from_history(opened: OpenFlow) -> None:
     """Add what the flow's events say and the ledger does not. That matters when the store is lost too."""
-    notes, history = opened.notes(), opened.history
-    if history is None or not is_behind(opened, notes):
+    notes = opened.notes()
+    if opened.history is None or not is_behind(opened, notes):
         return
-    known, sequence = opened.files(), opened.ledger.sequence(opened.id)
-    since = sequence if notes.get("history_read") else max(notes.get("since", 0), notes.get("replayed", 0))
-    files, writers = {file.id: file for file in known.values()}, set()
-    records = list(history.records(opened.flow))
+    records = list(opened.history.records(opened.flow))
     for data in records:
         require_known_format(data["format"], "A record in the history")
-    for data in sorted((one for one in records if one["format"] == FORMAT), key=lambda one: one["sequence"]):
-        rival = known.get(data["key"])
-        if data["sequence"] > max(since, rival.sequence if rival else 0):
-            files.pop(rival.id if rival else "", None)
-            files.pop(data["id"], None)
-            files |= {data["id"]: file_from_json(data["file"])} if data["file"] else {}
-            writers.add(data["ledger"])
-    adopted = [
-        Decision(
-            kind="adopt", subject={"ledger": other, "flow": opened.id, "sequence": now_as_sequence()}, at=0
-        )
-        for other in writers - {opened.store.ledger_id}
+    known, sequence = opened.files(), opened.ledger.sequence(opened.id)
+    since = sequence if notes.get("history_read") else max(notes.get("since", 0), notes.get("replayed", 0))
+    newer = [
+        data
+        for data in records
+        if data["format"] == FORMAT and data["sequence"] > since
+        if data["key"] not in known or data["sequence"] > known[data["key"]].sequence
     ]
-    news = {"history_read": True} | (_to_check_against_receipts(notes, sequence) if writers else {})
+    keys = {data["key"] for data in newer}
+    files = {file.id: file for key, file in known.items() if key not in keys}
+    for data in sorted(newer, key=lambda data: data["sequence"]):
+        files.pop(data["id"], None)
+        if data["file"]:
+            files[data["id"]] = file_from_json(data["file"])
+    # The events are this project's own, so a ledger that they name is the one that was lost.
+    subjects = [
+        {"ledger": lost, "flow": opened.id, "sequence": now_as_sequence()}
+        for lost in {data["ledger"] for data in newer} - {opened.store.ledger_id}
+    ]
+    adopted = [Decision(kind="adopt", subject=subject, at=0) for subject in subjects]
+    news = {"history_read": True} | (_to_check_against_receipts(notes, sequence) if newer else {})
     opened.ledger.save(opened.id, _edits(known, files), decisions=adopted, notes=news, as_recovered=True)
 
 
-def _replay(books: Books, area: str, since: int) -> None:
+def _replay(books: Books, since: int) -> None:
     known = books.files()
-    files, last = {file.id: file for file in known.values()}, since
+    files = {file.id: file for file in known.values()}
     decisions: list[Decision] = []
     notes: dict[str, Any] = {}
-    for entry in books.log.entries(area, since):
-        files = {} if entry.is_whole else files
+    for entry in books.log.entries(books.id, since):
+        if entry.is_whole:
+            files = {}
         for file_id in entry.saved.dropped:
             files.pop(file_id, None)
         files |= {file.id: file for file in entry.saved.files}
         decisions += entry.saved.decisions
-        notes |= entry.notes
-        last = entry.saved.sequence
-    notes |= {"replayed": last, **_to_check_against_receipts(books.notes(), since)}
+        notes |= {**entry.notes, "replayed": entry.saved.sequence}
+    notes |= _to_check_against_receipts(books.notes(), since)
     books.ledger.save(books.id, _edits(known, files), decisions=decisions, notes=notes, as_recovered=True)
 
 

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from data_engine import migrations
 from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.ledger.rows import Edit, chunks
-from data_engine.model.facts import Result, Success
+from data_engine.model.facts import File, Result, Success
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Output, Receipt, as_valid_text
 from data_engine.runtime.looking.survey import Survey, survey
 from data_engine.runtime.open_flow import OpenFlow
@@ -28,69 +29,72 @@ def fill_store(opened: OpenFlow, found: Survey) -> None:
     files = list(opened.files().values())
     areas = {name.partition("/")[0] for file in files for name in file.stored_names()}
     there = {name for area in areas for name in opened.store.names_in(area)}
-    lacking = [
-        file
-        for file in files
-        if not there.issuperset(file.stored_names())
-        or any(not one.stored for kept in file.successes for one in kept.results)
-    ]
-    copies = _copies_by_key(opened, found) if lacking else {}
+    lacking = [file for file in files if not there.issuperset(_names_needed(file))]
+    copies = copies_by_key(_with_former_outputs(opened, found)) if lacking else {}
     for some in chunks(lacking, _FILES_AT_ONCE):
-        wanted = {
-            (file.id, result): copy
-            for file in some
-            for result in (file.shown.results if file.shown else ())
-            if result.stored not in there and (copy := _best_copy(result, copies.get(file.key, ())))
-        }
-        frames = dict(_read_back(opened, list(wanted.values())))
+        wanted = {file.id: dict(_best_copies(file, there, copies.get(file.key, ()))) for file in some}
+        frames = dict(_read_back(opened, [copy for one in wanted.values() for copy in one.values()]))
         objects, edits = dict[str, bytes](), list[Edit]()
         for file in some:
-            rows = {
-                result: (frames[copy], copy[1])
-                for (file_id, result), copy in wanted.items()
-                if file_id == file.id
-            }
+            read_back = {result: (frames[copy], copy[1]) for result, copy in wanted[file.id].items()}
             successes = (
-                _filled(opened, one, there, rows if one.id == file.counted else {}, objects)
+                _filled(opened, one, there, read_back if one.id == file.counted else {}, objects)
                 for one in file.successes
             )
             kept = tuple(one for one in successes if one.is_whole or one.results or one.id == file.counted)
-            version = file.version if file.version.original in there else replace(file.version, original="")
-            setbacks = tuple(
-                one if one.rejects in there else replace(one, rejects="") for one in file.setbacks
-            )
-            edits.append((file, replace(file, version=version, successes=kept, setbacks=setbacks)))
+            edits.append((file, replace(_without_lost_objects(file, there), successes=kept)))
         opened.save(edits, objects=objects)
 
 
-def _copies_by_key(opened: OpenFlow, found: Survey) -> dict[str, list[Copy]]:
-    """This flow's rows in every output that it has written to. One that it no longer declares may be gone."""
-    copies, surveys = defaultdict(list), [found]
-    for output in set(opened.noted_outputs("outputs")) - found.ours.keys():
-        with suppress(UnavailableError, FlowValidationError):
-            surveys.append(survey(opened, wait=True, also=[output]))
-    for one in surveys:
-        for output in one.ours:
-            for receipt in (*one.ours[output].values(), *one.undeclared[output]):
+def copies_by_key(found: Survey) -> dict[str, list[Copy]]:
+    """The flow's rows that can be read back. A Parquet file that is not intact cannot."""
+    copies = defaultdict(list)
+    for output, held in found.ours.items():
+        for receipt in (*held.values(), *found.undeclared[output]):
+            if receipt.is_intact or not output.is_folder:
                 copies[receipt.of.key].append((output, receipt))
     return copies
 
 
-def _best_copy(result: Result, copies: Sequence[Copy]) -> Copy | None:
-    """The copy that is likeliest to have all of a result's rows, in their own types."""
-    alike = [
-        (output, one)
-        for output, one in copies
-        if one.match == result.match and (not one.match or output == Output.from_stored(result.table))
-        if one.content == result.content or (one.output == result.output and not result.path)
-        if one.is_intact or not output.is_folder
-    ]
+def holds(result: Result, copy: Copy) -> bool:
+    """Whether a copy has a result's rows, or those that another attempt gave in their place."""
+    output, receipt = copy
+    if receipt.match != result.match or (receipt.match and output != Output.from_stored(result.table)):
+        return False
+    return receipt.content == result.content or (receipt.output == result.output and not result.path)
 
-    def merit(copy: Copy) -> tuple[bool, ...]:
+
+def _names_needed(file: File) -> list[str]:
+    """The empty name is among them if a result has never been in the store."""
+    return [*file.stored_names(), *(one.stored for success in file.successes for one in success.results)]
+
+
+def _without_lost_objects(file: File, there: set[str]) -> File:
+    version = file.version if file.version.original in there else replace(file.version, original="")
+    setbacks = tuple(one if one.rejects in there else replace(one, rejects="") for one in file.setbacks)
+    return replace(file, version=version, setbacks=setbacks)
+
+
+def _with_former_outputs(opened: OpenFlow, found: Survey) -> Survey:
+    """An output that the flow no longer declares may be gone for good, so it is not waited for."""
+    reached: list[Output] = []
+    for output in set(opened.noted_outputs("outputs")) - found.ours.keys():
+        with suppress(UnavailableError, FlowValidationError):
+            found = survey(opened, wait=True, also=[*reached, output])
+            reached.append(output)
+    return found
+
+
+def _best_copies(file: File, there: set[str], copies: Sequence[Copy]) -> Iterator[tuple[Result, Copy]]:
+    """For each lost result that counts, the copy likeliest to have all its rows, in their own types."""
+
+    def merit(result: Result, copy: Copy) -> tuple[bool, ...]:
         output, one = copy
         return one.content == result.content, not one.key_columns, one.is_intact, output.is_folder
 
-    return max(alike, key=merit, default=None)
+    for result in file.shown.results if file.shown else ():
+        if result.stored not in there and (alike := [copy for copy in copies if holds(result, copy)]):
+            yield result, max(alike, key=partial(merit, result))
 
 
 def _read_back(opened: OpenFlow, copies: Sequence[Copy]) -> Iterator[tuple[Copy, pl.DataFrame]]:
@@ -103,9 +107,8 @@ def _read_back(opened: OpenFlow, copies: Sequence[Copy]) -> Iterator[tuple[Copy,
             yield (output, receipt), rows if output.is_folder else _own_columns(rows, receipt)
     for output, receipts in by_file.items():
         destination = opened.destination(output)
-        rows = migrations.with_hidden_rows(
-            destination, output, receipts, destination.rows(output, receipts).collect()
-        )
+        shown = destination.rows(output, receipts).collect()
+        rows = migrations.with_hidden_rows(destination, output, receipts, shown)
         parts = rows.partition_by(SOURCE_FILE, as_dict=True)
         for receipt in receipts:
             own = parts.get((as_valid_text(receipt.file),), rows.clear()).drop(SOURCE_FILE, SOURCE_FLOW)
@@ -127,22 +130,26 @@ def _filled(
     read_back: Mapping[Result, tuple[pl.DataFrame, Receipt]],
     objects: dict[str, bytes],
 ) -> Success:
+    """The success with the results that could be had. Their bytes are added to `objects`."""
     results, is_whole = [], success.is_whole
     for result in success.results:
-        frame, receipt = read_back.get(result, (None, None))
-        if frame is None and result.path and result.stored not in there:
-            with suppress(OSError):
-                path = located(result.path, opened.home)
-                frame = pl.read_parquet(path.read_bytes()) if digest_of(path) == result.content else None
         if result.stored in there:
             results.append(result)
-        elif frame is None:
-            is_whole &= bool(result.is_carried)
-        else:
-            new, content = result_of(frame, opened.id)
-            objects[new.stored] = content
-            results.append(replace(result, stored=new.stored, rows=new.rows, columns=new.columns))
-            is_whole &= receipt is None or (
-                receipt.content == result.content and (new.rows >= result.rows or bool(result.match))
-            )
+            continue
+        frame, receipt = read_back.get(result) or (_hand_written(opened, result), None)
+        if frame is None:
+            is_whole &= result.is_carried
+            continue
+        new, content = result_of(frame, opened.id)
+        objects[new.stored] = content
+        results.append(replace(result, stored=new.stored, rows=new.rows, columns=new.columns))
+        if receipt:  # The steps may have deleted some rows of `replace_rows_by_file` on purpose.
+            is_whole &= receipt.content == result.content and (new.rows >= result.rows or bool(result.match))
     return replace(success, results=tuple(results), is_whole=is_whole)
+
+
+def _hand_written(opened: OpenFlow, result: Result) -> pl.DataFrame | None:
+    with suppress(OSError):
+        if result.path and digest_of(path := located(result.path, opened.home)) == result.content:
+            return pl.read_parquet(path.read_bytes())
+    return None

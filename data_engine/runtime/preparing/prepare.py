@@ -13,7 +13,7 @@ from data_engine.runtime.looking.listing import list_flow, listed_of
 from data_engine.runtime.looking.survey import Survey, survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing import catching_up, renaming
-from data_engine.runtime.preparing.taking_over import take_over_outputs
+from data_engine.runtime.preparing.taking_over import results_that_are_back, take_over_outputs
 
 
 def prepare(opened: OpenFlow) -> dict[str, Any]:
@@ -56,7 +56,8 @@ def prepare_facts(opened: OpenFlow) -> dict[str, Any]:
 
 def checked_survey(opened: OpenFlow, *, wait: bool) -> Survey:
     """The receipts in the flow's outputs, once the ledger knows all that they do."""
-    if (found := survey(opened, wait=wait)).is_ahead or found.strangers:
+    found = survey(opened, wait=wait)
+    if found.is_ahead or found.strangers or any(results_that_are_back(opened, found)):
         take_over_outputs(opened)
         return survey(opened, wait=wait)
     return found
@@ -81,18 +82,12 @@ def _digests_of(opened: OpenFlow, target: str) -> tuple[str, str]:
     """A loaded output's digest as the last release would have it now, and as this one has."""
     with suppress(FlowValidationError):
         loaded = Dependencies(opened, prepare).loaded(target)
-        results = {
-            key: (loaded_result(loaded.flow, loaded.shown[key].success, loaded.name), one.rank)
-            for key, one in loaded.receipts.items()
-            if key in loaded.shown
-        }
+        results = {}
+        for key in loaded.receipts.keys() & loaded.shown.keys():
+            if result := loaded_result(loaded.flow, loaded.shown[key].success, loaded.name):
+                results[key] = result, loaded.receipts[key].rank
         failed = [*sorted(loaded.failed_here), *sorted(loaded.failed_further_up)]
-        return migrations.old_digest(
-            loaded.flow,
-            loaded.name,
-            {key: (one, rank) for key, (one, rank) in results.items() if one},
-            failed,
-        ), loaded.digest
+        return migrations.old_digest(loaded.flow, loaded.name, results, failed), loaded.digest
     return "", ""
 
 

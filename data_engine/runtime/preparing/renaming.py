@@ -14,6 +14,8 @@ from data_engine.runtime.syncing.tidying import forget_caches
 from data_engine.workspace.code import read_code
 from data_engine.workspace.folders import has_vanished
 
+_CARRIED_NOTES = ("folders", "behind_since", "migrating")
+
 
 class InTheWay(NamedTuple):
     same: list[str]
@@ -24,24 +26,20 @@ class InTheWay(NamedTuple):
 
 def vanished_flows_in_the_way(opened: OpenFlow) -> InTheWay:
     flow, found, mine = opened.flow, InTheWay([], []), opened.flow.identity
-    identities = opened.ledger.note_of_each("identity")
-    for other in sorted(one for one in identities if one != flow.id and has_vanished(one, flow.workspace)):
-        theirs, old, is_new = identities[other], FlowStores(other, opened.home), not opened.files()
-        has_its_source = theirs["source"] == mine["source"]
+    for other, theirs in sorted(opened.ledger.note_of_each("identity").items()):
+        if other == flow.id or not has_vanished(other, flow.workspace):
+            continue
+        old, is_new = FlowStores(other, opened.home), not opened.files()
         code = read_code(flow.workspace.module(flow.short_name))
+        has_its_source = theirs["source"] == mine["source"]
         has_its_code = theirs["version"] == code.digest_as(other.partition("/")[2])
         has_its_outputs = is_new and mine["outputs"] and theirs["outputs"] == mine["outputs"]
         if has_its_source and (has_its_code or has_its_outputs):
             found.same.append(other)
         elif is_new and any(file.successes for file in old.files().values()):
-            # Flows may share a mirror, and their files then keep out of each other's way.
             shared = {*old.noted_outputs("outputs")} & {*flow.targets.values()}
-            places = {tuple(place[:2]) for place in theirs["outputs"]} & {
-                tuple(place[:2]) for place in mine["outputs"]
-            }
-            if any(not output.is_folder for output in shared) or (
-                has_its_source and any(kind == "parquet" for kind, _ in places)
-            ):
+            # Flows on other sources may share a mirror, since their files keep out of each other's way.
+            if any(has_its_source or not output.is_folder for output in shared):
                 found.unclear.append(other)
     return found
 
@@ -76,16 +74,13 @@ def take_over_flow(opened: OpenFlow, other: str, by: str = "") -> None:
             edits.append((earlier, replace(earlier, key=name, on_delete="set_aside")))
         else:
             edits.append((earlier, None))
-    notes = {
-        name: [one.stored for one in dict.fromkeys([*opened.noted_outputs(name), *old.noted_outputs(name)])]
-        for name in ("outputs", "helper_tables")
-    }
-    carried = {
-        name: value for name, value in old.notes().items() if name in ("folders", "behind_since", "migrating")
-    }
+    notes = {name: value for name, value in old.notes().items() if name in _CARRIED_NOTES}
+    for name in ("outputs", "helper_tables"):
+        outputs = dict.fromkeys([*opened.noted_outputs(name), *old.noted_outputs(name)])
+        notes[name] = [output.stored for output in outputs]
     subject = {"ledger": opened.store.ledger_id, "flow": other, "sequence": now_as_sequence()}
     decision = Decision(kind="rename", subject=subject, by=by, at=time.time())
-    opened.ledger.hand_over(other, opened.id, edits, [decision], notes | carried | {"store": None})
+    opened.ledger.hand_over(other, opened.id, edits, [decision], notes | {"store": None})
     opened.log_everything()
     old.log_everything()
     forget_caches(old)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,50 +14,56 @@ from data_engine.model.receipts import Output, Receipt
 from data_engine.runtime.looking.listing import fetch, list_flow
 from data_engine.runtime.looking.survey import Survey, survey
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.preparing.filling import fill_store
+from data_engine.runtime.preparing.filling import Copy, copies_by_key, fill_store, holds
 from data_engine.runtime.scratch import scratch_folder
 from data_engine.storage.fingerprints import digest_of
 from data_engine.storage.names import short_hash
+
+Strangers = Mapping[Output, Sequence[Receipt]]
 
 
 def take_over_outputs(opened: OpenFlow, *, adopted_by: str | None = None) -> None:
     """Record the rows that the ledger does not know of, and copy those that the store lacks into it.
 
     Another ledger's rows are taken if a person has adopted them, or if they are provably this flow's.
+    The notes `behind_since` and `store` say that this is unfinished, so that it goes on after a kill.
     """
     with opened.syncing():
-        found, notes = survey(opened, wait=True), opened.notes()
-        since = notes.get("behind_since", opened.ledger.sequence(opened.id))
-        if strangers := found.strangers if adopted_by is None else adoptable(opened, found):
-            if adopted_by is None:
-                _require_proof(opened, strangers)
-            writers = defaultdict[tuple[str, str], int](int)
-            for of in (receipt.of for receipts in strangers.values() for receipt in receipts):
-                writers[of.ledger, of.flow] = max(writers[of.ledger, of.flow], of.sequence)
-            decisions = [
-                Decision(
-                    kind="adopt",
-                    subject={"ledger": ledger, "flow": flow, "sequence": last},
-                    by=adopted_by or "",
-                    at=time.time(),
-                )
-                for (ledger, flow), last in writers.items()
-            ]
-            opened.ledger.save(
-                opened.id, [], decisions=decisions, notes={"behind_since": (since := -1), "store": None}
-            )
+        found = survey(opened, wait=True)
+        since = opened.notes().get("behind_since", opened.ledger.sequence(opened.id))
+        strangers = found.strangers if adopted_by is None else adoptable(opened, found)
+        if strangers and adopted_by is None:
+            _require_proof(opened, strangers)
+        since = -1 if strangers else since
+        decisions = list(_adoptions(strangers, adopted_by or ""))
+        opened.ledger.save(opened.id, [], decisions=decisions, notes={"behind_since": since, "store": None})
+        if strangers:
             found = survey(opened, wait=True)
-        elif found.is_ahead:
-            opened.ledger.set_notes(opened.id, {"behind_since": since, "store": None})
         opened.ledger.save(opened.id, list(_files_from_receipts(opened, found, since)))
-        for output in (
-            output for output, held in found.ours.items() if any(not one.match for one in held.values())
-        ):
-            opened.note_output("outputs", output)
+        opened.ledger.save(opened.id, list(results_that_are_back(opened, found)))
+        for output, held in found.ours.items():
+            if any(not one.match for one in held.values()):
+                opened.note_output("outputs", output)
         fill_store(opened, found)
         opened.log_everything()
         migrations.clear_away(opened, opened.flow, opened.destination, found.ours)
         opened.ledger.set_notes(opened.id, {"behind_since": None, "store": opened.store.born})
+
+
+def results_that_are_back(opened: OpenFlow, found: Survey) -> Iterator[Edit]:
+    """Lost results that an output turns out to hold, as when a share was not mounted the last time."""
+    lacking = {key: file for key, file in opened.files().items() if file.shown and not file.shown.is_whole}
+    copies = copies_by_key(found) if lacking else {}
+    for key, file in lacking.items():
+        assert file.shown
+        back = [
+            _result_in(output, receipt)
+            for output, receipt in copies.get(key, ())
+            if receipt.of.digest == file.shown.digest
+            if not any(holds(result, (output, receipt)) for result in file.shown.results)
+        ]
+        if back:
+            yield file, file.with_success(replace(file.shown, results=(*file.shown.results, *back)))
 
 
 def adoptable(opened: OpenFlow, found: Survey) -> dict[Output, list[Receipt]]:
@@ -71,10 +77,23 @@ def adoptable(opened: OpenFlow, found: Survey) -> dict[Output, list[Receipt]]:
     return by_output
 
 
-def _require_proof(opened: OpenFlow, strangers: Mapping[Output, Sequence[Receipt]]) -> None:
+def _adoptions(strangers: Strangers, by: str) -> Iterator[Decision]:
+    """One for each writer. It covers what that has written so far, so that writing again is noticed."""
+    latest = defaultdict[tuple[str, str], int](int)
+    for of in (receipt.of for receipts in strangers.values() for receipt in receipts):
+        latest[of.ledger, of.flow] = max(latest[of.ledger, of.flow], of.sequence)
+    outputs = [output.stored for output in strangers]
+    for (ledger, flow), sequence in latest.items():
+        subject = {"ledger": ledger, "flow": flow, "sequence": sequence, "outputs": outputs}
+        yield Decision(kind="adopt", subject=subject, by=by, at=time.time())
+
+
+def _require_proof(opened: OpenFlow, strangers: Strangers) -> None:
     flow, receipts = opened.flow, [receipt for some in strangers.values() for receipt in some]
-    # Where this ledger has written, another's receipts are not those of a ledger that it replaces.
-    is_first_time = strangers.keys().isdisjoint(opened.noted_outputs("outputs"))
+    # Where this ledger has written or taken over, another's receipts are not those of one that it replaces.
+    subjects = (decision.subject for decision in opened.ledger.decisions(opened.id))
+    adopted = [Output.from_stored(one) for subject in subjects for one in subject.get("outputs", ())]
+    is_first_time = strangers.keys().isdisjoint([*opened.noted_outputs("outputs"), *adopted])
     is_alike = all((one.of.flow, one.of.source) == (flow.id, flow.source_id) for one in receipts)
     if not (is_first_time and is_alike and _has_one_of_their_files(opened, receipts)):
         raise UnavailableError(
@@ -87,17 +106,19 @@ def _require_proof(opened: OpenFlow, strangers: Mapping[Output, Sequence[Receipt
 def _has_one_of_their_files(opened: OpenFlow, receipts: Sequence[Receipt]) -> bool:
     if opened.flow.places.source is None:
         return True
-    listing, digests = list_flow(opened, {}), {one.of.digest for one in receipts}
-    sizes, is_batch, found = {one.of.size for one in receipts}, opened.flow.places.is_batch, []
-    if listing.unreachable:
+    if (listing := list_flow(opened, {})).unreachable:
         raise UnavailableError(listing.unreachable)
-    for key in sorted(listing.files):
-        with suppress(OSError), scratch_folder(opened.state) as folder:
-            if is_batch or listing.files[key].size in sizes:
-                found.append(digest_of(fetch(opened, listing, listing.files[key], folder)))
-        if digests.intersection(found[-1:]):
-            return True
-    return is_batch and short_hash(*sorted(listing.files), *found) in digests
+
+    def digests_of(keys: Iterable[str]) -> Iterator[str]:
+        for key in keys:
+            with suppress(OSError), scratch_folder(opened.state) as folder:
+                yield digest_of(fetch(opened, listing, listing.files[key], folder))
+
+    keys, theirs = sorted(listing.files), {one.of.digest for one in receipts}
+    if opened.flow.places.is_batch:
+        return short_hash(*keys, *digests_of(keys)) in theirs
+    sizes = {one.of.size for one in receipts}
+    return not theirs.isdisjoint(digests_of(key for key in keys if listing.files[key].size in sizes))
 
 
 def _files_from_receipts(opened: OpenFlow, found: Survey, since: int) -> Iterator[Edit]:
@@ -110,43 +131,33 @@ def _files_from_receipts(opened: OpenFlow, found: Survey, since: int) -> Iterato
             is_news = file is None or not file.successes or file.sequence < receipt.of.sequence
             if is_news and receipt.of.sequence > since and receipt.of.attempt not in known:
                 by_key[receipt.of.key].append((output, receipt))
-    for key, held_in in by_key.items():
-        of, old = max((receipt.of for _, receipt in held_in), key=lambda of: of.sequence), files.get(key)
-        file = old or File(key=key, source=of.source, modified=of.modified)
-        version = (
-            file.version
-            if file.version.digest == of.digest
-            else Version(digest=of.digest, size=of.size, time=of.modified)
-        )
-        # A sink may have run after its receipt was written, and is not sent again on a guess.
-        version = replace(version, sinks="done") if of.sinks or not of.attempt else version
-        success = Success(
-            id=of.attempt or new_id(),
-            at=time.time(),
-            key=key,
-            version=version.id,
-            digest=of.digest,
-            size=of.size,
-            time=of.modified,
-            code=of.version,
-            results=tuple(
-                _result_in(output, receipt) for output, receipt in held_in if receipt.of.digest == of.digest
-            ),
-            own_sql=of.unrepeatable,
-            is_whole=False,
-        )
-        yield (
-            old,
-            replace(
-                file.with_success(success),
-                version=version,
-                revision="",
-                counted=success.id,
-                gone_at=0,
-                on_delete="",
-                setbacks=(),
-            ),
-        )
+    for key, copies in by_key.items():
+        yield files.get(key), _as_the_receipts_say(files.get(key), copies)
+
+
+def _as_the_receipts_say(file: File | None, copies: Sequence[Copy]) -> File:
+    of = max((receipt.of for _, receipt in copies), key=lambda of: of.sequence)
+    file = file or File(key=of.key, source=of.source, modified=of.modified)
+    version = file.version
+    if version.digest != of.digest:
+        version = Version(digest=of.digest, size=of.size, time=of.modified)
+    if of.sinks or not of.attempt:  # A sink may have run since the receipt, and is not sent again on a guess.
+        version = replace(version, sinks="done")
+    success = Success(
+        id=of.attempt or new_id(),
+        at=time.time(),
+        key=of.key,
+        version=version.id,
+        digest=of.digest,
+        size=of.size,
+        time=of.modified,
+        code=of.version,
+        results=tuple(_result_in(output, one) for output, one in copies if one.of.digest == of.digest),
+        own_sql=of.unrepeatable,
+        is_whole=False,
+    )
+    file = replace(file, version=version, revision="", gone_at=0, on_delete="", setbacks=())
+    return replace(file.with_success(success), counted=success.id)
 
 
 def _result_in(output: Output, receipt: Receipt) -> Result:
