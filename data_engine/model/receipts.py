@@ -122,6 +122,8 @@ class Receipt:
     key_columns: tuple[str, ...] = ()
     order_by: tuple[str, ...] = ()
     rank: str = ""
+    key_range: tuple[int | str, ...] = ()
+    """The lowest and highest value of the key's first column, if that is a whole number, a date or text."""
 
     # A destination adds these when it gives a receipt back. They are not stored with the rows.
     is_intact: bool = True

@@ -7,6 +7,7 @@ is free belongs to a dead run.
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -51,6 +52,9 @@ class RunLease:
         self._stores, self._run_id = stores, run_id
         self._in_flight: dict[str, dict[str, Any]] = {}
         self._started = 0
+        self._progress: object = None
+        self._deadline = 0.0
+        """How far the other runs had come when that last changed, and when to stop waiting for them."""
         self._marking = threading.Lock()
         self._alive = run_lock(stores, run_id)
         self._alive.acquire()
@@ -60,26 +64,40 @@ class RunLease:
 
         The wait ends in an error only if the other runs stop starting new units.
         """
-        stores, progress, deadline = self._stores, None, 0.0
-        while True:
-            with stores.gate():
-                others = [lease for lease in live_leases(stores) if lease.run_id != self._run_id]
-                # Recovery comes second, so that it covers every run that was not found alive above.
-                recover()
-                all_terms = [LeaseTerms(**lease.lease) for lease in others]
-                free = most_workers - sum(terms.workers for terms in all_terms)
-                if free > 0 and not any(wanted.conflicts_with(terms) for terms in all_terms):
-                    terms = replace(wanted, workers=min(wanted.workers, free), since=time.time())
-                    self.update(terms)
+        # Whoever waits for the whole flow holds this, or runs that overlap could keep it waiting for ever.
+        first_in_line = self._stores.ledger.lock(f"line {self._stores.id}", self._stores.id)
+        with ExitStack() as line:
+            is_first = False
+            while True:
+                if wanted.sweep and not is_first and (is_first := first_in_line.try_acquire()):
+                    line.callback(first_in_line.release)
+                if terms := self._try_to_take(wanted, most_workers, recover, first_in_line):
                     return terms
-            if (now := [(lease.run_id, lease.started_units) for lease in others]) != progress:
-                progress, deadline = now, time.monotonic() + 5 * lock_timeout()
-            if time.monotonic() > deadline:
-                raise LockTimeoutError(
-                    f"{stores.id} is waiting for run {others[0].run_id}, which is making no progress. "
-                    "Let it finish, or cancel it."
-                )
-            time.sleep(0.1)
+                time.sleep(0.1)
+
+    def _try_to_take(
+        self, wanted: LeaseTerms, most_workers: int, recover: Callable[[], object], line: BaseLock
+    ) -> LeaseTerms | None:
+        stores = self._stores
+        with stores.gate():
+            others = [lease for lease in live_leases(stores) if lease.run_id != self._run_id]
+            # Recovery comes second, so that it covers every run that was not found alive above.
+            recover()
+            all_terms = [LeaseTerms(**lease.lease) for lease in others]
+            free = most_workers - sum(terms.workers for terms in all_terms)
+            has_conflict = any(wanted.conflicts_with(terms) for terms in all_terms)
+            if free > 0 and not has_conflict and (wanted.sweep or not line.is_held()):
+                terms = replace(wanted, workers=min(wanted.workers, free), since=time.time())
+                self.update(terms)
+                return terms
+        if (now := [(lease.run_id, lease.started_units) for lease in others]) != self._progress:
+            self._progress, self._deadline = now, time.monotonic() + 5 * lock_timeout()
+        if others and time.monotonic() > self._deadline:
+            raise LockTimeoutError(
+                f"{stores.id} is waiting for run {others[0].run_id}, which is making no progress. "
+                "Let it finish, or cancel it."
+            )
+        return None
 
     def update(self, terms: LeaseTerms) -> None:
         self._stores.ledger.set_lease(self._stores.id, self._run_id, asdict(terms))

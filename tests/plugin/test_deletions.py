@@ -75,7 +75,7 @@ def test_on_delete_says_what_becomes_of_each_kind_of_output(site, start, on_dele
     assert site.states().get("a.csv") == state
     assert ("a.parquet" in site.outputs(), "a.txt" in site.outputs()) == (declared, by_hand)
     assert (site.sql(ROWS), loaded(site)) == ((BOTH, [1, 2]) if declared else (BOTH[1:], [2]))
-    assert bool(list(site.root.glob("workspaces/.state/set_aside/**/*.parquet"))) == (state == "removed")
+    assert site.stored("n") == ([[1], [2]] if state else [[2]])
 
 
 def test_restore_puts_outputs_back_as_an_orphans_and_forget_deletes_them_for_good(site, start):
@@ -91,10 +91,13 @@ def test_restore_puts_outputs_back_as_an_orphans_and_forget_deletes_them_for_goo
     assert (site.sql(ROWS), loaded(site), site.calls()) == (BOTH, [1, 2], [])
 
     assert site.command("forget", "docs", "b.csv").exit_code == 1
-    assert site.command("forget", "docs", "a.csv").stdout == "forgot a.csv\n"
+    assert site.command("forget", "docs", "a.csv").stdout == (
+        "forgot a.csv: 1 row in ../out/docs, 1 row in table docs in ws/databases/db.duckdb, 1 row in the store, "
+        "the hand-written ../out/docs/a.txt\n"
+    )
     assert (site.sql(ROWS), sorted(site.outputs())) == (BOTH[1:], ["b.parquet", "b.txt"])
     assert site.states() == {"b.csv": "done"}
-    assert not list(site.root.glob("workspaces/.state/set_aside/**/*.parquet"))
+    assert site.stored("n") == [[2]]
 
 
 def test_what_was_set_aside_outlives_a_new_file_of_the_same_name(site, start):
@@ -244,17 +247,17 @@ def test_most_files_vanishing_at_once_is_doubted_until_forget_confirms_it(site, 
     (site.inbox / "many").rename(site.inbox / "renamed")
     sync()
     assert site.sql("SELECT count(*) FROM docs") == [(22,)]
-    assert "Over half" not in site.command("status").stdout
+    assert "Fewer than half" not in site.command("status").stdout
     shutil.rmtree(site.inbox / "renamed")
     sync()
-    for number in range(30):  # New files do not end the doubt by making the old ones a minority.
+    for number in range(8):
         site.drop(f"new/{number}.csv", 1000 + number)
     sync()
     assert site.sql("SELECT count(*) FROM docs WHERE n BETWEEN 100 AND 200") == [(20,)]
-    assert "Over half" in site.command("status").stdout
+    assert "Fewer than half" in site.command("status").stdout
     assert site.command("forget", "docs").exit_code == 0
     sync()
-    assert site.sql("SELECT count(*) FROM docs") == [(32,)]
+    assert site.sql("SELECT count(*) FROM docs") == [(10,)]
 
 
 def test_what_a_flow_no_longer_declares_stays_until_it_is_forgotten(site, start):

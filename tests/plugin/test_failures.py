@@ -67,6 +67,7 @@ def test_a_scheduled_batch_that_fails_is_retried_before_its_next_day(site, no_ba
 
 def test_a_full_disk_pauses_the_flow_which_resumes_by_itself(site, no_backoff, monkeypatch):
     site.flow("inbox().read().write_parquet()")
+    site.tick()
     names = [site.drop(f"{number}.csv", number).name for number in range(3)]
 
     def full(*_, **__):
@@ -156,8 +157,8 @@ def test_a_sink_with_an_effect_elsewhere_is_not_repeated_for_a_code_edit(site):
     site.drop("a.csv")
     site.sync()
     site.flow(chain, "EDITED = True")
-    assert (site.sync(), site.calls()) == ([], ["a.csv"])
-    assert shown.listed(site)["a.csv"][0] == "outdated"
+    site.sync()
+    assert (site.calls(), site.states()) == (["a.csv"], {"a.csv": "done"})
 
 
 def test_a_schedule_that_launches_several_runs_gives_each_a_run_key(site):

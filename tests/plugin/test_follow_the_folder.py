@@ -346,25 +346,25 @@ def test_own_sql_is_not_repeated_merely_because_a_helper_also_used_the_database(
     assert site.sql("SELECT count(*) FROM log") == [(2,)]
 
 
-def test_a_deleted_output_is_made_again(site, loaded):
+def test_a_deleted_output_is_written_again_with_no_step_run(site, loaded):
     loaded()
     (site.out / "docs/a.parquet").unlink()
     site.sync()
-    assert site.calls() == ["a.csv"]
+    assert site.outputs() == {"a.parquet": [1], "sub/b.parquet": [2]}
     shutil.rmtree(site.out)
     site.sync()
-    assert site.outputs() == {"a.parquet": [1], "sub/b.parquet": [2]}
+    assert (site.outputs(), site.calls()) == ({"a.parquet": [1], "sub/b.parquet": [2]}, [])
 
 
 @pytest.mark.parametrize("loss", ["database", "table"])
-def test_lost_rows_are_made_again_even_after_another_file_has_remade_the_table(site, loaded, loss):
+def test_lost_rows_come_back_even_after_another_file_has_remade_the_table(site, loaded, loss):
     loaded(TABLE.format(""))
     site.sql("DROP TABLE docs") if loss == "table" else (site.workspace / "databases/db.duckdb").unlink()
     assert set(site.states().values()) == {"pending"}
     site.launch(partition_key="a.csv")
     site.sync()
     assert site.sql(ROWS) == [("a.csv", 1), ("sub/b.csv", 2)]
-    assert site.calls() == ["a.csv", "sub/b.csv"]
+    assert site.calls() == ["a.csv"]
 
 
 @pytest.mark.parametrize(
@@ -546,11 +546,12 @@ def test_ticks_and_status_say_why_a_file_has_not_loaded(site, no_backoff):
     assert "~$open.csv: temporary or hidden" in shown
 
 
-def test_state_does_not_grow_with_the_number_of_runs(site):
+def test_state_does_not_grow_with_the_number_of_runs(site, monkeypatch):
+    monkeypatch.setattr("data_engine.runtime.syncing.tidying._FEWEST_LOG_ENTRIES", 0)
     site.flow("inbox(on_delete='remove').step(read).check(lambda c: c.debug.save_frame(c.current))")
     site.drop("stays.csv")
     sizes = []
-    for number in range(3):
+    for number in range(4):
         site.drop("stays.csv", number)
         passing = site.drop(f"passing{number}.csv")
         site.sync()
@@ -564,4 +565,4 @@ def test_state_does_not_grow_with_the_number_of_runs(site):
         files = [path for state in site.root.rglob(".state") for path in state.rglob("*")]
         assert any(path.match("debug/*/*.parquet") for path in files)
         sizes.append((rows, len([path for path in files if "sqlite" not in path.name])))
-    assert sizes[0] == sizes[1] == sizes[2]
+    assert sizes[1] == sizes[2] == sizes[3]

@@ -127,8 +127,10 @@ def test_own_sql_is_not_repeated_for_a_lost_output_or_an_event_reported_by_hand(
     two.sync()
     two.instance.report_runless_asset_event(dg.AssetMaterialization(["ws", "docs"], partition="b.csv"))
     (two.out / "docs/a.parquet").unlink()
-    assert two.sync() == []
-    assert two.states() == {"a.csv": "outdated", "b.csv": "done"}
+    two.calls()
+    two.sync()
+    assert (two.calls(), two.states()) == ([], {"a.csv": "done", "b.csv": "done"})
+    assert two.outputs() == {"a.parquet": [1], "b.parquet": [2]}
 
 
 @pytest.mark.parametrize("chain", ["inbox().read()", BATCH.format("")])
@@ -161,7 +163,7 @@ def test_a_failing_file_keeps_its_last_good_output_through_a_rename(two, no_back
     two.sync()
     (two.inbox / "a.csv").rename(two.inbox / "c.csv")
     two.sync()
-    assert two.outputs() == {"a.parquet": [1], "b.parquet": [2]}
+    assert two.outputs() == {"c.parquet": [1], "b.parquet": [2]}
     two.drop("c.csv", 3)
     two.sync()
     assert (two.outputs(), two.partitions()) == ({"b.parquet": [2], "c.parquet": [3]}, ["b.csv", "c.csv"])
@@ -177,7 +179,7 @@ def test_a_held_file_runs_once_its_old_name_is_used_again(two):
     assert two.sql(ROWS) == [("a.csv", 5), ("b.csv", 2), ("january.csv", 1)]
 
 
-def test_a_roll_up_follows_outputs_that_cannot_be_made_again(two, no_backoff):
+def test_a_roll_up_loses_no_kept_or_last_good_rows_with_the_mirror(two, no_backoff):
     two.flow("inbox(on_delete='keep').step(read).step(validate)", FAIL_ON_NEGATIVE)
     two.flow(f"{UPSTREAM}.load('docs')", name="rollup")
     two.drop("c.csv", 3)
@@ -187,9 +189,11 @@ def test_a_roll_up_follows_outputs_that_cannot_be_made_again(two, no_backoff):
     two.sync("docs", "rollup")
     assert two.outputs("rollup") == {"rollup.parquet": [1, 2, 3]}
     shutil.rmtree(two.out / "docs")
-    check = checks(two.sync("docs", "rollup")[-1])["no_failed_files_upstream", None]
-    assert two.outputs("rollup") == {"rollup.parquet": [3]}
-    assert "b.csv failed, and is missing" in check.description
+    two.sync("docs", "rollup")
+    assert two.outputs() == {"a.parquet": [1], "b.parquet": [2], "c.parquet": [3]}
+    check = checks(two.launch("rollup"))["no_failed_files_upstream", None]
+    assert two.outputs("rollup") == {"rollup.parquet": [1, 2, 3]}
+    assert "b.csv failed; its earlier output is used" in check.description
 
 
 def test_a_partitioned_dataset_is_undone_and_follows_a_rename(two):
@@ -338,21 +342,18 @@ def test_a_file_with_other_rows_is_not_taken_for_one_saved_again(two):
     assert two.sql(ROWS) == [("a.csv", 1), ("a.xlsx", 7), ("b.csv", 2)]
 
 
-def test_a_rename_that_fails_leaves_the_old_outputs_and_no_step_sees_both(two, no_backoff):
-    count = """
-        def count(context):
-            note(helpers.read_table(context.database("db.duckdb"), "docs").height)
-            assert "final" not in context.source.path.name
-    """
-    two.flow(TABLE.format("on_delete='keep'") + ".sink(count)", count)
+def test_rows_follow_a_rename_even_if_the_steps_then_fail(two, no_backoff):
+    code = "def not_final(context):\n    assert 'final' not in context.source.path.name"
+    two.flow(TABLE.format("on_delete='keep'") + ".check(not_final)", code)
     two.sync()
     two.calls()
     (two.inbox / "a.csv").rename(two.inbox / "final.csv")
     two.sync()
     assert (two.outputs(), two.sql(ROWS)) == (
-        {"a.parquet": [1], "b.parquet": [2]},
-        [("a.csv", 1), ("b.csv", 2)],
+        {"final.parquet": [1], "b.parquet": [2]},
+        [("b.csv", 2), ("final.csv", 1)],
     )
+    assert two.states()["final.csv"] == "failed"
     (two.inbox / "final.csv").rename(two.inbox / "c.csv")
     two.sync()
     assert (two.outputs(), two.sql(ROWS)) == (
@@ -360,7 +361,7 @@ def test_a_rename_that_fails_leaves_the_old_outputs_and_no_step_sees_both(two, n
         [("b.csv", 2), ("c.csv", 1)],
     )
     assert two.partitions() == ["b.csv", "c.csv"]
-    assert set(two.calls()) == {"2", "c.csv", "final.csv"}
+    assert set(two.calls()) == {"c.csv", "final.csv"}
 
 
 def test_a_config_saved_during_several_attempts_is_still_followed(site, no_backoff):

@@ -123,9 +123,9 @@ def test_declared_outputs_go_through_the_managers(site):
     written = []
 
     class Mirror(MirrorIOManager):
-        def _open_destination(self, location, address):
+        def _open_destination(self, kind, address):
             written.append(address.name)
-            return super()._open_destination(location, address)
+            return super()._open_destination(kind, address)
 
     class Database(DatabaseIOManager):
         def _connect(self, database):
@@ -136,9 +136,5 @@ def test_declared_outputs_go_through_the_managers(site):
     site.drop("a.csv")
     site.drop("b.csv")
     assert site.launch(resources={"data_engine_mirror": Mirror(), "data_engine_database": Database()}).success
-    assert set(written) == {
-        "docs",
-        "db.duckdb",
-        "set_aside",
-    }  # A first run looks for copies set aside earlier.
+    assert set(written) == {"docs", "db.duckdb"}
     assert site.sql("SELECT count(*) FROM rows") == [(2,)]

@@ -7,7 +7,8 @@ from unittest.mock import Mock
 import dagster as dg
 import pytest
 
-from data_engine.ledger.ledger import Ledger
+from data_engine.ledger.ledger import Ledger, open_ledger
+from data_engine.ledger.rows import read_files
 from data_engine.planning import present
 from data_engine.runtime import tick
 from data_engine.runtime.looking import idle
@@ -40,8 +41,8 @@ def test_an_idle_tick_makes_no_whole_look_and_any_change_ends_that(site, looks):
     for change, ran in [
         (lambda: None, both),
         (lambda: site.drop("sub/b.csv", 3), ["sub/b.csv"]),
-        (lambda: (site.out / "docs/a.parquet").write_bytes(b""), ["a.csv"]),
-        (lambda: site.sql("DELETE FROM docs WHERE n = 1"), ["a.csv"]),
+        (lambda: (site.out / "docs/a.parquet").write_bytes(b""), []),
+        (lambda: site.sql("DELETE FROM docs WHERE n = 1"), []),
         (lambda: site.write("config/rates.toml", "n = 2"), both),
         (lambda: site.flow(chain, "EDITED = True"), both),
         (lambda: site.instance.wipe_assets([dg.AssetKey(["ws", "docs"])]), both),
@@ -49,6 +50,7 @@ def test_an_idle_tick_makes_no_whole_look_and_any_change_ends_that(site, looks):
         change()
         site.sync()
         assert site.calls() == ran
+        assert (site.outputs()["a.parquet"], len(site.sql(ROWS))) == ([1], 2)
         site.tick()
         site.tick()
         looks.clear()
@@ -133,23 +135,22 @@ def test_a_tick_does_not_open_the_logs_of_earlier_runs(site, monkeypatch):
     assert earlier.run_id not in str(opened.call_args_list)
 
 
-@pytest.mark.parametrize("key", [None, "n"])
-def test_a_run_into_a_table_reads_only_the_records_of_its_own_files(site, monkeypatch, key):
-    site.flow(f"inbox().read().write_table('db.duckdb', 'docs', key={key!r})")
+def test_a_look_fetches_only_the_facts_that_another_process_has_changed(site, monkeypatch):
+    site.flow("inbox().read().write_table('db.duckdb', 'docs')")
     site.drop("a.csv", 1)
     site.sync()
+    (other := Ledger(open_ledger(site.workspace.parent).database)).files("ws/docs")
     site.drop("b.csv", 2)
-    [request] = site.tick().run_requests
-    asked, records = set(), Ledger.records
+    site.sync()
+    fetched = []
 
-    def spy(ledger, flow, keys=None):
-        asked.update(found := records(ledger, flow, keys))
+    def spy(*arguments):
+        fetched.extend(found := read_files(*arguments))
         return found
 
-    monkeypatch.setattr(Ledger, "records", spy)
-    assert site.launch(request=request).success
-    assert site.sql(ROWS) == [("a.csv", 1), ("b.csv", 2)]
-    assert "a.csv" not in asked
+    monkeypatch.setattr("data_engine.ledger.ledger.read_files", spy)
+    assert sorted(other.files("ws/docs")) == ["a.csv", "b.csv"]
+    assert [file.key for file in fetched] == ["b.csv"]
 
 
 def test_past_the_limit_a_run_may_be_keyed_by_a_file_that_has_lost_its_partition(site, monkeypatch):

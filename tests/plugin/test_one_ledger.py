@@ -85,7 +85,7 @@ def test_own_sql_is_not_repeated_by_a_deleted_run_a_renamed_module_or_a_wipe(thr
     three.sync()
     rename_module(three)
     three.sync("papers")
-    assert set(three.states("papers").values()) == {"done"}
+    assert three.sql("SELECT count(*) FROM log") == [(3,)]
     three.instance.wipe_assets([dg.AssetKey(["ws", "papers"])])
     three.sync("papers")
     assert set(three.states("papers").values()) == {"outdated"}
@@ -141,15 +141,15 @@ def test_last_nights_database_and_mirror_are_brought_up_to_date(three):
         shutil.copytree(backup / name, folder)
     three.sync()
     assert (three.sql(ROWS), three.outputs()) == now
-    assert three.calls() == ["a.csv", "d.csv"]
+    assert three.calls() == []
 
 
-def test_a_truncated_parquet_file_and_rows_deleted_by_hand_are_made_again(three):
+def test_a_truncated_parquet_file_and_rows_deleted_by_hand_are_written_again(three):
     load(three, TABLE.format(""))
     (three.out / "docs/a.parquet").write_bytes((three.out / "docs/a.parquet").read_bytes()[:20])
     three.sql("DELETE FROM docs WHERE n = 2")
     three.sync()
-    assert (three.outputs()["a.parquet"], three.sql(ROWS), three.calls()) == ([1], ALL, ["a.csv", "b.csv"])
+    assert (three.outputs()["a.parquet"], three.sql(ROWS), three.calls()) == ([1], ALL, [])
 
 
 def test_an_output_share_that_drops_and_returns_is_brought_up_to_date(three):
@@ -170,9 +170,8 @@ def test_a_database_deleted_between_two_files_of_a_run_ends_with_all_rows(three)
                 (PROJECT / "once").touch()
                 (PROJECT / "workspaces/ws/databases/db.duckdb").unlink()
     """
-    load(
-        three, "inbox().step(sabotage).step(read).write_table('db.duckdb', 'docs').step(lambda c: None)", code
-    )
+    load(three, ONLY_TABLE.format(""))
+    load(three, "inbox().step(sabotage).step(read).write_table('db.duckdb', 'docs')", code)
     assert (three.root / "once").exists()
     assert three.sql(ROWS) == ALL
 
@@ -362,14 +361,15 @@ def test_outputs_are_flushed_before_the_ledger_says_done(files, monkeypatch, wri
 
     def noting(descriptor):
         with closing(sqlite3.connect(files.root / "workspaces/.state/ledger.sqlite")) as ledger:
-            if not ledger.execute("SELECT 1 FROM data_engine_records").fetchall():
+            if not ledger.execute("SELECT 1 FROM data_engine_source_files WHERE counted != ''").fetchall():
                 flushed_in_time.add(os.fstat(descriptor).st_ino)
         fsync(descriptor)
 
     monkeypatch.setattr(os, "fsync", noting)
     files.load().run_once()
     output = files.out / "docs/a.parquet"
-    assert {output.stat().st_ino, output.parent.stat().st_ino} <= flushed_in_time
+    [result] = files.root.glob("workspaces/.state/store/objects/*/*")
+    assert {path.stat().st_ino for path in (output, output.parent, result, result.parent)} <= flushed_in_time
 
 
 def test_a_parquet_file_that_is_not_ours_is_never_removed(three):

@@ -41,7 +41,7 @@ def test_the_health_check_lists_every_file_that_is_not_done_and_is_written_only_
         ("gone.csv", "removed"),
     ]
     assert files["notes.pdf"][1] == "not .csv"
-    assert "set aside" in files["gone.csv"][1]
+    assert "data-engine restore" in files["gone.csv"][1]
     assert site.tick().skip_message.startswith("*bad* <b>.csv failed.")
 
     events = shown.event_count(site)
@@ -245,7 +245,7 @@ def test_news_stays_in_the_ledger_until_its_events_are_stored(site, monkeypatch)
         away.setattr(type(site.instance.event_log_storage), "store_event", refuse_assets)
         site.launch()
         ledger = open_ledger(site.workspace.parent)
-        assert {record.key for record in ledger.unreported("ws/docs")} == {"a.csv", "b.csv"}
+        assert (sorted(ledger.files("ws/docs")), ledger.told("ws/docs")) == (["a.csv", "b.csv"], {})
     gc.collect()  # This frees the run's lock, as the end of its process would.
     site.sync()
     assert (site.colours(), site.calls()) == ({"a.csv": GREEN, "b.csv": GREEN}, ["a.csv", "b.csv"])

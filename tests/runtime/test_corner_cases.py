@@ -187,7 +187,10 @@ def test_a_sink_after_the_writes_sees_its_files_rows(files, direct):
     """
     files.flow(f"inbox(){TABLE}.write_parquet().sink(count)", code)
     direct.sync()
-    assert (files.calls(), direct.states()) == (["([(0,)], [(0,)])", "anchor_0.csv"], {"anchor_0.csv": "done"})
+    assert (files.calls(), direct.states()) == (
+        ["([(0,)], [(0,)])", "anchor_0.csv"],
+        {"anchor_0.csv": "done"},
+    )
 
 
 def test_a_one_file_source_is_not_inserted_again_when_its_output_is_lost(files, direct):

@@ -34,7 +34,9 @@ class ListedHistory:
         return list({data["key"]: data for _, flow_id, data in self.events if flow_id == flow.id}.values())
 
     def last_sequence(self, flow):
-        return max((data.get("sequence", 0) for _, flow_id, data in self.events if flow_id == flow.id), default=0)
+        return max(
+            (data.get("sequence", 0) for _, flow_id, data in self.events if flow_id == flow.id), default=0
+        )
 
     def names_beside(self, flow):
         return {flow_id.partition("/")[2] for _, flow_id, _ in self.events}
@@ -83,8 +85,8 @@ class Direct:
     def restore(self, *names, flow="docs"):
         return deciding.restore(self.open(flow), names)
 
-    def sync(self, name="docs"):
-        assert not all(self.tick(name) for _ in range(12)), "the flow never came to rest"
+    def sync(self, name="docs", kind="tick"):
+        assert not all(self.tick(name, kind) for _ in range(12)), "the flow never came to rest"
 
     def wipe(self, name):
         self.history.events, self.history.wiped_at = [], time.time()

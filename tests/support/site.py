@@ -15,6 +15,7 @@ import duckdb
 import polars as pl
 
 from data_engine import load_flow
+from data_engine.store.store import area_of
 from data_engine_dagster import build_definitions
 
 REPO = Path(__file__).parents[2]
@@ -122,6 +123,11 @@ class Site:
             for path in root.rglob("*")
             if path.is_file()
         }
+
+    def stored(self, column, flow="docs"):
+        """One column of each of a flow's results in the store, sorted."""
+        results = self.root.glob(f"workspaces/.state/store/objects/{area_of(f'ws/{flow}')}/*.parquet")
+        return sorted(pl.read_parquet(path.read_bytes())[column].to_list() for path in results)
 
     def sql(self, query, database="db.duckdb"):
         with duckdb.connect(self.workspace / "databases" / database) as connection:

@@ -47,9 +47,10 @@ def forget(
             {output: list(some.values()) for output, some in look.found.ours.items()},
         )
         verb, unreachable = "would forget" if dry_run else "forgot", list[str]()
+        batch = look.facts.files.get(WHOLE)
         left = _leftovers(opened, look, unreachable, renew=not dry_run)
         for file in chosen:
-            yield f"{verb} {name_of(opened, file)}: {_what_goes(file, held, left)}"
+            yield f"{verb} {name_of(opened, file)}: {_what_goes(file, batch, held, left)}"
         for output, receipts in left.items() if not names else ():
             if rows := sum(one.rows for one in receipts if one.of.key not in keys):
                 yield f"{verb} what is no longer declared: {_rows(rows)} in {output}"
@@ -102,7 +103,7 @@ def forget_vanished(
         held, keys = _own_receipts(stores, outputs, unreachable), {file.key for file in chosen}
         verb = "would forget" if dry_run else "forgot"
         for file in (file for file in chosen if file.successes):
-            yield f"{verb} {file.key or '(all files)'}: {_what_goes(file, held)}"
+            yield f"{verb} {file.key or '(all files)'}: {_what_goes(file, None, held)}"
         if dry_run:
             return
         stores.journal.recover()
@@ -164,6 +165,7 @@ def _forget_files(opened: OpenFlow, files: Sequence[File]) -> None:
         edits.append((batch, replace(batch, successes=kept)))
     opened.save(edits, decisions=[replace(decided("forget"), subject={"files": len(files)})] if files else [])
     sync(opened)
+    opened.ledger.set_notes(opened.id, {"pause": None})
     clean_up(opened, thoroughly=True)
 
 
@@ -229,7 +231,7 @@ def _remove(stores: FlowStores, output: Output, receipts: Sequence[Receipt]) -> 
         )
 
 
-def _what_goes(file: File, *helds: Held) -> str:
+def _what_goes(file: File, batch: File | None, *helds: Held) -> str:
     counts = (
         (output, sum(one.rows for one in some if one.of.key == file.key))
         for held in helds
@@ -238,6 +240,9 @@ def _what_goes(file: File, *helds: Held) -> str:
     parts = [f"{_rows(rows)} in {output}" for output, rows in counts if rows]
     stored = {result.stored: result.rows for success in file.successes for result in success.results}
     parts += [f"{_rows(sum(stored.values()))} in the store"] if stored else []
+    earlier = (one for one in batch.successes if one.id != batch.counted) if batch else ()
+    if rows := sum(result.rows for one in earlier if file.key in one.members for result in one.results[:1]):
+        parts.append(f"the batch's earlier results that it was in ({_rows(rows)}) in the store")
     parts += ["its copy in the store"] if file.version.original else []
     parts += [f"the hand-written {one.path}" for one in file.written if one.kind == "own"]
     return ", ".join(parts) or "it has no rows of its own"

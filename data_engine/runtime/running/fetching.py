@@ -77,6 +77,8 @@ def defers_downloads(flow: FlowSpec) -> bool:
 def fetch_file(run: RunState, key: str) -> Fetched:
     """Fetch and hash one listed file."""
     places = run.flow.places
+    if fetched := run.read_ahead.pop((key, run.facts.listed[key].revision), None):
+        return fetched
     folder = run.scratch / ("batch" if places.is_batch else secrets.token_hex(6))
     root = (places.source_root.path or folder) if places.source_root else None
     fetched = Fetched(run.facts.listed[key], folder, root)

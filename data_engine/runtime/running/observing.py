@@ -49,7 +49,8 @@ def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
                 return bool(opened.save(edits))
             continue
         digests[key], paths[key] = fetched.digest, fetched.paths[key]
-        fetched.discard(run)
+        if fetched.folder.exists() and not facts.flow.places.is_batch:
+            run.read_ahead[key, fetched.unit.revision] = fetched
     if moves := sightings.renames(facts, digests):
         opened.save(moves)
         facts = replace(facts, files=opened.files())

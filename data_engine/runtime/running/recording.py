@@ -47,7 +47,7 @@ def with_success(attempt: Attempt, *, is_repeat: bool) -> File:
         made_by=attempt.run.made_by.get(file.key, ()),
         left_out=attempt.report.left_out,
         own_sql=made.own_sql,
-        stale=(last.stale if last and is_repeat else "what its sink wrote is older than its other outputs")
+        stale=(last.stale if last and is_repeat else "what its sink wrote is from an earlier run")
         if is_stale
         else "",
     )

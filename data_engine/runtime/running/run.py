@@ -132,7 +132,8 @@ class Run:
             yield from filter(None, self._rounds())
             undecided, progress.undecided = progress.undecided, []
             yield [*(self._outcome_of(one) for one in undecided), *self._outcomes_of_the_rest()]
-            clean_up(opened)
+            with suppress(PermissionError):  # Windows deletes no file that is being read. The next run will.
+                clean_up(opened)
         if "pause" in opened.notes():
             opened.ledger.set_notes(opened.id, {"pause": None})
         if self._flow.origin.workspace:

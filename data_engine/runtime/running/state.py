@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -15,6 +15,9 @@ from data_engine.planning.facts import Facts
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.listing import Listing
 from data_engine.runtime.open_flow import OpenFlow
+
+if TYPE_CHECKING:
+    from data_engine.runtime.running.fetching import Fetched
 
 
 @dataclass(kw_only=True)
@@ -38,6 +41,8 @@ class RunState:
     """For each unit whose file is itself an output, the flows that the file came through."""
     downloaded: dict[tuple[str, str], Path] = field(default_factory=dict)
     """In a batch, by key and revision, the files that the run has fetched."""
+    read_ahead: "dict[tuple[str, str], Fetched]" = field(default_factory=dict)
+    """Likewise, the files that a sweep has downloaded to hash them, and has not yet made."""
     _loaded: dict[str, pl.LazyFrame] = field(default_factory=dict)
     _loading: threading.Lock = field(default_factory=threading.Lock)
 

@@ -50,7 +50,7 @@ def record_what_counts(
                 opened, new, retention.hand_files_to_delete(file, on_delete, is_replaced=is_replaced)
             )
         is_dropped = key not in removed and retention.is_to_be_dropped(file, on_delete)
-        if is_dropped and not (new.setback("sync") or new.setback("tidy")):
+        if is_dropped and not (key in stuck or new.setback("sync") or new.setback("tidy")):
             edits.append((file, None))
         elif new is not file:
             edits.append((file, new))
