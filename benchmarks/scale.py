@@ -15,6 +15,7 @@ import dagster as dg
 
 from benchmarks.kit import Row, history, medians, timed
 from data_engine.ledger.ledger import open_ledger
+from data_engine.model.facts import Told, new_id
 from data_engine.sources.local import LocalSource
 from data_engine.storage.folders import LocalFolder
 from data_engine_dagster import build_definitions
@@ -89,7 +90,7 @@ def _ticks(site: Site, count: int) -> Generator[Row, None, float]:
 
 
 def _tick(site: Site, count: int, *, due: int) -> float:
-    # The copied records have no events, and ticks would spend their time adding those of 25,000 partitions.
+    # The copied facts have no events, and ticks would spend their time adding those of 25,000 partitions.
     with patch.object(partitions, "MOST_PARTITIONS", 1):
         start = time.perf_counter()
         result = site.tick()
@@ -110,22 +111,29 @@ def _first_tick(root: Path, count: int, due: int) -> float:
 
 
 def _finish_files(site: Site, count: int) -> None:
-    """One file is really run. The others get copies of its record, and empty files as their outputs."""
+    """One file is really run. The others get copies of its facts, and empty files as their outputs."""
     text = site.drop("first.csv").read_bytes()
     site.sync()
-    ledger, source = open_ledger(site.workspace.parent), LocalSource(site.inbox)
+    ledger, source = open_ledger(site.workspace.parent / ".state"), LocalSource(site.inbox)
     outputs = LocalFolder(site.out / "docs")
-    [flow] = ledger.flows()
-    [first] = ledger.records(flow).values()
+    [first] = ledger.files(flow := "ws/docs").values()
+    [(path, receipt)] = ledger.paths.receipts(flow).items()
     for start in range(1, count, 10_000):
-        records = []
+        edits, receipts = [], {}
         for number in range(start, min(start + 10_000, count)):
             key, name = f"{number}.csv", f"{number}.parquet"
             (site.inbox / key).write_bytes(text)
             (site.out / "docs" / name).touch()
-            receipt = replace(
-                first.outputs[0], key=key, name=name, signature=outputs.signatures([name])[name]
+            version = replace(first.version, id=new_id())
+            success = replace(first.successes[0], id=new_id(), key=key, version=version.id)
+            listed = source.stat(key)
+            file = replace(first, id=new_id(), key=key, revision=listed.revision, version=version)
+            edits.append((None, replace(file, successes=(success,), counted=success.id)))
+            of, signature = replace(receipt.of, key=key, attempt=success.id), outputs.signatures([name])[name]
+            receipts[path.replace(receipt.name, name)] = (
+                replace(receipt, of=of, name=name, signature=signature),
+                (),
             )
-            record = first.seeing(source.stat(key), first.digest)
-            records.append(replace(record, key=key, at=first.at - 1, outputs=(receipt,)))
-        ledger.save(flow, records, report=False)
+        ledger.save(flow, edits)
+        ledger.paths.set_receipts(flow, receipts, ())
+        ledger.set_told(flow, {new.key: Told(new.id, "done", new.counted) for _, new in edits})

@@ -139,7 +139,7 @@ def test_a_look_fetches_only_the_facts_that_another_process_has_changed(site, mo
     site.flow("inbox().read().write_table('db.duckdb', 'docs')")
     site.drop("a.csv", 1)
     site.sync()
-    (other := Ledger(open_ledger(site.workspace.parent).database)).files("ws/docs")
+    (other := Ledger(open_ledger(site.workspace.parent / ".state").database)).files("ws/docs")
     site.drop("b.csv", 2)
     site.sync()
     fetched = []

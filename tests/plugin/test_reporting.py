@@ -190,7 +190,7 @@ def test_a_tick_tells_what_run_once_and_restore_did(site):
     assert site.colours() == {"a.csv": GREEN, "b.csv": RED}
     assert "tbc" in shown.observations(site, "b.csv")[0].description
     assert site.metadata("docs", partition="a.csv")[RECORD_ENTRY]["key"] == "a.csv"
-    assert open_ledger(site.workspace.parent).unreported("ws/docs") == []
+    assert sorted(open_ledger(site.workspace.parent / ".state").told("ws/docs")) == ["a.csv", "b.csv"]
 
     site.drop("b.csv", 2)
     (site.inbox / "a.csv").unlink()
@@ -244,7 +244,7 @@ def test_news_stays_in_the_ledger_until_its_events_are_stored(site, monkeypatch)
     with monkeypatch.context() as away:
         away.setattr(type(site.instance.event_log_storage), "store_event", refuse_assets)
         site.launch()
-        ledger = open_ledger(site.workspace.parent)
+        ledger = open_ledger(site.workspace.parent / ".state")
         assert (sorted(ledger.files("ws/docs")), ledger.told("ws/docs")) == (["a.csv", "b.csv"], {})
     gc.collect()  # This frees the run's lock, as the end of its process would.
     site.sync()
