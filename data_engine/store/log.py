@@ -6,7 +6,7 @@ change which another run has just saved cannot overwrite it.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from data_engine.ledger.database import require_known_format
@@ -51,12 +51,13 @@ class Log:
     def sequences(self, flow: str) -> list[int]:
         return [_sequence_in(name) for name in self._names(area_of(flow))]
 
-    def flows(self) -> list[str]:
-        """The flows that have entries. The one that changed last is last."""
+    def flows(self, known: Collection[str]) -> list[str]:
+        """The `known` flows and any others that have entries. The one that changed last is last."""
         names = self._folder.signatures([], others=".json") if self._is_needed else {}
-        areas = {name.partition("/")[0] for name in names}
+        areas = {name.partition("/")[0] for name in names} - {area_of(flow) for flow in known}
         firsts = (next(self._entries(area, 0), None) for area in areas)
-        return sorted((one.flow for one in firsts if one), key=lambda flow: self.sequences(flow)[-1:])
+        flows = [*known, *(one.flow for one in firsts if one)]
+        return sorted(flows, key=lambda flow: self.sequences(flow)[-1:])
 
     def entries(self, flow: str, after: int) -> Iterator[Entry]:
         """A flow's entries in their order. One that a power cut has torn is passed over."""

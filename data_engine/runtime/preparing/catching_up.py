@@ -22,7 +22,7 @@ def is_behind(opened: OpenFlow, notes: Mapping[str, Any]) -> bool:
 def from_the_store(opened: OpenFlow) -> None:
     """Apply the entries that the ledger lacks, of every flow, since one may have been renamed since."""
     with opened.ledger.lock("catching up", "The ledger"):
-        for flow_id in opened.log.flows():
+        for flow_id in opened.log.flows(opened.ledger.note_of_each("identity")):
             logged = max(opened.log.sequences(flow_id), default=0)
             if logged > (since := opened.ledger.sequence(flow_id)):
                 _replay(opened.beside(flow_id), since)
@@ -56,7 +56,11 @@ def from_history(opened: OpenFlow) -> None:
         for lost in {data["ledger"] for data in newer} - {opened.store.ledger_id}
     ]
     adopted = [Decision(kind="adopt", subject=subject, at=0) for subject in subjects]
-    news = {"history_read": True} | (_to_check_against_receipts(notes, sequence) if newer else {})
+    news: dict[str, Any] = {"history_read": True}
+    if newer:
+        results = (one for file in files.values() for success in file.successes for one in success.results)
+        tables = {*map(tuple, notes.get("helper_tables", ())), *(one.table for one in results if one.match)}
+        news |= {"helper_tables": sorted(tables), **_to_check_against_receipts(notes, sequence)}
     opened.ledger.save(opened.id, _edits(known, files), decisions=adopted, notes=news, as_recovered=True)
 
 
