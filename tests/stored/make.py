@@ -11,17 +11,31 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
 import dagster as dg
 
-OPENING = """import duckdb
+OPENING = """from pathlib import Path
+
+import duckdb
 import polars as pl
 
 from data_engine import Flow, helpers
 
 WATCH = {"mode": "poll", "source": "../../inbox", "interval": "1s", "settle": 0}
+
+
+def note(context):
+    with open(Path(__file__).parents[3] / "calls.log", "a") as log:
+        log.write(f"{Path(__file__).stem} {context.source.path.name}\\n")
+    return context.current
+
+
+def watch(source, **options):
+    return Flow(group="Docs").watch(**WATCH | {"source": f"../../{source}"}, **options)
+
 """
 FLOWS = {
     "kept": """
@@ -56,12 +70,88 @@ def build():
     flow = Flow(group="Docs").watch(mode="upstream", settle=0).mirror(root="../../out/total").load("kept")
     return flow.step(lambda context: context.current.select(pl.col("n").sum()))
 """,
+    "keyed": """
+def build():
+    return watch("orders").read().step(note).write_table("db.duckdb", "keyed", key="id")
+""",
+    "keyed_kept": """
+def build():
+    flow = watch("orders", on_delete="keep").read().step(note)
+    return flow.write_table("db.duckdb", "keyed_kept", key="id")
+""",
+    "keyed_total": """
+def build():
+    flow = Flow(group="Docs").watch(mode="upstream", settle=0).load("keyed")
+    return flow.step(lambda context: context.current.select(pl.col("n").sum())).write_table("db.duckdb", "total")
+""",
+    "mailed": """
+def build():
+    return watch("inbox").mirror(root="../../out/mailed").read().write_parquet().sink(note)
+""",
+    "stored": """
+def scale(context):
+    return note(context).with_columns(pl.col("n") * context.config.require("rates")["factor"])
+
+
+def build():
+    flow = watch("orders").mirror(root="../../out/stored").read().expect(not_null="n", max_rejects=1)
+    return flow.step(scale, asset=True).write_parquet()
+""",
+    "archived": """
+def build():
+    return watch("tray", archive="../../archive").read().step(note).write_table("db.duckdb", "archived")
+""",
+    "resent": """
+def build():
+    flow = watch("reports", pattern="{branch}_v{version:d}.csv", latest_by="branch")
+    return flow.read(columns={"n": pl.Int64}).step(note).write_table("db.duckdb", "resent")
+""",
+    "own_file": """
+def write(context):
+    note(context).write_parquet(path := context.mirror.with_suffix(".parquet"))
+    return path
+
+
+def build():
+    return watch("inbox").mirror(root="../../out/own_file").read().step(write)
+""",
+    "own_total": """
+def build():
+    flow = Flow(group="Docs").watch(mode="upstream", settle=0).mirror(root="../../out/own_total").load("own_file")
+    return flow.step(lambda context: context.current.select(pl.col("n").sum()))
+""",
 }
+DAYS = [
+    {
+        "workspaces/ws/config/rates.toml": "factor = 2",
+        "inbox/a.csv": "n 1",
+        "inbox/b.csv": "n 2",
+        "inbox/c.csv": "n 3",
+        "orders/a.csv": "id,n 1,1 2,2 9,",
+        "orders/b.csv": "id,n 2,20 3,30",
+        "orders/c.csv": "id,n 3,300 4,400",
+        "orders/d.csv": "id,n 4,4000",
+        "tray/a.csv": "n 1",
+        "reports/east_v1.csv": "n 1",
+        "reports/west_v1.csv": "n 5",
+    },
+    {
+        "inbox/c.csv": None,
+        "orders/c.csv": None,
+        "tray/a.csv": "n 2",
+        "reports/east_v2.csv": "n 2",
+        "reports/west_v1.csv": "n broken",
+    },
+]
+"""The files that arrive before each run, each later than the last. `None` deletes one."""
 
 
 def run_once(root):
     command = [sys.executable, "-c", "from data_engine_dagster.cli import main; main()", "run", "--once"]
-    subprocess.run(command, cwd=root, check=True, env=os.environ | {"DAGSTER_DISABLE_TELEMETRY": "1"})
+    environment = os.environ | {"DAGSTER_DISABLE_TELEMETRY": "1"}
+    said = subprocess.run(command, cwd=root, env=environment, stdout=subprocess.PIPE, text=True).stdout
+    print(said)  # The exit code says nothing, since one file is meant to fail.
+    assert all(f"ws/{name}: ran" in said for name in FLOWS) and "pending" not in said
 
 
 def stored_events(root):
@@ -85,28 +175,36 @@ def stored_events(root):
     ]
 
 
+def deliver(root, files):
+    for name, text in files.items():
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            path.unlink()
+        else:
+            path.write_text((text.replace(" ", "\n") if path.suffix == ".csv" else text) + "\n")
+            time.sleep(0.02)
+
+
 def make(root, target):
     (modules := root / "workspaces/ws/flow_modules").mkdir(parents=True)
     for name, code in FLOWS.items():
         (modules / f"{name}.py").write_text(f"{OPENING}\n{code}")
-    (root / "inbox").mkdir()
-    for value, name in enumerate("abc", 1):
-        (root / f"inbox/{name}.csv").write_text(f"n\n{value}\n")
     os.chdir(root)
-    run_once(root)
-    (root / "inbox/c.csv").unlink()
-    run_once(root)
-    (root / "events.json").write_text(json.dumps(stored_events(root), indent=1) + "\n")
+    for files in DAYS:
+        deliver(root, files)
+        run_once(root)
+    (root / "calls.log").unlink()
+    (root / "events.json").write_text(json.dumps(stored_events(root)) + "\n")
     shutil.rmtree(root / ".dagster")
     for ledger in root.rglob("ledger.sqlite"):
         with closing(sqlite3.connect(ledger)) as connection:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    for database in (*root.rglob("*.duckdb"), *root.rglob("*.sqlite")):
+    for database in (*root.rglob("*.duckdb"), *root.rglob("*.sqlite"), root / "events.json"):
         database.with_name(f"{database.name}.gz").write_bytes(gzip.compress(database.read_bytes(), mtime=0))
         database.unlink()
     for state in list(root.rglob(".state")):
         state.rename(state.with_name("state"))
-    shutil.copytree(root, target, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(root, target, ignore=shutil.ignore_patterns("__pycache__", "locks", "scratch"))
 
 
 if __name__ == "__main__":
