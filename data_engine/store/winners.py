@@ -27,25 +27,32 @@ class Rule(NamedTuple):
 
 def keys_of(read: Reader, receipts: Sequence[Receipt], rule: Rule) -> pl.DataFrame:
     """The key and order of each row, with its receipt's `PLACE` and its `ROW` in the result."""
-    parts = {
-        f"{one.file} ({place})": _numbered(_columns(read, one, rule), place)
-        for place, one in enumerate(receipts)
-    }
+    parts = {f"{one.file} ({place})": _keys_in(read, one, place, rule) for place, one in enumerate(receipts)}
     return (
         combine(parts) if parts else pl.DataFrame(schema=dict.fromkeys([*rule.names, ROW, PLACE], pl.UInt32))
     )
 
 
+def key_ranges(keys: pl.DataFrame, rule: Rule) -> dict[int, tuple[int | str, ...]]:
+    """By place, the lowest and highest value in the key's first column, if JSON can hold them."""
+    first = keys[rule.key[0]]
+    if not (first.dtype.is_integer() or first.dtype in (pl.Date, pl.String)):
+        return {}
+    values = pl.DataFrame({PLACE: keys[PLACE], "value": first.to_physical()}).drop_nulls()
+    ends = values.group_by(PLACE).agg(low=pl.min("value"), high=pl.max("value"))
+    return {place: (low, high) for place, low, high in ends.rows()}
+
+
 def with_rivals(keys: pl.DataFrame, read: Reader, others: Mapping[int, Receipt], rule: Rule) -> pl.DataFrame:
     """The rows from `keys_of`, and those of the receipts at other places that share a key with one."""
-    first, parts = keys[rule.key[0]], {"the changed files": keys}
-    # Extracts mostly have ranges of keys of their own, which rules most of them out at little cost.
-    has_range = (first.dtype.is_integer() or first.dtype in (pl.String, pl.Date)) and not first.has_nulls()
-    low, high = (first.min(), first.max()) if has_range else (None, None)
+    ends, parts = (
+        [end for both in key_ranges(keys, rule).values() for end in both],
+        {"the changed files": keys},
+    )
+    span = (min(ends), max(ends)) if ends else ()
     for place, receipt in others.items() if keys.height else ():
-        columns = _columns(read, receipt, rule)
-        if not (has_range and _is_outside(columns[0], first.dtype, low, high)):
-            parts[f"{receipt.file} ({place})"] = _numbered(columns, place)
+        if not _are_apart(receipt.key_range, span):
+            parts[f"{receipt.file} ({place})"] = _keys_in(read, receipt, place, rule)
     if len(parts) == 1:
         return keys
     both = combine(parts)
@@ -78,22 +85,18 @@ def rows_by_place(shown: pl.DataFrame) -> dict[int, pl.Series]:
     return {place: rows[ROW].sort() for (place,), rows in parts.items()}
 
 
-def _columns(read: Reader, receipt: Receipt, rule: Rule) -> list[pl.Series]:
-    """A result's columns that the rule names, under the rule's spelling. One that it lacks is null."""
+def _keys_in(read: Reader, receipt: Receipt, place: int, rule: Rule) -> pl.DataFrame:
+    """The columns are spelled as the rule spells them. One that the result lacks is null."""
     own = {name: spelling_in([column.name for column in receipt.columns], name) for name in rule.names}
     frame = with_casts(read(receipt.of.result, [*{*filter(None, own.values())}] or None), receipt.casts)
-    return [
+    columns = [
         (frame[one] if one else pl.repeat(None, frame.height, eager=True)).alias(name)
         for name, one in own.items()
     ]
-
-
-def _numbered(columns: list[pl.Series], place: int) -> pl.DataFrame:
-    places = pl.Series(PLACE, [place], pl.UInt32).new_from_index(0, len(columns[0]))
+    places = pl.Series(PLACE, [place], pl.UInt32).new_from_index(0, frame.height)
     return pl.DataFrame([*columns, places]).with_row_index(ROW)
 
 
-def _is_outside(values: pl.Series, dtype: pl.DataType, low: Any, high: Any) -> bool:
-    if values.null_count() == len(values):
-        return True
-    return values.dtype == dtype and bool(high < values.min() or low > values.max())
+def _are_apart(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+    """Whether two ranges are known to share no value. Most extracts have a range of keys of their own."""
+    return bool(one and other and type(one[0]) is type(other[0]) and (one[1] < other[0] or other[1] < one[0]))

@@ -1,8 +1,13 @@
 """`key=` as a flow's author meets it."""
 
 import os
+from datetime import date
+from unittest import mock
 
 import pytest
+
+from data_engine.store.store import Store
+from tests.support.direct import Direct
 
 ROWS = "SELECT id, n, source_file FROM t ORDER BY id, n"
 
@@ -37,6 +42,22 @@ def test_deleting_the_winner_brings_back_the_row_before_and_reads_no_file(site):
     site.sync()
     assert site.sql(ROWS) == [(1, 1, "old.csv"), (2, 2, "old.csv")]
     assert site.calls() == []
+
+
+@pytest.mark.parametrize("key", [int, "K{:02}".format, lambda n: date(2026, 1, n)])
+def test_an_update_reads_only_the_results_whose_range_of_keys_it_meets(files, key):
+    files.flow(keyed())
+    for n in (1, 11, 21):
+        deliver(files, f"{n}.csv", 9, id=[key(n), key(n + 5)], n=[n, n + 5])
+    (direct := Direct(files)).sync()
+    for first in (16, 11, 8):
+        deliver(files, f"update {first}.csv", 0, id=[key(first), key(20)], n=[0, 0])
+        with mock.patch.object(Store, "frame", autospec=True, side_effect=Store.frame) as frame:
+            direct.sync()
+        met = {call.args[1] for call in frame.call_args_list}
+        own = {name: next(one.stored_names()) for name, one in direct.open().files().items()}
+        assert own["11.csv"] in met and met.isdisjoint([own["1.csv"], own["21.csv"]])
+    assert files.sql("SELECT n FROM t ORDER BY id") == [(n,) for n in (1, 6, 0, 0, 0, 0, 21, 26)]
 
 
 def test_a_deleted_files_losing_rows_are_restored(site):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,7 +12,25 @@ from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_val
 from data_engine.model.seams import Change
 from data_engine.planning.copies import Receipts
 from data_engine.store.results import with_casts
-from data_engine.store.winners import PLACE, ROW, Reader, Rule, keys_of, rows_by_place, winners, with_rivals
+from data_engine.store.winners import (
+    PLACE,
+    ROW,
+    Reader,
+    Rule,
+    key_ranges,
+    keys_of,
+    rows_by_place,
+    winners,
+    with_rivals,
+)
+
+
+class _Share(NamedTuple):
+    """What a table with a key holds of one result."""
+
+    receipt: Receipt
+    rows: pl.Series
+    """The numbers of the result's rows that win."""
 
 
 def change_between(
@@ -39,7 +58,7 @@ def change_between(
     keyed = [one for one in coming if one.key_columns]
     keys = keys_of(read, keyed, rule)
     _require_keys(keys, keyed, rule, lasting)
-    return _change(going, coming, _shown(keyed, winners(keys, keyed, rule)), after, read)
+    return _change(going, coming, _shares(keyed, keys, winners(keys, keyed, rule), rule), after, read)
 
 
 def _change_of_keys(
@@ -75,7 +94,7 @@ def _change_of_keys(
         [(one.of.flow, as_valid_text(one.file)) for one in receipts], [SOURCE_FLOW, SOURCE_FILE], orient="row"
     )
     after = {one.table_slot: one for one in (*coming, *steady)}
-    change = _change(going, coming, _shown(new, now.filter(is_new)), after, read)
+    change = _change(going, coming, _shares(new, changed, now.filter(is_new), rule), after, read)
 
     def rows() -> Iterator[tuple[Receipt, pl.DataFrame]]:
         yield from change.rows()
@@ -90,12 +109,13 @@ def _change_of_keys(
 def _change(
     going: Sequence[Receipt],
     coming: Sequence[Receipt],
-    shown: Mapping[str, pl.Series],
+    shares: Mapping[str, _Share],
     after: Receipts,
     read: Reader,
 ) -> Change:
-    """`shown` has, for each file in a table with a key, the numbers of its rows that win."""
-    coming = [replace(one, rows=len(shown[one.file])) if one.file in shown else one for one in coming]
+    """`shares` has each file in a table with a key."""
+    coming = [shares[one.file].receipt if one.file in shares else one for one in coming]
+    shown = {file: share.rows for file, share in shares.items()}
     versions = {one.of.version for one in coming}
     reshapes = bool(coming) and any(old.of.version not in versions or not old.of.version for old in going)
     had, has = (
@@ -111,9 +131,14 @@ def _change(
     )
 
 
-def _shown(receipts: Sequence[Receipt], winning: pl.DataFrame) -> dict[str, pl.Series]:
-    by_place, none = rows_by_place(winning), pl.Series(dtype=pl.UInt32)
-    return {one.file: by_place.get(place, none) for place, one in enumerate(receipts)}
+def _shares(
+    receipts: Sequence[Receipt], keys: pl.DataFrame, winning: pl.DataFrame, rule: Rule
+) -> dict[str, _Share]:
+    by_place, ranges, shares = rows_by_place(winning), key_ranges(keys, rule), {}
+    for place, one in enumerate(receipts):
+        rows = by_place.get(place, pl.Series(dtype=pl.UInt32))
+        shares[one.file] = _Share(replace(one, rows=len(rows), key_range=ranges.get(place, ())), rows)
+    return shares
 
 
 def _rows_of(receipt: Receipt, shown: pl.Series | None, read: Reader) -> pl.DataFrame:

@@ -46,7 +46,7 @@ class Copier:
         self._held = {
             slot: replace(one, of=replace(one.of, result=stored.get(one.content, one.of.result)))
             if slot in slots
-            else replace(wanted[slot], rows=one.rows)
+            else replace(wanted[slot], rows=one.rows, key_range=one.key_range)
             for slot, one in held.items()
         }
         # A resend and its original change together, so that no reader sees both or neither.
