@@ -2,7 +2,6 @@
 
 import pytest
 
-from data_engine.runtime.commands.restore_and_forget import forget
 from data_engine.runtime.tick import recover_and_look
 from tests.support.databases import held_by_another_program
 from tests.support.direct import Direct
@@ -45,7 +44,7 @@ def test_a_total_is_called_stale_while_the_flow_that_it_loads_has_no_output(file
     files.drop("a.csv", 5)
     sync()
     (files.inbox / "a.csv").unlink()
-    forget(direct.open()) if emptied_by == "forget" else (files.inbox / "notes.txt").touch()
+    direct.forget() if emptied_by == "forget" else (files.inbox / "notes.txt").touch()
     sync()
     total = recover_and_look(direct.open("total"))
     [status] = total.statuses.values()
@@ -94,19 +93,17 @@ def test_a_sink_is_not_repeated_while_a_later_steps_database_is_held(files, dire
             direct.tick()
         assert (files.calls(), direct.states()) == (["sent"], {"a.csv": "pending"})
     direct.sync()
-    assert (files.calls(), files.sql("SELECT n FROM log")) == (["sent"], [(1,)])
+    assert (files.calls(), files.sql("SELECT n FROM log")) == ([], [(1,)])
 
 
-@pytest.mark.parametrize(
-    ("options", "sent", "state"),
-    [("", 2, "failed"), ("run_as='batch'", 2, "failed"), ("on_code_change='rerun'", 5, "pending")],
-)
-def test_a_sink_is_repeated_only_once_for_a_pause_that_cannot_be_probed(files, direct, options, sent, state):
+@pytest.mark.parametrize("options", ["", "run_as='batch'", "on_code_change='rerun'"])
+def test_a_sink_is_not_repeated_for_a_pause_that_cannot_be_probed(files, direct, options):
     files.flow(f"inbox({options}).sink(send).step(call_server)", CODE)
     files.drop("a.csv", 1)
     (files.root / "down").touch()
     for _ in range(5):
         direct.tick()
-    [status] = recover_and_look(direct.open()).statuses.values()
-    assert (len(files.calls()), status.state) == (sent, state)
-    assert ("Force a run" in status.reason) == (state == "failed")
+    assert (files.calls(), set(direct.states().values())) == (["sent"], {"pending"})
+    (files.root / "down").unlink()
+    direct.sync()
+    assert (files.calls(), set(direct.states().values())) == ([], {"done"})

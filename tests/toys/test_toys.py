@@ -1,7 +1,6 @@
 """A new kind of source or destination is one file and one entry in a table."""
 
 from data_engine import destinations, sources
-from data_engine.runtime.commands import restore_and_forget
 from tests.support.direct import Direct
 from tests.toys.destination import DATABASES, ToyDestination
 from tests.toys.source import FOLDERS, ToySource
@@ -16,7 +15,7 @@ def test_a_toy_source_and_a_toy_destination_run_a_flow(files, monkeypatch):
     )
 
     def rows():
-        return sorted(row[:2] for item in DATABASES["warehouse"].values() for row in item.payload.rows())
+        return sorted(row[:2] for _, frame in DATABASES["warehouse"].values() for row in frame.rows())
 
     FOLDERS["inbox"] |= {"a.csv": b"n\n1\n", "b.csv": b"n\n2\n", "c.csv": b"n\n3\n"}
     (direct := Direct(files)).sync()
@@ -24,5 +23,5 @@ def test_a_toy_source_and_a_toy_destination_run_a_flow(files, monkeypatch):
     FOLDERS["inbox"] = {"a.csv": b"n\n4\n", "renamed.csv": b"n\n2\n"}
     direct.sync()
     assert rows() == [(2, "renamed.csv"), (4, "a.csv")]
-    restore_and_forget.restore(direct.open())
+    direct.restore()
     assert rows() == [(2, "renamed.csv"), (3, "c.csv"), (4, "a.csv")]

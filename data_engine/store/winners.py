@@ -1,0 +1,102 @@
+"""`key=`: which rows of several results show, so that a table has one for each key."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from data_engine.model.receipts import Receipt
+from data_engine.storage.widening import combine, spelling_in
+from data_engine.store.results import with_casts
+
+PLACE, ROW, _RANK = "\0place", "\0row", "\0rank"
+"""No stored column can have these names."""
+
+Reader = Callable[[str, list[str] | None], pl.DataFrame]
+"""Gives some columns, or all, of the result with this name in the store."""
+
+
+class Rule(NamedTuple):
+    key: tuple[str, ...]
+    order_by: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.key, *self.order_by]))
+
+
+def keys_of(read: Reader, receipts: Sequence[Receipt], rule: Rule) -> pl.DataFrame:
+    """The key and order of each row, with its receipt's `PLACE` and its `ROW` in the result."""
+    parts = {f"{one.file} ({place})": _keys_in(read, one, place, rule) for place, one in enumerate(receipts)}
+    return (
+        combine(parts) if parts else pl.DataFrame(schema=dict.fromkeys([*rule.names, ROW, PLACE], pl.UInt32))
+    )
+
+
+def key_ranges(keys: pl.DataFrame, rule: Rule) -> dict[int, tuple[int | str, ...]]:
+    """By place, the lowest and highest value in the key's first column, if JSON can hold them."""
+    first = keys[rule.key[0]]
+    if not (first.dtype.is_integer() or first.dtype in (pl.Date, pl.String)):
+        return {}
+    values = pl.DataFrame({PLACE: keys[PLACE], "value": first.to_physical()}).drop_nulls()
+    ends = values.group_by(PLACE).agg(low=pl.min("value"), high=pl.max("value"))
+    return {place: (low, high) for place, low, high in ends.rows()}
+
+
+def with_rivals(keys: pl.DataFrame, read: Reader, others: Mapping[int, Receipt], rule: Rule) -> pl.DataFrame:
+    """The rows from `keys_of`, and those of the receipts at other places that share a key with one."""
+    ends, parts = (
+        [end for both in key_ranges(keys, rule).values() for end in both],
+        {"the changed files": keys},
+    )
+    span = (min(ends), max(ends)) if ends else ()
+    for place, receipt in others.items() if keys.height else ():
+        if not _are_apart(receipt.key_range, span):
+            parts[f"{receipt.file} ({place})"] = _keys_in(read, receipt, place, rule)
+    if len(parts) == 1:
+        return keys
+    both = combine(parts)
+    own, rest = both[: keys.height], both[keys.height :]
+    return pl.concat([own, rest.join(own, on=rule.key, how="semi")])
+
+
+def winners(keys: pl.DataFrame, receipts: Sequence[Receipt], rule: Rule) -> pl.DataFrame:
+    """Of the rows from `keys_of`, those that show.
+
+    Results from before the table had this key may have it null or twice. Such rows are never merged.
+    """
+    columns = [pl.col(name) for name in rule.key]
+    if keys.select(columns).n_unique() == keys.height:
+        return keys.select(*columns, PLACE, ROW)
+    is_contested = keys.select(columns).is_duplicated()
+    contested = keys.filter(is_contested)
+    ranks = pl.Series([one.rank for one in receipts], dtype=pl.String).rank("ordinal")
+    best_first = contested.with_columns(ranks.gather(contested[PLACE]).alias(_RANK)).sort(
+        [*rule.order_by, _RANK], descending=True, nulls_last=True
+    )
+    wins = pl.col(PLACE).first().over(columns) == pl.col(PLACE)
+    won = best_first.filter(wins | pl.any_horizontal(one.is_null() for one in columns)).drop(_RANK)
+    return pl.concat([keys.filter(~is_contested), won]).select(*columns, PLACE, ROW)
+
+
+def rows_by_place(shown: pl.DataFrame) -> dict[int, pl.Series]:
+    """For each receipt's place, the numbers of its rows among these, in their order."""
+    parts = shown.select(PLACE, ROW).partition_by(PLACE, as_dict=True)
+    return {place: rows[ROW].sort() for (place,), rows in parts.items()}
+
+
+def _keys_in(read: Reader, receipt: Receipt, place: int, rule: Rule) -> pl.DataFrame:
+    """The columns are spelled as the rule spells them. One that the result lacks is null."""
+    own = {name: spelling_in([column.name for column in receipt.columns], name) for name in rule.names}
+    frame = with_casts(read(receipt.of.result, [*{*filter(None, own.values())}] or None), receipt.casts)
+    columns = [
+        (frame[one] if one else pl.repeat(None, frame.height, eager=True)).alias(name)
+        for name, one in own.items()
+    ]
+    places = pl.Series(PLACE, [place], pl.UInt32).new_from_index(0, frame.height)
+    return pl.DataFrame([*columns, places]).with_row_index(ROW)
+
+
+def _are_apart(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+    """Whether two ranges are known to share no value. Most extracts have a range of keys of their own."""
+    return bool(one and other and type(one[0]) is type(other[0]) and (one[1] < other[0] or other[1] < one[0]))
