@@ -96,10 +96,10 @@ successes = _facts_of_files(
     "The attempts that succeeded.",
     *_columns(AnyText, "key stale"),
     *_columns(Text, "version digest code"),
-    *_columns(BigInteger, "size"),
+    *_columns(BigInteger, "size sinks_done"),
     *_columns(Float, "at time"),
     *_columns(Boolean, "own_sql is_whole"),
-    *_columns(Json, "uses members made_by left_out notes"),
+    *_columns(Json, "inputs uses members made_by left_out notes"),
 )
 
 results = _facts_of_files(

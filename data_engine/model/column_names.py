@@ -2,9 +2,12 @@
 
 import json
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+
+from data_engine.storage.widening import spelling_in
 
 _SIMILAR = 0.7
 
@@ -12,6 +15,20 @@ _SIMILAR = 0.7
 def name_key(name: str) -> str:
     """Names with the same key are one column: case, spaces and underscores do not matter."""
     return "".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
+
+
+def distinct_keys(names: Sequence[str]) -> list[str]:
+    """The key of each of one frame's columns. Names that stand side by side stay different columns."""
+    keys = [name_key(name) for name in names]
+    counts = Counter(keys)
+    return [key if counts[key] == 1 else f" {name.lower()}" for name, key in zip(names, keys, strict=True)]
+
+
+def same_column(names: Sequence[str], wanted: str) -> str | None:
+    """Which of a frame's columns is the wanted one."""
+    return spelling_in(names, wanted) or dict(zip(distinct_keys(names), names, strict=True)).get(
+        name_key(wanted)
+    )
 
 
 def likeness(first: str, second: str) -> float:

@@ -29,6 +29,10 @@ class Column(NamedTuple):
     """`large` if a float would round its numbers. For text, the type that all of it can be read as."""
 
 
+RESPELT = "respelt"
+"""As the type of a cast: the column keeps its values, and its `trait` is its new name."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     """The rows that one attempt made for one output."""
@@ -71,7 +75,7 @@ class Version:
     """The name of its bytes in the store, if they are kept."""
     sinks: Literal["", "owed", "started", "done"] = ""
     sinks_done: int = 0
-    """How many of the flow's sinks have run for this version, in their order."""
+    """A bit for each of the flow's sinks that has run for this version. The first sink has the lowest."""
     sinks_wrote: bool = False
     """A sink has changed a database with SQL of its own, so running the steps again leaves that stale."""
 
@@ -88,7 +92,11 @@ class Success:
     size: int = 0
     time: float = 0
     """These five are the file's name then, and its `Version`."""
+    sinks_done: int = 0
+    """Once the file has another version, that of this one's `Version`, or -1 if all its sinks had run."""
     code: str = ""
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    """The manual inputs, which a run for the sinks that are owed must have too."""
     uses: Mapping[str, str] = field(default_factory=dict)
     """The configs, lookups and loaded outputs that the steps used, each with a digest."""
     members: Mapping[str, str] = field(default_factory=dict)
@@ -126,6 +134,7 @@ SetbackKind = Literal[
     "changing",  # The file changed while it was being read, and is read again at once.
     "rival",  # Loading the file would replace the kept rows of another with its name.
     "forced",  # At the stage `launch`: the file is to run even if it is up to date.
+    "begun",  # At the stage `launch`: its steps were cut short, and are to run again.
     "due",  # At the stage `launch`: the file is to run only if it is due.
 ]
 

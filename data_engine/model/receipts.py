@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from data_engine.model.address import canonical, is_url
-from data_engine.model.facts import Column
+from data_engine.model.facts import RESPELT, Column
 from data_engine.model.facts_json import columns_from_json, field_names
 
 SOURCE_FILE, SOURCE_FLOW = "source_file", "source_flow"
@@ -110,7 +110,7 @@ class Receipt:
     """How many of the result's rows the output holds."""
     columns: tuple[Column, ...] = ()
     casts: tuple[Column, ...] = ()
-    """The columns that were given another type, because the code has changed since the result was made."""
+    """The columns that were given the type of later code, or the spelling of other files."""
 
     # In a table, these say which rows the receipt is for. With neither, it is for all rows that have no file.
     file: str = ""
@@ -145,6 +145,12 @@ class Receipt:
     def is_batch(self) -> bool:
         """In a table, whether the receipt stands for all its rows."""
         return not (self.file or self.match)
+
+    @property
+    def column_names(self) -> list[str]:
+        """As the output has them."""
+        respelt = {one.name: one.trait for one in self.casts if one.type == RESPELT}
+        return [respelt.get(one.name, one.name) for one in self.columns]
 
     def to_json(self) -> dict[str, Any]:
         own = {name: value for name in _STORED if (value := getattr(self, name))}

@@ -115,6 +115,13 @@ class FlowSpec:
         return list(dict.fromkeys([MAIN, *self.outputs, *([REJECTS] if self.sets_rows_aside else [])]))
 
     @property
+    def stand_in_for_main(self) -> str:
+        """If the flow has no output of its own: its only named one, or else its last stored step."""
+        if MAIN in self.outputs or not self.outputs or len(self.writes) > 1:
+            return MAIN
+        return list(self.writes or self.outputs)[-1]
+
+    @property
     def state_folder(self) -> Path:
         """Where the flow keeps its caches and debug files."""
         return self.workspace.state / "flows" / self.short_name

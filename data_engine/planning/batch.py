@@ -37,12 +37,16 @@ class Members(NamedTuple):
 
 def members_of(facts: Facts) -> Members:
     members, groups = Members({}, {}, set()), defaultdict(list)
+    shown = facts.files[WHOLE].shown if WHOLE in facts.files else None
     for key, file in facts.files.items():
         is_there = not file.gone_at or (is_kept(file, facts.on_delete) and file.version.original)
         if key and file.version.digest and is_there:
             groups[resend_group(facts.flow, key) if _is_collected(key, facts) else key].append(file)
+        elif file.gone_at and shown and key in shown.members:
+            members.others[key] = Status(key, "pending", "gone; its rows stay until the batch has succeeded")
         elif key and file.gone_at:
-            members.others[key] = Status(key, "removed", "gone; the last result that it was in is kept")
+            kept = "data-engine restore puts it back" if file.version.original else "its last result is kept"
+            members.others[key] = Status(key, "removed", f"gone; {kept}")
     for group in groups.values():
         group.sort(key=lambda file: rank_now(file.key, facts), reverse=True)
         while (

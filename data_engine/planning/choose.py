@@ -5,13 +5,13 @@ first that fits counts. So a failed edit leaves the last good rows, and a failed
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from data_engine.model.facts import Column, File, Result, Success
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import MAIN, REJECTS, StoredCall
+from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteTable
 from data_engine.model.trigger import OnDelete
 from data_engine.planning.columns import Kinds, Voter
 from data_engine.planning.order import rank, resend_group, time_of
@@ -43,6 +43,8 @@ class Mirror(NamedTuple):
     taken: Mapping[str, str] = {}
     """The paths that are not this flow's to write, each with the reason."""
     ignores_case: Callable[[], bool] = lambda: False
+    loaded: Collection[str] = ()
+    """The outputs that other flows load. Their files must agree on columns, as those in a table must."""
 
 
 def choose(flow: FlowSpec, files: Mapping[str, File], mirror: Mirror) -> Choice:
@@ -57,6 +59,7 @@ def choose(flow: FlowSpec, files: Mapping[str, File], mirror: Mirror) -> Choice:
                 key=lambda one: (one.is_current, rank(flow, one.file.key, time_of(*one[:2]))), reverse=True
             )
     tables = [name for name, target in flow.targets.items() if not target.is_folder]
+    tables += [name for name in mirror.loaded if name not in tables]
     kinds = {name: kinds_of(flow, name) for name in tables}
     while groups := [group for group in waiting.values() if group]:
         # Last good results come to the vote after all others, so that they cannot outvote a current one.
@@ -103,17 +106,32 @@ def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
     """The result that holds an output's rows. A new or renamed output finds it by its origin."""
     declared = [one for one in success.results if one.is_declared]
     named = next((one for one in declared if one.output == output), None)
-    if output not in flow.targets:
+    is_of_this_code, origin = success.code == flow.version, flow.origins.get(output)
+    if output not in flow.writes or (named and (named.origin == origin or not is_of_this_code)):
         return named
-    origin = flow.origins.get(output)
-    if named and (named.origin == origin or success.code != flow.version):
-        return named
-    if alike := next((one for one in declared if one.origin == origin), named):
-        return alike
+    for one in declared:
+        # An origin means something only in the code that made it. An output that is still declared has one now.
+        if is_of_this_code or not _has_its_output(flow, one):
+            if one.origin == origin:
+                return one
+        elif one.output in flow.writes and flow.origins[one.output] == origin:
+            return one
     # Where the ledger did not see a result being made, only one that has lost its output can be meant.
     unplaced = [one for one in declared if not one.origin and not _has_its_output(flow, one)]
     lacking = flow.targets.keys() - {one.output for one in declared}
-    return unplaced[0] if len(unplaced) == len(lacking) == 1 else None
+    return named or (unplaced[0] if len(unplaced) == len(lacking) == 1 else None)
+
+
+def lacking_output(flow: FlowSpec, success: Success) -> str | None:
+    """An output that the steps must run again for, although no step has changed."""
+    for name in flow.writes:
+        result = result_for(flow, success, name)
+        if result is None or result.origin not in ("", flow.origins[name]):
+            return name
+    # Once its last write is taken out, a flow's last frame may go to its mirror.
+    may_be_implicit = flow.targets and not flow.writes and not result_for(flow, success, MAIN)
+    has_lost_one = any(one.is_declared and not _has_its_output(flow, one) for one in success.results)
+    return MAIN if may_be_implicit and has_lost_one else None
 
 
 def loaded_result(flow: FlowSpec, success: Success, output: str) -> Result | None:
@@ -123,13 +141,19 @@ def loaded_result(flow: FlowSpec, success: Success, output: str) -> Result | Non
 
 
 def kinds_of(flow: FlowSpec, output: str) -> Kinds:
-    return Kinds([name for name, dtype in flow.columns_of(output).items() if dtype is not None])
+    step, columns = flow.writes.get(output), flow.columns_of(output)
+    key = step.key if isinstance(step, WriteTable) else ()
+    return Kinds([name for name, dtype in columns.items() if dtype is not None], key)
 
 
 def voters_of(flow: FlowSpec, output: str, candidates: Sequence[Candidate]) -> dict[str, Voter]:
     return {
         one.file.key: Voter(
-            one.file.key, result.columns, one.success.code != flow.version, _is_shown_orphan(one)
+            one.file.key,
+            result.columns,
+            one.success.code != flow.version,
+            _is_shown_orphan(one),
+            time_of(one.file, one.success),
         )
         for one in candidates
         if (result := loaded_result(flow, one.success, output))
@@ -146,7 +170,9 @@ def _candidates(file: File) -> Iterator[Candidate]:
     for success in reversed(file.successes):
         is_shown, is_latest = success.id == file.counted, success is file.latest
         is_restorable = file.gone_at and not file.counted
-        if (is_latest or is_shown or is_restorable) and not (refusal and refusal.subject == success.id):
+        if ((is_latest and is_current) or is_shown or is_restorable) and not (
+            refusal and refusal.subject == success.id
+        ):
             yield Candidate(file, success, (is_current and is_latest) or bool(file.gone_at and is_shown))
 
 

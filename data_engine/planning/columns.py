@@ -1,4 +1,4 @@
-"""Which kind of value each column holds, when files disagree. The answer never depends on their order."""
+"""Each column's kind and spelling, when files disagree. The answer never depends on their order."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from data_engine.model.facts import Column
+from data_engine.model.facts import RESPELT, Column
+from data_engine.model.column_names import distinct_keys, name_key
 
 _KINDS = {
     "text": "String|Categorical|Enum",
@@ -17,14 +18,13 @@ _KINDS = {
     "times": "Time",
     "durations": "Duration",
     "bytes": "Binary",
-    "lists": "List|Array",
     "records": "Struct",
 }
 _CAN_BE_TEXT = ("numbers", "dates", "true or false", "times")
 _FRACTIONS, _LARGE = "fractions", "whole numbers too large to share a column with fractions"
 
 Question = tuple[str, str]
-"""A column's lower-case name, and what is asked of it: its `kind`, or its `precision`."""
+"""A column's `name_key`, and what is asked of it: its `kind`, or its `precision`."""
 
 
 class Voter(NamedTuple):
@@ -34,6 +34,7 @@ class Voter(NamedTuple):
     """Earlier code made it, so its columns may be given the kind that the present code gives them."""
     is_kept: bool
     """It counts although its file is gone, so it cannot be outvoted."""
+    time: float = 0
 
 
 class Verdict(NamedTuple):
@@ -44,23 +45,26 @@ class Verdict(NamedTuple):
 class Kinds:
     """The answers for one output's columns. One that is given stands for all later voters."""
 
-    def __init__(self, declared: Sequence[str] = ()) -> None:
-        self._declared = {name.lower() for name in declared}
+    def __init__(self, declared: Sequence[str] = (), named: Sequence[str] = ()) -> None:
+        """The flow gives the type of the columns in `declared`, and the spelling of those in `named`."""
+        self._spellings = {name_key(name): name for name in named}
+        self._declared = set(map(name_key, declared))
         self._answers: dict[Question, tuple[str, str]] = {}
         """Each answer, with a file that gave it."""
         self._verdicts: dict[object, Verdict] = {}
 
     def vote(self, voters: Sequence[Voter]) -> None:
         """A column takes the kind that most files give it. Text loses a tie: one stray word makes it."""
-        alike: dict[tuple[tuple[Column, ...], bool, bool], list[str]] = defaultdict(list)
+        alike: dict[object, list[Voter]] = defaultdict(list)
         for voter in voters:
-            alike[voter[1:]].append(voter.key)
+            alike[voter.columns, voter.is_old, voter.is_kept].append(voter)
         asked: dict[Question, list[tuple[Voter, Column, str, int]]] = defaultdict(list)
-        for (columns, is_old, is_kept), keys in alike.items():
-            voter = Voter(min(keys), columns, is_old, is_kept)
-            for question, column, answer in _answers_of(columns):
+        self._spell([min(some, key=_oldest_first) for some in alike.values()])
+        for same in alike.values():
+            voter = min(same)
+            for question, column, answer in _answers_of(voter.columns):
                 if question not in self._answers:
-                    asked[question].append((voter, column, answer, len(keys)))
+                    asked[question].append((voter, column, answer, len(same)))
         for question, votes in asked.items():
             self._answers[question] = self._winner(question, sorted(votes))
 
@@ -69,6 +73,13 @@ class Kinds:
         if shape not in self._verdicts:
             self._verdicts[shape] = self._judge(voter)
         return self._verdicts[shape]
+
+    def _spell(self, voters: list[Voter]) -> None:
+        """A column is spelled as in the oldest file that the present code has made."""
+        for voter in sorted(voters, key=_oldest_first):
+            names = [column.name for column in voter.columns]
+            for key, name in zip(distinct_keys(names), names, strict=True):
+                self._spellings.setdefault(key, name)
 
     def _winner(self, question: Question, votes: list[tuple[Voter, Column, str, int]]) -> tuple[str, str]:
         # Rows of earlier code follow the present code if it declares the column, or will never make them
@@ -85,7 +96,16 @@ class Kinds:
         return winner, next(voter.key for voter, _, answer, _ in votes if answer == winner)
 
     def _judge(self, voter: Voter) -> Verdict:
-        casts = []
+        names = [column.name for column in voter.columns]
+        spellings = (
+            self._spellings.get(key, name) for key, name in zip(distinct_keys(names), names, strict=True)
+        )
+        # Every destination overlooks letter case by itself.
+        casts = [
+            Column(own, RESPELT, name)
+            for own, name in zip(names, spellings, strict=True)
+            if own.lower() != name.lower()
+        ]
         for question, column, answer in _answers_of(voter.columns):
             wanted, other = self._answers.get(question, (answer, ""))
             if wanted != answer and voter.is_old and (cast := _cast(column, answer, wanted)):
@@ -98,13 +118,17 @@ class Kinds:
         return Verdict(tuple(casts))
 
 
+def _oldest_first(voter: Voter) -> tuple[bool, float, str]:
+    return voter.is_old, voter.time, voter.key
+
+
 def _answers_of(columns: tuple[Column, ...]) -> Iterator[tuple[Question, Column, str]]:
-    for column in columns:
+    for column, name in zip(columns, distinct_keys([one.name for one in columns]), strict=True):
         if kind := kind_of(column.type):
-            yield (column.name.lower(), "kind"), column, kind
+            yield (name, "kind"), column, kind
         if column.trait == "large" or column.type.startswith("Float"):
             yield (
-                (column.name.lower(), "precision"),
+                (name, "precision"),
                 column,
                 _LARGE if column.trait == "large" else _FRACTIONS,
             )
@@ -112,6 +136,8 @@ def _answers_of(columns: tuple[Column, ...]) -> Iterator[tuple[Question, Column,
 
 @lru_cache(maxsize=256)
 def kind_of(dtype: str) -> str | None:
+    if dtype.startswith(("List(", "Array(")):
+        return (inner := kind_of(dtype.partition("(")[2].removesuffix(")"))) and f"lists of {inner}"
     return next((kind for kind, start in _KINDS.items() if re.match(start, dtype)), None)
 
 

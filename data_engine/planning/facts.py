@@ -27,8 +27,6 @@ class Facts:
     """For each key, a hand-written output that is missing."""
     unsynced: Mapping[str, str] = field(default_factory=dict)
     """For each key, an output that does not hold what counts of that file."""
-    misfits: Mapping[str, str] = field(default_factory=dict)
-    """For each key, why `load` leaves its Parquet output out."""
     doubts: Mapping[str, str] = field(default_factory=dict)
     """For each key, why the listing cannot be trusted about it."""
     inbox_names: Mapping[str, str] = field(default_factory=dict)

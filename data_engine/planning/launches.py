@@ -11,6 +11,7 @@ from data_engine.model.facts import File, Setback
 from data_engine.model.places import WHOLE
 from data_engine.planning.batch import unread_members
 from data_engine.planning.facts import Facts
+from data_engine.planning.order import resend_group
 from data_engine.planning.status import Status
 
 FILES_PER_EXTRA_RUN = 200
@@ -111,13 +112,12 @@ def units_to_make(
     if facts.flow.places.is_batch and (unread_members(facts) or facts.missing):
         return {}
     # When the latest file of a group fails or goes, an earlier one that nobody asked for takes its place.
-    takes_earlier_files = facts.flow.trigger.latest_by is not None and not steps_alone
+    groups = set() if steps_alone else {resend_group(facts.flow, key) for key in (*asked, *launch.removing)}
     work = {}
     for key, status in statuses.items():
         is_due, setbacks = status.action == "make", facts.files[key].setbacks if key in facts.files else ()
-        if not facts.is_certain(key) or not (
-            key in asked or (takes_earlier_files and is_due and status.cause == "change")
-        ):
+        may_stand_in = is_due and status.cause == "change" and resend_group(facts.flow, key) in groups
+        if not facts.is_certain(key) or not (key in asked or may_stand_in):
             continue
         if is_due or ((launch.force or steps_alone) and may_be_forced(status, facts, insist=launch.insist)):
             work[key] = status
@@ -234,8 +234,11 @@ def _divided(
 
 
 def _inputs_of(status: Status, facts: Facts) -> Mapping[str, Any]:
-    setbacks = facts.files[status.key].setbacks if status.key in facts.files else ()
-    return next((one.inputs for one in setbacks if one.inputs), {})
+    if (file := facts.files.get(status.key)) is None:
+        return {}
+    if status.cause == "resume" and file.latest and not file.setback("launch") and not file.setback("steps"):
+        return file.latest.inputs
+    return next((one.inputs for one in file.setbacks if one.inputs), {})
 
 
 def group_by_stem(keys: Iterable[str]) -> list[list[str]]:

@@ -3,7 +3,7 @@
 from data_engine.model.facts import File, Setback, Success
 from data_engine.model.files import FileVersion
 from data_engine.model.steps import REJECTS, Sink
-from data_engine.planning.choose import is_kept, result_for
+from data_engine.planning.choose import is_kept, lacking_output
 from data_engine.planning.facts import Facts
 from data_engine.planning.status import Action, Status
 
@@ -20,6 +20,8 @@ _CHANGE_REASONS = {
     "lookup": "{}, which it reads, changed",
     "folder": "{}, which it collects from, changed",
     "owner": "{} is free",
+    "writes": "the flow's writes changed",
+    "layouts": "its layout changed",
 }
 """By the kind of dependency, which is the part of its name before the colon."""
 _KINDS_OF_DATA = ("load", "lookup", "folder")
@@ -38,13 +40,9 @@ def judge_present(listed: FileVersion, file: File | None, facts: Facts) -> Statu
         if file.gone_at or file.revision != listed.revision
         else _judge_read(file, facts)
     )
-    if (unfinished := file.setback("launch")) and (status.action or unfinished.kind == "forced"):
+    if (unfinished := file.setback("launch")) and (status.action or unfinished.kind != "due"):
         return Status(
-            key,
-            "pending",
-            unfinished.reason,
-            "make" if unfinished.kind == "forced" else status.action,
-            "resume",
+            key, "pending", unfinished.reason, status.action if unfinished.kind == "due" else "make", "resume"
         )
     return status
 
@@ -91,15 +89,13 @@ def what_changed(attempt: Success | Setback, facts: Facts) -> tuple[str | None, 
 def why_out_of_date(file: File, latest: Success, facts: Facts) -> tuple[str | None, bool]:
     """Why the latest success of a file's present version would be different now. See `what_changed`."""
     flow = facts.flow
-    if not latest.is_whole:
+    if not (latest.is_whole or file.key in facts.choice.unfit or file.setback("sync")):
         return "its result was lost", True
     if lost := facts.lost.get(file.key):
         return f"its output {lost} is missing", True
     change = what_changed(latest, facts)
-    for name in () if change[0] else flow.writes:
-        result = result_for(flow, latest, name)
-        if result is None or result.origin not in ("", flow.origins[name]):
-            return f"the output {name or flow.short_name} is new", False
+    if not change[0] and (name := lacking_output(flow, latest)) is not None:
+        return f"the output {name or flow.short_name} is new", False
     return change if change[0] or latest.key == file.key else (f"renamed from {latest.key}", False)
 
 
@@ -134,7 +130,9 @@ def _judge_read(file: File, facts: Facts) -> Status:
     # on_code_change="keep" does not hold back new data. The default does, where running a file again could
     # double its own SQL. A batch is made to run whenever its data changes.
     setting, places = facts.flow.trigger.on_code_change, facts.flow.places
-    may_double = latest.own_sql and setting is None and (places.unit_has_file or latest.at < facts.wiped_at)
+    may_double = (
+        latest.own_sql and setting != "rerun" and (places.unit_has_file or latest.at < facts.wiped_at)
+    )
     if change and (facts.repeats(latest) or (is_data and not may_double)):
         return due(key, change, facts)
     if (status := _judge_copies(file, facts)).state != "done" or (
@@ -142,7 +140,7 @@ def _judge_read(file: File, facts: Facts) -> Status:
     ).state != "done":
         return status
     if change:
-        why = "its own SQL may append" if setting is None else 'on_code_change is "keep"'
+        why = "its own SQL may append" if latest.own_sql else 'on_code_change is "keep"'
         return Status(key, "outdated", f"{change}; not repeated because {why}. Force a run to repeat it")
     if latest.stale:
         return Status(key, "outdated", f"{latest.stale}; its sink is not repeated. Force a run to repeat it")
@@ -164,7 +162,7 @@ def _judge_copies(file: File, facts: Facts) -> Status:
         status = Status(key, "pending", "its rows are still to be written", "sync", "resume")
     elif key in facts.unsynced:
         status = due(key, f"its rows in {facts.unsynced[key]} are missing or were changed", facts, "sync")
-    if why := facts.choice.unfit.get(key) or facts.misfits.get(key):
+    if why := facts.choice.unfit.get(key):
         return status._replace(state="failed", reason=why)
     return (
         failed(key, setback, facts, "sync")
@@ -184,8 +182,6 @@ def _judge_sinks(file: File, latest: Success, facts: Facts) -> Status:
         return Status(
             key, "failed", f"{why}. Running the steps again would repeat its own SQL, so force a run"
         )
-    return (
-        failed(key, setback, facts)
-        if setback
-        else Status(key, "pending", "its sink is still to run", "make", "resume")
-    )
+    if setback and not what_changed(setback, facts)[0]:
+        return failed(key, setback, facts)
+    return Status(key, "pending", "its sink is still to run", "make", "resume")

@@ -1,18 +1,38 @@
 """What is kept of a file once the outputs hold what counts, and what is deleted."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from data_engine.model.facts import File, HandFile
+from data_engine.model.places import WHOLE
 from data_engine.model.trigger import OnDelete
 from data_engine.planning.choose import is_kept
+
+
+class Members(NamedTuple):
+    """The files of a batch's results."""
+
+    known: frozenset[str]
+    """Those that have not been deleted for good."""
+    removed: frozenset[str]
+    """Those of them that are gone and do not count."""
+
+
+def members_in_results(files: Mapping[str, File], on_delete: OnDelete) -> Members:
+    names = {
+        name for success in (files[WHOLE].successes if WHOLE in files else ()) for name in success.members
+    }
+    found = [files[name] for name in names if name in files]
+    removed = frozenset(one.key for one in found if is_restorable(one, on_delete))
+    return Members(removed | {one.key for one in found if not is_to_be_dropped(one, on_delete)}, removed)
 
 
 def is_to_be_dropped(file: File, on_delete: OnDelete) -> bool:
     """Whether nothing at all is to be left of a file."""
     if not file.gone_at or is_kept(file, on_delete):
         return False
-    return _is_unwanted(file, on_delete) or not file.successes
+    return _is_unwanted(file, on_delete) or not (file.successes or file.version.original)
 
 
 def is_restorable(file: File, on_delete: OnDelete) -> bool:
@@ -25,18 +45,18 @@ def _is_unwanted(file: File, on_delete: OnDelete) -> bool:
     return meant == "remove" or file.was_decided("forget")
 
 
-def after_sync(file: File, counting: str, on_delete: OnDelete, removed_members: Collection[str]) -> File:
+def after_sync(file: File, counting: str, on_delete: OnDelete, members: Members) -> File:
     """The file once the success `counting` is in the outputs, with only the successes that are kept.
 
-    Those are the one that counts, the latest, and the one before it. A batch also keeps, for each of
-    `removed_members`, the last that it was in.
+    Those are the one that counts, the latest, and the one before it. A batch keeps the one before only if
+    all its files are still known. It also keeps the last that each removed file was in.
     """
     latest, kept = file.latest, {counting}
     if latest and file.gone_at:
         kept |= {latest.id} if file.counted == latest.id else {one.id for one in file.successes}
     elif latest:
-        kept |= {one.id for one in file.successes[-2:]}
-    for member in removed_members:
+        kept |= {latest.id, *(one.id for one in file.successes[-2:] if members.known.issuperset(one.members))}
+    for member in members.removed if not file.key else ():
         kept |= {next((one.id for one in reversed(file.successes) if member in one.members), "")}
     meant = on_delete if file.on_delete == "keep" else file.on_delete
     successes = tuple(one for one in file.successes if one.id in kept)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from data_engine.model.facts import File, Setback, Version
 from data_engine.model.files import FileVersion, base_name
+from data_engine.model.places import WHOLE
 from data_engine.planning.archiving import free_name
 from data_engine.planning.choose import is_kept
 from data_engine.planning.facts import Facts
@@ -92,29 +93,34 @@ def gone(file: File, facts: Facts) -> File:
     on_delete = "set_aside" if facts.flow.places.per_file and not file.key else facts.on_delete
     if file.latest and (is_a_scripts_test or was_moved_by_copying(file, facts)):
         on_delete = "remove"
-    elif on_delete == "keep" and not (file.latest or file.version.original):
+    elif on_delete == "keep" and not _counts(file, facts):
         on_delete = "set_aside"
+    elif on_delete == "keep" and (counting := facts.choice.counting.get(file.key)):
+        file = replace(file, successes=file.successes[: file.successes.index(counting.success) + 1])
+    if (refusal := file.setback("sync")) and refusal.subject:
+        file = file.without("sync")
     return replace(file.without("launch", "read"), gone_at=facts.now, on_delete=on_delete)
+
+
+def _counts(file: File, facts: Facts) -> bool:
+    """Only what counts is kept. A bad file that was deleted must not come to count, or hold others up."""
+    if file.key and facts.flow.places.is_batch and not file.latest:
+        latest = facts.files[WHOLE].latest if WHOLE in facts.files else None
+        return bool(file.version.original and latest and latest.members.get(file.key) == file.version.digest)
+    return bool(file.counted) or file.key in facts.choice.counting
 
 
 def was_moved_by_copying(file: File, facts: Facts) -> bool:
     """A copy keeps the name or the date, and may well load before its original is deleted."""
-    copies = facts.listed_by_digest.get(file.version.digest, ())
+    copies = facts.listed_by_digest.get(file.version.digest, [])
+    copies = [one for one in copies if facts.flow.fields_of(one.key) == facts.flow.fields_of(file.key)]
     return any(copy.latest and _shares_name_or_date(file, facts.listed[copy.key]) for copy in copies)
 
 
 def _seen(file: File, listed: FileVersion, digest: str, facts: Facts) -> File:
-    latest, setback = file.latest, file.setback("steps")
     if file.version.digest != digest:
-        version = Version(
-            digest=digest, size=listed.size, time=min(listed.modified, facts.now), seen_at=facts.now
-        )
-        if latest and latest.digest == digest:  # An edit that never loaded was taken back.
-            version = replace(
-                version, id=latest.version, time=latest.time, sinks="done" if file.counted else ""
-            )
-        file = replace(file, version=version).without("sinks")
-        file = file if setback and setback.kind == "changing" else file.without("steps")
+        time = min(listed.modified, facts.now)
+        file = _with_version(file, Version(digest=digest, size=listed.size, time=time, seen_at=facts.now))
     inbox_name = facts.inbox_names.get(listed.key, "")
     return replace(
         file.without("read"),
@@ -126,6 +132,20 @@ def _seen(file: File, listed: FileVersion, digest: str, facts: Facts) -> File:
         inbox_name=inbox_name,
         archived=bool(facts.flow.places.archive) and not inbox_name,
     )
+
+
+def _with_version(file: File, new: Version) -> File:
+    old, setback = file.version, file.setback("steps")
+    done = -1 if old.sinks == "done" else old.sinks_done
+    successes = tuple(
+        replace(one, sinks_done=done) if one.version == old.id else one for one in file.successes
+    )
+    file = replace(file, successes=successes).without("sinks")
+    # If an edit that never counted is taken back, the earlier bytes keep their place, and their sinks have run.
+    if earlier := next((one for one in (file.shown, file.latest) if one and one.digest == new.digest), None):
+        done = earlier.sinks_done
+        new = replace(new, time=earlier.time, sinks="done" if done == -1 else "owed", sinks_done=max(done, 0))
+    return replace(file if setback and setback.kind == "changing" else file.without("steps"), version=new)
 
 
 def _making_way(file: File, facts: Facts) -> File:

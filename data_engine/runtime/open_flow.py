@@ -11,6 +11,7 @@ from data_engine.model.address import Address
 from data_engine.model.receipts import Location, Output
 from data_engine.model.seams import Destination, Source
 from data_engine.model.spec import FlowSpec
+from data_engine.model.steps import MAIN
 from data_engine.planning.choose import Mirror
 from data_engine.runtime.handwritten.journal import Journal
 from data_engine.sources import open_source
@@ -90,8 +91,12 @@ class OpenFlow(FlowStores):
         }
         super().__init__(flow.id, flow.home, opener, addresses)
         self.flow, self.catalog, self.history = flow, catalog, history
-        self.mirror = Mirror()
-        """What the latest survey found of other flows' files in the mirror."""
+
+    @cached_property
+    def mirror(self) -> Mirror:
+        """Each survey adds what it has found of other flows' files there."""
+        loaded = set(self.catalog.loaded_outputs(self.flow))
+        return Mirror(loaded=sorted(loaded | {self.flow.stand_in_for_main} if MAIN in loaded else loaded))
 
     def other(self, flow: FlowSpec) -> "OpenFlow":
         """Open another flow with the same catalog, destinations and history."""

@@ -7,7 +7,7 @@ from typing import cast
 import polars as pl
 
 from data_engine.errors import DataError
-from data_engine.model.facts import Column, Result
+from data_engine.model.facts import RESPELT, Column, Result
 from data_engine.storage.fingerprints import digest_of_stream
 from data_engine.storage.widening import EXACT_IN_FLOAT, cast_exactly
 from data_engine.store.store import object_name
@@ -29,13 +29,13 @@ def result_of(frame: pl.DataFrame, flow_id: str) -> tuple[Result, bytes]:
 
 
 def with_casts(frame: pl.DataFrame, casts: Sequence[Column]) -> pl.DataFrame:
-    """The frame with some columns as text, or no longer as text. Their traits say that no value is lost."""
-    types = {column.name: column.type for column in casts}
-    return (
-        pl.DataFrame([_cast(one, types[one.name]) if one.name in types else one for one in frame])
-        if casts
-        else frame
-    )
+    """The frame with some columns respelt, as text, or no longer as text. No value is lost."""
+    if not casts:
+        return frame
+    types = {one.name: one.type for one in casts if one.type != RESPELT}
+    names = {one.name: one.trait for one in casts if one.type == RESPELT}
+    columns = (_cast(one, types[one.name]) if one.name in types else one for one in frame)
+    return pl.DataFrame([one.alias(names.get(one.name, one.name)) for one in columns])
 
 
 def _cast(column: pl.Series, dtype: str) -> pl.Series:

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from data_engine.model.column_names import same_column
+from data_engine.model.facts import RESPELT
 from data_engine.model.receipts import Receipt
-from data_engine.storage.widening import combine, spelling_in
+from data_engine.storage.widening import combine
 from data_engine.store.results import with_casts
 
 PLACE, ROW, _RANK = "\0place", "\0row", "\0rank"
@@ -87,8 +89,9 @@ def rows_by_place(shown: pl.DataFrame) -> dict[int, pl.Series]:
 
 def _keys_in(read: Reader, receipt: Receipt, place: int, rule: Rule) -> pl.DataFrame:
     """The columns are spelled as the rule spells them. One that the result lacks is null."""
-    own = {name: spelling_in([column.name for column in receipt.columns], name) for name in rule.names}
-    frame = with_casts(read(receipt.of.result, [*{*filter(None, own.values())}] or None), receipt.casts)
+    own = {name: same_column([column.name for column in receipt.columns], name) for name in rule.names}
+    types = [one for one in receipt.casts if one.type != RESPELT]
+    frame = with_casts(read(receipt.of.result, [*{*filter(None, own.values())}] or None), types)
     columns = [
         (frame[one] if one else pl.repeat(None, frame.height, eager=True)).alias(name)
         for name, one in own.items()

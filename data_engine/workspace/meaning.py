@@ -30,7 +30,7 @@ def what_makes_results(tree: ast.Module) -> ast.Module:
     settings = {
         line.targets[0].id: line
         for line in tree.body
-        if isinstance(line, ast.Assign) and isinstance(line.targets[0], ast.Name)
+        if isinstance(line, ast.Assign) and len(line.targets) == 1 and isinstance(line.targets[0], ast.Name)
     }
     spread: Counter[str] = Counter()
     for call in list(_builder_calls(tree)):
@@ -66,18 +66,24 @@ def what_makes_results(tree: ast.Module) -> ast.Module:
 
 @lru_cache(maxsize=4096)
 def has_memory(source: bytes) -> bool:
-    """Whether a module has a cached function, or a variable of its own that functions could fill."""
+    """Whether a module has a cached function, or an object or a variable that functions could fill."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return False
+    values = [line.value for line in tree.body if isinstance(line, ast.Assign | ast.AnnAssign) and line.value]
     for node in ast.walk(tree):
         name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
-        if isinstance(node, ast.Global | ast.Nonlocal) or re.search("cache|memo", name, re.I):
+        if isinstance(node, ast.Global | ast.Nonlocal | ast.ClassDef) or re.search(
+            "cache|memo|setattr", name, re.I
+        ):
             return True
-    values = (line.value for line in tree.body if isinstance(line, ast.Assign | ast.AnnAssign) and line.value)
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and name != "current":
+            return True
+        if isinstance(node, ast.arguments):
+            values += filter(None, [*node.defaults, *node.kw_defaults])
     return any(
-        re.fullmatch(r"\{\}|\[\]|None|[\w.]*(dict|list|set|Namespace)\(\w*\)", ast.unparse(value))
+        re.fullmatch(r"\{\}|\[\]|\[None\]|[\w.]*(dict|list|set|Namespace)\(\w*\)", ast.unparse(value))
         for value in values
     )
 

@@ -136,6 +136,12 @@ FLOW_CHECKS = (
         _combines_files,
     ),
     FlowCheck(
+        "no_renamed_columns",
+        "No new column has appeared in a table or load just as a similar one went empty.",
+        lambda look: Verdict(not look.respellings, " ".join(map(str, look.respellings[:10]))),
+        lambda project, flow: flow.places.per_file and _combines_files(project, flow),
+    ),
+    FlowCheck(
         "on_delete_is_clear",
         "It is clear whether a deleted file's outputs are to stay.",
         lambda look: Verdict(False, INBOX_QUESTION) if look.facts.may_be_an_inbox else Verdict(True),

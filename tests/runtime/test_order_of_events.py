@@ -1,32 +1,14 @@
 """The rows in the outputs depend on the files, the code and people's decisions, and not on what came first."""
 
 import itertools
-import os
 import shutil
 
 import pytest
 
 from data_engine.runtime.tick import recover_and_look
-from tests.support.direct import Direct
+from tests.runtime.short_flows import RESENDS, STACK, WRITE, dated, values
 
-WRITE = ".write_table('db.duckdb', 'docs')"
 TABLE = f".step(read){WRITE}"
-RESENDS = "pattern='{who}_sales*.csv', latest_by='who'"
-STACK = ".map(helpers.read_file).step(lambda c: pl.concat(c.current))"
-
-
-@pytest.fixture
-def direct(files, no_backoff):
-    return Direct(files)
-
-
-def values(files, table="docs"):
-    return [n for (n,) in files.sql(f"SELECT n FROM {table} ORDER BY n")]
-
-
-def dated(path, time):
-    os.utime(path, (1_700_000_000 + time,) * 2)
-    return path
 
 
 def reason(direct, key, flow="docs"):
@@ -179,7 +161,7 @@ def test_an_original_that_is_restored_beside_its_resend_does_not_count(files, di
 
 
 def test_a_resend_that_a_batch_does_not_collect_replaces_nothing(files, direct):
-    files.flow(f"inbox(run_as='batch', {RESENDS}).collect('csv'){STACK}{WRITE}")
+    files.flow(f"inbox(run_as='batch', {RESENDS}){STACK}{WRITE}")
     dated(files.drop("x_sales.csv", 1), 1)
     dated(files.drop("late/x_sales again.csv", 2), 2)
     direct.sync()
@@ -188,7 +170,7 @@ def test_a_resend_that_a_batch_does_not_collect_replaces_nothing(files, direct):
 
 @pytest.mark.parametrize("on_delete", ["keep", None])
 def test_the_rows_of_a_file_that_leaves_a_batch_are_not_destroyed(files, direct, on_delete):
-    files.flow(f"inbox(run_as='batch', on_delete={on_delete!r}).collect('csv'){STACK}{WRITE}")
+    files.flow(f"inbox(run_as='batch', on_delete={on_delete!r}){STACK}{WRITE}")
     first, _ = files.drop("a.csv", 1), files.drop("b.csv", 2)
     direct.sync()
     first.unlink()

@@ -153,16 +153,11 @@ def _forgettable(look: Look, *, is_named: bool, orphans: bool) -> Iterator[File]
 
 
 def _forget_files(opened: OpenFlow, files: Sequence[File]) -> None:
-    now, keys = time.time(), {file.key for file in files}
+    now = time.time()
     edits = [
         (file, replace(file, gone_at=file.gone_at or now, decisions=(*file.decisions, decided("forget"))))
         for file in files
     ]
-    if opened.flow.places.is_batch and WHOLE not in keys and (batch := opened.files().get(WHOLE)):
-        kept = tuple(
-            one for one in batch.successes if one.id == batch.counted or keys.isdisjoint(one.members)
-        )
-        edits.append((batch, replace(batch, successes=kept)))
     opened.save(edits, decisions=[replace(decided("forget"), subject={"files": len(files)})] if files else [])
     sync(opened)
     opened.ledger.set_notes(opened.id, {"pause": None})
@@ -243,6 +238,8 @@ def _what_goes(file: File, batch: File | None, *helds: Held) -> str:
     earlier = (one for one in batch.successes if one.id != batch.counted) if batch else ()
     if rows := sum(result.rows for one in earlier if file.key in one.members for result in one.results[:1]):
         parts.append(f"the batch's earlier results that it was in ({_rows(rows)}) in the store")
+    if batch and batch.shown and file.key in batch.shown.members:
+        parts.append("its rows in the outputs when the batch next runs")
     parts += ["its copy in the store"] if file.version.original else []
     parts += [f"the hand-written {one.path}" for one in file.written if one.kind == "own"]
     return ", ".join(parts) or "it has no rows of its own"

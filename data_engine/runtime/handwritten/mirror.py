@@ -42,6 +42,7 @@ class MirrorFiles:
         """For each file that the steps may have written, whether it is the unit's own."""
         self._folders: dict[Path, dict[Path, Signature | None]] = {}
         """Own paths that are or may become folders, with what was in them."""
+        self._as_taken: dict[Path, Signature | None] = {}
         self._unannounced: set[Path] = set()
         self._by_sinks: set[Path] = set()
         self._lock = threading.RLock()
@@ -85,7 +86,7 @@ class MirrorFiles:
                 self._opened.ledger.set_notes(
                     SHARED_FILES, {creation_note_name(self._stored(path)): time.time()}
                 )
-            self._own[path] = own
+            self._own[path], self._as_taken[path] = own, signature_of(path)
         return path
 
     def take_folder(self, path: Path, *, own: bool) -> Path:
@@ -123,13 +124,18 @@ class MirrorFiles:
         return path in self._own
 
     @contextmanager
-    def for_a_sink(self) -> Iterator[None]:
-        """Count the files that are first written in the block as a sink's."""
-        before = set(self._files())
+    def for_a_sink(self) -> Iterator[set[Path]]:
+        """Gives the files that the block changes, once it has ended. One that it only reads is not its own."""
+        before, changed = {path: signature_of(path) for path in self._files()}, set[Path]()
         try:
-            yield
+            yield changed
         finally:
-            self._by_sinks |= self._files().keys() - before
+            for path in self._files():
+                if signature_of(path) != before.get(path, self._as_taken.get(path)):
+                    changed.add(path)
+                elif path not in before:
+                    del self._own[path]
+            self._by_sinks |= changed - before.keys()
 
     def in_own_folder(self, path: Path) -> bool:
         return not self._folders.keys().isdisjoint(path.parents)

@@ -15,6 +15,7 @@ from data_engine.model.lookups import lookup_value
 from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Load
+from data_engine.reading import layouts_digest
 from data_engine.runtime.looking.listing import Listing, gather
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
@@ -70,6 +71,11 @@ class Dependencies:
             return repr(
                 [(one.flow, one.key) for one in opened.ledger.paths.owners([subject]) if one.is_exclusive]
             )
+        if kind == "writes":  # These are no part of the code version, but may be why a file has failed.
+            return short_hash(repr([*flow.targets.values(), *(type(step).__name__ for step in flow.steps)]))
+        if kind == "layouts":
+            name, _, key = subject.partition("\n")
+            return layouts_digest(flow.workspace.root / name, key)
         if kind == "lookup":
             return lookup_value(located(subject, opened.home))
         config = flow.workspace.root / "config"

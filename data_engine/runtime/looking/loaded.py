@@ -13,7 +13,7 @@ from data_engine.errors import DataError, LostResultError
 from data_engine.model.facts import File, Result
 from data_engine.model.files import in_order
 from data_engine.model.receipts import SOURCE_FILE, Provenance, Receipt, as_valid_text
-from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteTable
+from data_engine.model.steps import MAIN, REJECTS, WriteTable
 from data_engine.planning.choose import (
     Candidate,
     Mirror,
@@ -53,18 +53,12 @@ class LoadedOutput:
 
     @cached_property
     def _verdicts(self) -> dict[str, Verdict]:
-        kinds, voters = (
-            kinds_of(self.flow, self.name),
-            voters_of(self.flow, self.name, list(self.shown.values())),
-        )
-        kinds.vote(list(voters.values()))
+        """Which files fit. If a flow loads the output, `choose` has seen to it that all do."""
+        kinds, shown = kinds_of(self.flow, self.name), list(self.shown.values())
+        current = [one for one in shown if one.success is one.file.latest and not has_failed(one.file)]
+        for candidates in (current, shown):
+            kinds.vote(list((voters := voters_of(self.flow, self.name, candidates)).values()))
         return {key: kinds.verdict(voter) for key, voter in voters.items()}
-
-    @property
-    def misfits(self) -> dict[str, str]:
-        """By key, why a file whose output is in the mirror cannot be stacked with the others."""
-        also = "The flows that load it leave this file out."
-        return {key: f"{key}: {one.misfit} {also}" for key, one in self._verdicts.items() if one.misfit}
 
     @cached_property
     def receipts(self) -> dict[str, Receipt]:
@@ -90,7 +84,10 @@ class LoadedOutput:
         has_uncounted = any(
             one.latest and one.latest.id != one.counted and not one.gone_at for one in self._units.values()
         )
-        unfit, found = choose(self.flow, self._files, Mirror()).unfit if has_uncounted else {}, {}
+        unfit, found = (
+            choose(self.flow, self._files, Mirror(loaded=[self.name])).unfit if has_uncounted else {},
+            {},
+        )
         for key, file in self._units.items():
             if not file.gone_at and (has_failed(file) or file.setback("sync") or key in unfit):
                 how = (
@@ -108,7 +105,10 @@ class LoadedOutput:
         """What this flow's steps went without: files upstream, and resends that a batch passed over."""
         found = {name: how for one in self.shown.values() for name, how in one.success.left_out.items()}
         members = self._files.items() if self.flow.places.is_batch else ()
-        passed_over = (key for key, file in members if key and has_failed(file) and not file.gone_at)
+        given = {name for one in self.shown.values() for name in one.success.members}
+        passed_over = (
+            key for key, one in members if key and has_failed(one) and not (one.gone_at or key in given)
+        )
         return found | {f"{self.flow.id}: {name}": "failed; an earlier file is used" for name in passed_over}
 
     @property
@@ -184,8 +184,7 @@ class LoadedOutput:
                 for one in success.results
             ):
                 return MAIN
-        named = [name for name, step in outputs.items() if not isinstance(step, StoredCall)]
-        return MAIN if len(named) > 1 else (named or list(outputs))[-1]
+        return flow.stand_in_for_main
 
     def _nothing_to_load(self) -> str:
         flow = self.flow

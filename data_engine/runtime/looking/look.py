@@ -9,7 +9,8 @@ from operator import attrgetter
 from typing import Any
 
 from data_engine.errors import UnavailableError
-from data_engine.model.facts import File
+from data_engine.model.column_names import Respelling, respellings
+from data_engine.model.facts import Column, File
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load
 from data_engine.planning import doubts
@@ -26,7 +27,6 @@ from data_engine.runtime.looking.arrivals import lateness_of
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.doubting import doubts_about
 from data_engine.runtime.looking.listing import Listing, hint_about_base, list_flow, listed_of
-from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.looking.survey import Survey
 from data_engine.runtime.open_flow import OpenFlow
 
@@ -109,6 +109,22 @@ class Look:
                 by_digest[digest].append(name)
         return sorted(sorted(keys) for digest, keys in by_digest.items() if digest and len(keys) > 1)
 
+    @cached_property
+    def respellings(self) -> list[Respelling]:
+        """The new columns that have appeared in a table or `load` just as a similar one went empty."""
+        counting = self.facts.choice.counting.values() if self.feeds_others else ()
+        first_with: dict[str, dict[tuple[Column, ...], str]] = defaultdict(dict)
+        for file, success, _ in sorted(counting, key=lambda one: (one.file.version.time, one.file.key)):
+            for result in success.results if success.code == self.flow.version else ():
+                first_with[result.output].setdefault(result.columns, file.key)
+        found = (
+            respellings(
+                (key, [one.name for one in columns if one.type != "Null"]) for columns, key in some.items()
+            )
+            for some in first_with.values()
+        )
+        return list(dict.fromkeys(one for some in found for one in some))
+
     @property
     def notices(self) -> list[str]:
         """What a person should know, although nothing is failing."""
@@ -118,6 +134,7 @@ class Look:
             f"These files have the same bytes, and each counts: {', '.join(keys)}."
             for keys in self.duplicates[:10]
         ]
+        found += map(str, self.respellings[:10])
         if self.leftovers:
             found.append(
                 f"No longer declared, and kept until data-engine forget: {'; '.join(self.leftovers[:10])}."
@@ -186,7 +203,6 @@ def look_at(
             uses = {name: dependencies.value(name) for name in _names_used(own)}
         except UnavailableError as error:
             pauses.append(str(error))
-        outputs = (LoadedOutput(opened, name, now_known) for name in loaded)
         return replace(
             first,
             now=time.time(),
@@ -194,7 +210,6 @@ def look_at(
             choice=choose(flow, now_known, opened.mirror),
             uses=uses,
             lost=lost_hand_files(opened, own),
-            misfits={key: why for output in outputs for key, why in output.misfits.items()},
             doubts=in_doubt,
             inbox_names=listing.inbox_names,
             unsettled=unsettled,

@@ -119,5 +119,5 @@ def _mirror(opened: OpenFlow, found: Survey) -> Mirror:
     for owner in opened.ledger.paths.hand_written_by_others(flow.id) if folder else ():
         if (name := owner.path.removeprefix(f"{flow.mirror_id}/")) != owner.path:
             taken[name] = both_write(owner.key, owner.flow, name)
-    root = flow.places.local_mirror
-    return Mirror(taken, partial(ignores_case, root)) if root else Mirror(taken)
+    mirror, root = opened.mirror._replace(taken=taken), flow.places.local_mirror
+    return mirror._replace(ignores_case=partial(ignores_case, root)) if root else mirror

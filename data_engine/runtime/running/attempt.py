@@ -128,15 +128,22 @@ class Attempt:
 
     def after_read(self, reading: Reading) -> None:
         """Keep the rejects and the counts of a file that `read_file` has read."""
+        is_own = reading.path == self.source_path
+        self.made.notes += [one.text for one in reading.notes]
         if reading.rejects.height:
-            named = {"source_file": pl.lit(self.file_name)} if reading.path == self.source_path else {}
-            self.made.reject(reading.rejects.with_columns(**named))
+            self.made.reject(self.under_its_key(reading.rejects) if is_own else reading.rejects)
         if reading.rejects.height and not reading.frame.height:
             raise every_row_rejected(reading.path.name, reading.rejects)
         self.last_reading, self.fetched.being_read = reading, None
         if reading.error_cells:
             name = "error cells read as empty"
             self.report.counts[name] = self.report.counts.get(name, 0) + reading.error_cells
+
+    def under_its_key(self, rejects: pl.DataFrame) -> pl.DataFrame:
+        """Rejects that name the unit's file by its base name, with its key in that place."""
+        if not (self.source_path and self.file_name):
+            return rejects
+        return rejects.with_columns(pl.col("source_file").replace(self.source_path.name, self.file_name))
 
     def _open(self) -> tuple[Databases, MirrorFiles]:
         """Make the trackers of databases and mirror files. A preview overrides this to use copies."""

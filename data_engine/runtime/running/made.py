@@ -22,6 +22,8 @@ class Made:
     frames: dict[str, pl.DataFrame] = field(default_factory=dict)
     """These two are by name in the store. The frames save the first sync from reading them back."""
     rejects: list[pl.DataFrame] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What reading left out or made null."""
     returned: list[Path] = field(default_factory=list)
     """The paths that steps have returned."""
     own_sql: bool = False

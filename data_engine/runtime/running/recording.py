@@ -9,6 +9,7 @@ from data_engine.errors import FlowExecutionError, describe_error
 from data_engine.model.facts import File, Result, SetbackKind, Stage, Success
 from data_engine.model.inputs import as_given
 from data_engine.model.steps import MAIN, REJECTS
+from data_engine.reading import ReadError
 from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime import failures
 from data_engine.runtime.handwritten.ownership import OutputTakenError
@@ -16,6 +17,8 @@ from data_engine.runtime.handwritten.rows import carried_rows, still_there
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.steps.writing import keep_hand_written_frame
 from data_engine.storage.names import located
+
+_MOST_NOTES = 10
 
 
 def with_success(attempt: Attempt, *, is_repeat: bool) -> File:
@@ -41,11 +44,13 @@ def with_success(attempt: Attempt, *, is_repeat: bool) -> File:
         if last and last.version != file.version.id and _has_same_rows(last, given)
         else file.version.time,
         code=flow.version,
+        inputs=as_given(attempt.run.inputs),
         uses=dict(attempt.uses.values),
         members=attempt.fetched.members if flow.places.is_batch else {},
         results=(*given, *by_sinks, *carried),
         made_by=attempt.run.made_by.get(file.key, ()),
         left_out=attempt.report.left_out,
+        notes=tuple(dict.fromkeys(made.notes))[:_MOST_NOTES],
         own_sql=made.own_sql,
         stale=(last.stale if last and is_repeat else "what its sink wrote is from an earlier run")
         if is_stale
@@ -68,9 +73,9 @@ def with_sinks_work(attempt: Attempt) -> File:
     file = attempt.file
     if success := file.success(attempt.made.id):
         given = [one for one in _results_so_far(attempt) if one.by_sink]
-        file = file.with_success(
-            replace(success, results=(*(one for one in success.results if not _is_given(one, given)), *given))
-        )
+        results = (*(one for one in success.results if not _is_given(one, given)), *given)
+        attempt.uses.finish()
+        file = file.with_success(replace(success, results=results, uses=dict(attempt.uses.values)))
     return _with_hand_files(attempt, replace(file, version=attempt.sinks.noted_in(file.version)))
 
 
@@ -91,9 +96,12 @@ def with_failure(attempt: Attempt, stage: Stage, cause: BaseException) -> tuple[
         flow, item.name if item else attempt.file_name, describe_error(cause), cause, attempt.step_label
     )
     error.source_path = item or attempt.source_path
+    uses["writes:"] = attempt.run.dependencies.value("writes:")
     if isinstance(cause, OutputTakenError):
         uses[f"owner:{cause.path}"] = attempt.run.dependencies.value(f"owner:{cause.path}")
     kind, rejects = _kind_of(attempt, stage, cause), ""
+    if isinstance(cause, ReadError):
+        attempt.made.rejects.append(attempt.under_its_key(cause.rejects))
     if kind == "data" and attempt.made.rejects:
         frame = pl.concat([pl.DataFrame(schema=REJECTS_SCHEMA), *attempt.made.rejects])
         rejects = attempt.made.add(frame, flow.id, Result(output=REJECTS, content="")).stored

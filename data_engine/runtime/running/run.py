@@ -83,7 +83,10 @@ class Run:
 
     def __enter__(self) -> Self:
         opened, launch, trigger = self._opened, self._launch, self._flow.trigger
-        inputs = parse_inputs(self._flow.manual_inputs, launch.inputs)
+        # A run that only syncs or archives needs no dates. If it comes to make a file, it asks for them then.
+        inputs = (
+            parse_inputs(self._flow.manual_inputs, launch.inputs) if launch.force or launch.inputs else {}
+        )
         with ExitStack() as exits, redacting(), self._pausing():
             self._notes: Mapping[str, Any] = {**prepare(opened), "pause": None}
             self._first_seen = dict(self._notes.get("sightings") or {})
@@ -235,6 +238,7 @@ class Run:
                 if one.key not in self.look.facts.choice.unfit or one.error
             ]
 
+        state.inputs = state.inputs or parse_inputs(self._flow.manual_inputs, launch.inputs)
         state.find_producers(work)
         try:
             if len(work) == 1 or (self._context_folder and self._terms.workers == 1):

@@ -18,24 +18,35 @@ class LateSink(NamedTuple):
 
 class Sinks:
     def __init__(self, flow: FlowSpec, version: Version) -> None:
-        self._places = [place for place, step in enumerate(flow.steps) if isinstance(step, Sink)]
+        self._steps = [step for step in flow.steps if isinstance(step, Sink)]
         self._last_write = max(map(flow.steps.index, flow.writes.values()), default=len(flow.steps))
-        self.done = len(self._places) if version.sinks == "done" else version.sinks_done
-        """How many of the sinks have run for this version."""
-        self.were_skipped = bool(self._places and self.done)
+        self._all = (1 << len(self._steps)) - 1
+        self.done = self._all if version.sinks == "done" else version.sinks_done
+        """The sinks that have run for this version, as bits."""
+        self._undoable = 0
+        """Those of them that have written something which a later step's failure would undo."""
+        self.were_skipped = bool(self._steps and self.done)
         self.ran_own_sql = version.sinks_wrote
         self.late: list[LateSink] = []
         self.is_running = False
 
-    def has_run(self, place: int) -> bool:
-        return self._places.index(place) < self.done
+    def has_run(self, step: Sink) -> bool:
+        return bool(self.done & self._bit(step))
+
+    def mark_done(self, step: Sink, *, has_written: bool) -> None:
+        self.done |= self._bit(step)
+        self._undoable |= self._bit(step) if has_written else 0
 
     def is_late(self, place: int) -> bool:
         return place > self._last_write
 
-    def noted_in(self, version: Version, *, started: bool = False) -> Version:
+    def noted_in(self, version: Version, *, started: bool = False, may_be_undone: bool = False) -> Version:
         """The version, with how far its sinks have come."""
-        if not self._places:
+        if not self._steps:
             return version
-        state: Any = "done" if self.done >= len(self._places) else "started" if started else "owed"
-        return replace(version, sinks=state, sinks_done=self.done, sinks_wrote=self.ran_own_sql)
+        done = self.done & ~self._undoable if may_be_undone else self.done
+        state: Any = "done" if done & self._all == self._all else "started" if started else "owed"
+        return replace(version, sinks=state, sinks_done=done, sinks_wrote=self.ran_own_sql)
+
+    def _bit(self, step: Sink) -> int:
+        return next(1 << number for number, one in enumerate(self._steps) if one is step)

@@ -11,6 +11,7 @@ from data_engine.model.facts import File, Setback, SetbackKind
 from data_engine.model.files import FileVersion
 from data_engine.model.inputs import as_given
 from data_engine.planning.batch import members_of
+from data_engine.planning.choose import choose
 from data_engine.planning.present import has_retries_left, judge_present, why_out_of_date
 from data_engine.planning.sightings import sighted
 from data_engine.planning.status import Status
@@ -56,12 +57,13 @@ def make(run: RunState, status: Status, *, force: bool, insist: bool) -> Finishe
         unfinished = file.setback("launch")
         force = force or (unfinished is not None and unfinished.kind == "forced")
         now = judge_present(fetched.unit, file.without("launch"), facts)
+        is_begun = unfinished is not None and unfinished.kind == "begun"
         is_retry = (
             status.cause == "retry"
             and now.state == "failed"
             and bool(file.setback("steps") or file.setback("sinks"))
         )
-        if file.gone_at or not (force or run.steps or is_retry or now.action == "make"):
+        if file.gone_at or not (force or run.steps or is_begun or is_retry or now.action == "make"):
             fetched.discard(run)
             return Finished(key, [(base, file.without("launch"))])
         if not defers_downloads(run.flow):
@@ -169,6 +171,9 @@ def _attempt(attempt: Attempt) -> Finished:
                 if run.steps
                 else recording.with_success(attempt, is_repeat=is_repeat)
             )
+            if attempt.mirror and new.latest and _is_an_edit_that_does_not_fit(new, run):
+                attempt.mirror.undo()  # If its columns come to fit, its steps run again.
+                new = replace(new.with_success(replace(new.latest, is_whole=False)), written=file.written)
             # An attempt that holds locks, or that a crash must not repeat, cannot wait for others.
             if not (attempt.mirror or attempt.databases):
                 attempt.file = new
@@ -185,6 +190,16 @@ def _attempt(attempt: Attempt) -> Finished:
         run.in_flight(file.key, None)
 
 
+def _is_an_edit_that_does_not_fit(file: File, run: RunState) -> bool:
+    """Its last good hand-written outputs must stay, as its last good rows do."""
+    before, now = (
+        [one.columns for one in success.results] if success else [] for success in (file.shown, file.latest)
+    )
+    if not before or before == now or run.steps:
+        return False
+    return file.key in choose(run.flow, {**run.opened.files(), file.key: file}, run.opened.mirror).unfit
+
+
 def _failed(attempt: Attempt, cause: BaseException) -> Finished:
     run, key = attempt.run, attempt.file.key
     if failures.pause_reason(cause) and not run.steps:
@@ -192,7 +207,7 @@ def _failed(attempt: Attempt, cause: BaseException) -> Finished:
         # anyway.
         paused = Setback(
             stage="launch",
-            kind="due",
+            kind="begun",
             reason="its run was paused",
             at=time.time(),
             inputs=as_given(run.inputs),

@@ -85,7 +85,7 @@ class Uses:
         """A config, template or lookup that has changed since the steps used it, making the unit due."""
         for name, value in self.values.items() if self._run.flow.trigger.starts_itself else ():
             if (
-                name.startswith(("config", "template", "lookup"))
+                name.startswith(("config", "template", "lookup", "layouts"))
                 and self._run.dependencies.value(name) != value
             ):
                 return name.replace(":", " ", 1).strip()

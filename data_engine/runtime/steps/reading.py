@@ -37,6 +37,8 @@ _MOST_NAMED = 50
 def read(step: kinds.Read, attempt: Attempt) -> pl.DataFrame:
     """Read the unit's file, and add the fields of its name as columns."""
     assert attempt.source_path
+    if step.layouts:
+        attempt.uses.note("layouts", f"{step.layouts}\n{attempt.file_name}")
     layouts = load_layouts(attempt.flow.workspace.root / step.layouts) if step.layouts else None
     reading = read_source(attempt.source_path, attempt.file_name, step.options, layouts)
     frame = with_fields(reading.frame, attempt)

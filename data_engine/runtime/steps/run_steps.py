@@ -109,31 +109,29 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
 
 
 def run_sink(step: kinds.Sink, attempt: Attempt) -> None:
-    sinks = attempt.sinks
+    sinks, results = attempt.sinks, len(attempt.made.results)
     attempt.made.own_sql |= attempt.databases.were_changed()
     sinks.is_running = True
     try:
-        with attempt.mirror.for_a_sink():
+        with attempt.mirror.for_a_sink() as changed:
             _noting_path(step.fn(attempt.context), step, attempt)
     finally:
         sinks.is_running = False
         sinks.ran_own_sql |= attempt.databases.were_changed()
-    sinks.done += 1
+    sinks.mark_done(step, has_written=bool(changed) or len(attempt.made.results) != results)
 
 
 def _reach_sink(step: kinds.Sink, number: int, attempt: Attempt) -> None:
     """Run a sink now, or leave it until the outputs are visible, unless it has run for this version."""
     sinks, context = attempt.sinks, attempt.context
-    if sinks.has_run(number) or attempt.run.steps:
+    if sinks.has_run(step) or attempt.run.steps:
         return
     if sinks.is_late(number):
         sinks.late.append(LateSink(step, context.current, dict(context.objects)))
         return
-    before = attempt.mirror.request_count, len(attempt.made.results)
     run_sink(step, attempt)
-    # What it wrote is undone if a later step fails, and it must then run again. Any other sink is done.
-    if (attempt.mirror.request_count, len(attempt.made.results)) == before:
-        attempt.save(replace(attempt.file, version=sinks.noted_in(attempt.file.version)), with_results=False)
+    version = sinks.noted_in(attempt.file.version, may_be_undone=True)
+    attempt.save(replace(attempt.file, version=version), with_results=False)
 
 
 @contextmanager

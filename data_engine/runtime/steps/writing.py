@@ -7,6 +7,7 @@ import polars as pl
 
 from data_engine.destinations.shared.table_rows import fitted
 from data_engine.errors import DataError
+from data_engine.model.column_names import same_column
 from data_engine.model.facts import Result
 from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteParquet, WriteTable
 from data_engine.reading.listener import REJECTS_SCHEMA
@@ -15,7 +16,6 @@ from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.steps.checks import quoted, require_keys
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.fingerprints import digest_of_stream
-from data_engine.storage.widening import spelling_in
 
 
 def write_parquet(step: WriteParquet, attempt: Attempt) -> None:
@@ -34,12 +34,12 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
         attempt.flow,
         current_frame(attempt.context, "write_delta" if step.is_delta else "write_table"),
     )
-    if missing := [name for name in step.order_by if not spelling_in(frame.columns, name)]:
+    if missing := [name for name in step.order_by if not same_column(frame.columns, name)]:
         raise DataError(
             f"There is no column {quoted(missing)} to order by. The frame has {quoted(frame.columns)}."
         )
     if step.key:
-        require_keys(frame, [spelling_in(frame.columns, name) or name for name in step.key])
+        require_keys(frame, [same_column(frame.columns, name) or name for name in step.key])
     kind, address = flow.destinations[step.name]
     fitted(
         frame,

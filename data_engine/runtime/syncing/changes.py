@@ -1,6 +1,6 @@
 """The `Change` that takes an output from one set of receipts to another."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -118,10 +118,7 @@ def _change(
     shown = {file: share.rows for file, share in shares.items()}
     versions = {one.of.version for one in coming}
     reshapes = bool(coming) and any(old.of.version not in versions or not old.of.version for old in going)
-    had, has = (
-        {column.name.lower() for shape in {one.columns for one in some} for column in shape}
-        for some in (going, after.values())
-    )
+    had, has = (_names_in(some) for some in (going, after.values()))
     return Change(
         remove=[*going, *coming],
         rows=lambda: ((one, _rows_of(one, shown.get(one.file), read)) for one in coming),
@@ -129,6 +126,11 @@ def _change(
         reshapes=reshapes,
         abandoned=frozenset(had - has if reshapes and has else ()),
     )
+
+
+def _names_in(receipts: Iterable[Receipt]) -> set[str]:
+    shapes = {(one.columns, one.casts): one for one in receipts}
+    return {name.lower() for one in shapes.values() for name in one.column_names}
 
 
 def _shares(

@@ -9,7 +9,6 @@ from dataclasses import replace
 from data_engine.errors import describe_error
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import File, HandFile, Setback
-from data_engine.model.places import WHOLE
 from data_engine.model.workspace import Workspace
 from data_engine.planning import retention
 from data_engine.planning.choose import Choice, is_kept, on_delete_of
@@ -32,13 +31,9 @@ def record_what_counts(
     counting_groups = (
         {resend_group(flow, key) for key in choice.counting} if flow.trigger.latest_by is not None else ()
     )
-    batch = files.get(WHOLE) if flow.places.is_batch else None
-    in_results = {name for success in batch.successes for name in success.members} if batch else set()
-    removed = [
-        key for key in in_results if (one := files.get(key)) and retention.is_restorable(one, on_delete)
-    ]
+    members = retention.members_in_results(files, on_delete)
     for key, file in files.items():
-        new = retention.after_sync(file, choice.success_id(key), on_delete, () if key else removed)
+        new = retention.after_sync(file, choice.success_id(key), on_delete, members)
         if key not in stuck and (setback := file.setback("sync")) and not setback.subject:
             new = new.without("sync")
         if file.written:
@@ -49,7 +44,7 @@ def record_what_counts(
             new = _without_hand_files(
                 opened, new, retention.hand_files_to_delete(file, on_delete, is_replaced=is_replaced)
             )
-        is_dropped = key not in removed and retention.is_to_be_dropped(file, on_delete)
+        is_dropped = key not in members.removed and retention.is_to_be_dropped(file, on_delete)
         if is_dropped and not (key in stuck or new.setback("sync") or new.setback("tidy")):
             edits.append((file, None))
         elif new is not file:
