@@ -122,6 +122,7 @@ def _file(data: Data, receipts: Sequence[Data]) -> tuple[File, dict[Result, Data
         digest=made.get("digest", ""),
         size=made.get("size", 0),
         time=made.get("modified", 0),
+        sinks_done=0 if is_of_this_version else -1,
         code=made.get("version", ""),
         uses=_uses(data) if made is data else {},
         members={name: member[1] for name, member in data.get("members", {}).items()},

@@ -127,7 +127,8 @@ def _who() -> str:
 
 def _require_rows(opened: OpenFlow, files: Mapping[str, File], chosen: list[File]) -> None:
     """Refuse to say that a file is restored when none of its rows could come back."""
-    flow, unfit = opened.flow, choose(opened.flow, files, opened.mirror).unfit
+    flow, choice = opened.flow, choose(opened.flow, files, opened.mirror)
+    unfit = {key: why for key, why in choice.unfit.items() if key not in choice.counting}
     for file in (file for file in chosen if not (file.key and flow.places.is_batch)):
         has_rows = any(result_for(flow, one, name) for one in file.successes for name in flow.writes)
         if file.key in unfit or not (has_rows or (file.successes and not flow.writes)):

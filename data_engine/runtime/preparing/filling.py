@@ -11,6 +11,7 @@ import polars as pl
 from data_engine import migrations
 from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.ledger.rows import Edit, chunks
+from data_engine.model.column_names import name_key
 from data_engine.model.facts import File, Result, Success
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Output, Receipt, as_valid_text
 from data_engine.runtime.looking.survey import Survey, survey
@@ -117,10 +118,9 @@ def _read_back(opened: OpenFlow, copies: Sequence[Copy]) -> Iterator[tuple[Copy,
 
 def _own_columns(rows: pl.DataFrame, receipt: Receipt) -> pl.DataFrame:
     """Without the other files' columns, which are empty here. One that a person has filled is kept."""
-    own = {column.name.lower() for column in receipt.columns}
-    return rows.drop(
-        one.name for one in rows if own and one.name.lower() not in own and one.null_count() == rows.height
-    )
+    own = {name_key(column.name) for column in receipt.columns}
+    empty = (one.name for one in rows if one.null_count() == rows.height)
+    return rows.drop(name for name in empty if own and name_key(name) not in own)
 
 
 def _filled(
