@@ -332,3 +332,15 @@ def test_a_change_that_is_logged_late_does_not_replace_the_whole_copy_of_the_fac
     lose(direct := driven(files), "ledger", "outputs")
     sync(direct)
     assert (values(files, "docs"), files.calls()) == ([1, 2, 3], [])
+
+
+@pytest.mark.slow
+def test_rows_that_are_read_back_keep_an_empty_column_that_the_table_spells_otherwise(files):
+    files.flow("inbox().step(read).write_table('db.duckdb', 'docs')")
+    files.drop("a.csv", n=[1], NetAmount=[5])
+    files.drop("b.csv", n=[2], net_amount=[None])
+    sync(direct := driven(files))
+    lose(direct, "store")
+    sync(direct)
+    [result] = direct.open().files()["b.csv"].shown.results
+    assert len(result.columns) == 2

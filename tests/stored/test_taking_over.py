@@ -162,3 +162,16 @@ def test_a_flow_pauses_when_the_ledger_that_it_took_over_from_writes_again(tmp_p
     checkout.calls()
     assert "Another ledger's flow ws/docs has written" in paused(second)
     assert (values(checkout, "docs"), checkout.calls()) == ([1, 2], [])
+
+
+@pytest.mark.slow
+def test_restoring_a_file_whose_last_edit_did_not_fit_gives_its_last_good_rows(files):
+    files.flow("inbox().step(read).write_table('db.duckdb', 'docs')")
+    files.drop("a.csv", 1)
+    files.drop("b.csv", 2)
+    sync(direct := driven(files))
+    edited = files.drop("a.csv", "tbc")
+    sync(direct)
+    edited.unlink()
+    sync(direct)
+    assert (direct.restore("a.csv"), values(files, "docs")) == (["restored a.csv"], [1, 2])

@@ -172,3 +172,14 @@ def test_a_new_flows_search_for_old_rows_waits_for_another_flow_that_is_writing(
     opened = driven(files).open()
     threading.Timer(0.5, lock.release).start()
     assert not recover_and_look(opened).paused
+
+
+@pytest.mark.slow
+def test_taking_back_an_edit_that_failed_before_the_upgrade_does_not_repeat_a_sink(files):
+    direct = with_one_flow(files, "format_2_more", "resent")
+    module = files.workspace / "flow_modules/resent.py"
+    module.write_text(module.read_text().replace(".step(note)", ".sink(note)"))
+    sync(direct)
+    (files.root / "reports/west_v1.csv").write_text("n\n5\n")
+    sync(direct)
+    assert (direct.states("resent")["west_v1.csv"], files.calls()) == ("done", [])

@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from data_engine import Flow, helpers
+
+WATCH = {"mode": "poll", "source": "../../inbox", "interval": "1s", "settle": 0}
+
+
+def note(context):
+    with open(Path(__file__).parents[3] / "calls.log", "a") as log:
+        log.write(f"{Path(__file__).stem} {context.source.path.name}\n")
+    return context.current
+
+
+def watch(source, **options):
+    return Flow(group="Docs").watch(**WATCH | {"source": f"../../{source}"}, **options)
+
+
+
+def build():
+    flow = Flow(group="Docs").watch(mode="upstream", settle=0).mirror(root="../../out/own_total").load("own_file")
+    return flow.step(lambda context: context.current.select(pl.col("n").sum()))

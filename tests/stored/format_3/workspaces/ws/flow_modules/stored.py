@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from data_engine import Flow, helpers
+
+WATCH = {"mode": "poll", "source": "../../inbox", "interval": "1s", "settle": 0}
+
+
+def note(context):
+    with open(Path(__file__).parents[3] / "calls.log", "a") as log:
+        log.write(f"{Path(__file__).stem} {context.source.path.name}\n")
+    return context.current
+
+
+def watch(source, **options):
+    return Flow(group="Docs").watch(**WATCH | {"source": f"../../{source}"}, **options)
+
+
+
+def scale(context):
+    return note(context).with_columns(pl.col("n") * context.config.require("rates")["factor"])
+
+
+def build():
+    flow = watch("orders").mirror(root="../../out/stored").read().expect(not_null="n", max_rejects=1)
+    return flow.step(scale, asset=True).write_parquet()
