@@ -110,7 +110,7 @@ def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
     if output not in flow.writes or (named and (named.origin == origin or not is_of_this_code)):
         return named
     for one in declared:
-        # An origin means something only in the code that made it. An output that is still declared has one now.
+        # An origin means something only in the code that made it. A declared output has one in this code.
         if is_of_this_code or not _has_its_output(flow, one):
             if one.origin == origin:
                 return one

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from data_engine.model.facts import RESPELT, Column
 from data_engine.model.column_names import distinct_keys, name_key
+from data_engine.model.facts import RESPELT, Column
 
 _KINDS = {
     "text": "String|Categorical|Enum",

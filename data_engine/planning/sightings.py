@@ -141,7 +141,7 @@ def _with_version(file: File, new: Version) -> File:
         replace(one, sinks_done=done) if one.version == old.id else one for one in file.successes
     )
     file = replace(file, successes=successes).without("sinks")
-    # If an edit that never counted is taken back, the earlier bytes keep their place, and their sinks have run.
+    # If an edit that never counted is taken back, the earlier bytes keep their time and their sinks.
     if earlier := next((one for one in (file.shown, file.latest) if one and one.digest == new.digest), None):
         done = earlier.sinks_done
         new = replace(new, time=earlier.time, sinks="done" if done == -1 else "owed", sinks_done=max(done, 0))

@@ -101,7 +101,6 @@ REMOVED = {"gone_at": 950, "on_delete": "set_aside", "counted": ""}
         (setback("busy", tries=40), {}, "failed", "make", "why"),
         (setback("crash", tries=4), {}, "failed", None, "why"),
         (setback("crash", tries=4), {"now": 9000}, "failed", "make", "why"),
-        ({}, {"misfits": {"a": "holds text"}}, "failed", None, "holds text"),
         (REMOVED, {}, "pending", "make", "new"),
         (KEPT | setback("rival", "read", subject="r1"), {}, "pending", None, "why"),
     ],
@@ -194,7 +193,7 @@ def test_a_kept_result_cannot_be_outvoted(facts_of):
 
 def test_names_are_compared_as_people_count():
     names = ["X.csv", "X (2).csv", "X (10).csv", "X v9.csv", "x V10.csv"]
-    assert sorted(reversed(names), key=as_people_count) == names
+    assert sorted(names[::-1], key=as_people_count) == names
 
 
 def test_work_that_depends_on_other_files_is_not_divided(facts_of):

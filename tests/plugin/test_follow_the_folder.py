@@ -553,7 +553,7 @@ def test_state_does_not_grow_with_the_number_of_runs(site, monkeypatch):
     sizes = []
     for number in range(4):
         site.drop("stays.csv", number)
-        passing = site.drop(f"passing{number}.csv")
+        passing = site.drop(f"passing{number}.csv", 50 + number)
         site.sync()
         passing.unlink()
         site.sync()

@@ -125,7 +125,7 @@ class MirrorFiles:
 
     @contextmanager
     def for_a_sink(self) -> Iterator[set[Path]]:
-        """Gives the files that the block changes, once it has ended. One that it only reads is not its own."""
+        """Gives the files that the block changes, once it has ended. One that it only reads is no output."""
         before, changed = {path: signature_of(path) for path in self._files()}, set[Path]()
         try:
             yield changed

@@ -80,7 +80,8 @@ def take_over_flow(opened: OpenFlow, other: str, by: str = "") -> None:
         notes[name] = [output.stored for output in outputs]
     subject = {"ledger": opened.store.ledger_id, "flow": other, "sequence": now_as_sequence()}
     decision = Decision(kind="rename", subject=subject, by=by, at=time.time())
-    opened.ledger.hand_over(other, opened.id, edits, [decision], notes | {"store": None})
+    notes |= {"identity": opened.flow.identity, "store": None}
+    opened.ledger.hand_over(other, opened.id, edits, [decision], notes)
     opened.log_everything()
     old.log_everything()
     forget_caches(old)

@@ -31,7 +31,7 @@ class Uses:
         self._declared = dict(self.values)
 
     def known_to_every_step(self) -> dict[str, str]:
-        """The lookups that any step may use without reading them: those declared, and those held in memory."""
+        """The lookups that any step may use without reading them: those declared or held in memory."""
         held = list(self._run.flow.origin.lookups.held.items())
         return self._declared | {f"lookup:{self._run.opened.stored(path)}": value for path, value in held}
 
