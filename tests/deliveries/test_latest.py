@@ -109,7 +109,7 @@ def test_a_resend_with_the_same_bytes_and_a_touched_original_count_once(sales, d
     assert (rows(sales), sales.states()) == ([1], {FIRST: "superseded", SECOND: "done"})
     deliver(FIRST, 1, at=3)
     sales.sync()
-    assert (rows(sales), sales.states()) == ([1], {FIRST: "done", SECOND: "superseded"})
+    assert (rows(sales), sales.states()) == ([1], {FIRST: "superseded", SECOND: "done"})
 
 
 @pytest.mark.slow

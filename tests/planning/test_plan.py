@@ -193,7 +193,7 @@ def test_a_kept_result_cannot_be_outvoted(facts_of):
 
 def test_names_are_compared_as_people_count():
     names = ["X.csv", "X (2).csv", "X (10).csv", "X v9.csv", "x V10.csv"]
-    assert sorted(names[::-1], key=as_people_count) == names
+    assert sorted(set(names), key=as_people_count) == names
 
 
 def test_work_that_depends_on_other_files_is_not_divided(facts_of):

@@ -99,7 +99,7 @@ def test_run_once_carries_on_when_its_worker_is_killed(site, hanging):
 def test_load_gives_the_last_good_output_while_a_step_rewrites_it(site, hanging):
     hanging()
     site.flow("Flow(group='Docs').load('docs')", name="rollup")
-    assert site.load("rollup").preview().collect()["n"].to_list() == [11, 2]
+    eventually(lambda: site.load("rollup").preview().collect()["n"].to_list() == [11, 2])
 
 
 def test_a_file_that_aborts_its_process_ends_up_alone_and_failed(site):

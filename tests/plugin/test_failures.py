@@ -102,14 +102,14 @@ def test_a_database_that_is_held_open_pauses_the_flow(site, no_backoff, monkeypa
 
 
 @pytest.mark.slow
-def test_files_that_did_not_fit_a_table_load_once_the_odd_first_file_is_mended(site):
+def test_an_odd_first_file_turns_red_when_others_come_and_green_when_it_is_mended(site):
     site.flow("inbox().read().write_table('db.duckdb', 't')")
     site.drop("a.csv", "tbc")
     site.sync()
     site.drop("b.csv", 2)
     site.drop("c.csv", 3)
     site.sync()
-    assert site.colours() == {"a.csv": "MATERIALIZED", "b.csv": "FAILED", "c.csv": "FAILED"}
+    assert site.colours() == {"a.csv": "FAILED", "b.csv": "MATERIALIZED", "c.csv": "MATERIALIZED"}
     site.drop("a.csv", 1)
     site.sync()
     assert site.sql("SELECT n FROM t ORDER BY n") == [(1,), (2,), (3,)]

@@ -179,9 +179,9 @@ def test_a_database_deleted_between_two_files_of_a_run_ends_with_all_rows(three)
 KILLED_AFTER_THE_TABLE = """
 import os, signal, sys
 from data_engine import load_flow
-from data_engine.runtime.committing import commit
+from data_engine.runtime.syncing import sync
 
-commit._finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+sync.record_what_counts = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 load_flow("docs", data_root=sys.argv[1]).run_once()
 """
 

@@ -198,7 +198,7 @@ def test_a_tick_tells_what_run_once_and_restore_did(site):
     assert site.partitions() == ["b.csv"]
     assert site.command("restore", "docs").stdout == "restored a.csv\n"
     site.tick()
-    assert site.metadata("docs", partition="a.csv")["note"] == "Gone, and its outputs were restored."
+    assert site.metadata("docs", partition="a.csv")["note"] == "gone; its outputs were restored"
     assert site.partitions() == ["a.csv", "b.csv"]
 
 

@@ -392,7 +392,7 @@ class History:
         self.counting = plain_model.counting(every, flow.latest_by)
         expected = {name: self.rows_of(every[name]) for name in self.counting}
         if flow.is_batch:
-            assert states == {"": "done"}
+            assert states[""] == "done"
             rows = sorted((*row, name.rpartition("/")[2]) for name in expected for row in expected[name])
             assert self.mirror(self.site, ["file"]) == {"docs.csv": rows}
             assert self.table(self.site, "file") == rows

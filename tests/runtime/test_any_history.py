@@ -18,7 +18,7 @@ class ThroughDagster:
         self.site = site
 
     def states(self, name):
-        return self.site.states(name)
+        return {file or "": row["state"] for file, row in self.site.status(name).items()}
 
     def tick(self, name):
         for request in self.site.tick(name).run_requests:
