@@ -135,7 +135,7 @@ def test_the_rest_resume_after_a_run_is_cancelled_or_dagster_is_killed(project, 
         project.drop(name)
     (project.root / "hang").touch()
     with Dev(project.root) as dev:
-        eventually((project.root / "hanging").exists)
+        eventually(lambda: (project.root / "hanging").exists() and "a.parquet" in project.outputs())
         (project.root / "hang").unlink()
         [run] = dev.runs()
         if how == "cancel":
