@@ -88,8 +88,9 @@ def _tables(path: Path, place: PlaceInFile, options: ReadOptions, rejects: Rejec
 def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
     rejects.missing = None
     if isinstance(content, Records):
-        if options.cells or options.labels:
-            raise content.place.error("this kind of file has no cells outside its table")
+        for name in ("cells", "labels", "range", "until", "totals", "skip"):
+            if getattr(options, name):
+                raise content.place.error(f"this kind of file holds only records, so {name} does not apply")
         table = content.read(options, rejects)
         declared = declared_names(unique_names(table.headers), options, table.place, rejects)
         name_columns(table, declared, options, rejects)

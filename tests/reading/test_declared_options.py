@@ -216,7 +216,7 @@ def test_some_rows_may_end_in_a_separator(raw, ends):
     assert read_file(raw("\n".join([HEAD, *lines]))).rows() == COSTS
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8", "utf-32-le"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8", "utf-32-le", "utf-32-be"])
 def test_a_byte_order_mark_decides_the_encoding(raw, encoding):
     path = raw("\ufeffname\tn\nZoë\t1\n".encode(encoding))
     assert read_file(path).rows() == read_file(path, encoding="cp1252").rows() == [("Zoë", 1)]
@@ -294,3 +294,77 @@ def test_max_rejects_may_be_a_share_of_the_rows(raw):
     assert read_file(path, columns={"n": int}, max_rejects="2%").height == 98
     with pytest.raises(DataError, match=r"2 bad rows in 100, and max_rejects is 1\.9%"):
         read_file(path, columns={"n": int}, max_rejects="1.9%")
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_total": True}, {"totals": "Total"}], ids=str)
+def test_a_total_that_is_wrong_in_one_column_is_not_taken_for_an_average(saved, options):
+    with pytest.raises(DataError, match='those of "feb" make 937'):
+        read_file(saved(grid(f"{HEAD} / {BODY} / Total,875,400")), **options)
+    assert read_file(saved(grid(f"{HEAD} / {BODY} / Total,875,234")), **options).rows() == COSTS
+
+
+@pytest.mark.parametrize(
+    "rows", ["Total Opex,600,650 / Sales,900,950 / Fees,20,30", "/ Razem,700,730", "Total Opex,400,430"]
+)
+def test_a_total_that_is_far_out_is_refused_and_skip_is_suggested(saved, rows):
+    with pytest.raises(DataError, match=r"(?s)make 875.*skip=\[.(Total Opex|Razem).\] gives"):
+        read_file(saved(grid(f"{HEAD} / {BODY} / {rows}")))
+
+
+def test_a_first_row_that_is_the_sum_of_the_rest_is_not_kept_unasked(saved):
+    path = saved(grid(f"{HEAD} / All accounts,875,937 / {BODY}"))
+    with pytest.raises(DataError, match="row 2: .* could be data, or the total"):
+        read_file(path)
+    assert read_file(path, drop_total=True).rows() == COSTS
+
+
+@pytest.mark.parametrize(
+    "titles", [("2025", "2026"), ("Q1", "Q2"), ("North / Costs", "South / Costs")], ids=str
+)
+def test_section_titles_may_be_years_or_codes_and_may_recur(saved, titles):
+    with pytest.raises(DataError, match="section title") as raised:
+        read_file(path := saved(grid(f"{HEAD} / {titles[0]} / {BODY} / {titles[1]} / {BODY}")))
+    assert COSTS * 2 in [read_file(path, **one).rows() for one, _ in advice_in(raised.value)]
+
+
+def test_a_date_may_be_the_title_of_a_second_table(saved):
+    with pytest.raises(DataError, match="title of a second table"):
+        read_file(saved(grid(f"31.03.2026 / {HEAD} / {BODY} / / 30.04.2026 / {HEAD} / {BODY}")))
+
+
+@pytest.mark.parametrize("footer", ["2026-03-01", "4"])
+def test_a_lone_date_or_count_below_a_column_of_words_is_a_note(saved, footer):
+    with pytest.raises(DataError, match="a note below the table"):
+        read_file(path := saved(grid(f"{HEAD} / {BODY} / / {footer}")))
+    assert read_file(path, drop_extras=True).rows() == COSTS
+
+
+def test_drop_extras_does_not_take_a_last_row_with_a_bad_cell_for_a_note(saved):
+    with pytest.raises(DataError, match="row 6: .* could be data"):
+        read_file(saved(grid(f"{HEAD} / {BODY} / Fees,,pending")), drop_extras=True)
+
+
+def test_a_label_whose_value_could_be_the_next_label_is_refused(saved):
+    options = {"header_row": 3, "labels": {"centre": "Centre"}}
+    with pytest.raises(DataError, match='"CC7" could be the value of "Centre", or another label'):
+        read_file(saved(grid(f"Centre,,CC7,(required) / / {HEAD} / {BODY}")), **options)
+    assert (
+        read_file(saved(grid(f"Centre,,CC7,Owner:,Ann / / {HEAD} / {BODY}")), **options)["centre"][0] == "CC7"
+    )
+
+
+def test_a_text_file_has_no_cell_on_another_sheet(raw):
+    with pytest.raises(DataError, match='no sheet "Cover"'):
+        read_file(raw("id,n\na,1\n"), cells={"centre": "Cover!B1"})
+
+
+@pytest.mark.parametrize("name", ["skip", "until", "totals", "range"])
+def test_records_refuse_an_option_that_would_choose_their_rows(raw, name):
+    with pytest.raises(DataError, match=f"{name} does not apply"):
+        read_file(raw('{"id": "A1:B2"}\n', "a.jsonl"), **{name: "A1:B2"})
+
+
+def test_bad_cells_are_not_blamed_on_the_tables_place(raw):
+    with pytest.raises(DataError) as raised:
+        read_file(raw("id,n\na,5 CR\nb,7 DR\n"), columns={"n": float})
+    assert "range=" not in str(raised.value)

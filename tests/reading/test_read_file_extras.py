@@ -42,7 +42,7 @@ def test_plain_totals_are_left_out_at_any_level(saved, layout, amounts):
     else:
         assert read_file(path)["n"].to_list() == amounts
     assert read_file(path, drop_total=True)["n"].to_list() == (amounts or [10, 20, 5, 7])
-    assert read_file(path, drop_total=False, drop_extras=True).height > len(amounts or "1234")
+    assert read_file(path, drop_total=False, drop_extras=False).height > len(amounts or "1234")
 
 
 @pytest.mark.parametrize(

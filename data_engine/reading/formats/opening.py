@@ -61,7 +61,8 @@ def _opened(
         yield Workbook(stream.read(), place, budget, options.password)
     else:
         mark = webencodings.decode(start[:4], "x-user-defined")[1].name
-        encoding = "utf-32" if start.startswith(codecs.BOM_UTF32_LE) else _MARKED.get(mark, options.encoding)
+        is_wide = start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE))  # The web has no UTF-32.
+        encoding = "utf-32" if is_wide else _MARKED.get(mark, options.encoding)
         with io.TextIOWrapper(stream, encoding, newline="") as text:
             is_json = name.suffix in (".json", ".jsonl")
             yield (

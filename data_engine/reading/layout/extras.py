@@ -38,13 +38,9 @@ def drop_repeated_headers(table: RawTable, header: Header, options: ReadOptions)
             repeats.append(table.rows[index])
             if len(above) == 1 and above in header.titles:  # Each printed page may have the same title.
                 repeats.append(table.rows[index - 1])
-            elif (
-                len(above) == 1
-                and _keys(row) == written[0]
-                and is_label(*above.values())
-                and options.has_extras
-            ):
-                raise _doubt(table, index - 1, "the title of a second table")
+            elif len(above) == 1 and _keys(row) == written[0] and options.has_extras:
+                if is_label(*above.values()) or min(above) in ColumnKinds.of(table, 0, index - 1).words:
+                    raise _doubt(table, index - 1, "the title of a second table")
         elif len(row) > 1 and all(map(is_label, row.values())) and options.has_extras:
             same = len(_keys(row).items() & written[-1].items())
             if same > 1 or (same and ColumnKinds.of(table, 0, index).values & row.keys()):
@@ -139,8 +135,11 @@ def rows_of_words(table: RawTable, header: Header) -> dict[int, Row]:
             break
         rows[table.rows[index]] = row
     if len(header.names) > 1 and sum(not cells.values.has_nulls() for cells in table.columns.values()) < 2:
-        lone = {table.rows[at]: table.row(at) for at in (table.filled() == 1).arg_true().head(_MOST_TITLES)}
-        rows |= {number: row for number, row in lone.items() if not is_value(*row.values())}
+        filled = table.filled()
+        lone = {table.rows[at]: table.row(at) for at in (filled == 1).arg_true().head(_MOST_TITLES)}
+        # A year or a date is a title too, where it stands in a column of words.
+        words = ColumnKinds(table, (filled > 1).arg_true().head(20)).words if lone else set()
+        rows |= {n: row for n, row in lone.items() if min(row) in words or not is_value(*row.values())}
     return dict(sorted(rows.items()))
 
 
@@ -159,12 +158,15 @@ def drop_notes_and_titles(
     apart = {number for number in wordy if number - 1 not in table.rows and len(kinds.most_words) > 1}
     if first := min((number for number in apart | unlike if number > last), default=None):
         notes = [number for number in wordy if number >= first]
-        if not (options.drop_extras or last < max(totals, default=0) < first):
+        # Two cells right below the data may be a row of it that has a bad value.
+        is_note = first in apart or len(wordy[first]) == 1 or is_caption(wordy[first])
+        if not ((options.drop_extras and is_note) or last < max(totals, default=0) < first):
             as_data = [] if first in unlike or 2 * len(unlike) >= len(notes) else [_KEEP]
             raise _doubt(table, table.index_of(first), "a note below the table", _DROP, *as_data)
         table.leave_out(notes, "a note below the table", is_warning=not options.drop_extras)
     titles = {number: str(*row.values()) for number, row in wordy.items() if number < last}
-    if titles and (unlike & titles.keys() or _are_sections(titles, table, apart, options)):
+    has_codes = all(min(wordy[number]) in kinds.codes | kinds.values for number in titles)
+    if titles and (unlike & titles.keys() or _are_sections(titles, table, apart, options, has_codes)):
         if not (options.drop_extras and apart.issuperset(titles)):
             skip = {"skip": [*options.skip, *dict.fromkeys(titles.values())]}
             tries = [_DROP if apart.issuperset(titles) else skip, _KEEP]
@@ -172,14 +174,17 @@ def drop_notes_and_titles(
         table.leave_out(titles, "a section title")
 
 
-def _are_sections(titles: dict[int, str], table: RawTable, apart: set[int], options: ReadOptions) -> bool:
+def _are_sections(
+    titles: dict[int, str], table: RawTable, apart: set[int], options: ReadOptions, has_codes: bool
+) -> bool:
     """Whether rows of one text look like the titles of sections, and not like data with empty cells."""
     opens, width, texts = min(titles) == table.rows[0], len(table.headers), list(titles.values())
     if table.lengths is not None and options.max_rejects:
         return False  # They are short rows, which will be rejected.
     if apart.issuperset(titles) or len(titles) == 1:
         return apart.issuperset(titles) and (len(titles) > 1 or (width > 2 and not opens))
-    # Titles do not recur and are no codes, and the rows between them are well filled.
-    are_names = len({*texts}) == len(texts) and not all(form_of(text) and " " not in text for text in texts)
+    # Titles differ and are not more of a column's codes, and the rows between them are well filled.
+    are_codes = has_codes and all(form_of(text) and " " not in text for text in texts)
+    are_names = len({*texts}) > (1 if opens else len(texts) - 1) and not are_codes
     is_sparse = (table.filled() * 2 <= width).sum() > len(titles) or 2 * len(titles) > len(table)
     return are_names and not is_sparse and (opens or width > 2)

@@ -25,6 +25,8 @@ def outside_cells(
     areas |= {name: _right_of(label, grid, header) for name, label in options.labels.items()}
     values = {}
     for name, (row, at, _, _, sheet) in areas.items():
+        if sheet and not book:
+            raise grid.place.error(f'a text file has no sheet "{sheet}"', "Give the cell's address alone")
         source = book.sheet_called(sheet) if book and sheet and sheet != grid.place.sheet else grid
         value = source.value(row, at)
         if str(options.columns.get(name)) == "String":
@@ -48,12 +50,13 @@ def _right_of(label: str, grid: Grid, header: Header) -> Area:
             in_header = header.names.keys() if header.first_row <= number <= header.last_row else set()
             for at in (at for at in row.keys() - in_header if pattern.match(row[at])):
                 right = min((other for other in row if other > at), default=at + 1)
-                # Beyond empty cells, a text with a colon or a value of its own is the next label.
-                is_next_label = row.get(right, "").endswith(":") or right + 1 in row
-                merged = (
-                    one.positions.stop for one in grid.merges if number in one.rows and at in one.positions
-                )
-                right = next(merged, at + 1) if is_next_label else right
+                spans = (one.positions for one in grid.merges if number in one.rows and at in one.positions)
+                beside = next(spans, range(at + 1)).stop
+                if row.get(right, "").endswith(":"):  # That is the next label, so this one has no value.
+                    right = beside
+                elif right > beside and not row.get(right + 1, ":").endswith(":"):
+                    problem = f'{listed([row[right]])} could be the value of "{label}", or another label'
+                    raise grid.place.at(number).error(problem, "Give its cell")
                 found.append((Area(number, right, number, right), row.get(right, "")))
         if len(texts := {text for _, text in found}) > 1:
             raise grid.place.error(

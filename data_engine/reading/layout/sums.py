@@ -74,7 +74,7 @@ class _Column:
 
 
 def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
-    """Beside its sums, a total may count its rows, or give a figure among theirs, such as an average."""
+    """Beside its sums, a total may count its rows or give an average. A rate may be weighted in any way."""
     figures = [(column, figure) for column in columns if (figure := column.values[index]) is not None]
     summed, others, averages, addends, is_exact = [], [], 0, 1, True
     for column, figure in figures:
@@ -85,13 +85,15 @@ def _sum(columns: list[_Column], start: int, index: int) -> Sum | None:
             summed += [figure] if figure else []
             addends, is_exact = max(addends, count), is_exact and error <= _CENT
         else:
-            others.append((column.values, figure))
+            others.append((column, figure))
     # A report of a month in which nothing happened still has its total.
     if not summed and (not figures or any(figure for _, figure in figures)):
         return None
-    for values, figure in others:
-        if (group := values[start:index].drop_nulls()).len() not in (0, figure):
-            if (group < figure).all() or (group > figure).all():
+    for column, figure in others:
+        if (group := column.values[start:index].drop_nulls()).len() not in (0, figure):
+            is_rate = not (column.is_whole and figure.is_integer())
+            may_be = is_rate or figure == group[-1] or abs(float(group.sum()) / len(group) - figure) < 1
+            if not may_be or (group < figure).all() or (group > figure).all():
                 return None
             averages += figure != group[-1]
     signs = len(summed) + any(significant_digits(one) > 2 for one in summed) - averages

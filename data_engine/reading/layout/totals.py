@@ -34,7 +34,7 @@ def find_totals(table: RawTable, options: ReadOptions) -> tuple[list[int], ReadE
     if options.totals and not suspects:
         problem = f"there is no total {listed(options.totals)}, so the file may be incomplete"
         return [], table.place.error(problem, "Export it again, or correct the total's label")
-    if (0 in rows.labels or 0 in suspects) and (not suspects or None in suspects.values()):
+    if (not suspects or None in suspects.values()) and (0 in suspects or rows.may_open_with_total()):
         # The totals may stand above their rows.
         found = (upwards := _Rows(table.reversed(), options)).suspects()
         if found and (None not in found.values() or (not suspects and upwards.is_large(upwards.last))):
@@ -90,6 +90,12 @@ class _Rows:
         wrong = {index for index in doubted if self._says_total(index) or index not in counted}
         return dict.fromkeys(wrong | ({self.last} if self._is_stale_total(sums) else set())) | sums
 
+    def may_open_with_total(self) -> bool:
+        """Whether the first row has a word for a total, or is bare and the sum of all the others."""
+        if 0 in self.labels or self.last < 3 or not self._is_bare(0):
+            return 0 in self.labels
+        return any(one[0] and abs(2 * one[0] - one.sum()) < 0.005 for one in self._figures.values())
+
     def _mostly_add_up(self, rows: list[int], like: set[int], chance: set[int]) -> bool:
         if not (rows and all(map(self._is_bare, rows))):
             return False
@@ -130,17 +136,18 @@ class _Rows:
         near = sum(abs(share - 1) < 0.1 for share in shares)
         if 2 * near >= len(shares) and near * (self.last - 1) > (0 if self.last in self.labels else 2):
             return True
-        is_marked = self._options.drop_total or (self._has_gap(self.last) and self._is_bare(self.last))
+        is_apart = self._has_gap(self.last) or abs(self.table.rows[-1] - self.table.rows[-2]) > 1
+        is_marked = self._options.drop_total or (is_apart and self._is_bare(self.last))
         return bool(is_marked) and self.last > 2 and (min(shares) > 0.5 or not self._words(self.last))
 
     def is_large(self, index: int) -> bool:
         """Whether most of the row's figures exceed each of the two or more rows since the last label.
 
-        Under a label that could be a company's, they must also come near the sum of those rows.
+        Under a label that could be a company's, they must also exceed half the sum of those rows.
         """
         start = self._starts[bisect_left(self._starts, index - 1) - 1] if index > 1 else 0
         label = self.labels.get(index, "")
-        share = 0.75 if label and not (kinds.says_total(label) or kinds.ends_in_total(label)) else 0
+        share = 0.5 if label and not (kinds.says_total(label) or kinds.ends_in_total(label)) else 0
         groups = [(abs(one[index]), one[start:index]) for one in self._figures.values() if one[index]]
         larger = sum(
             (group.abs() < own).all() and own >= share * abs(float(group.sum())) for own, group in groups
@@ -199,9 +206,8 @@ class _Rows:
             if not found:
                 problem = f"looks like a total, but {self._what_is_wrong(index, suspects)}"
                 advice = "Look for missing rows, or correct the total"
-                tries = [{"skip": [*options.skip, *labels]}] * (
-                    self._says_total(index) or self.is_large(index)
-                )
+                may_skip = self._says_total(index) or self.is_large(index) or index == self.last
+                tries = [{"skip": [*options.skip, *labels]}] * may_skip
             tries += [{"drop_total": False}] * (not (self._says_total(index) and self._has_gap(index)))
             shown = listed([", ".join(self.table.row(index).values())])
             return self.table.place_of(index).error(f"{shown} {problem}", advice, *tries)
