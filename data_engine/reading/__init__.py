@@ -10,7 +10,7 @@
 4. `stacking.py` joins the tables of several sheets, or of a zip's members, into one frame.
 
 One rule holds throughout: declared options decide, and where a file could still mean two things it is
-refused. `advice.py` then tries the options that may settle it. `layouts.py` holds options for each sender.
+refused. `inspection/trials.py` tries the options that may settle it. `layouts.py` holds each sender's.
 
 Two words recur. A row's *number* counts from 1, as Excel's do, and its *index* is its place in a table, from
 0. A column's *position*, called `at` in loops, counts from 0 at column A.

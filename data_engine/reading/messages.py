@@ -26,7 +26,7 @@ class ReadError(DataError):
     place: "PlaceInFile"
     problem: str
     tries: Sequence[Options] = ()
-    """Options that may settle it. `advice.py` tries each before it is suggested."""
+    """Options that may settle it. `inspection/trials.py` tries each before it is suggested."""
     is_about_place: bool = False
     """Whether the table may be elsewhere, or end sooner, so that the file is worth searching for tables."""
 

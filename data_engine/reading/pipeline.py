@@ -20,7 +20,7 @@ from data_engine.reading.options import ReadOptions, checked_options, selects_se
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.stacking import check_same_table, stacked
 from data_engine.reading.table import Grid
-from data_engine.reading.values.typed import TypedTable, add_cells, typed_table
+from data_engine.reading.values.typed import Infer, TypedTable, add_cells, typed_table
 
 
 @dataclass
@@ -95,7 +95,8 @@ def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[Type
         declared = declared_names(unique_names(table.headers), options, table.place, rejects)
         name_columns(table, declared, options, rejects)
         rejects.rows += len(table)
-        return [typed_table(table, options, rejects, infer="none" if content.is_parquet else "dates")]
+        infer: Infer = "none" if content.suffix == ".parquet" else "dates"
+        return [typed_table(table, options, rejects, infer=infer)]
     if isinstance(content, DelimitedText):
         if options.range and not options.area:
             raise content.place.error(f'only a workbook can have a range called "{options.range}"')

@@ -82,13 +82,9 @@ class RawTable:
         texts = [cells.text.alias(str(at)) for at, cells in self.columns.items() if labels]
         if not texts:
             return pl.Series(dtype=pl.UInt32)
-        cells, pattern = (
-            pl.coalesce(pl.all()) if first_only else pl.all(),
-            "|".join(map(label_pattern, labels)),
-        )
-        return (
-            pl.DataFrame(texts).select(pl.any_horizontal(cells.str.contains(pattern))).to_series().arg_true()
-        )
+        cells = pl.coalesce(pl.all()) if first_only else pl.all()
+        matches = cells.str.contains("|".join(map(label_pattern, labels)))
+        return pl.DataFrame(texts).select(pl.any_horizontal(matches)).to_series().arg_true()
 
     def copy(self) -> Self:
         return replace(self, columns=dict(self.columns))

@@ -46,11 +46,7 @@ class DelimitedText(Grid):
         self._lines = lines = list(islice(stream, skipped + 2 * SEARCHED_ROWS))
         if "\0" in (start := "".join(lines)):
             raise UnicodeError("zero bytes")
-        if (
-            start.lstrip()[:15]
-            .lower()
-            .startswith(("<html", "<!doctype", "<table", "<?xml", "<meta", "<head"))
-        ):
+        if re.match(r"\s*<(?:html|!doctype|table|\?xml|meta|head)", start, re.IGNORECASE):
             raise place.error(
                 "the file is a web page (HTML) or XML, and not a workbook or CSV",
                 "Open it in Excel and save it as xlsx, or export it as CSV",
@@ -106,13 +102,8 @@ class DelimitedText(Grid):
         frames = list(self._frames(body, header_row + 1, width, padded=padded))
         frame = pl.concat(frames, how="diagonal") if frames else pl.DataFrame(schema=_schema(width))
         columns = {at: Cells(frame[str(at)]) for at in (area.positions if area else range(width))}
-        table = RawTable(
-            self.place,
-            row_numbers(header_row + 1, frame.height),
-            columns,
-            separator=self.separator,
-            width=width,
-        )
+        rows = row_numbers(header_row + 1, frame.height)
+        table = RawTable(self.place, rows, columns, separator=self.separator, width=width)
         if "length" in frame.columns:
             table.lengths, table.surplus = frame["length"].fill_null(width), frame[str(width)]
             if area:

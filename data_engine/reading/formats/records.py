@@ -23,12 +23,8 @@ class Records:
     stream: IO[Any]
     suffix: str
 
-    @property
-    def is_parquet(self) -> bool:
-        return self.suffix == ".parquet"
-
     def read(self, options: ReadOptions, rejects: Rejects) -> RawTable:
-        if self.is_parquet:
+        if self.suffix == ".parquet":
             return _read_parquet(self.stream, self.place)
         table = (_read_json if self.suffix == ".json" else _read_json_lines)(self.stream, self.place, rejects)
         if not (table.columns or len(table)):  # An empty list of records cannot show its columns.

@@ -170,7 +170,7 @@ class Xlsx:
         return scan
 
     def formatted_numbers(
-        self, sheet: str, wanted: Callable[[str], object], value: str = "[^<]+"
+        self, sheet: str, wanted: Callable[[str], object], value: str
     ) -> Iterator[tuple[tuple[int, int], float, str]]:
         """The numbers whose format is a wanted one and whose text matches `value`, each with its format."""
         if not (styles := [str(style) for style, code in enumerate(self._formats) if wanted(code)]):

@@ -43,8 +43,8 @@ def add_advice(error: ReadError, path: Path, options: Options) -> None:
     ways = Trials(path, options).ways_round(error) if error.tries or error.is_about_place else []
     lines = [str(error), *(f"{way}." for way in ways[:_MOST_SHOWN])]
     if not ways and (error.tries or error.is_about_place):
-        may_help = error.is_about_place and not options.get("range")
-        place = "Say where the table is with range=. " if may_help else ""
+        is_about_text = any(one.keys() & {"max_rejects", "encoding"} for one in error.tries)
+        place = "" if is_about_text or options.get("range") else "Say where the table is with range=. "
         lines.append(f"{place}To see the file's tables, run: data-engine inspect PATH")
     error.args = ReadError("\n".join(lines)).args
 

@@ -57,14 +57,10 @@ def check_first_row(table: RawTable, header: Header, options: ReadOptions) -> No
     row = table.row(0) if len(table) > 1 and options.drop_extras is not False and not options.names else {}
     if not row or not all(map(is_label, row.values())):
         return
-    kinds, rows = (
-        ColumnKinds.of(table, 1, len(table)),
-        (*(options.header_row or [header.last_row]), table.rows[0]),
-    )
-    misfits, gaps = (
-        kinds.misfits(row),
-        {at for at in kinds.words - row.keys() if table.columns[at].values.null_count() == 1},
-    )
+    kinds = ColumnKinds.of(table, 1, len(table))
+    rows = (*(options.header_row or [header.last_row]), table.rows[0])
+    misfits = kinds.misfits(row)
+    gaps = {at for at in kinds.words - row.keys() if table.columns[at].values.null_count() == 1}
     if not options.header_row and not any(map(is_placeholder, row.values())):
         adds_names = (row.keys() - header.names.keys()) and (misfits or gaps or header.is_partial)
         parts_twins = header.is_partial and (
@@ -91,10 +87,8 @@ def check_beside(table: RawTable, header: Header) -> None:
     """Refuse columns beyond an empty one, unless they have the same rows and add only figures to them."""
     used = sorted({at for at, cells in table.columns.items() if cells.values.count()} | header.names.keys())
     for edge in (at for at in used[2:-1] if at - 1 not in used):
-        sides, kinds = (
-            [{at for at in used if (at < edge) == is_left} for is_left in (True, False)],
-            ColumnKinds.of(table, 0, len(table)),
-        )
+        sides = [{at for at in used if (at < edge) == is_left} for is_left in (True, False)]
+        kinds = ColumnKinds.of(table, 0, len(table))
         left, right = map(table.filled, sides)
         rows_differ = right.sum() and ((left > 1) & (right == 0) | (right > 1) & (left == 0)).any()
         has_own_labels = edge in kinds.words and all(kinds.values & side for side in sides)

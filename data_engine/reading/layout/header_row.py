@@ -91,9 +91,8 @@ def _rival(row: _Row, below: list[_Row]) -> _Row | None:
         # Look two rows down, since the rival may be the upper half of a header.
         heads_values = any(one.values & other.cells.keys() for one in table[1 : 2 if wider else 3])
         if wider:
-            widens = 2 * sum(one.width > row.width for one in table) > len(
-                table
-            ) and not row.lacks_only_first(other)
+            mostly_wider = 2 * sum(one.width > row.width for one in table) > len(table)
+            widens = mostly_wider and not row.lacks_only_first(other)
             has_notes = row.has_rows(between) or (index and len(table) == 1)
             if after_gap or ((heads_values or widens) and not has_notes):
                 return other

@@ -67,11 +67,9 @@ class ColumnConverter:
         """The numbers of a column that may also hold labels, read in the likeliest way, to check totals."""
         if cells.values.dtype in (pl.Duration, pl.Time):
             return cells.values.cast(pl.Duration("us")).dt.total_seconds()
-        if cells.values.dtype != pl.String:
-            return cells.values
-        if cells.plain is None:
+        if cells.is_text:
             cells = _without_words(cells)[0]
-        if cells.values.dtype.is_numeric():
+        if cells.values.dtype != pl.String:
             return cells.values
         if (known := self._usable_plain(cells)) is not None and known.dtype.is_numeric():
             return known
@@ -114,9 +112,8 @@ class ColumnConverter:
             return number
         if dates.may_be_time(cells.first) and cells.all_converted(found := dates.to_time(cells.stripped)):
             return found
-        if cells.first.lower() in ("true", "false") and cells.all_converted(
-            found := _booleans(cells, "true", "false")
-        ):
+        may_be_flag = cells.first.lower() in ("true", "false")
+        if may_be_flag and cells.all_converted(found := _booleans(cells, "true", "false")):
             return found
         return cells.text
 
@@ -238,11 +235,8 @@ class ColumnConverter:
         return min(day_first, month_first, key=pl.Series.null_count)
 
     def _declared_dates(self, cells: Cells, dtype: pl.DataType) -> tuple[pl.Series, str]:
-        found = (
-            cells.values
-            if cells.values.dtype in (pl.Date, pl.Datetime)
-            else self._datetimes(cells, is_declared=True)
-        )
+        has_dates = cells.values.dtype in (pl.Date, pl.Datetime)
+        found = cells.values if has_dates else self._datetimes(cells, is_declared=True)
         if not cells.all_converted(found):
             return found, "a date"
         if isinstance(dtype, pl.Datetime) and dtype.time_zone and not getattr(found.dtype, "time_zone", None):
