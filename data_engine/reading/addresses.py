@@ -15,6 +15,8 @@ class Area(NamedTuple):
     bottom: int | None
     right: int
     sheet: str | None = None
+    has_header: bool = True
+    """False for an Excel table whose header row is switched off."""
 
     @property
     def positions(self) -> range:

@@ -13,7 +13,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr("data_engine.reading.formats.delimited._WORTH_POLARS", 0)
 
 
-@pytest.fixture(params=["small", "large"])
+@pytest.fixture(params=["small", pytest.param("large", marks=pytest.mark.slow)])
 def xlsx(request, tmp_path):
     if request.param == "large":
         request.getfixturevalue("as_if_large")

@@ -313,7 +313,7 @@ def test_a_total_that_is_far_out_is_refused_and_skip_is_suggested(saved, rows):
 
 def test_a_first_row_that_is_the_sum_of_the_rest_is_not_kept_unasked(saved):
     path = saved(grid(f"{HEAD} / All accounts,875,937 / {BODY}"))
-    with pytest.raises(DataError, match="row 2: .* could be data, or the total"):
+    with pytest.raises(DataError, match=r"row 2: .* could be data, or the total"):
         read_file(path)
     assert read_file(path, drop_total=True).rows() == COSTS
 
@@ -340,7 +340,7 @@ def test_a_lone_date_or_count_below_a_column_of_words_is_a_note(saved, footer):
 
 
 def test_drop_extras_does_not_take_a_last_row_with_a_bad_cell_for_a_note(saved):
-    with pytest.raises(DataError, match="row 6: .* could be data"):
+    with pytest.raises(DataError, match=r"row 6: .* could be data"):
         read_file(saved(grid(f"{HEAD} / {BODY} / Fees,,pending")), drop_extras=True)
 
 
@@ -368,3 +368,10 @@ def test_bad_cells_are_not_blamed_on_the_tables_place(raw):
     with pytest.raises(DataError) as raised:
         read_file(raw("id,n\na,5 CR\nb,7 DR\n"), columns={"n": float})
     assert "range=" not in str(raised.value)
+
+
+def test_an_excel_table_with_no_header_row_needs_names(xlsx):
+    path = xlsx(grid(BODY), lambda _, sheet: sheet.add_table("A1:C4", {"name": "Costs", "header_row": False}))
+    with pytest.raises(DataError, match=r"(?s)has no header row.*names=.* gives 4 rows"):
+        read_file(path, range="Costs")
+    assert read_file(path, range="Costs", names=HEAD.split(",")).rows() == COSTS

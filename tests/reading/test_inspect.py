@@ -120,7 +120,8 @@ def inbox(site):
     return site.inbox
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
 def test_twelve_senders_become_one_table_with_no_python_written(site, inbox, monkeypatch, seed):
     rng, expected = random.Random(seed), []
     for sender, (header, how) in SENDERS.items():
@@ -135,6 +136,7 @@ def test_twelve_senders_become_one_table_with_no_python_written(site, inbox, mon
     assert load(site, "risks", ENGLISH) == sorted(expected)
 
 
+@pytest.mark.slow
 def test_one_publishers_files_need_no_edit_and_later_ones_load_too(site, inbox):
     rng, expected = random.Random(1), []
     headers = [
@@ -206,3 +208,12 @@ def test_columns_with_no_name_or_value_in_common_are_matched_by_their_size(site,
         )
     output = site.command("inspect", str(inbox)).output
     assert 'aliases={"Start": ["Von"], "End": ["Bis"], "Gross": ["Summe"], "Fee": ["Lohn"]}' in output
+
+
+def test_one_senders_locked_files_share_a_layout(site, inbox):
+    for month in (1, 2):
+        for sender, how in (("alder", {}), ("ivy", {"book": True, "password": "ivy's own"})):
+            send(inbox, f"{sender}_2026-0{month}", ENGLISH, policies(random.Random(0), sender, month), how)
+    site.command("inspect", str(inbox), "--write", "risks")
+    layouts = tomllib.loads((site.workspace / "config/risks.toml").read_text("utf-8"))["layout"]
+    assert sum("password" in one for one in layouts) == 1

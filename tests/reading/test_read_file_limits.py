@@ -64,14 +64,15 @@ def claiming_size(path, size):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stray", "pattern", "replacement"),
     [
-        pytest.param("XFD1048576", b"^", b"", marks=pytest.mark.slow),
+        ("XFD1048576", b"^", b""),
         ("XFD1048576", rb"A1:XFD1048576", b"A1:B2"),
-        pytest.param("XFD1048576", rb"<dimension [^>]*>", b"", marks=pytest.mark.slow),
-        pytest.param("XFD1048576", rb'<c r="(\w+)" s="1"', rb"""<c s="1" r='\1'""", marks=pytest.mark.slow),
-        pytest.param("E1000001", b"^", b"", marks=pytest.mark.slow),
+        ("XFD1048576", rb"<dimension [^>]*>", b""),
+        ("XFD1048576", rb'<c r="(\w+)" s="1"', rb"""<c s="1" r='\1'"""),
+        ("E1000001", b"^", b""),
     ],
     ids=["honest", "lying dimension", "no dimension", "other quoting", "just over"],
 )

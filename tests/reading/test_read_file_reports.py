@@ -158,7 +158,7 @@ def check(seed, folder):
     return data in tables
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 1000), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 1000), marks=pytest.mark.slow)], ids=str)
 def test_a_report_gives_its_table_or_advice_that_does(seeds, tmp_path):
     unadvised = [seed for seed in seeds if check(seed, tmp_path) is False]
     assert len(unadvised) <= len(seeds) / 20

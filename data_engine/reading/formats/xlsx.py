@@ -91,7 +91,8 @@ class Xlsx:
                     table = self._xml(posixpath.join(folder, link.get("Target", "")))
                     if (area := parse_area(table.get("ref", ""))) and area.bottom:
                         bottom = area.bottom - int(table.get("totalsRowCount", 0))
-                        yield table.get("displayName", ""), area._replace(bottom=bottom, sheet=sheet)
+                        area = area._replace(bottom=bottom, has_header=table.get("headerRowCount") != "0")
+                        yield table.get("displayName", ""), area._replace(sheet=sheet)
 
     def text_length(self, sheet: str) -> int:
         """How much shared text the sheet's cells hold, or 0 if that is surely within the limit."""

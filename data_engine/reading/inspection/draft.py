@@ -1,6 +1,5 @@
 """Group the files by layout, and check that those layouts read them all as one table."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -167,7 +166,7 @@ def _sharing_options(samples: Sequence[Sample]) -> list[Group]:
     groups: list[Group] = []
     # Files that can be read in only one way settle how the others are read.
     newest_first = list(reversed(samples))
-    for sample in sorted(newest_first, key=lambda one: len(one.ways) or math.inf):
+    for sample in sorted((one for one in newest_first if one.ways), key=lambda one: len(one.ways)):
         for group, way in ((group, way) for group in groups for way in sample.ways):
             merged = _merged(group.options, way.options)
             earlier = group.samples if merged != group.options else []
@@ -175,16 +174,17 @@ def _sharing_options(samples: Sequence[Sample]) -> list[Group]:
                 group.samples, group.options = [*group.samples, sample], merged
                 break
         else:
-            groups.append(Group([sample], dict(sample.ways[0].options) if sample.ways else {}))
+            groups.append(Group([sample], dict(sample.ways[0].options)))
     for group in groups:
-        for option, values in _EITHER.items() if group.samples[0].ways else ():
+        for option, values in _EITHER.items():
             fits = [
                 v for v in values if all(one.is_read_by(group.options | {option: v}) for one in group.samples)
             ]
             if len(fits) == 1 and "locale" not in group.options:
                 group.options.setdefault(option, fits[0])
                 group.settled.add(option)
-    return groups
+    unopened = [one for one in newest_first if not one.ways]
+    return [*groups, Group(unopened, {})] if unopened else groups
 
 
 def _merged(first: Options, second: Options) -> dict[str, Any]:

@@ -39,7 +39,8 @@ def drop_repeated_headers(table: RawTable, header: Header, options: ReadOptions)
             if len(above) == 1 and above in header.titles:  # Each printed page may have the same title.
                 repeats.append(table.rows[index - 1])
             elif len(above) == 1 and _keys(row) == written[0] and options.has_extras:
-                if is_label(*above.values()) or min(above) in ColumnKinds.of(table, 0, index - 1).words:
+                is_among_words = min(above) in ColumnKinds.of(table, 0, index - 1).words
+                if is_among_words or is_label(*above.values()):
                     raise _doubt(table, index - 1, "the title of a second table")
         elif len(row) > 1 and all(map(is_label, row.values())) and options.has_extras:
             same = len(_keys(row).items() & written[-1].items())

@@ -30,9 +30,12 @@ class Header:
 def find_header(grid: Grid, options: ReadOptions) -> Header:
     if options.names:
         return _given_names(grid, options)
+    if (area := options.area) and not area.has_header:
+        names = [f"column_{at + 1}" for at in area.positions]
+        raise grid.place.error(f'the table "{options.range}" has no header row', "", {"names": names})
     if numbers := options.header_row:
         top = grid.top(numbers[-1])
-        if area := options.area:
+        if area:
             top = [{at: text for at, text in row.items() if at in area.positions} for row in top]
         for number in numbers:
             if number > len(top) or not top[number - 1]:

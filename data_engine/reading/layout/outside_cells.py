@@ -24,7 +24,7 @@ def outside_cells(
     areas = {name: parse_area(text) or _named(text, grid, book) for name, text in options.cells.items()}
     areas |= {name: _right_of(label, grid, header) for name, label in options.labels.items()}
     values = {}
-    for name, (row, at, _, _, sheet) in areas.items():
+    for name, (row, at, _, _, sheet, _) in areas.items():
         if sheet and not book:
             raise grid.place.error(f'a text file has no sheet "{sheet}"', "Give the cell's address alone")
         source = book.sheet_called(sheet) if book and sheet and sheet != grid.place.sheet else grid
