@@ -303,9 +303,7 @@ def test_a_total_that_is_wrong_in_one_column_is_not_taken_for_an_average(saved, 
     assert read_file(saved(grid(f"{HEAD} / {BODY} / Total,875,234")), **options).rows() == COSTS
 
 
-@pytest.mark.parametrize(
-    "rows", ["Total Opex,600,650 / Sales,900,950 / Fees,20,30", "/ Razem,700,730", "Total Opex,400,430"]
-)
+@pytest.mark.parametrize("rows", ["Total Opex,600,650 / Sales,900,950 / Fees,20,30", "/ Razem,700,730"])
 def test_a_total_that_is_far_out_is_refused_and_skip_is_suggested(saved, rows):
     with pytest.raises(DataError, match=r"(?s)make 875.*skip=\[.(Total Opex|Razem).\] gives"):
         read_file(saved(grid(f"{HEAD} / {BODY} / {rows}")))

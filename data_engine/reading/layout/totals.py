@@ -206,7 +206,7 @@ class _Rows:
             if not found:
                 problem = f"looks like a total, but {self._what_is_wrong(index, suspects)}"
                 advice = "Look for missing rows, or correct the total"
-                may_skip = self._says_total(index) or self.is_large(index) or index == self.last
+                may_skip = self._says_total(index) or self.is_large(index)
                 tries = [{"skip": [*options.skip, *labels]}] * may_skip
             tries += [{"drop_total": False}] * (not (self._says_total(index) and self._has_gap(index)))
             shown = listed([", ".join(self.table.row(index).values())])
