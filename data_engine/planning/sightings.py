@@ -91,7 +91,7 @@ def gone(file: File, facts: Facts) -> File:
     """The file, recorded as gone, with what that is to mean for its outputs."""
     is_a_scripts_test = file.source != facts.flow.source_id and not (file.latest and file.latest.code)
     on_delete = "set_aside" if facts.flow.places.per_file and not file.key else facts.on_delete
-    if file.latest and (is_a_scripts_test or was_moved_by_copying(file, facts)):
+    if (file.latest and is_a_scripts_test) or was_moved_by_copying(file, facts):
         on_delete = "remove"
     elif on_delete == "keep" and not _counts(file, facts):
         on_delete = "set_aside"
@@ -114,7 +114,8 @@ def was_moved_by_copying(file: File, facts: Facts) -> bool:
     """A copy keeps the name or the date, and may well load before its original is deleted."""
     copies = facts.listed_by_digest.get(file.version.digest, [])
     copies = [one for one in copies if facts.flow.fields_of(one.key) == facts.flow.fields_of(file.key)]
-    return any(copy.latest and _shares_name_or_date(file, facts.listed[copy.key]) for copy in copies)
+    loaded = (one for one in copies if one.latest or facts.flow.places.is_batch)
+    return any(_shares_name_or_date(file, facts.listed[one.key]) for one in loaded)
 
 
 def _seen(file: File, listed: FileVersion, digest: str, facts: Facts) -> File:

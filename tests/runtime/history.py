@@ -212,9 +212,13 @@ class History:
     def rename(self):
         old, new = self.pick(), self.free_path()
         if old and old != new:
+            moved = self.delivery(old)
+            if (
+                old in self.unsettled
+            ):  # Edited and renamed between two looks, it is rightly taken for a new file.
+                moved.must_show = None
             self.calm(old, new)
             # Moved over another file, a file that fails may show what either has had before.
-            moved = self.delivery(old)
             if new.exists():
                 moved.earlier, moved.must_show = [*moved.earlier, *self.past_of(new)], None
             old.replace(new)
