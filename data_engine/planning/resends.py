@@ -16,7 +16,8 @@ from data_engine.planning.status import Action, Status
 def judge_resends(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status]:
     groups = defaultdict(list)
     for key, status in statuses.items():
-        groups[resend_group(facts.flow, key)].append(status)
+        if key in facts.listed or key in facts.files:  # Otherwise it stands only for stray rows.
+            groups[resend_group(facts.flow, key)].append(status)
     changed: dict[str, Status] = {}
     for group in groups.values():
         if len(group) > 1:

@@ -111,11 +111,14 @@ def _counts(file: File, facts: Facts) -> bool:
 
 
 def was_moved_by_copying(file: File, facts: Facts) -> bool:
-    """A copy keeps the name or the date, and may well load before its original is deleted."""
-    copies = facts.listed_by_digest.get(file.version.digest, [])
-    copies = [one for one in copies if facts.flow.fields_of(one.key) == facts.flow.fields_of(file.key)]
-    loaded = (one for one in copies if one.latest or facts.flow.places.is_batch)
-    return any(_shares_name_or_date(file, facts.listed[one.key]) for one in loaded)
+    """A copy keeps the date, or the name and its fields. It may well load before its original is deleted."""
+    flow, copies = facts.flow, facts.listed_by_digest.get(file.version.digest, [])
+    return any(
+        facts.listed[copy.key].modified == file.modified
+        or (base_name(copy.key), flow.fields_of(copy.key)) == (base_name(file.key), flow.fields_of(file.key))
+        for copy in copies
+        if copy.latest or flow.places.is_batch
+    )
 
 
 def _seen(file: File, listed: FileVersion, digest: str, facts: Facts) -> File:
