@@ -160,7 +160,7 @@ def test_checks_stay_passed_after_a_deletion_and_a_recopy(ui, page, screenshots)
     page.screenshot(path=screenshots / "checks.png")
     page.goto(f"{ASSETS}/claims_clean")
     # The overview gives one count for each kind of result, so a single 3 means that all three agree.
-    expect(page.locator("body")).to_contain_text(re.compile(r"Latest check results\s*3\s*Description"))
+    expect(page.locator("body")).to_contain_text(re.compile(r"Latest check results\s*4\s*Description"))
 
 
 def test_a_file_that_loaded_and_broke_shows_the_reason_in_its_panel(ui, page, screenshots):

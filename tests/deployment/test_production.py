@@ -36,7 +36,6 @@ def enter(context):
 def leave(context):
     worker = os.environ["WORKER"]
     if worker == "first" and context.current["n"][0] % 10 == 9:
-        # With its rows in the table and nothing recorded: the worst moment at which to die.
         (PROJECT / "first_is_stuck").write_text(context.source.relative_path.as_posix())
         time.sleep(600)
     note(f"{time.time()} {worker} -1")
@@ -121,9 +120,12 @@ def test_a_backlog_spreads_over_workers_and_survives_the_death_of_one(site, clus
     cluster.processes["daemon"].send_signal(signal.SIGCONT)
 
     eventually((site.root / "first_is_stuck").exists, 240)
+    # What a worker has finished is saved within seconds, although one of its steps hangs.
+    log = site.root / "calls.log"
+    eventually(lambda: len(cluster.partitions("ws", "docs")["green"]) == log.read_text().count(" -1"), 240)
     cluster.kill("first")
     killed_at = time.time()
-    # The dead worker's half-written rows must go, although nothing will write that file's rows again.
+    # The file that the worker died on is deleted, so nothing will ever finish its attempt.
     names.remove(stuck := (site.root / "first_is_stuck").read_text())
     bucket.rm_file(f"production/inbox/{stuck}")
 
@@ -154,6 +156,9 @@ def test_the_manuals_flow_loads_its_bucket(cluster, bucket):
 
 def test_a_busy_worker_holds_no_run_in_reserve(site, cluster):
     """One that it held would be stranded by its death."""
+    # What a worker has finished is saved within seconds, although one of its steps hangs.
+    log = site.root / "calls.log"
+    eventually(lambda: len(cluster.partitions("ws", "docs")["green"]) == log.read_text().count(" -1"), 240)
     cluster.kill("first")
     endless = cluster.materialize([["ws", "endless"]], job="ws__endless")
     eventually((site.root / "lingering").exists)
