@@ -159,7 +159,7 @@ def test_checks_stay_passed_after_a_deletion_and_a_recopy(ui, page, screenshots)
     expect(page.get_by_text("Passed (3)")).to_be_visible()
     page.screenshot(path=screenshots / "checks.png")
     page.goto(f"{ASSETS}/claims_clean")
-    # The overview gives one count for each kind of result, so a single 3 means that all three agree.
+    # The overview gives one count for each kind of result, so a single 4 means that all four agree.
     expect(page.locator("body")).to_contain_text(re.compile(r"Latest check results\s*4\s*Description"))
 
 
