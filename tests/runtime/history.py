@@ -432,12 +432,12 @@ class History:
             assert (states[name] == "failed") == (name not in self.counting), (delivery, states)
 
     def last_good_rows(self, every):
-        """A file that fails keeps rows that it had before, unless another counts in its place."""
+        """A file that fails keeps rows of earlier bytes or code, unless another counts in its place."""
         shown, found = self.mirror(self.site), {}
         for group in plain_model.groups(every, self.flow.latest_by):
             for name in group if set(group).isdisjoint(self.counting) else ():
                 n = shown[name][0][1] if name in shown else None
-                assert n in (None, *map(str, every[name].earlier)), (name, shown)
+                assert n in (None, *map(str, [*every[name].earlier, every[name].n])), (name, shown)
                 assert every[name].must_show is None or n == str(every[name].must_show), (name, shown)
                 found |= {name: shown[name]} if n else {}
         return found

@@ -13,7 +13,7 @@ from data_engine.model.inputs import as_given
 from data_engine.planning.batch import members_of
 from data_engine.planning.choose import choose
 from data_engine.planning.present import has_retries_left, judge_present, why_out_of_date
-from data_engine.planning.sightings import sighted
+from data_engine.planning.sightings import gone, sighted
 from data_engine.planning.status import Status
 from data_engine.runtime import failures
 from data_engine.runtime.looking.listing import version_now
@@ -177,10 +177,10 @@ def _attempt(attempt: Attempt) -> Finished:
             # An attempt that holds locks, or that a crash must not repeat, cannot wait for others.
             if not (attempt.mirror or attempt.databases):
                 attempt.file = new
-                return Finished(file.key, [(attempt.base, new)], attempt)
+                return Finished(file.key, [(attempt.base, new), *_gone_with_it(attempt)], attempt)
             replaced = _without_deleted_files(attempt)
             attempt.save(new)
-            run.opened.save(replaced)
+            run.opened.save([*replaced, *_gone_with_it(attempt)])
             attempt.mirror.keep()
             return Finished(file.key, [], attempt)
     except failures.STEP_ERRORS as cause:
@@ -295,6 +295,13 @@ def _clear_the_way(attempt: Attempt) -> None:
     attempt.mirror.delete(
         going[one.path] for one in attempt.run.opened.ledger.paths.owners(going) if one.file in holders
     )
+
+
+def _gone_with_it(attempt: Attempt) -> list[Edit]:
+    """The edits for deleted files whose rows have stayed only until this one's could take their place."""
+    facts = attempt.run.facts
+    waiting = (facts.files[key] for key in attempt.replaces if key in facts.missing and facts.is_certain(key))
+    return [(file, gone(file, facts)) for file in waiting]
 
 
 def _without_deleted_files(attempt: Attempt) -> list[Edit]:
