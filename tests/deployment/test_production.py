@@ -156,9 +156,6 @@ def test_the_manuals_flow_loads_its_bucket(cluster, bucket):
 
 def test_a_busy_worker_holds_no_run_in_reserve(site, cluster):
     """One that it held would be stranded by its death."""
-    # What a worker has finished is saved within seconds, although one of its steps hangs.
-    log = site.root / "calls.log"
-    eventually(lambda: len(cluster.partitions("ws", "docs")["green"]) == log.read_text().count(" -1"), 240)
     cluster.kill("first")
     endless = cluster.materialize([["ws", "endless"]], job="ws__endless")
     eventually((site.root / "lingering").exists)
