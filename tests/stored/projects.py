@@ -26,6 +26,8 @@ def unpack(site, name):
         state.rename(state.with_name(".state"))
     for packed in list(site.root.rglob("*.gz")):
         packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+    if (site.root / "archive").exists():
+        (site.root / "tray").mkdir(exist_ok=True)  # Git keeps no empty folder.
     events = site.root / "events.json"
     return json.loads(events.read_text()) if events.exists() else []
 

@@ -171,7 +171,7 @@ def _leftovers(opened: OpenFlow, look: Look, unreachable: list[str], *, renew: b
     declared output, and an old address at which that shows has nothing to forget.
     """
     assert look.found
-    declared = set(opened.flow.targets.values())
+    declared = dict.fromkeys(opened.flow.targets.values())
     old = [output for output in opened.noted_outputs("outputs") if output not in declared]
     if old and renew:
         opened.save(

@@ -34,7 +34,7 @@ class Survey:
 def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Survey:
     """With `wait`, an output that another flow is writing to is waited for."""
     flow, found, is_ours = opened.flow, Survey(), ownership(opened)
-    declared = set(flow.targets.values())
+    declared = dict.fromkeys(flow.targets.values())
 
     @cache
     def is_known(flow_id: str) -> bool:
