@@ -40,6 +40,8 @@ class Flow(FlowSpec):
         arguments.optional_text(self.label, "label")
         require(self.trigger.mode == "manual" or not self.manual_inputs, "Only manual flows can take inputs.")
         object.__setattr__(self, "name", self.origin.name or self.name)
+        object.__setattr__(self, "tags", arguments.tags({} if self.tags is None else self.tags))
+        object.__setattr__(self, "resources", arguments.texts(self.resources, "A resource's name"))
 
     def watch(
         self,
@@ -325,9 +327,11 @@ class Flow(FlowSpec):
         )
         return self._with_step(step)
 
-    def run_once(self, inputs: Mapping[str, object] | None = None) -> list[FlowContext]:
+    def run_once(
+        self, inputs: Mapping[str, object] | None = None, *, resources: Mapping[str, object] | None = None
+    ) -> list[FlowContext]:
         """Run every file that is not archived now, with no Dagster."""
-        return run_once(self, inputs)
+        return run_once(self, inputs, resources or {})
 
     def preview(
         self,
@@ -335,11 +339,15 @@ class Flow(FlowSpec):
         file: PathLike | None = None,
         inputs: Mapping[str, object] | None = None,
         synthetic: bool = False,
+        *,
+        resources: Mapping[str, object] | None = None,
     ) -> Any:
         """The last value, or the one saved as `use`, for one file. Nothing real is changed."""
         until = arguments.optional_text(use, "use")
         self._require_saved(until)
-        return preview(self, until=until, file=file, inputs=inputs, synthetic=synthetic)
+        return preview(
+            self, until=until, file=file, inputs=inputs, synthetic=synthetic, resources=resources or {}
+        )
 
     def __repr__(self) -> str:
         return display.as_text(self)

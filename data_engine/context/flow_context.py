@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from data_engine.context.config import Config
 from data_engine.context.debug import Debug
 from data_engine.context.paths import MirrorPaths, SourcePaths
+from data_engine.context.resources import Resources
 from data_engine.errors import FlowValidationError
 from data_engine.model import arguments
 from data_engine.model.inputs import DateRange
@@ -45,6 +46,7 @@ class FlowContext:
     mirror: MirrorPaths | None = None
     config: Config = field(default_factory=Config)
     debug: Debug | None = None
+    resources: Resources = field(default_factory=Resources, repr=False)
     _tracker: WorkspaceTracker | None = field(default=None, repr=False)
 
     def source_metadata(self) -> SourceMetadata | None:

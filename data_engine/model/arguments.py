@@ -1,6 +1,7 @@
 """Checks of the builder's arguments, made at the call so that the error points at the author's line."""
 
 import inspect
+import json
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import PurePosixPath, PureWindowsPath
@@ -67,6 +68,19 @@ def options(value: object) -> dict[str, Any]:
         raise FlowValidationError(f"storage_options must be a dict, not {type(value).__name__}.")
     remember_secrets(value)
     return dict(value or {})
+
+
+def tags(value: object) -> dict[str, str]:
+    """Run tags. A value that is not text, such as Kubernetes settings, becomes JSON."""
+    if not isinstance(value, Mapping):
+        raise FlowValidationError(f'tags must be a dict, such as {{"team": "finance"}}, not {value!r}.')
+    try:
+        return {
+            text(name, "A tag's name"): one if isinstance(one, str) else json.dumps(one)
+            for name, one in value.items()
+        }
+    except TypeError as error:
+        raise FlowValidationError(f"A tag must be text, or fit into JSON: {error}") from None
 
 
 def texts(value: object, name: str) -> tuple[str, ...]:

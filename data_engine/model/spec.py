@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +51,10 @@ class FlowSpec:
     group: str
     name: str | None = None
     label: str | None = None
+    tags: Mapping[str, Any] | None = field(default=None, kw_only=True)
+    """For the flow's Dagster runs. The builder turns each value into text."""
+    resources: Collection[str] = field(default=(), kw_only=True)
+    """The names of the Dagster resources that the steps use."""
     trigger: Trigger = field(default_factory=Trigger, kw_only=True)
     expected_files: ExpectedFiles | None = field(default=None, kw_only=True)
     mirror_root: str | None = field(default=None, kw_only=True)

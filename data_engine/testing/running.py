@@ -36,6 +36,7 @@ def run_flow(
     files: Mapping[str, Content] | None = None,
     loads: Loads | None = None,
     inputs: Mapping[str, object] | None = None,
+    resources: Mapping[str, object] | None = None,
     data_root: str | os.PathLike[str] | None = None,
 ) -> FlowResult:
     """Run a flow on `files`, with `loads` in place of what it loads. Sinks are skipped.
@@ -51,7 +52,7 @@ def run_flow(
         check_runnable(flow)
         _require_files(flow, files or {})
         with in_scratch(OpenFlow(flow, Catalog()), scratch / "state") as opened:
-            run_everything(opened, inputs, scratch / "kept")
+            run_everything(opened, inputs, scratch / "kept", resources or {})
             return _result(opened, scratch)
 
 

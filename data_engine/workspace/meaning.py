@@ -33,6 +33,9 @@ def what_makes_results(tree: ast.Module) -> ast.Module:
         if isinstance(line, ast.Assign) and len(line.targets) == 1 and isinstance(line.targets[0], ast.Name)
     }
     spread: Counter[str] = Counter()
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == "Flow":
+            call.keywords = [one for one in call.keywords if one.arg != "tags"]
     for call in list(_builder_calls(tree)):
         assert isinstance(call.func, ast.Attribute)
         method, places = call.func.attr, _PLACE_ARGUMENTS.get(call.func.attr, ())

@@ -1,8 +1,8 @@
 """The `data-engine` command.
 
-`commands.py` parses the arguments and prints the results. `run --once` is `one_pass.py`, with one
-`flow_pass.py` for each flow. `run` is `dagster dev` together with `waker.py`. Both execute their Dagster runs
-in the child processes of `run_process.py`.
+`commands.py` lists the commands, and `arguments.py` has what they share. `run --once` is `one_pass.py`, with
+one `flow_pass.py` for each flow. `run` is `dagster dev` together with `waker.py`. Both execute their Dagster
+runs in the child processes of `run_process.py`.
 """
 
 import gc

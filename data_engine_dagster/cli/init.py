@@ -5,7 +5,11 @@ import re
 from importlib import metadata
 from pathlib import Path
 from string import Template
+from typing import Annotated
 
+import typer
+
+from data_engine_dagster.cli.arguments import errors_as_exits
 from data_engine_dagster.cli.home import UsageError
 from data_engine_dagster.naming import key_part
 from data_engine_dagster.scaffolder import STARTER, create, sample_workspace, starter_files
@@ -56,3 +60,12 @@ def origin() -> str | None:
     if vcs := source.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     return f"{url}#subdirectory={source['subdirectory']}" if "subdirectory" in source else url
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")]) -> None:
+    """Make a project with two flows, their sample files and a test, overwriting nothing."""
+    with errors_as_exits():
+        files = make_project(folder)
+    for path, written in files.items():
+        typer.echo(f"wrote {path}" if written else f"kept  {path}, which was there already")
+    typer.echo(f"\nNext, in {folder}: data-engine run --once, or dagster dev for the UI.")

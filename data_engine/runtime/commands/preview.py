@@ -30,6 +30,7 @@ def preview(
     file: str | os.PathLike[str] | None,
     inputs: Mapping[str, object] | None,
     synthetic: bool,
+    resources: Mapping[str, object],
 ) -> object:
     """Run the steps on one unit, with a scratch ledger and scratch outputs, and give the chosen value."""
     check_runnable(flow)
@@ -39,7 +40,9 @@ def preview(
     scratch, value = folder_until_exit() / secrets.token_hex(6), None
     try:
         with in_scratch(real.other(flow), scratch / "state") as opened:
-            outcome = preview_unit(opened, listing, unit, parsed, scratch, until=until, synthetic=synthetic)
+            outcome = preview_unit(
+                opened, listing, unit, parsed, scratch, until=until, synthetic=synthetic, resources=resources
+            )
         [context] = contexts_of(flow, [outcome])
         require(
             until in (None, "current", *context.objects),

@@ -42,6 +42,7 @@ def preview_unit(
     *,
     until: str | None,
     synthetic: bool,
+    resources: Mapping[str, object],
 ) -> Outcome:
     """Run the steps on one unit. Nothing is kept, and a failure is returned in the outcome."""
     flow, downloads = opened.flow, scratch / "downloads"
@@ -49,6 +50,7 @@ def preview_unit(
         opened=opened,
         run_id="preview",
         inputs=inputs,
+        resources=resources,
         dependencies=Dependencies(opened, prepare),
         scratch=scratch,
         listing=listing,

@@ -24,22 +24,31 @@ from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.loading import check_runnable, with_fresh_lookups
 
 
-def run_once(flow: FlowSpec, inputs: Mapping[str, object] | None) -> list[FlowContext]:
+def run_once(
+    flow: FlowSpec, inputs: Mapping[str, object] | None, resources: Mapping[str, object]
+) -> list[FlowContext]:
     check_runnable(flow)
     flow = with_fresh_lookups(flow)
     with ExitStack() as stack:
         opened = OpenFlow(flow, Catalog())
         if flow.origin.workspace is None:  # Such a flow has no id of its own, so it is not remembered.
             stack.enter_context(in_scratch(opened, Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-        return run_everything(opened, inputs, folder_until_exit())
+        return run_everything(opened, inputs, folder_until_exit(), resources)
 
 
 def run_everything(
-    opened: OpenFlow, inputs: Mapping[str, object] | None, context_folder: Path
+    opened: OpenFlow,
+    inputs: Mapping[str, object] | None,
+    context_folder: Path,
+    resources: Mapping[str, object],
 ) -> list[FlowContext]:
     """Force every file of an open flow. The files that the contexts refer to go in `context_folder`."""
     with Run(
-        opened, Launch(inputs=inputs or {}), run_id=f"local-{uuid.uuid4().hex}", context_folder=context_folder
+        opened,
+        Launch(inputs=inputs or {}),
+        run_id=f"local-{uuid.uuid4().hex}",
+        context_folder=context_folder,
+        resources=resources,
     ) as run:
         require_source(opened.flow, run.look.listing)
         outcomes = {}

@@ -14,6 +14,7 @@ from data_engine.context.config import Config
 from data_engine.context.debug import Debug
 from data_engine.context.flow_context import FlowContext
 from data_engine.context.paths import LazySourcePaths, MirrorPaths, RemoteMirrorPaths, SourcePaths
+from data_engine.context.resources import Resources
 from data_engine.errors import DataError
 from data_engine.model.facts import File, Result, new_id
 from data_engine.model.spec import FlowSpec
@@ -186,6 +187,7 @@ class Attempt:
             mirror=mirror,
             config=Config(workspace.root / "config" if workspace else None, self.uses.note),
             debug=Debug(self.cache.debug_folder) if workspace else None,
+            resources=Resources(flow.resources, self.run.resources),
             _tracker=self if workspace else None,
         )
 

@@ -71,6 +71,7 @@ class Run:
         run_id: str,
         steps: range | None = None,
         context_folder: Path | None = None,
+        resources: Mapping[str, object] | None = None,
     ) -> None:
         """With `steps`, only those steps run, starting from the values that were stored before them.
 
@@ -79,6 +80,7 @@ class Run:
         self._opened, self._flow, self._run_id = opened, opened.flow, run_id
         self._launch = launch if opened.flow.places.per_file else replace(launch, keys=[WHOLE], sweep=True)
         self._steps, self._context_folder = steps, context_folder
+        self._resources = resources or {}
         self._exits, self._terms, self._progress = ExitStack(), LeaseTerms((), False, 0), _Progress()
 
     def __enter__(self) -> Self:
@@ -108,6 +110,7 @@ class Run:
                 opened=opened,
                 run_id=self._run_id,
                 inputs=inputs,
+                resources=self._resources,
                 dependencies=self._dependencies,
                 scratch=self._context_folder / self._run_id if self._context_folder else scratch,
                 listing=self.look.listing,

@@ -25,6 +25,7 @@ class RunState:
     opened: OpenFlow
     run_id: str
     inputs: Mapping[str, DateRange | None]
+    resources: Mapping[str, object]
     dependencies: Dependencies
     scratch: Path
     """Where downloads go, and the copies that `load` scans."""
