@@ -90,6 +90,10 @@ class Flow(FlowSpec):
         """Call a file `late` if it has not loaded by `within` after its period ends. Nothing is blocked."""
         return self._with(expected_files=ExpectedFiles.of(every, within, each))
 
+    def keep_history(self, duration: str) -> Self:
+        """Keep each version's original and results for this long after they stop counting, as in "7y"."""
+        return self._with(history_seconds=arguments.long_time(duration, "keep_history"))
+
     def mirror(self, *, root: PathLike, storage_options: Mapping[str, Any] | None = None) -> Self:
         """Name the output folder, whose layout follows the source's."""
         return self._with(
@@ -283,6 +287,7 @@ class Flow(FlowSpec):
         *,
         key: str | Collection[str] | None = None,
         order_by: str | Collection[str] | None = None,
+        replace_by: str | Collection[str] | None = None,
     ) -> Self:
         """Replace this file's rows in a table (all rows, in a batch), once all steps have succeeded.
 
@@ -298,7 +303,9 @@ class Flow(FlowSpec):
             written = arguments.relative_path(written, "database")
         common = self._common(use, save_as, label, f"Write {name}")
         return self._with_step(
-            kinds.WriteTable(name=name, database=written, **_key_arguments(key, order_by), **common)
+            kinds.WriteTable(
+                name=name, database=written, **_rule_arguments(key, order_by, replace_by), **common
+            )
         )
 
     def write_delta(
@@ -311,6 +318,7 @@ class Flow(FlowSpec):
         *,
         key: str | Collection[str] | None = None,
         order_by: str | Collection[str] | None = None,
+        replace_by: str | Collection[str] | None = None,
     ) -> Self:
         """As `write_table`, in a local or remote Delta table."""
         written = arguments.path_text(location, "location")
@@ -322,7 +330,7 @@ class Flow(FlowSpec):
             database=written,
             is_delta=True,
             storage_options=arguments.options(storage_options),
-            **_key_arguments(key, order_by),
+            **_rule_arguments(key, order_by, replace_by),
             **self._common(use, save_as, label, f"Write {name}"),
         )
         return self._with_step(step)
@@ -389,10 +397,16 @@ class Flow(FlowSpec):
         }
 
 
-def _key_arguments(key: object, order_by: object) -> dict[str, Any]:
+def _rule_arguments(key: object, order_by: object, replace_by: object) -> dict[str, Any]:
     columns = () if key is None else arguments.texts(key, "key")
     require(
         key is None or 0 < len(columns) == len(set(columns)), "key must name one or more distinct columns."
     )
     require(order_by is None or columns, "order_by chooses between the rows of one key. Give key= too.")
-    return {"key": columns, "order_by": () if order_by is None else arguments.texts(order_by, "order_by")}
+    require(
+        replace_by is None or not columns, "Give key= for rows with an id, or else replace_by=, not both."
+    )
+    ranges = () if replace_by is None else arguments.texts(replace_by, "replace_by")
+    require(replace_by is None or ranges, 'replace_by must name columns, as in ("account", "booked").')
+    order = () if order_by is None else arguments.texts(order_by, "order_by")
+    return {"key": columns, "order_by": order, "replace_by": ranges}

@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
@@ -129,3 +130,13 @@ def _name_of(fn: object) -> str:
 def title_of(fn: object) -> str:
     """A step's default label: `clean_rows` gives "Clean Rows"."""
     return " ".join(_name_of(fn).replace("_", " ").split()).title() or "Step"
+
+
+def long_time(value: object, name: str) -> float:
+    """The seconds in a number of days, weeks or years. A year has 366 days, so that none falls short."""
+    found = re.fullmatch(r"([1-9][0-9]{0,4}) *([dwy])", text(value, name).lower())
+    if not found:
+        raise FlowValidationError(
+            f'{name} must be a whole number with d, w or y, such as "7y", not {value!r}.'
+        )
+    return int(found[1]) * {"d": 1, "w": 7, "y": 366}[found[2]] * 86400.0

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from data_engine.model.address import canonical, is_url
 from data_engine.model.facts import RESPELT, Column
 from data_engine.model.facts_json import columns_from_json, field_names
+from data_engine.model.steps import Rule
 
 SOURCE_FILE, SOURCE_FLOW = "source_file", "source_flow"
 """The columns that say whose rows these are, in a table that is written file by file."""
@@ -118,9 +119,11 @@ class Receipt:
     match: tuple[str, ...] = ()
     """For `replace_rows_by_file`, a column and the value that the rows hold in it."""
 
-    # These record how the rows were picked in a table with `key=`. A destination only stores them.
+    # These record how the rows were picked in a table with `key=` or `replace_by=`. A destination only
+    # stores them.
     key_columns: tuple[str, ...] = ()
     order_by: tuple[str, ...] = ()
+    replace_by: tuple[str, ...] = ()
     rank: str = ""
     key_range: tuple[int | str, ...] = ()
     """The lowest and highest value of the key's first column, if that is a whole number, a date or text."""
@@ -140,6 +143,10 @@ class Receipt:
 
     def slot_in(self, output: Output) -> str:
         return self.name if output.is_folder else self.table_slot
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.key_columns, self.order_by, self.replace_by)
 
     @property
     def is_batch(self) -> bool:

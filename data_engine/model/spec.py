@@ -62,6 +62,8 @@ class FlowSpec:
     steps: tuple[Step, ...] = field(default=(), kw_only=True)
     manual_inputs: tuple[DateRangeInput, ...] = field(default=(), kw_only=True)
     declared_dependencies: tuple[str, ...] = field(default=(), kw_only=True)
+    history_seconds: float = field(default=0, kw_only=True)
+    """How long `keep_history` keeps what has stopped counting."""
     origin: FlowOrigin = field(default_factory=FlowOrigin, kw_only=True)
 
     @cached_property
@@ -112,6 +114,16 @@ class FlowSpec:
             or (isinstance(step, kinds.Expect) and step.max_rejects)
             for step in self.steps
         )
+
+    @property
+    def keeps_originals(self) -> bool:
+        """Whether the bytes of every version are copied to the store."""
+        return bool(self.history_seconds and self.places.source)
+
+    def rule_of(self, output: str) -> kinds.Rule:
+        """A batch replaces its whole table, so only the rows of single files can hide each other."""
+        step = self.outputs.get(output)
+        return step.rule if isinstance(step, kinds.WriteTable) and self.places.rows_by_file else kinds.Rule()
 
     @property
     def output_names(self) -> list[str]:

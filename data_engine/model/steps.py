@@ -5,7 +5,7 @@ A new step needs a class here, a method in `authoring/flow.py`, and a case in `r
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -102,6 +102,19 @@ class WriteParquet(Output):
     pass
 
 
+class Rule(NamedTuple):
+    """How one file's rows hide another's in a table."""
+
+    key: tuple[str, ...] = ()
+    order_by: tuple[str, ...] = ()
+    replace_by: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that decide. There are none if no row hides another."""
+        return list(dict.fromkeys([*self.key, *self.order_by, *self.replace_by]))
+
+
 @dataclass(frozen=True, kw_only=True)
 class WriteTable(Output):
     """Rows in a table: `write_table`, or `write_delta`, whose table has no name besides its location."""
@@ -112,6 +125,11 @@ class WriteTable(Output):
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     key: tuple[str, ...] = ()
     order_by: tuple[str, ...] = ()
+    replace_by: tuple[str, ...] = ()
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.key, self.order_by, self.replace_by)
 
 
 RUNS_AUTHORS_CODE = (Call, Sink, Check, Map, Incremental)

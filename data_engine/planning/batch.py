@@ -66,7 +66,7 @@ def members_of(facts: Facts) -> Members:
 
 def unread_members(facts: Facts) -> list[str]:
     """The listed files that a run must read. A batch that keeps its files also needs a copy of each."""
-    keeps = facts.on_delete == "keep"
+    keeps = facts.keeps_originals
     return [
         key
         for key in facts.listed

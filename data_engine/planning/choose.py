@@ -142,7 +142,7 @@ def loaded_result(flow: FlowSpec, success: Success, output: str) -> Result | Non
 
 def kinds_of(flow: FlowSpec, output: str) -> Kinds:
     step, columns = flow.writes.get(output), flow.columns_of(output)
-    key = step.key if isinstance(step, WriteTable) else ()
+    key = (*step.key, *step.replace_by) if isinstance(step, WriteTable) else ()
     return Kinds([name for name, dtype in columns.items() if dtype is not None], key)
 
 

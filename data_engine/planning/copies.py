@@ -66,10 +66,18 @@ def _declared(flow: FlowSpec, output: str, candidate: Candidate, receipt: Receip
     if not flow.places.rows_by_file:
         return receipt
     file, casts = flow.places.file_name(key) or "", choice.casts.get((key, output), ())
-    if not step.key:
+    if not step.rule.names:
         return replace(receipt, file=file, casts=casts)
     place = rank(flow, key, receipt.of.modified)
-    return replace(receipt, file=file, casts=casts, key_columns=step.key, order_by=step.order_by, rank=place)
+    return replace(
+        receipt,
+        file=file,
+        casts=casts,
+        key_columns=step.key,
+        order_by=step.order_by,
+        replace_by=step.replace_by,
+        rank=place,
+    )
 
 
 def is_copy(held: Receipt | None, wanted: Receipt | None) -> bool:
@@ -81,8 +89,8 @@ def is_copy(held: Receipt | None, wanted: Receipt | None) -> bool:
     return (
         held.of.attempt in ("", wanted.of.attempt)
         and (held.of.flow, held.of.key, held.casts) == (wanted.of.flow, wanted.of.key, wanted.casts)
-        and (held.key_columns, held.order_by) == (wanted.key_columns, wanted.order_by)
-        and (not wanted.key_columns or held.rank == wanted.rank)
+        and held.rule == wanted.rule
+        and (not wanted.rule.names or held.rank == wanted.rank)
     )
 
 

@@ -49,6 +49,11 @@ class Facts:
         """Whether the flow does not say what a deletion means, but has kept deleted files' outputs."""
         return self.flow.trigger.on_delete is None and self.on_delete == "keep"
 
+    @property
+    def keeps_originals(self) -> bool:
+        """A batch needs a copy of each file, if that is to stay in the batch once it is gone."""
+        return self.flow.keeps_originals or (self.flow.places.is_batch and self.on_delete == "keep")
+
     @cached_property
     def missing(self) -> list[str]:
         """The files that are not listed, and are not yet recorded as gone."""

@@ -21,8 +21,10 @@ def plan(facts: Facts) -> dict[str, Status]:
         statuses |= judge_resends(statuses, facts)
     if flow.places.archive:
         statuses |= plan_archiving(statuses, facts)
+    if flow.keeps_originals and flow.places.unit_has_file:
+        statuses |= _want_originals(statuses, facts)
     if facts.blocked:
-        statuses |= {key: _held_back(one, facts) for key, one in statuses.items() if one.needs_run}
+        statuses |= {key: _blocked(one, facts) for key, one in statuses.items() if one.needs_run}
     return statuses
 
 
@@ -58,7 +60,17 @@ def _suspect_renames(statuses: dict[str, Status], facts: Facts) -> dict[str, Sta
     return changed
 
 
-def _held_back(status: Status, facts: Facts) -> Status:
+def _want_originals(statuses: dict[str, Status], facts: Facts) -> dict[str, Status]:
+    """Files that were read before the flow kept originals."""
+    return {
+        key: statuses[key]._replace(action="copy", cause="resume", needs_sweep=True)
+        for key in facts.listed
+        if facts.is_certain(key) and not (statuses[key].action or facts.is_unread(key))
+        if not facts.files[key].version.original
+    }
+
+
+def _blocked(status: Status, facts: Facts) -> Status:
     """While the flow is blocked, a status loses any action that needs a run, and says what it waits for."""
     if status.state != "pending":
         return Status(status.key, status.state, status.reason)

@@ -13,6 +13,8 @@ UnitState = Literal[
     "removed",
     "superseded",
     "archived",
+    "held",
+    "rejected",
 ]
 """docs/concepts.md defines these. To add one, list it here and there, and return it from a rule that
 `plan.py` applies. A state is never stored: each look works it out again."""
@@ -21,6 +23,7 @@ Action = Literal[
     "make",  # Read the file, and run the steps unless it then turns out to be up to date.
     "sync",  # Bring the outputs up to date with what counts. No step runs.
     "remove",  # Record that the file is gone, and sync.
+    "copy",  # Keep the file's original in the store. No step runs.
     "archive",  # Move the file from the inbox to the archive.
     "note",  # Record that the file is gone. That changes no output, so it needs no run.
 ]

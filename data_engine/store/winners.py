@@ -1,13 +1,14 @@
-"""`key=`: which rows of several results show, so that a table has one for each key."""
+"""Which rows of several results show, in a table with `key=` or `replace_by=`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
 from data_engine.model.column_names import same_column
 from data_engine.model.facts import RESPELT
 from data_engine.model.receipts import Receipt
+from data_engine.model.steps import Rule
 from data_engine.storage.widening import combine
 from data_engine.store.results import with_casts
 
@@ -18,21 +19,19 @@ Reader = Callable[[str, list[str] | None], pl.DataFrame]
 """Gives some columns, or all, of the result with this name in the store."""
 
 
-class Rule(NamedTuple):
-    key: tuple[str, ...]
-    order_by: tuple[str, ...]
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.key, *self.order_by]))
-
-
 def keys_of(read: Reader, receipts: Sequence[Receipt], rule: Rule) -> pl.DataFrame:
     """The key and order of each row, with its receipt's `PLACE` and its `ROW` in the result."""
     parts = {f"{one.file} ({place})": _keys_in(read, one, place, rule) for place, one in enumerate(receipts)}
     return (
         combine(parts) if parts else pl.DataFrame(schema=dict.fromkeys([*rule.names, ROW, PLACE], pl.UInt32))
     )
+
+
+def rows_that_show(read: Reader, receipts: Sequence[Receipt], rule: Rule) -> list[pl.Series]:
+    """For each receipt, the numbers of its result's rows that no other hides."""
+    keys = keys_of(read, receipts, rule)
+    shown = rows_by_place(winners(keys, receipts, rule) if rule.key else _unreplaced(keys, receipts, rule))
+    return [shown.get(place, pl.Series(ROW, dtype=pl.UInt32)) for place in range(len(receipts))]
 
 
 def key_ranges(keys: pl.DataFrame, rule: Rule) -> dict[int, tuple[int | str, ...]]:
@@ -72,8 +71,7 @@ def winners(keys: pl.DataFrame, receipts: Sequence[Receipt], rule: Rule) -> pl.D
         return keys.select(*columns, PLACE, ROW)
     is_contested = keys.select(columns).is_duplicated()
     contested = keys.filter(is_contested)
-    ranks = pl.Series([one.rank for one in receipts], dtype=pl.String).rank("ordinal")
-    best_first = contested.with_columns(ranks.gather(contested[PLACE]).alias(_RANK)).sort(
+    best_first = _with_ranks(contested, receipts).sort(
         [*rule.order_by, _RANK], descending=True, nulls_last=True
     )
     wins = pl.col(PLACE).first().over(columns) == pl.col(PLACE)
@@ -85,6 +83,32 @@ def rows_by_place(shown: pl.DataFrame) -> dict[int, pl.Series]:
     """For each receipt's place, the numbers of its rows among these, in their order."""
     parts = shown.select(PLACE, ROW).partition_by(PLACE, as_dict=True)
     return {place: rows[ROW].sort() for (place,), rows in parts.items()}
+
+
+def _unreplaced(keys: pl.DataFrame, receipts: Sequence[Receipt], rule: Rule) -> pl.DataFrame:
+    """The rows that are not between the first and last value that a later file has for their group."""
+    *groups, along = (pl.col(name) for name in rule.replace_by)
+    group = pl.struct(groups).rank("dense") if groups else pl.lit(0)
+    rows = _with_ranks(keys, receipts).select(PLACE, ROW, rank=_RANK, group=group, value=along)
+    ranges = rows.group_by("group", "rank").agg(first=pl.min("value"), last=pl.max("value"))
+    # Few values are distinct, so each is given the latest file that covers it before the rows are.
+    covering = (
+        rows.lazy()
+        .select("group", "value")
+        .unique()
+        .join(ranges.lazy(), on="group")
+        .filter(pl.col("value").is_between("first", "last"))
+        .group_by("group", "value")
+        .agg(latest=pl.max("rank"))
+        .collect(engine="streaming")
+    )
+    rows = rows.join(covering, on=["group", "value"], how="left")
+    return rows.filter(pl.col("latest").is_null() | (pl.col("latest") == pl.col("rank")))
+
+
+def _with_ranks(keys: pl.DataFrame, receipts: Sequence[Receipt]) -> pl.DataFrame:
+    ranks = pl.Series([one.rank for one in receipts], dtype=pl.String).rank("ordinal")
+    return keys.with_columns(ranks.gather(keys[PLACE]).alias(_RANK))
 
 
 def _keys_in(read: Reader, receipt: Receipt, place: int, rule: Rule) -> pl.DataFrame:

@@ -13,11 +13,12 @@ _WHEN_AND_WHAT_COUNTS = {
 """The arguments of `watch` that no step can see."""
 _PLACE_ARGUMENTS = {
     "mirror": ("root", "storage_options"),
+    "keep_history": ("duration",),
     "write_parquet": ("name",),
     "write_table": ("database", "table"),
     "write_delta": ("location", "storage_options"),
 }
-"""The arguments that say where results are copied to, in their order."""
+"""The arguments that say where results are copied to, or for how long they are kept, in their order."""
 
 
 def what_makes_results(tree: ast.Module) -> ast.Module:

@@ -31,7 +31,7 @@ from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import short_hash
 from data_engine.store.results import with_casts
 from data_engine.store.stacking import scan_stacked
-from data_engine.store.winners import Rule, keys_of, rows_by_place, winners
+from data_engine.store.winners import rows_that_show
 
 MOST_LEFT_OUT_NAMED = 200
 
@@ -49,6 +49,7 @@ class LoadedOutput:
         self.name = output or self._stand_in_for_main()
         step = self.flow.outputs.get(self.name)
         self._table = step if isinstance(step, WriteTable) and self.flow.places.rows_by_file else None
+        self._rule = self.flow.rule_of(self.name)
         self._is_rejects = self.name == REJECTS and step is None
 
     @cached_property
@@ -66,9 +67,7 @@ class LoadedOutput:
         found, writers = dict[str, Receipt](), dict[str, str]()
         for key, (file, success, _) in sorted(self.shown.items(), key=lambda item: item[1].success.at):
             if (result := loaded_result(self.flow, success, self.name)) and not self._verdicts[key].misfit:
-                place = (
-                    rank(self.flow, key, time_of(file, success)) if self._table and self._table.key else ""
-                )
+                place = rank(self.flow, key, time_of(file, success)) if self._rule.names else ""
                 found[key] = replace(_receipt(result, key), casts=self._verdicts[key].casts, rank=place)
                 if result.path:  # Of a file that several units write, only the last writer's rows are there.
                     found.pop(writers.get(result.path, "\0"), None)
@@ -121,7 +120,7 @@ class LoadedOutput:
     def digest(self) -> str:
         """A hash that changes with the loaded rows, and with the set of files that are left out."""
         parts = sorted((key, one.content, one.rank, one.casts) for key, one in self.receipts.items())
-        rule = repr((self._table.key, self._table.order_by)) if self._table else ""
+        rule = repr(self._rule.replace_by or self._rule[:2]) if self._table else ""
         return short_hash(repr(parts), rule, *sorted(self.failed_here), *sorted(self.failed_further_up))
 
     def obstacle(self) -> str | None:
@@ -154,17 +153,14 @@ class LoadedOutput:
             raise DataError(self._nothing_to_load())
         folder.mkdir(parents=True)
         store, receipts = self.opened.store, [self.receipts[key] for key in in_order(self.receipts)]
-        shown = None
-        if self._table and self._table.key:
-            rule = Rule(self._table.key, self._table.order_by)
-            shown = rows_by_place(winners(keys_of(store.frame, receipts, rule), receipts, rule))
+        shown = rows_that_show(store.frame, receipts, self._rule) if self._rule.names else None
         chosen = [place for place, one in enumerate(receipts) if keys is None or one.of.key in keys]
         copies = {}
         for place in chosen or [0]:
             receipt, copy = receipts[place], folder / f"{place}.parquet"
-            if receipt.casts or (shown is not None and len(shown.get(place, ())) < receipt.rows):
+            if receipt.casts or (shown is not None and len(shown[place]) < receipt.rows):
                 frame = with_casts(store.frame(receipt.of.result), receipt.casts)
-                (frame if shown is None else frame[shown.get(place, [])]).write_parquet(copy)
+                (frame if shown is None else frame[shown[place]]).write_parquet(copy)
             else:
                 store.copy(receipt.of.result, copy)
             copies[copy] = as_valid_text(self.flow.places.file_name(receipt.of.key) or self.flow.short_name)

@@ -91,7 +91,7 @@ def _best_copies(file: File, there: set[str], copies: Sequence[Copy]) -> Iterato
 
     def merit(result: Result, copy: Copy) -> tuple[bool, ...]:
         output, one = copy
-        return one.content == result.content, not one.key_columns, one.is_intact, output.is_folder
+        return one.content == result.content, not one.rule.names, one.is_intact, output.is_folder
 
     for result in file.shown.results if file.shown else ():
         if result.stored not in there and (alike := [copy for copy in copies if holds(result, copy)]):

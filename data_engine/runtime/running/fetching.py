@@ -1,14 +1,17 @@
 """Fetching a unit's files as local paths, and checking that they did not change while its steps ran."""
 
+import io
 import secrets
 import shutil
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from data_engine.model.facts import File
 from data_engine.model.files import FileVersion
 from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
@@ -16,7 +19,8 @@ from data_engine.model.steps import Collect, Map
 from data_engine.planning.batch import members_of
 from data_engine.runtime.looking.listing import fetch, version_now
 from data_engine.runtime.running.state import RunState
-from data_engine.storage.fingerprints import digest_of
+from data_engine.storage.fingerprints import digest_of, digest_of_stream
+from data_engine.store.store import object_name
 
 
 class FileChangedError(Exception):
@@ -109,6 +113,18 @@ def fetch_the_rest(run: RunState, fetched: Fetched, only: str | None = None) -> 
             else:
                 (path := fetched.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 fetched.paths[name] = run.opened.store.copy(run.facts.files[name].version.original, path)
+
+
+def with_original(run: RunState, base: File | None, file: File, path: Path) -> File | None:
+    """Copy a version's bytes to the store, and save the file. Gives `None` if it was not copied now."""
+    if file.version.original:
+        return None
+    with suppress(FileNotFoundError):
+        if digest_of_stream(io.BytesIO(content := path.read_bytes())) == file.version.digest:
+            version = replace(file.version, original=object_name(run.opened.id, file.version.digest, ""))
+            edits = [(base, replace(file, version=version))]
+            return next(iter(run.opened.save(edits, objects={version.original: content})), None)
+    return None
 
 
 def has_changed(run: RunState, fetched: Fetched) -> bool:

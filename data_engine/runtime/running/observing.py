@@ -1,12 +1,10 @@
 """The work of a sweep that needs no step: recording what became of files, and moving them to the archive."""
 
-import io
 import secrets
 import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,17 +19,17 @@ from data_engine.planning.facts import Facts
 from data_engine.planning.order import resend_group
 from data_engine.planning.status import Status
 from data_engine.runtime import failures
-from data_engine.runtime.running.fetching import FileChangedError, fetch_file
+from data_engine.runtime.running.fetching import FileChangedError, fetch_file, with_original
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import unreadable
-from data_engine.storage.fingerprints import digest_of, digest_of_stream
-from data_engine.store.store import object_name
+from data_engine.storage.fingerprints import digest_of
 
 
 def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
     """Read and record the files whose bytes decide what becomes of others. Gives whether there were any.
 
     Those are the files that may be renamed ones, those of a batch, and those that may replace each other.
+    A file whose original is yet to be kept is read here too.
     """
     facts, opened = run.facts, run.opened
     digests, paths, edits = dict[str, str](), dict[str, Path](), list[Edit]()
@@ -48,17 +46,18 @@ def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
             if facts.flow.places.is_batch:
                 return bool(opened.save(edits))
             continue
-        digests[key], paths[key] = fetched.digest, fetched.paths[key]
+        digests[key], paths[key] = fetched.digest, next(iter(fetched.paths.values()))
         if fetched.folder.exists() and not facts.flow.places.is_batch:
             run.read_ahead[key, fetched.unit.revision] = fetched
     if moves := sightings.renames(facts, digests):
         opened.save(moves)
         facts = replace(facts, files=opened.files())
-    for key in filter(facts.is_unread, digests):
-        edits += sightings.sighted(facts.listed[key], digests[key], facts)
+    for key, digest in digests.items():
+        if facts.is_unread(key) or facts.files[key].version.digest != digest:
+            edits += sightings.sighted(facts.listed[key], digest, facts)
     opened.save(edits)
-    for key in digests if facts.flow.places.is_batch and facts.on_delete == "keep" else ():
-        _keep_original(run, opened.files()[key], paths[key])
+    for key in digests if facts.keeps_originals else ():
+        with_original(run, file := opened.files()[key], file, paths[key])
     return bool(edits or digests)
 
 
@@ -123,23 +122,13 @@ def _to_read(facts: Facts, statuses: Mapping[str, Status]) -> list[str]:
         return unread_members(facts) if facts.is_certain(WHOLE) and WHOLE in statuses else []
     suspects = sightings.rename_suspects(facts)
     keys = {*suspects, *(old for olds in suspects.values() for old in olds if old in facts.listed)}
+    keys.update(key for key, status in statuses.items() if status.action == "copy")
     if flow.trigger.latest_by is not None:
         sizes = Counter(resend_group(flow, key) for key in statuses)
         keys.update(
             key for key in facts.listed if sizes[resend_group(flow, key)] > 1 and facts.is_unread(key)
         )
     return sorted(key for key in keys if facts.is_certain(key) and statuses[key].action)
-
-
-def _keep_original(run: RunState, file: File, path: Path) -> None:
-    """Copy a batch's file to the store, so that it can stay in the batch once it is gone."""
-    with suppress(FileNotFoundError):
-        if (
-            not file.version.original
-            and digest_of_stream(io.BytesIO(content := path.read_bytes())) == file.version.digest
-        ):
-            version = replace(file.version, original=object_name(run.opened.id, file.version.digest, ""))
-            run.opened.save([(file, replace(file, version=version))], objects={version.original: content})
 
 
 def _move(run: RunState, file: File, listed: FileVersion) -> FileVersion | None:

@@ -26,6 +26,7 @@ from data_engine.runtime.running.fetching import (
     fetch_file,
     fetch_the_rest,
     has_changed,
+    with_original,
 )
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.steps.run_steps import run_sink, run_steps
@@ -54,6 +55,9 @@ def make(run: RunState, status: Status, *, force: bool, insist: bool) -> Finishe
         *others, (base, file) = sighted(fetched.unit, fetched.digest, facts, insist=insist)
         if others:  # A deleted file has made way, and this one cannot be recorded until that is.
             run.opened.save(others)
+        for path in fetched.paths.values() if facts.keeps_originals else ():
+            if saved := with_original(run, base, file, path):
+                base = file = saved
         unfinished = file.setback("launch")
         force = force or (unfinished is not None and unfinished.kind == "forced")
         now = judge_present(fetched.unit, file.without("launch"), facts)

@@ -13,7 +13,7 @@ from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteParquet, Wri
 from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import FrameSummary
-from data_engine.runtime.steps.checks import quoted, require_keys
+from data_engine.runtime.steps.checks import quoted, require_keys, require_ranges
 from data_engine.runtime.steps.frames import current_frame
 from data_engine.storage.fingerprints import digest_of_stream
 
@@ -40,6 +40,8 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
         )
     if step.key:
         require_keys(frame, [same_column(frame.columns, name) or name for name in step.key])
+    if step.replace_by:
+        require_ranges(frame, [same_column(frame.columns, name) or name for name in step.replace_by])
     kind, address = flow.destinations[step.name]
     fitted(
         frame,

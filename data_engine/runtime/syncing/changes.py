@@ -10,23 +10,24 @@ import polars as pl
 from data_engine.errors import DataError, LostResultError, OutputPausedError
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_valid_text
 from data_engine.model.seams import Change
+from data_engine.model.steps import Rule
 from data_engine.planning.copies import Receipts
 from data_engine.store.results import with_casts
 from data_engine.store.winners import (
     PLACE,
     ROW,
     Reader,
-    Rule,
     key_ranges,
     keys_of,
     rows_by_place,
+    rows_that_show,
     winners,
     with_rivals,
 )
 
 
 class _Share(NamedTuple):
-    """What a table with a key holds of one result."""
+    """What a table with a rule holds of one result."""
 
     receipt: Receipt
     rows: pl.Series
@@ -38,18 +39,18 @@ def change_between(
 ) -> Change:
     """The change for these slots. `lasting` are the keys whose rows, of earlier code, stay as they are.
 
-    Only receipts with `key_columns` compete for keys. Any other stands for all the rows of its result.
+    Only receipts with a rule hide each other's rows. Any other stands for all the rows of its result.
     """
     going = [before[slot] for slot in slots if slot in before]
     coming = sorted((after[slot] for slot in slots if slot in after), key=lambda one: one.of.key)
-    rule = next(
-        (Rule(one.key_columns, one.order_by) for one in (*coming, *after.values()) if one.key_columns), None
-    )
+    rule = next((one.rule for one in (*coming, *after.values()) if one.rule.names), None)
     if rule is None:
         return _change(going, coming, {}, after, read)
-    steady = [one for slot, one in after.items() if slot not in slots and one.key_columns]
+    steady = [one for slot, one in after.items() if slot not in slots and one.rule.names]
+    if rule.replace_by:
+        return _change_of_ranges(going, coming, steady, rule, read)
     had_key = [one for one in before.values() if one.key_columns]
-    if steady and all(one.is_intact and (one.key_columns, one.order_by) == rule for one in had_key):
+    if steady and all(one.is_intact and one.rule == rule for one in had_key):
         # The keys that go cannot be compared if their result is lost, or if new code gives another type.
         with suppress(LostResultError, DataError):
             return _change_of_keys(going, coming, steady, rule, read, lasting)
@@ -59,6 +60,23 @@ def change_between(
     keys = keys_of(read, keyed, rule)
     _require_keys(keys, keyed, rule, lasting)
     return _change(going, coming, _shares(keyed, keys, winners(keys, keyed, rule), rule), after, read)
+
+
+def _change_of_ranges(
+    going: list[Receipt], coming: list[Receipt], steady: list[Receipt], rule: Rule, read: Reader
+) -> Change:
+    """An unchanged file is written again if the changed ones hide other rows of it than they did."""
+    new, old = ([*steady, *(one for one in some if one.replace_by)] for some in (coming, going))
+    shows, touched = rows_that_show(read, new, rule), steady
+    with suppress(LostResultError, DataError):
+        if all(one.is_intact and one.rule == rule for one in going if not one.match):
+            pairs = zip(steady, rows_that_show(read, old, rule), shows, strict=False)
+            touched = [one for one, was, now in pairs if not was.equals(now) or one.rows != len(now)]
+    shares = {
+        one.file: _Share(replace(one, rows=len(rows)), rows) for one, rows in zip(new, shows, strict=True)
+    }
+    after = {one.table_slot: one for one in (*coming, *steady)}
+    return _change([*going, *touched], [*coming, *touched], shares, after, read)
 
 
 def _change_of_keys(
@@ -113,7 +131,7 @@ def _change(
     after: Receipts,
     read: Reader,
 ) -> Change:
-    """`shares` has each file in a table with a key."""
+    """`shares` has each file in a table with a rule."""
     coming = [shares[one.file].receipt if one.file in shares else one for one in coming]
     shown = {file: share.rows for file, share in shares.items()}
     versions = {one.of.version for one in coming}
