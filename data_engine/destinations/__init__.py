@@ -38,11 +38,16 @@ KINDS: dict[str, Callable[[Address], Destination]] = {
 """For a database that `write_table` names by URL, the kind is the URL's scheme."""
 
 
-def open_destination(kind: str, address: Address) -> Destination:
-    """Opening connects to nothing, so it cannot fail because a server is down."""
+def require_destination(kind: str, address: Address) -> None:
+    """Raise if there is no such destination here. Loading a flow asks this, so it imports no driver."""
     if kind not in KINDS or (kind == "duckdb" and not address.path):
         raise FlowValidationError(
             f"There is no destination for {address}. Give a DuckDB file's name, or a postgresql:// URL."
         )
     require_extra(kind, address)
+
+
+def open_destination(kind: str, address: Address) -> Destination:
+    """Opening connects to nothing, so it cannot fail because a server is down."""
+    require_destination(kind, address)
     return KINDS[kind](address)

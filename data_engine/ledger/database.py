@@ -104,7 +104,13 @@ class LedgerDatabase:
 
     def _sqlite_engine(self, address: sa.URL) -> sa.Engine:
         assert self.file
-        self.file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UnavailableError(
+                f"The ledger cannot be made in {self.file.parent} ({error.strerror}). "
+                "Set DATA_ENGINE_STATE to a folder that can be written to."
+            ) from None
         options = {"isolation_level": None, "timeout": max(30, lock_timeout()), "check_same_thread": False}
         return sa.create_engine(address, connect_args=options, max_overflow=-1)
 

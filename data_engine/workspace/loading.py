@@ -4,10 +4,10 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+from data_engine.destinations import require_destination
 from data_engine.errors import FlowValidationError, describe_error
 from data_engine.filesystems import protocol_of
 from data_engine.model.arguments import require
-from data_engine.model.extras import require_extra
 from data_engine.model.receipts import Location
 from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import REJECTS, Collect, Load, Read, WriteParquet, WriteTable
@@ -93,7 +93,7 @@ def check_runnable(flow: FlowSpec) -> None:
             protocol_of(address)  # This reports a missing extra now.
     # Resolving the destinations also reports a missing environment variable now.
     for destination in flow.destinations.values():
-        require_extra(*destination)
+        require_destination(*destination)
     _require_one_login_each(flow)
 
 

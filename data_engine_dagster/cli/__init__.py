@@ -6,10 +6,15 @@ runs in the child processes of `run_process.py`.
 """
 
 import gc
+import io
 import sys
 
 
 def main() -> None:
+    # Redirected output has the system's code page on Windows, which lacks most of the world's letters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Importing Dagster makes many objects that are never freed, so the garbage collector should skip them.
     gc.disable()
     from data_engine_dagster.cli.commands import app

@@ -55,6 +55,6 @@ def report_broken(broken: list[BrokenFlow]) -> None:
 def errors_as_exits() -> Iterator[None]:
     try:
         yield
-    except DataEngineError as error:
+    except (DataEngineError, OSError) as error:
         typer.echo(error, err=True)
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error

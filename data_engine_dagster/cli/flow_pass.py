@@ -13,6 +13,7 @@ from rich.progress import Progress
 
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
+from data_engine.model.steps import REJECTS
 from data_engine.planning.launches import Launch, Occasion, what_starts
 from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
@@ -24,6 +25,7 @@ from data_engine_dagster.history import was_cancelled
 from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import partitions
+from data_engine_dagster.reporting.status_text import count_states
 from data_engine_dagster.runs.active import close_dead_run
 from data_engine_dagster.runs.config import run_request
 
@@ -37,6 +39,7 @@ class PassResult:
     """What the command prints about one flow."""
 
     ran: int = 0
+    """How many files were tried, whether or not they succeeded."""
     statuses: list[Status] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -44,6 +47,16 @@ class PassResult:
     """The flow did not run, because it waits for a flow upstream."""
     stopped: bool = False
     """An error ended the pass, so its files were not counted."""
+    rejects: list[int] = field(default_factory=list)
+    """The number of rejected rows of each file that has any."""
+
+    @property
+    def summary(self) -> str:
+        if self.held_back or self.stopped:
+            return "not run" if self.held_back else "did not finish"
+        counts = f"ran {self.ran}; {count_states(status.state for status in self.statuses)}"
+        rejects = f"; rejected rows: {sum(self.rejects)}, in {len(self.rejects)} of the files"
+        return counts + (rejects if self.rejects else "")
 
 
 class FlowPass:
@@ -144,17 +157,23 @@ class FlowPass:
         return process.execute(self._flow.id, request, run_id, follow_run)
 
     def _result(self, last: Look, *, is_unfinished: bool) -> PassResult:
-        ran = sum(bool(one.shown and one.shown.at >= self._started) for one in last.facts.files.values())
+        files = [file for key, file in last.facts.files.items() if key in last.statuses]
+        ran = sum(file.was_tried_since(self._started, apart_from="launch") for file in files)
         statuses = [*last.statuses.values(), *last.batch_files.values()]
         errors = [
             one.reason for one in statuses if one.state == "failed" and one.key not in last.facts.doubts
         ]
-        if is_unfinished:
-            why = self._last_error or "Some files kept changing while they were read. Run it again."
-            return PassResult(ran, statuses, [*errors, why])
-        if last.listing.unreachable or (self._flow.places.one_file and not last.statuses):
-            return PassResult(ran, statuses, [*errors, last.problems[0]])
-        return PassResult(ran, statuses, errors, last.problems)
+        if last.paused:
+            errors.append(f"Paused: {last.paused}")
+        elif is_unfinished:
+            errors.append(self._last_error or "Some files kept changing while they were read. Run it again.")
+        elif last.listing.unreachable or (self._flow.places.one_file and not last.statuses):
+            errors += last.problems[:1]
+        notes = [problem for problem in last.problems if problem not in errors]
+        shown = (one for file in files if file.shown for one in file.shown.results)
+        rejects = [one.rows for one in shown if one.output == REJECTS and one.rows]
+        is_ours = REJECTS not in self._flow.outputs  # A flow may have an output of its own by that name.
+        return PassResult(ran, statuses, errors, notes, rejects=rejects if is_ours else [])
 
 
 def _files_in(launches: Iterable[Launch]) -> int:

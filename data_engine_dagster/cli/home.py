@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 import dagster as dg
+import sqlalchemy as sa
 
-from data_engine.errors import DataEngineError
+from data_engine.errors import DataEngineError, describe_error
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.commands.forgetting import VanishedFlow, vanished_flows
 from data_engine.workspace.catalog import BrokenFlow
@@ -76,7 +77,13 @@ def dagster_home() -> Path:
 
 
 def open_instance() -> dg.DagsterInstance:
-    return dg.DagsterInstance.from_config(str(dagster_home()))
+    try:
+        return dg.DagsterInstance.from_config(str(dagster_home()))
+    except (OSError, sa.exc.OperationalError) as error:
+        raise DataEngineError(
+            f"Dagster's history cannot be opened ({describe_error(getattr(error, 'orig', error))}). "
+            "In a read-only project, set DAGSTER_HOME and DATA_ENGINE_STATE to folders outside it."
+        ) from error
 
 
 def select(project: Project, names: list[str] | None) -> tuple[list[FlowSpec], list[BrokenFlow]]:

@@ -33,7 +33,7 @@ def run_pass(
     def run_flow(flow: FlowSpec) -> PassResult:
         try:
             return FlowPass(project, instance, flow, processes, progress, force=force, inputs=inputs).run()
-        except DataEngineError as error:
+        except (DataEngineError, OSError) as error:
             return PassResult(errors=[str(error)], stopped=True)
 
     chosen = {flow.id: flow for flow in flows}

@@ -33,7 +33,6 @@ from data_engine_dagster.cli.one_pass import MOST_RUNS_AT_ONCE, run_pass
 from data_engine_dagster.cli.own_definitions import DEFAULT_MODULE, named_modules
 from data_engine_dagster.cli.run_process import RunProcesses
 from data_engine_dagster.cli.waker import waking
-from data_engine_dagster.reporting import status_text
 
 
 def run(
@@ -90,9 +89,7 @@ def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], proc
         alert_about_loading(workspace, project.broken)
     for flow in flows:
         result = results[flow.id]
-        counts = status_text.count_states(status.state for status in result.statuses)
-        summary = "did not finish" if result.stopped else f"ran {result.ran}; {counts}"
-        typer.echo(f"{flow.id}: {'not run' if result.held_back else summary}")
+        typer.echo(f"{flow.id}: {result.summary}")
         for line in (*result.notes, *result.errors):
             typer.echo(f"  {line}")
     report_broken(broken)

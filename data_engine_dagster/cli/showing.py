@@ -34,6 +34,8 @@ def list_flows() -> None:
     for row in rows:
         typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
     report_broken(broken)
+    if broken:
+        raise typer.Exit(1)
 
 
 def show(flow: OneFlow) -> None:

@@ -63,7 +63,7 @@ def test_run_once_waits_out_settle_retries_failures_and_forces_on_request(site):
     site.drop("bad.csv")
     result = site.command("run", "--once")
     assert result.exit_code == 1
-    assert "ws/docs: ran 1; 1 done, 1 failed" in result.stdout
+    assert "ws/docs: ran 2; 1 done, 1 failed" in result.stdout
     assert site.colours() == {"bad.csv": "FAILED", "good.csv": "MATERIALIZED"}
     site.calls()
     (site.root / "ok").touch()
