@@ -15,7 +15,7 @@ from data_engine.model import arguments, display
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address, is_url, refuse_login
 from data_engine.model.arguments import require
-from data_engine.model.expected_files import Every, ExpectedFiles
+from data_engine.model.expected_files import Day, Each, Every, ExpectedFiles
 from data_engine.model.inputs import DateRangeInput
 from data_engine.model.pattern import FilePattern
 from data_engine.model.spec import FlowOrigin, FlowSpec
@@ -85,10 +85,17 @@ class Flow(FlowSpec):
         return self._with(trigger=trigger)
 
     def expect_files(
-        self, *, every: Every, within: str, each: Mapping[str, Collection[str | int]] | None = None
+        self,
+        *,
+        every: Every,
+        within: str,
+        each: Each | None = None,
+        holidays: str | Collection[Day] | None = None,
+        since: Day | None = None,
+        until: Day | None = None,
     ) -> Self:
-        """Call a file `late` if it has not loaded by `within` after its period ends. Nothing is blocked."""
-        return self._with(expected_files=ExpectedFiles.of(every, within, each))
+        """Call a file `late` if it has not loaded by `within` after its period ends."""
+        return self._with(expected_files=ExpectedFiles.of(every, within, each, holidays, since, until))
 
     def keep_history(self, duration: str) -> Self:
         """Keep each version's original and results for this long after they stop counting, as in "7y"."""

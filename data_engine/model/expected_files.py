@@ -1,43 +1,99 @@
 """`expect_files`: which files should arrive, and by when."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
-from typing import Literal, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from data_engine.model import arguments
 from data_engine.model.arguments import require
-from data_engine.model.pattern import FieldValue, comparable
+from data_engine.model.calendars import WorkingDays, span_of
+from data_engine.model.pattern import FieldValue, FilePattern, comparable
 from data_engine.model.trigger import Trigger, seconds
 
-Every = Literal["day", "weekday", "week", "month"]
+Every = Literal["day", "weekday", "week", "month", "quarter"]
+Day = str | date
+Each = Mapping[str, Collection[str | int] | Mapping[Any, Mapping[str, Day]]]
 MOST_COMBINATIONS = 10_000
+_LONGEST = {"month": 31, "quarter": 92}
+"""In days, the periods that a name may give in place of a day."""
+_EXAMPLE = 'as in each={"branch": ["North", "South"]}'
+
+
+class Term(NamedTuple):
+    """The first and the last day for which files are expected, where those are given."""
+
+    since: date | None = None
+    until: date | None = None
+
+    @classmethod
+    def of(cls, since: Day | None = None, until: Day | None = None) -> Self:
+        first = None if since is None else span_of(since, "since")[0]
+        last = None if until is None else span_of(until, "until")[1]
+        require(not (first and last and last < first), f"until ({until}) is before since ({since}).")
+        return cls(first, last)
 
 
 @dataclass(frozen=True)
 class ExpectedFiles:
     every: Every
     within: str
-    each: Mapping[str, tuple[str | int, ...]]
+    each: Mapping[str, Mapping[str | int, Term]]
+    """For each field, its values, with their own `since` and `until`."""
+    working_days: WorkingDays
+    term: Term
 
     @classmethod
-    def of(cls, every: Every, within: str, each: Mapping[str, Collection[str | int]] | None) -> Self:
+    def of(
+        cls,
+        every: Every,
+        within: str,
+        each: Each | None,
+        holidays: str | Collection[Day] | None = None,
+        since: Day | None = None,
+        until: Day | None = None,
+    ) -> Self:
         arguments.choice(every, "every", get_args(Every))
-        seconds(within, "within")
-        example = 'as in each={"branch": ["North", "South"]}'
-        require(isinstance(each, Mapping | None), f"each must map fields to their values, {example}.")
-        listed = {}
-        for name, values in (each or {}).items():
-            is_list = isinstance(values, Collection) and not isinstance(values, str)
+        if in_working_days := str(within).endswith("wd"):
             require(
-                is_list and len(values) and all(type(value) in (str, int) for value in values),
-                f"each must give {name!r} a list of texts or whole numbers, {example}.",
+                re.fullmatch(r"[1-9]\d{0,2}wd", within),
+                f'within must be 1 to 999 working days, as in "3wd", not {within!r}.',
             )
-            listed[name] = tuple({comparable(value): value for value in values}.values())
+        else:
+            seconds(within, "within")
+        require(
+            holidays is None or in_working_days or every == "weekday",
+            'holidays change nothing here. Say every="weekday", or count working days, as in within="3wd".',
+        )
+        require(isinstance(each, Mapping | None), f"each must map fields to their values, {_EXAMPLE}.")
+        listed = {name: _values_of(name, values) for name, values in (each or {}).items()}
         count = math.prod(map(len, listed.values()))
         require(count <= MOST_COMBINATIONS, f"each makes {count:,} combinations. The most is 10,000.")
-        return cls(every, within, listed)
+        return cls(every, within, listed, WorkingDays.of(holidays), Term.of(since, until))
+
+    def term_of(self, values: Mapping[str, str | int]) -> Term:
+        """For one combination: the days that all its values' own terms cover, or else the flow's."""
+        own = [self.each[name][value] for name, value in values.items()]
+        return Term(
+            max((one.since for one in own if one.since), default=self.term.since),
+            min((one.until for one in own if one.until), default=self.term.until),
+        )
+
+    def deadline(self, day_after: date) -> datetime:
+        """When the files become late of the period that ends just before this day."""
+        if not self.within.endswith("wd"):
+            return datetime.combine(day_after, time()) + timedelta(seconds=seconds(self.within))
+        last = self.working_days.shift(day_after - timedelta(days=1), int(self.within[:-2]))
+        return datetime.combine(last + timedelta(days=1), time())
+
+    def cutoff(self, now: datetime) -> date:
+        """The periods that ended before this day are past their deadline."""
+        if self.within.endswith("wd"):
+            return self.working_days.shift(now.date(), -int(self.within[:-2]))
+        return (now - min(timedelta(seconds=seconds(self.within)), now - datetime.min)).date()
 
     def check_against(self, trigger: Trigger) -> None:
         """Raise unless the pattern has the fields in `each`, and a date that is exact enough for `every`."""
@@ -52,12 +108,18 @@ class ExpectedFiles:
                 f"each must give {name!r} {'numbers' if is_number else 'texts'}, as the pattern has it.",
             )
         if trigger.pattern and (dated := trigger.pattern.date_field):
-            unit = "month" if self.every == "month" else "day"
+            unit = self.every if self.every in _LONGEST else "day"
             require(
-                trigger.pattern.days_in(dated) <= (31 if self.every == "month" else 1),
+                trigger.pattern.days_in(dated) <= _LONGEST.get(unit, 1),
                 f"every={self.every!r} needs names that give the {unit}, "
                 f"and {{{dated}:{formats[dated]}}} does not. Change every, or the field's format.",
             )
+
+    def is_spelled_by(self, pattern: FilePattern) -> bool:
+        """Whether all the files of a period have one date in their names."""
+        if not (dated := pattern.date_field) or "%H" in pattern.formats[dated] or self.every == "week":
+            return False
+        return pattern.days_in(dated) == _LONGEST.get(self.every, 1)
 
     def respell(self, fields: Mapping[str, FieldValue]) -> dict[str, FieldValue]:
         """A file's fields as `each` spells them, so that NORTH and North do not get a total each."""
@@ -72,4 +134,20 @@ class ExpectedFiles:
 
     def describe(self) -> str:
         each = f" for each {' and '.join(self.each)}" if self.each else ""
-        return f"a file{each} every {self.every}, within {self.within} of its end"
+        term = "".join(f", {name} {day}" for name, day in self.term._asdict().items() if day)
+        return f"a file{each} every {self.every}, within {self.within} of its end{term}"
+
+
+def _values_of(name: str, values: Any) -> dict[str | int, Term]:
+    is_list = isinstance(values, Collection) and not isinstance(values, str)
+    require(
+        is_list and len(values) and all(type(value) in (str, int) for value in values),
+        f"each must give {name!r} a list of texts or whole numbers, {_EXAMPLE}.",
+    )
+    terms = values if isinstance(values, Mapping) else {value: {} for value in values}
+    for value, term in terms.items():
+        require(
+            isinstance(term, Mapping) and set(term) <= set(Term._fields),
+            f'each must give {value!r} its since and until, as in {{"since": "2026-03"}}, or {{}} for none.',
+        )
+    return {value: Term.of(**terms[value]) for value in {comparable(one): one for one in terms}.values()}

@@ -21,12 +21,14 @@ _DATE_SHAPES = {
     **dict.fromkeys("mdyHMS", r"\d\d"),
     "Y": r"\d{4}",
     "j": r"\d{3}",
+    "q": r"\d",
     "b": r"[^\W\d_]{3}",
     "B": r"[^\W\d_]+",
 }
 """What each part of a date looks like, even when it is mistyped."""
 _DATE_CODES = _DATE_SHAPES | {
     "Y": r"(?:19|20)\d\d",
+    "q": "[1-4]",
     "m": "(?:0[1-9]|1[0-2])",
     "d": r"(?:0[1-9]|[12]\d|3[01])",
     "b": f"(?:{'|'.join(map(re.escape, calendar.month_abbr[1:]))})",
@@ -77,7 +79,15 @@ class FilePattern:
     def days_in(self, name: str) -> int:
         """How exact a date field is, as the most days that one of its values can cover."""
         form = self.formats[name]
-        return 1 if re.search("%[dj]", form) else 31 if re.search("%[mbB]", form) else 366
+        return (
+            1
+            if re.search("%[dj]", form)
+            else 31
+            if re.search("%[mbB]", form)
+            else 92
+            if "%q" in form
+            else 366
+        )
 
     def match(self, key: str) -> dict[str, FieldValue] | None:
         """The file's fields, or `None`. With no `/` in the pattern, only the file's name is looked at."""
@@ -105,7 +115,9 @@ class FilePattern:
             if not (found := _FIELD.fullmatch(token)):
                 return token[0] if token in ("{{", "}}") else token
             value = values.get(found[1], "*")
-            return value.strftime(found[2]) if isinstance(value, date) else str(value)
+            if not isinstance(value, date):
+                return str(value)
+            return value.strftime(found[2].replace("%q", str((value.month + 2) // 3)))
 
         return re.sub(r"\*+(?!\*?/)", "*", "".join(map(spelled, _tokens(self.text))))
 
@@ -212,5 +224,10 @@ def _value(text: str, form: str) -> FieldValue:
         return text.strip()
     if form == "d":
         return int(text)
+    if "%q" in form:  # Python has no code for a quarter, so its digit is read as plain text.
+        before = re.match(_field_regex(form.partition("%q")[0]), text, re.I)
+        quarter = text[before.end() if before else 0]
+        day = datetime.strptime(text, form.replace("%q", quarter)).date()
+        return day if re.search("%[mbBj]", form) else day.replace(month=3 * int(quarter) - 2)
     moment = datetime.strptime(text, form)
     return moment if re.search("%[HMS]", form) else moment.date()

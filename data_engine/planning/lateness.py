@@ -1,15 +1,15 @@
 """`expect_files`: which of the expected files are late, and what to say of each."""
 
 import difflib
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
-from itertools import islice, pairwise, product
+from itertools import groupby, islice, product
 from typing import NamedTuple
 
 from data_engine.model.expected_files import ExpectedFiles
 from data_engine.model.pattern import FieldValue, FilePattern, comparable
-from data_engine.model.trigger import seconds
 from data_engine.planning import periods
 from data_engine.planning.order import group_of
 
@@ -48,10 +48,7 @@ class LateFile(NamedTuple):
 
 
 class Lateness:
-    """The expected files that are overdue.
-
-    Periods with no file are counted and not visited, so a very old first file costs no more than a new one.
-    """
+    """The expected files that are overdue."""
 
     def __init__(
         self,
@@ -65,11 +62,10 @@ class Lateness:
 
         `near_misses` are the names of ignored files that almost match the pattern.
         """
-        self._every, self._pattern = expected.every, pattern
+        self._expected, self._every, self._pattern = expected, expected.every, pattern
         self._date_field = pattern.date_field if pattern else None
-        self._within = timedelta(seconds=seconds(expected.within))
         self._near_misses = sorted(near_misses)[-_MOST_NEAR_MISSES:]
-        self._groups: dict[Group, dict[str, FieldValue]] = {
+        self.groups = {
             tuple(map(comparable, values)): dict(zip(expected.each, values, strict=True))
             for values in product(*expected.each.values())
         }
@@ -78,31 +74,34 @@ class Lateness:
         for arrival in arrivals:
             day = arrival.fields[self._date_field] if self._date_field else arrival.arrived
             assert isinstance(day, date)
-            if not (self._date_field and periods.is_between_periods(day, self._every)):
-                awaited = AwaitedFile(
-                    periods.period_of(day, self._every), group_of(arrival.fields, (*expected.each,))
-                )
+            awaited = AwaitedFile(self._period_of(day), group_of(arrival.fields, (*expected.each,)))
+            if self._expects(awaited.period) or not self._date_field:
                 self._files[awaited.period][awaited.group].append(arrival)
-                if arrival.state == "loaded" and awaited.group in self._groups:
+                if arrival.state == "loaded" and awaited.group in self.groups:
                     self._loaded.add(awaited)
 
-        cutoff = (now - min(self._within, now - datetime.min)).date()
-        # A period is due once it has ended. A weekend has the number of its Friday, which has ended.
-        is_open = not periods.is_between_periods(cutoff, self._every)
-        self._last_due = periods.period_of(cutoff, self._every) - is_open
-        self._first_due = dict.fromkeys(self._groups, min(self._files, default=self._last_due + 1))
+        first_open = self._period_of(expected.cutoff(now))
+        first_with_files = min(self._files, default=first_open)
+        self._spans: dict[Group, range] = {}
+        """For each group, the periods whose deadline has passed."""
+        for group, values in self.groups.items():
+            since, until = expected.term_of(values)
+            stop = min(first_open, self._period_of(until) + 1) if until else first_open
+            self._spans[group] = range(self._period_of(since) if since else first_with_files, stop)
         # Where names hold no date, no file can ever fill a past period, so the next to load ends the wait.
-        for awaited in sorted(self._loaded) if not self._date_field else ():
-            self._first_due[awaited.group] = awaited.period + 1
+        for period, group in self._loaded if not self._date_field else ():
+            self._spans[group] = range(max(period + 1, self._spans[group].start), self._spans[group].stop)
+        spans = [span for span in self._spans.values() if span] or [range(0)]
+        covered = range(min(span.start for span in spans), max(span.stop for span in spans))
+        self.due = list(filter(self._expects, covered))
+        """The periods in which a file can be late, the oldest first."""
 
     @property
     def count(self) -> int:
-        due = sum(max(0, self._last_due + 1 - first) for first in self._first_due.values())
-        return due - sum(self._first_due[group] <= period <= self._last_due for period, group in self._loaded)
+        return self._count_due(self.due) - sum(map(self._is_due, self._loaded))
 
     def is_late(self, awaited: AwaitedFile) -> bool:
-        first = self._first_due.get(awaited.group)
-        return first is not None and first <= awaited.period <= self._last_due and awaited not in self._loaded
+        return self._is_due(awaited) and awaited not in self._loaded
 
     def has_loaded(self, awaited: AwaitedFile) -> bool:
         return awaited in self._loaded
@@ -113,7 +112,7 @@ class Lateness:
 
     def overdue(self) -> Iterator[AwaitedFile]:
         """Every late file, the newest first."""
-        for period in range(self._last_due, min(self._first_due.values()) - 1, -1):
+        for period in reversed(self.due):
             yield from self._late_in(period)
 
     def listed(self) -> list[LateFile]:
@@ -124,8 +123,8 @@ class Lateness:
         return [*(late for late, _ in shown), *more]
 
     def name_of(self, awaited: AwaitedFile) -> str:
-        values = self._groups[awaited.group]
-        if self._pattern and self._date_field and self._spells_period:
+        values: dict[str, FieldValue] = dict(self.groups[awaited.group])
+        if self._pattern and self._date_field and self._expected.is_spelled_by(self._pattern):
             day = periods.first_day(awaited.period, self._every)
             return self._pattern.fill(values | {self._date_field: day})
         name = self._pattern.fill(values) if self._pattern else "the file"
@@ -134,39 +133,46 @@ class Lateness:
     def reason_for(self, awaited: AwaitedFile) -> str:
         return f"was due by {self._deadline(awaited.period)}{self._hint(awaited, self.name_of(awaited))}"
 
-    @property
-    def _spells_period(self) -> bool:
-        """Whether all the files of a period have one date in their names."""
-        assert self._pattern and self._date_field
-        is_of_days = self._pattern.days_in(self._date_field) == 1
-        has_time = "%H" in self._pattern.formats[self._date_field]
-        return not has_time and self._every in (("day", "weekday") if is_of_days else ("month",))
+    def _period_of(self, day: date) -> int:
+        return periods.period_of(day, self._every)
+
+    def _expects(self, period: int) -> bool:
+        return self._every != "weekday" or periods.first_day(period, "day") in self._expected.working_days
+
+    def _is_due(self, awaited: AwaitedFile) -> bool:
+        return awaited.period in self._spans.get(awaited.group, ()) and self._expects(awaited.period)
+
+    def _count_due(self, among: Sequence[int]) -> int:
+        """How many files were due in these periods, which are in order."""
+        spans = filter(None, self._spans.values())
+        return sum(bisect_left(among, span.stop) - bisect_left(among, span.start) for span in spans)
 
     def _late_in(self, period: int) -> Iterator[AwaitedFile]:
-        return filter(self.is_late, (AwaitedFile(period, group) for group in self._groups))
+        return filter(self.is_late, (AwaitedFile(period, group) for group in self.groups))
 
     def _entries(self) -> Iterator[tuple[LateFile, int]]:
         """The lines to list, the newest first, each with the number of late files that it stands for."""
-        with_files = sorted({period for period in self._files if period <= self._last_due}, reverse=True)
-        for above, period in pairwise([self._last_due + 1, *with_files]):
-            silent = range(above - 1, period, -1)
-            count = len(silent) * len(list(self._late_in(period + 1)))
-            if len(silent) >= SHORTEST_SILENCE and count == len(silent) * len(self._groups):
-                yield self._silence(silent[-1], silent[0]), count
-                silent = range(0)
-            for one in (*(silent if count else ()), period):
+        for has_files, newest_first in groupby(reversed(self.due), self._files.__contains__):
+            run = sorted(newest_first)
+            count = self._count_due(run)
+            # With no date in the names, a later file may have ended the wait for some of them.
+            is_silent = not has_files and (self._date_field or count == len(run) * len(self.groups))
+            if count and is_silent and len(run) >= SHORTEST_SILENCE:
+                yield self._silence(run), count
+                continue
+            for one in reversed(run) if count else ():
                 yield from (
                     (LateFile(self.name_of(awaited), self.reason_for(awaited)), 1)
                     for awaited in self._late_in(one)
                 )
 
-    def _silence(self, first: int, last: int) -> LateFile:
-        span = " to ".join(periods.name_of(period, self._every) for period in (first, last))
-        reason = f"no file has come for these {last + 1 - first} {self._every}s"
+    def _silence(self, run: Sequence[int]) -> LateFile:
+        span = " to ".join(periods.name_of(period, self._every) for period in (run[0], run[-1]))
+        reason = f"no file has come for these {len(run)} {self._every}s"
         return LateFile(f"every file for {span}", reason + _about_near_misses(self._near_misses[-3:]))
 
     def _deadline(self, period: int) -> str:
-        moment = datetime.combine(periods.day_after(period, self._every), time()) + self._within
+        moment = self._expected.deadline(periods.day_after(period, self._every))
         if moment.time() == time():
             return f"the end of {moment.date() - timedelta(days=1)}"
         return moment.isoformat(" ", "minutes")
@@ -183,7 +189,7 @@ class Lateness:
             how = "failed" if there[-1].state == "failed" else "has not loaded yet"
             return f"; {there[-1].name} is there, but {how}"
         in_period = self._files.get(awaited.period, {})
-        if unlisted := [in_period[group][0].name for group in in_period if group not in self._groups]:
+        if unlisted := [in_period[group][0].name for group in in_period if group not in self.groups]:
             closest = difflib.get_close_matches(name, unlisted[:_MOST_NEAR_MISSES], n=1, cutoff=0)
             unexpected = f"; {closest[0]} came, which each= does not list"
         else:
@@ -194,7 +200,7 @@ class Lateness:
     def _is_of_another_group(self, name: str, group: Group) -> bool:
         """Whether a file's name holds the values of another group, and not those of this one."""
         text = comparable(name)
-        named = [one for one in self._groups if all(value in text for value in one)]
+        named = [one for one in self.groups if all(value in text for value in one)]
         return bool(named) and group not in named and not any(value.isdigit() for value in group)
 
 

@@ -45,6 +45,8 @@ def what_makes_results(tree: ast.Module) -> ast.Module:
             spread.update(
                 one.value.id for one in call.keywords if one.arg is None and isinstance(one.value, ast.Name)
             )
+        elif method == "expect_files":  # Only `each` reaches a step, by how it spells a file's fields.
+            call.keywords = [one for one in call.keywords if one.arg in ("each", None)]
         elif (
             places
             and len(call.args) <= len(places)

@@ -31,10 +31,10 @@ def test_the_checks_show_the_resend_the_late_branch_and_the_rejected_row(page, s
     page.goto("/assets/example_workspace/month_end?view=checks&checkDetail=all_files_ok")
     page.get_by_text("Hide navigation").click()
     expect(row("Sales_North_2025-02.xlsx")).to_contain_text("replaced by Sales_North_2025-02_resend.xlsx")
-    expect(row("Sales_West_2025-02*.xlsx")).to_contain_text("was due by the end of 2025-03-03")
+    expect(row("Sales_West_2025-02*.xlsx")).to_contain_text("was due by the end of 2025-03-05")
     expect(page.get_by_text("Failed", exact=True)).to_have_count(2)
     page.mouse.move(700, 20)
     page.screenshot(path=screenshots / "month-end.png", animations="disabled")
 
     page.get_by_text("files_arrived", exact=True).first.click()
-    expect(page.get_by_text("files are late.")).to_be_visible()
+    expect(page.get_by_text("1 file is late.")).to_be_visible()

@@ -17,14 +17,20 @@ MONTHLY, DAILY = "Sales_{branch}_{month:%Y-%m}*.csv", "bank_{day:%Y-%m-%d}.csv"
 BRANCHES = {"branch": ["North", "South"]}
 
 
-def lateness(names, now, *, text=MONTHLY, every="month", within="3d", each=BRANCHES, near=(), failed=()):
+def lateness(
+    names, now, *, text=MONTHLY, every="month", within="3d", each=BRANCHES, near=(), failed=(), **calendar
+):
     pattern = FilePattern.parse(text)
     deliveries = [
         Arrival(name, pattern.match(name), date.min, "failed" if name in failed else "loaded")
         for name in names
     ]
     return Lateness(
-        ExpectedFiles.of(every, within, each), pattern, deliveries, near, datetime.fromisoformat(now)
+        ExpectedFiles.of(every, within, each, **calendar),
+        pattern,
+        deliveries,
+        near,
+        datetime.fromisoformat(now),
     )
 
 
@@ -55,6 +61,50 @@ def test_a_file_is_late_from_the_moment_that_its_time_is_up():
 def test_periods_after_a_file_of_thursday_the_fifth(every, now, expected):
     found = lateness(["bank_2026-03-05.csv"], now, text=DAILY, every=every, within="9h", each=None)
     assert [found.name_of(slot) for slot in found.overdue()] == expected
+
+
+def test_no_statement_is_due_for_a_holiday_and_fridays_is_due_on_the_next_working_day():
+    names = ["bank_2026-04-01.csv"]  # Good Friday is the 3rd, and Easter Monday the 6th.
+    options = {"text": DAILY, "every": "weekday", "within": "1wd", "each": None}
+    for holidays in ("GB-ENG", ["2026-04-03", date(2026, 4, 6)]):
+        assert late(names, "2026-04-07 23:59", holidays=holidays, **options) == {}
+        assert late(names, "2026-04-09", holidays=holidays, **options) == {
+            "bank_2026-04-07.csv": "was due by the end of 2026-04-08",
+            "bank_2026-04-02.csv": "was due by the end of 2026-04-07",
+        }
+    assert late(["bank_2026-04-02.csv"], "2026-04-07", **options) == {
+        "bank_2026-04-03.csv": "was due by the end of 2026-04-06"
+    }
+    sunday = late(["bank_2026-04-09.csv"], "2026-04-14", holidays="SA", **options)
+    assert list(sunday) == ["bank_2026-04-12.csv"]
+
+
+@pytest.mark.parametrize(
+    ("text", "sent", "awaited"),
+    [
+        ("{day:%Y-Q%q}", "2025-Q3", "2025-Q4"),
+        ("{day:Q%q %y}", "q3 25", "Q4 25"),
+        ("{day:%Y%m}", "202509", "* for 2025-Q4"),
+    ],
+)
+def test_a_quarters_file_is_due_some_working_days_after_it(text, sent, awaited):
+    options = {"text": text, "every": "quarter", "within": "3wd", "each": None, "holidays": "DE-BY"}
+    assert late([sent], "2026-01-07 23:59", **options) == {}
+    assert late([sent], "2026-01-08", **options) == {awaited: "was due by the end of 2026-01-07"}
+
+
+def test_since_and_until_bound_what_is_expected_and_a_value_may_have_its_own():
+    each = {"branch": {"North": {}, "South": {"until": "2025-01"}, "West": {"since": date(2025, 3, 15)}}}
+    names = ["Sales_North_2020-01.csv", "Sales_North_2025-02.csv"]
+    found = lateness(names, "2026-06-01", each=each, since="2025", until="2025-Q1")
+    assert [one.key[6:-5] for one in found.listed()] == [
+        "North_2025-03",
+        "West_2025-03",
+        "North_2025-01",
+        "South_2025-01",
+    ]
+    assert found.count == 4
+    assert list(late([], "2026-06-01", since="2025", until="2025")) == ["every file for 2025-01 to 2025-12"]
 
 
 def test_the_reason_names_what_may_be_the_awaited_file():
@@ -120,6 +170,13 @@ def test_the_count_is_that_of_going_through_the_calendar(every):
     ("watch", "options", "advice"),
     [
         ("", "every='year', within='1d'", "weekday"),
+        ("", "every='day', within='1.5wd'", "working days"),
+        ("", "every='day', within='1d', holidays='GB'", "change nothing"),
+        ("", "every='day', within='1wd', holidays='England'", "GB-ENG"),
+        ("", "every='day', within='1wd', holidays=['2026-02-30']", "A holiday must be a date"),
+        ("", "every='day', within='1d', since='2026', until='2025-12'", "before since"),
+        ("", "every='day', within='1d', each={'branch': {'North': '2026'}}", "its since and until"),
+        ("pattern='{year:%Y}.csv'", "every='quarter', within='1d'", "give the quarter"),
         ("", "every='day', within='3 days'", "within must be"),
         ("", "every='day', within='1d', each={'branch': 'North'}", "a list of texts"),
         ("", "every='day', within='1d', each={'branch': ['North']}", "Write it into the pattern"),
@@ -136,6 +193,14 @@ def test_a_wrong_expectation_fails_when_the_flow_loads(files, watch, options, ad
     files.flow(f"inbox({watch}).expect_files({options}).read()")
     with pytest.raises(FlowValidationError, match=advice):
         files.load()
+
+
+def test_a_change_of_calendar_runs_no_step(files):
+    versions = set()
+    for calendar in ("within='1d'", "within='2wd', holidays='FR', until='2030'"):
+        files.flow(f"inbox().expect_files(every='day', {calendar}).read()")
+        versions.add(files.load().version)
+    assert len(versions) == 1
 
 
 def late_rows(site):

@@ -50,8 +50,8 @@ def test_the_month_end_story(site):
         status["Sales_North_2025-02.xlsx"]["reason"]
         == "replaced by Sales_North_2025-02_resend.xlsx, which is later"
     )
-    west, since = sorted(name for name, row in status.items() if row["state"] == "late")
-    assert (west, since[:26]) == ("Sales_West_2025-02*.xlsx", "every file for 2025-03 to ")
+    [west] = (name for name, row in status.items() if row["state"] == "late")
+    assert west == "Sales_West_2025-02*.xlsx"
     assert report(site)["Sales"]["sales_amount"].sum() == total_of(*counting)
     assert report(site)["Rejected"].select("source_file", "source_row", "value").rows() == [
         ("Sales_South_2025-02.xlsx", 10, "tbc")

@@ -28,7 +28,9 @@ def build() -> Flow:
             pattern="Sales_{branch}_{month:%Y-%m}*.xlsx",
             latest_by=("branch", "month"),
         )
-        .expect_files(every="month", within="3d", each={"branch": ["North", "South", "West"]})
+        .expect_files(
+            every="month", within="3wd", until="2025-02", each={"branch": ["North", "South", "West"]}
+        )
         .read(header_row=(5, 6), columns=COLUMNS, cells={"currency": "B2"}, max_rejects=5)
         .step(add_category)
         .write_table("finance.duckdb", "sales")
