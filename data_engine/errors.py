@@ -49,6 +49,10 @@ class UnavailableError(DataEngineError):
     """A source, a destination or the ledger cannot be used just now. It pauses a flow, and fails no file."""
 
 
+class RefusedLoginError(UnavailableError):
+    """A server refuses the credentials. Trying them again soon could lock the account."""
+
+
 class LockTimeoutError(UnavailableError, TimeoutError):
     """Something else kept a file or database for too long. Trying again may work."""
 

@@ -16,7 +16,9 @@ from data_engine.model import steps as kinds
 from data_engine.model.address import Address, is_url, refuse_login
 from data_engine.model.arguments import require
 from data_engine.model.expected_files import Day, Each, Every, ExpectedFiles
+from data_engine.model.feedback import Feedback
 from data_engine.model.inputs import DateRangeInput
+from data_engine.model.mail import address_patterns
 from data_engine.model.pattern import FilePattern
 from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import Step
@@ -62,6 +64,7 @@ class Flow(FlowSpec):
         latest_by: str | Collection[str] | None = None,
         archive: PathLike | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        senders: str | Collection[str] | None = None,
     ) -> Self:
         """Say when the flow runs and on which files. `settle` is in seconds, and 1 by default."""
         trigger = Trigger(
@@ -81,8 +84,22 @@ class Flow(FlowSpec):
             latest_by=None if latest_by is None else arguments.texts(latest_by, "latest_by"),
             archive=None if archive is None else arguments.path_text(archive, "archive"),
             storage_options=arguments.options(storage_options),
+            senders=() if senders is None else address_patterns(senders, "senders"),
+        )
+        require(
+            not senders or (trigger.source or "").lower().startswith(("imap", "${")),
+            "senders is for a mailbox, whose source starts with imaps://.",
         )
         return self._with(trigger=trigger)
+
+    def feedback(
+        self,
+        folder: PathLike | None = None,
+        smtp: str | None = None,
+        contacts: Mapping[str, Mapping[Any, str | Collection[str]]] | None = None,
+    ) -> Self:
+        """Give the sender of each bad file a workbook of what to correct, in `folder` or by mail."""
+        return self._with(feedback_to=Feedback.of(folder, smtp, contacts))
 
     def expect_files(
         self,

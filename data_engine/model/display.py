@@ -14,6 +14,7 @@ def settings(flow: FlowSpec) -> dict[str, str]:
         "Runs": trigger.describe(),
         "Source": trigger.source
         and " ".join([without_secrets(trigger.source), *(f"*{end}" for end in trigger.extensions or ())]),
+        "Senders": ", ".join(trigger.senders),
         "Pattern": trigger.pattern and trigger.pattern.text,
         "Latest by": None if trigger.latest_by is None else ", ".join(trigger.latest_by) or "all files",
         "Expects": flow.expected_files and flow.expected_files.describe(),

@@ -1,11 +1,11 @@
-"""The optional libraries that some destinations need."""
+"""The optional libraries that some sources and destinations need."""
 
 from importlib.util import find_spec
 
 from data_engine.errors import FlowValidationError
 
-_LIBRARIES = {"postgres": "psycopg", "delta": "deltalake"}
-"""The library that each kind of destination needs. The kind is also the name of the extra."""
+_LIBRARIES = {"postgres": "psycopg", "delta": "deltalake", "mail": "imapclient"}
+"""The library that each kind needs. The kind is also the name of the extra."""
 
 
 def require_extra(kind: str, subject: object) -> None:

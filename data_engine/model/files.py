@@ -39,6 +39,8 @@ class Page:
     files: list[FileVersion] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     """The folders and links that could not be listed, each with the system's reason."""
+    ignored: dict[str, str] = field(default_factory=dict)
+    """The files that no flow may take, such as a stranger's mail, each with the reason."""
     folders: dict[str, FolderStat] = field(default_factory=dict)
     """The key of the root is `""`, and every other key ends in a slash."""
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from data_engine.model.address import Address
+from data_engine.model.address import Address, scheme_of
 from data_engine.model.trigger import Trigger
 
 _FILE_SUFFIXES = {
@@ -35,6 +35,10 @@ class FlowPlaces:
         return self.source.parent if self.source and self.one_file else self.source
 
     @property
+    def is_mailbox(self) -> bool:
+        return self.source is not None and _is_mailbox(self.source)
+
+    @property
     def local_source(self) -> Path | None:
         return self.source.path if self.source else None
 
@@ -61,7 +65,7 @@ def places_of(trigger: Trigger, mirror: Address | None, base: Path) -> FlowPlace
         Address.resolve(written, base, trigger.storage_options) if written else None
         for written in (trigger.source, trigger.archive)
     )
-    one_file = source is not None and _is_file(source, trigger)
+    one_file = source is not None and not _is_mailbox(source) and _is_file(source, trigger)
     return FlowPlaces(
         base=base,
         source=source,
@@ -71,6 +75,10 @@ def places_of(trigger: Trigger, mirror: Address | None, base: Path) -> FlowPlace
         per_file=source is not None and not one_file and trigger.run_as == "individual",
         rows_by_file=source is not None and trigger.run_as == "individual",
     )
+
+
+def _is_mailbox(source: Address) -> bool:
+    return scheme_of(source.url) in ("imap", "imaps")
 
 
 def _is_file(source: Address, trigger: Trigger) -> bool:

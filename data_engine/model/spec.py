@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address, expand_place, is_url, scheme_of
 from data_engine.model.expected_files import ExpectedFiles
+from data_engine.model.feedback import Feedback
+from data_engine.model.files import base_name, is_watched
 from data_engine.model.inputs import DateRangeInput
 from data_engine.model.lookups import Lookups
+from data_engine.model.mail import fields_in_key, is_among, sender_of
 from data_engine.model.pattern import FieldValue
 from data_engine.model.places import FlowPlaces, places_of
 from data_engine.model.receipts import PARQUET, Location, Output
@@ -57,6 +60,7 @@ class FlowSpec:
     """The names of the Dagster resources that the steps use."""
     trigger: Trigger = field(default_factory=Trigger, kw_only=True)
     expected_files: ExpectedFiles | None = field(default=None, kw_only=True)
+    feedback_to: Feedback | None = field(default=None, kw_only=True)
     mirror_root: str | None = field(default=None, kw_only=True)
     mirror_options: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     steps: tuple[Step, ...] = field(default=(), kw_only=True)
@@ -118,7 +122,7 @@ class FlowSpec:
     @property
     def keeps_originals(self) -> bool:
         """Whether the bytes of every version are copied to the store."""
-        return bool(self.history_seconds and self.places.source)
+        return bool(self.history_seconds and self.places.source) or self.places.is_mailbox
 
     def rule_of(self, output: str) -> kinds.Rule:
         """A batch replaces its whole table, so only the rows of single files can hide each other."""
@@ -206,19 +210,32 @@ class FlowSpec:
         return f"{stem}/{output}.parquet" if output else f"{stem}.parquet"
 
     def fields_of(self, key: str) -> dict[str, FieldValue] | None:
-        """The fields in a file's name, or `None` if the name does not match the flow's pattern."""
+        """The fields in a file's name and of its mail, or `None` if it does not match the flow's pattern."""
         if (pattern := self.trigger.pattern) is None:
-            return {}
+            return fields_in_key(key) if self.trigger.senders else {}
         if key not in self._fields:
             name = self.places.file_name(key) or ""
             delivered = _COPY_NUMBER.sub("", name, count=1)
-            first, second = (delivered, name) if self.places.archive else (name, delivered)
+            is_numbered_by_us = self.places.archive or self.trigger.senders
+            first, second = (delivered, name) if is_numbered_by_us else (name, delivered)
             fields = pattern.match(first)
             fields = pattern.match(second) if fields is None and second != first else fields
+            if fields is not None and self.trigger.senders:
+                fields |= fields_in_key(key)
             self._fields[key] = (
                 self.expected_files.respell(fields) if fields and self.expected_files else fields
             )
         return self._fields[key]
+
+    def takes_mail(self, key: str) -> bool:
+        """Whether the flow takes a mailbox's file with this key, as its code is now."""
+        is_wanted = is_watched(base_name(key), self.trigger.extensions) and self.fields_of(key) is not None
+        return is_wanted and is_among(sender_of(key), self.trigger.senders)
+
+    @cached_property
+    def feedback_folder(self) -> Address | None:
+        written = self.feedback_to and self.feedback_to.folder
+        return Address.resolve(written, self.places.base) if written else None
 
     @cached_property
     def _fields(self) -> dict[str, dict[str, FieldValue] | None]:

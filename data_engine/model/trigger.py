@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from data_engine.errors import FlowValidationError
 from data_engine.model import arguments
 from data_engine.model.arguments import require
+from data_engine.model.mail import MAIL_FIELDS
 from data_engine.model.pattern import FilePattern
 
 Mode = Literal["manual", "poll", "schedule", "upstream"]
@@ -37,6 +38,7 @@ class Trigger:
     timezone: str | None = None
     pattern: FilePattern | None = None
     latest_by: tuple[str, ...] | None = None
+    senders: tuple[str, ...] = ()
     archive: str | None = field(default=None, repr=False)
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -68,7 +70,10 @@ class Trigger:
             "pattern, latest_by and archive need a source.",
         )
         for name in self.latest_by or ():
-            self.require_field(name, "latest_by")
+            if not (self.senders and name in MAIL_FIELDS):
+                self.require_field(name, "latest_by")
+        if self.senders:
+            self._check_for_mail()
         if self.timezone is not None:
             try:
                 ZoneInfo(arguments.text(self.timezone, "timezone"))
@@ -76,6 +81,19 @@ class Trigger:
                 raise FlowValidationError(
                     f'timezone must be an IANA name such as "Europe/Berlin", not {self.timezone!r}.'
                 ) from None
+
+    def _check_for_mail(self) -> None:
+        require(
+            self.latest_by is not None,
+            "A mailbox needs latest_by, since a second export.csv may be a correction or the next day's. "
+            '("sender", "name") replaces the first, and ("sender", "name", "received") keeps each.',
+        )
+        require(
+            not self.archive and self.on_delete in (None, "keep"),
+            "A mailbox is never changed, and deleting a mail deletes no rows. Leave out archive and on_delete.",
+        )
+        for name in set(MAIL_FIELDS) & set(self.pattern.fields if self.pattern else ()):
+            raise FlowValidationError(f"Every mail has the field {name!r}. Give the pattern's another name.")
 
     def require_field(self, name: str, argument: str) -> None:
         fields = self.pattern.fields if self.pattern else ()

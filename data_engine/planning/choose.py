@@ -87,6 +87,8 @@ def on_delete_of(flow: FlowSpec, files: Mapping[str, File]) -> OnDelete:
     """A flow that has kept a deleted file's outputs goes on keeping, until it says what it means."""
     if flow.trigger.on_delete:
         return flow.trigger.on_delete
+    if flow.places.is_mailbox:
+        return "keep"
     return "keep" if any(file.on_delete == "keep" for file in files.values()) else "set_aside"
 
 

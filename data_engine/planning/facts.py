@@ -47,7 +47,7 @@ class Facts:
     @property
     def may_be_an_inbox(self) -> bool:
         """Whether the flow does not say what a deletion means, but has kept deleted files' outputs."""
-        return self.flow.trigger.on_delete is None and self.on_delete == "keep"
+        return not (self.flow.trigger.on_delete or self.flow.places.is_mailbox) and self.on_delete == "keep"
 
     @property
     def keeps_originals(self) -> bool:
@@ -73,6 +73,13 @@ class Facts:
         """Whether a listed file is new, or is no longer as it was when a run last read it."""
         file = self.files.get(key)
         return file is None or bool(file.gone_at) or file.revision != self.listed[key].revision
+
+    def is_put_away(self, key: str) -> bool:
+        """Whether a file is in an archive or a mailbox, and so is forced only if a person insists."""
+        places = self.flow.places
+        return places.per_file and (
+            places.is_mailbox or (bool(places.archive) and key not in self.inbox_names)
+        )
 
     def is_certain(self, key: str) -> bool:
         """Whether what the listing says of a file can be acted on now."""

@@ -186,10 +186,9 @@ def may_be_forced(status: Status, facts: Facts, *, insist: bool) -> bool:
     )
     if not is_there or key in facts.doubts or status.state == "superseded":
         return False
-    is_archived = facts.flow.places.archive and key not in facts.inbox_names
     waits = status.state == "pending" and not status.action and not facts.blocked
     is_rival = file is not None and any(one.kind == "rival" for one in file.setbacks)
-    return (insist or not is_archived) and (not waits or (insist and is_rival))
+    return (insist or not facts.is_put_away(key)) and (not waits or (insist and is_rival))
 
 
 def _was_tried_since(file: File | None, since: float) -> bool:

@@ -104,6 +104,8 @@ def gone(file: File, facts: Facts) -> File:
 
 def _counts(file: File, facts: Facts) -> bool:
     """Only what counts is kept. A bad file that was deleted must not come to count, or hold others up."""
+    if file.key and facts.flow.places.is_mailbox and not facts.flow.takes_mail(file.key):
+        return False
     if file.key and facts.flow.places.is_batch and not file.latest:
         latest = facts.files[WHOLE].latest if WHOLE in facts.files else None
         return bool(file.version.original and latest and latest.members.get(file.key) == file.version.digest)

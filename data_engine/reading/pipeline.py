@@ -7,6 +7,7 @@ from typing import Self
 
 import polars as pl
 
+from data_engine.reading.formats import BUNDLES
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.opening import Content, contents
 from data_engine.reading.formats.records import Records
@@ -67,10 +68,10 @@ def read_once(path: Path, given: Options) -> Outcome:
 
 
 def _tables(path: Path, place: PlaceInFile, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
-    """The file's tables: one, or one for each chosen sheet and each member of a zip."""
+    """The file's tables: one, or one for each chosen sheet and each file in a zip or a mail."""
     with closing(contents(path, place, options)) as opened:
         tables = [table for content in opened for table in _read(content, options, rejects)]
-    if path.suffix.lower() == ".zip":
+    if path.suffix.lower() in BUNDLES:
         check_same_table(tables, options)
         named = [(PurePosixPath(table.place.file).name.partition(".")[0], table) for table in tables]
         tables = without_summaries(named, options)

@@ -105,6 +105,11 @@ class OpenFlow(FlowStores):
     @cached_property
     def source(self) -> Source:
         assert self.flow.places.source_root
+        if self.flow.places.is_mailbox:
+            from data_engine.sources.mail.source import MailSource  # It needs the extra `mail`.
+
+            cache = self.flow.state_folder if self.flow.origin.workspace else None
+            return MailSource(self.flow.places.source_root, self.flow.trigger.senders, cache)
         return open_source(self.flow.places.source_root)
 
     @cached_property

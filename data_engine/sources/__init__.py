@@ -1,7 +1,8 @@
 """Where a flow's files are listed and fetched. Each kind of source is one module here.
 
 A source follows the protocol `Source` in `model/seams.py`. `local.py` serves paths, and `remote.py` serves
-every URL that fsspec knows, through `filesystems/`. Any other kind is a new module, named in `KINDS`.
+every URL that fsspec knows, through `filesystems/`. `mail/` serves mailboxes, and is opened with a flow's
+`senders`. Any other kind is a new module, named in `KINDS`.
 """
 
 from collections.abc import Callable

@@ -36,6 +36,7 @@ def stand_in(flow: FlowSpec, scratch: Path, loads: Loads) -> FlowSpec:
         extensions=watched.extensions,
         pattern=watched.pattern,
         latest_by=watched.latest_by,
+        senders=watched.senders,
     )
     mirror = source if flow.mirror_root == watched.source else scratch / "mirror"
     return replace(
@@ -44,6 +45,7 @@ def stand_in(flow: FlowSpec, scratch: Path, loads: Loads) -> FlowSpec:
         trigger=trigger,
         mirror_root=flow.mirror_root and str(mirror),
         mirror_options={},
+        feedback_to=None,
         steps=tuple(_step_in_scratch(step, flow, source, loads) for step in flow.steps),
     )
 

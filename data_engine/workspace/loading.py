@@ -8,6 +8,9 @@ from data_engine.destinations import require_destination
 from data_engine.errors import FlowValidationError, describe_error
 from data_engine.filesystems import protocol_of
 from data_engine.model.arguments import require
+from data_engine.model.extras import require_extra
+from data_engine.model.feedback import SmtpServer
+from data_engine.model.mail import MailServer
 from data_engine.model.receipts import Location
 from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import REJECTS, Collect, Load, Read, WriteParquet, WriteTable
@@ -88,13 +91,41 @@ def check_runnable(flow: FlowSpec) -> None:
     require(not places.archive or places.archive != places.source, "archive= must not be the source itself.")
     if flow.expected_files:
         flow.expected_files.check_against(flow.trigger)
-    for address in (places.source, places.archive, places.mirror):
+    _check_mail(flow)
+    folders = (None if places.is_mailbox else places.source, places.archive, places.mirror)
+    for address in (*folders, flow.feedback_folder):
         if address and address.url:
             protocol_of(address)  # This reports a missing extra now.
     # Resolving the destinations also reports a missing environment variable now.
     for destination in flow.destinations.values():
         require_destination(*destination)
     _require_one_login_each(flow)
+
+
+def _check_mail(flow: FlowSpec) -> None:
+    places, feedback = flow.places, flow.feedback_to
+    if places.source and places.is_mailbox:
+        require(
+            flow.trigger.senders,
+            'Anyone can send mail, so a mailbox needs senders, as in senders=["*@north.example"].',
+        )
+        require_extra("mail", places.source)
+        MailServer.at(places.source)
+    if feedback is None:
+        return
+    require(places.unit_has_file, "feedback() needs a flow that runs once for each file.")
+    require(
+        flow.feedback_folder not in (places.source_root, places.archive or places.source_root),
+        "The folder of feedback() must not be the source or the archive. A subfolder will do.",
+    )
+    for name in feedback.contacts:
+        flow.trigger.require_field(name, "contacts")
+    if feedback.smtp:
+        SmtpServer.parse(feedback.smtp)
+        require(
+            feedback.contacts or flow.trigger.senders,
+            'feedback(smtp=) needs to know whom to mail, as in contacts={"branch": {"North": "a@north.example"}}.',
+        )
 
 
 def _require_one_login_each(flow: FlowSpec) -> None:

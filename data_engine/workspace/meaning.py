@@ -8,11 +8,12 @@ from functools import lru_cache
 
 _WHEN_AND_WHAT_COUNTS = {
     *("mode", "interval", "time", "timezone", "settle", "max_parallel", "skip_unchanged"),
-    *("on_delete", "on_code_change", "archive", "storage_options"),
+    *("on_delete", "on_code_change", "archive", "storage_options", "senders"),
 }
 """The arguments of `watch` that no step can see."""
 _PLACE_ARGUMENTS = {
     "mirror": ("root", "storage_options"),
+    "feedback": ("folder", "smtp", "contacts"),
     "keep_history": ("duration",),
     "write_parquet": ("name",),
     "write_table": ("database", "table"),

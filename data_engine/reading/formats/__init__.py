@@ -1,10 +1,14 @@
 """Step 1: open a file by its format, and give its cells as they are.
 
 `delimited.py` opens text files, `records.py` Parquet and JSON, and `archives.py` zip and gzip files.
+`mails.py` finds a mail's attachments.
 `workbook.py` opens workbooks and gives a `Sheet`, with the help of `xlsx.py`, `ods.py`, `columnar.py` and
 `measure_sheets.py`.
 """
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TEXTS = (".csv", ".tsv", ".txt", ".json", ".jsonl")
+MAILS = (".eml", ".msg")
+BUNDLES = (".zip", *MAILS)
+"""The files that hold several others, whose tables are stacked."""
 DATA_FILES = (*WORKBOOKS, *TEXTS, ".parquet", *(f"{suffix}.gz" for suffix in TEXTS))

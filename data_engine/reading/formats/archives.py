@@ -1,6 +1,7 @@
-"""Unpack zip and gzip files, within the limit on unpacked size."""
+"""Unpack zip files, gzip files and mails, within the limit on unpacked size."""
 
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Generator, Iterator
@@ -10,11 +11,13 @@ from tempfile import SpooledTemporaryFile
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
-from data_engine.reading.formats import DATA_FILES, TEXTS
+from data_engine.errors import DataError
+from data_engine.reading.formats import DATA_FILES, TEXTS, mails
 from data_engine.reading.formats.limits import UnpackBudget
 from data_engine.reading.formats.passwords import unlocked_member
 from data_engine.reading.messages import PlaceInFile
 
+_PASSED_OVER = "passed over this file, as its kind cannot be read"
 _CHUNK = 1 << 20
 _HELD_IN_MEMORY = 16 << 20
 _DAMAGE = (BadZipFile, gzip.BadGzipFile, EOFError, NotImplementedError, zlib.error)
@@ -36,7 +39,7 @@ def zip_members(
         for member in sorted(files, key=lambda one: one.filename):
             inner = replace(place, file=f"{place.file}/{member.filename}")
             if member not in data:
-                inner.note("passed over this file, as its kind cannot be read", is_warning=True)
+                inner.note(_PASSED_OVER, is_warning=True)
             elif member.flag_bits & 1:
                 yield inner, unlocked_member(stream, member, password, inner)
             else:
@@ -44,6 +47,26 @@ def zip_members(
                     yield inner, unpacked
     except _DAMAGE as error:
         raise place.error("the file is truncated, damaged or not a zip", "Pack it again") from error
+
+
+def mail_members(
+    stream: IO[bytes], place: PlaceInFile, budget: UnpackBudget, password: str | None
+) -> Generator[tuple[PlaceInFile, IO[bytes]], None, None]:
+    """The data files that are attached to a mail, or are in an attached zip, in the order of their names."""
+    try:
+        files = mails.attachments(stream.read(mails.LARGEST_MAIL + 1), place.file)
+    except DataError as error:
+        raise place.error(str(error), "Save its attachments as files") from error
+    if not any(name.lower().endswith((*DATA_FILES, ".zip")) for name in files):
+        raise place.error("the mail has no data file attached", f"Attach files such as {', '.join(TEXTS)}")
+    for name in sorted(files):
+        inner, content = replace(place, file=f"{place.file}/{name}"), io.BytesIO(files[name])
+        if name.lower().endswith(".zip"):
+            yield from zip_members(content, inner, budget, password)
+        elif name.lower().endswith(DATA_FILES):
+            yield inner, content
+        else:
+            inner.note(_PASSED_OVER, is_warning=True)
 
 
 @contextmanager

@@ -3,14 +3,14 @@
 import codecs
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, TypeAlias
 
 import webencodings
 
-from data_engine.reading.formats import DATA_FILES, TEXTS, WORKBOOKS, records
-from data_engine.reading.formats.archives import gunzipped, zip_members
+from data_engine.reading.formats import BUNDLES, DATA_FILES, MAILS, TEXTS, WORKBOOKS, records
+from data_engine.reading.formats.archives import gunzipped, mail_members, zip_members
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.limits import UnpackBudget
 from data_engine.reading.messages import PlaceInFile
@@ -25,8 +25,8 @@ _MARKED = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
 
 def contents(path: Path, place: PlaceInFile, options: ReadOptions) -> Generator[Content, None, None]:
-    """The file's content, or that of each member of a zip. Each is open until the next is asked for."""
-    if not path.name.lower().endswith((*DATA_FILES, ".zip")):
+    """The file's content, or that of each file in a zip or a mail. Each is open until the next is asked for."""
+    if not path.name.lower().endswith((*DATA_FILES, *BUNDLES)):
         kinds = ", ".join((*WORKBOOKS, *TEXTS, ".parquet", ".zip"))
         raise place.error(
             "this kind of file cannot be read", f"Save it as one of {kinds}, or text as .csv.gz"
@@ -35,10 +35,12 @@ def contents(path: Path, place: PlaceInFile, options: ReadOptions) -> Generator[
         raise place.error(f"there is no such file in {path.parent}", "Check the path")
     budget = UnpackBudget(path.stat().st_size, place)
     with path.open("rb") as whole:
-        is_zip = path.suffix.lower() == ".zip"
-        for inner, stream in (
-            zip_members(whole, place, budget, options.password) if is_zip else [(place, whole)]
-        ):
+        members: Iterable[tuple[PlaceInFile, IO[bytes]]] = [(place, whole)]
+        if (suffix := path.suffix.lower()) in BUNDLES:
+            members = (mail_members if suffix in MAILS else zip_members)(
+                whole, place, budget, options.password
+            )
+        for inner, stream in members:
             yield from _opened(stream, PurePosixPath(inner.file.lower()), inner, options, budget)
 
 

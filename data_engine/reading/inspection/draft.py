@@ -13,7 +13,7 @@ from data_engine.model.column_names import name_key
 from data_engine.model.files import in_order
 from data_engine.model.pattern import FilePattern
 from data_engine.reading.file import choose_layout
-from data_engine.reading.formats import DATA_FILES
+from data_engine.reading.formats import BUNDLES, DATA_FILES
 from data_engine.reading.inspection.columns import align
 from data_engine.reading.inspection.samples import Sample, as_pattern, sample_of
 from data_engine.reading.layouts import checked_layouts
@@ -90,7 +90,7 @@ def draft_of(path: Path) -> Draft:
         key
         for key, one in files.items()
         if one.is_file()
-        and key.lower().endswith((*DATA_FILES, ".zip"))
+        and key.lower().endswith((*DATA_FILES, *BUNDLES))
         and not re.search(r"(^|/)(\.|~\$)", key)
     )
     newest = set(sorted(keys, key=lambda key: files[key].stat().st_mtime)[-MOST_FILES:])

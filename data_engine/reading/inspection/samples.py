@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from data_engine.reading.formats import BUNDLES
 from data_engine.reading.inspection.trials import Trials, Way
 from data_engine.reading.messages import Options, ReadError
 from data_engine.reading.pipeline import read_once
@@ -98,7 +99,7 @@ def sample_of(path: Path, key: str) -> Sample:
 def _likely_encoding(path: Path) -> str | None:
     import charset_normalizer
 
-    if path.suffix.lower() in (".zip", ".gz"):
+    if path.suffix.lower() in (*BUNDLES, ".gz"):
         return None
     with path.open("rb") as file:
         matches = charset_normalizer.from_bytes(file.read(1 << 20), cp_isolation=_ENCODINGS)

@@ -135,7 +135,7 @@ def _forgettable(look: Look, *, is_named: bool, orphans: bool) -> Iterator[File]
         )
     hidden = tuple(f"{place}/" for place in listing.unreadable)
     for key, file in facts.files.items():
-        is_listed = key in facts.listed or (
+        is_listed = (key in facts.listed and key not in listing.originals) or (
             key == WHOLE and facts.flow.places.is_batch and bool(facts.listed)
         )
         is_orphan = is_kept(file, facts.on_delete) if file.gone_at else facts.on_delete == "keep"

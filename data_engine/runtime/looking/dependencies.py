@@ -115,7 +115,7 @@ def collect_root(flow: FlowSpec, step: Collect) -> Address:
 def collected(opened: OpenFlow, step: Collect) -> tuple[Source, Listing]:
     """List the folder of a `collect` step. The source is given too, for fetching the files."""
     places, root = opened.flow.places, collect_root(opened.flow, step)
-    source = open_source(root)
+    source = opened.source if root == places.source_root else open_source(root)
     skip = [places.mirror] if places.mirror else []
     listing = gather(source.list(recursive=step.recursive), root, step.extensions, skip)
     if listing.is_paused:

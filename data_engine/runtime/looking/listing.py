@@ -41,6 +41,8 @@ class Listing:
     """The files in the archive that may be another flow's, each with a message."""
     inbox_names: dict[str, str] = field(default_factory=dict)
     """In a flow with an archive, the files that are still in the inbox, and their names there."""
+    originals: dict[str, str] = field(default_factory=dict)
+    """The files whose mails have been deleted, and their names in the store."""
     unreachable: str | None = None
     """Why the source could not be listed."""
     is_paused: bool = False
@@ -67,7 +69,9 @@ def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str]
         listing = gather(pages, root, None if places.one_file else flow.trigger.extensions)
     else:
         tables = (at for kind, at in flow.destinations.values() if kind == "delta")
-        inside = [folder for folder in (places.mirror, places.archive, *tables) if folder]
+        inside = [
+            folder for folder in (places.mirror, places.archive, flow.feedback_folder, *tables) if folder
+        ]
         listing = gather(opened.source.list(), root, flow.trigger.extensions, skip=inside)
     if places.one_file:
         listing.files = {name: file for name, file in listing.files.items() if name == places.source.name}
@@ -78,6 +82,8 @@ def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str]
     _apply_pattern(flow, listing)
     if places.archive:
         _add_archive(opened, places.archive, listing, files)
+    if places.is_mailbox and not listing.unreachable:
+        _add_deleted_mail(flow, listing, files)
     if listing.unreachable:
         listing.unreachable += hint_about_base(flow)
     return listing
@@ -99,6 +105,7 @@ def gather(
                 key: why for key, why in page.unreadable.items() if not f"{key}/".startswith(skipped)
             }
             listing.folders |= {key: one for key, one in page.folders.items() if not key.startswith(skipped)}
+            listing.ignored |= page.ignored
             for file in page.files:
                 if skipped and file.key.startswith(skipped):
                     continue
@@ -194,7 +201,9 @@ def _apply_pattern(flow: FlowSpec, listing: Listing) -> None:
     others = (key for key, why in listing.ignored.items() if why != TEMPORARY)
     listing.near_misses = list(filter(pattern.almost_matches, others))
     for key in list(listing.files):
-        if (flow.fields_of(key) if flow.places.archive else pattern.match(key)) is None:
+        if (
+            flow.fields_of(key) if flow.places.archive or flow.trigger.senders else pattern.match(key)
+        ) is None:
             del listing.files[key]
             if is_near := pattern.almost_matches(key):
                 listing.near_misses.append(key)
@@ -234,8 +243,22 @@ def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, files: Ma
     listing.folders, listing.is_empty = stored.folders, False
 
 
+def _add_deleted_mail(flow: FlowSpec, listing: Listing, files: Mapping[str, File]) -> None:
+    """Deleting a mail changes nothing: its files are listed from their kept originals, until forgotten."""
+    for file in (files[key] for key in files.keys() - listing.files.keys()):
+        is_kept = file.version.original and file.revision and not file.was_decided("forget")
+        if is_kept and flow.takes_mail(file.key):
+            listing.files[file.key] = FileVersion(
+                file.key, file.revision, file.version.size, file.modified, 0
+            )
+            listing.originals[file.key] = file.version.original
+
+
 def fetch(opened: OpenFlow, listing: Listing, file: FileVersion, folder: Path) -> Path:
-    """A local path to a listed file, from the inbox or from the archive."""
+    """A local path to a listed file, from the inbox, the archive or the store."""
+    if original := listing.originals.get(file.key):
+        (path := folder / file.key).parent.mkdir(parents=True, exist_ok=True)
+        return opened.store.copy(original, path)
     source, stored = _source_holding(opened, listing, file)
     return source.fetch(stored, folder)
 

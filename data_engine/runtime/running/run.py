@@ -220,7 +220,9 @@ class Run:
 
         def make_one(key: str) -> None:
             try:
-                is_forced = launch.force and key in asked and (launch.insist or not self._is_archived(key))
+                is_forced = (
+                    launch.force and key in asked and (launch.insist or not state.facts.is_put_away(key))
+                )
                 finished = make(state, work[key], force=is_forced, insist=launch.insist and key in asked)
             except FileChangedError:
                 finished = Finished(key, [], goes_again=True)
@@ -266,9 +268,6 @@ class Run:
         progress.finished |= work.keys() - again
         self._plan_again()
         return bool(again)
-
-    def _is_archived(self, key: str) -> bool:
-        return bool(self._flow.places.archive) and key not in self._state.facts.inbox_names
 
     def _outcome_of(self, finished: Finished) -> Outcome:
         """The outcome of a unit whose steps ran, or whose file could not be read."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from data_engine.context.batch import Batch, FileRef
-from data_engine.errors import DataError, UnavailableError
+from data_engine.errors import UnavailableError
 from data_engine.helpers.expectations import apply_expectations
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address
@@ -18,7 +18,8 @@ from data_engine.model.pattern import FieldValue
 from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.doubts import unreadable_message
-from data_engine.reading import load_layouts, read_source
+from data_engine.reading import ReadError, load_layouts, read_source
+from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.looking.dependencies import collect_root, collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
 from data_engine.runtime.running.attempt import Attempt, every_row_rejected
@@ -50,21 +51,24 @@ def read(step: kinds.Read, attempt: Attempt) -> pl.DataFrame:
 def with_fields(frame: pl.DataFrame, attempt: Attempt) -> pl.DataFrame:
     """Add the pattern's fields as columns. A column that the file has under such a name must agree."""
     own = {name.casefold(): name for name in frame.columns}
-    added = []
+    added, pattern = [], attempt.flow.trigger.pattern
     for name, value in attempt.context.fields.items():
+        if not pattern or name not in pattern.fields:  # A mail's fields are not made columns.
+            continue
         column = pl.Series(name, [value]).new_from_index(0, frame.height)
         if (theirs := own.get(name.casefold())) is None:
             added.append(column)
             continue
-        assert attempt.flow.trigger.pattern
-        differing = frame[theirs].filter(
-            ~_agrees(frame[theirs], value, attempt.flow.trigger.pattern.formats[name])
-        )
+        differing = frame[theirs].filter(~_agrees(frame[theirs], value, pattern.formats[name]))
         if len(differing):
-            raise DataError(
-                f'The name of the file says that {name} is "{value}", but its column "{theirs}" holds '
-                f'"{differing[0]}". Correct one of them, or call the field something else in the pattern.'
+            problem = f'says that {name} is "{value}", but its column "{theirs}" holds "{differing[0]}"'
+            error = ReadError(
+                f"The name of the file {problem}. Correct one of them, or call the field something else in "
+                "the pattern."
             )
+            record = attempt.file_name, None, None, None, None, f"the name of the file {problem}", None
+            error.rejects = pl.DataFrame([record], schema=REJECTS_SCHEMA, orient="row")
+            raise error
         filled = frame[theirs].null_count() < frame.height and cast_exactly(column, frame[theirs].dtype)
         added.append(
             frame[theirs].fill_null(filled) if isinstance(filled, pl.Series) else column.alias(theirs)
