@@ -90,7 +90,7 @@ class Trigger:
         )
         require(
             not self.archive and self.on_delete in (None, "keep"),
-            "A mailbox is never changed, and deleting a mail deletes no rows. Leave out archive and on_delete.",
+            "A mailbox takes no archive or on_delete. It is only read, and deleting a mail deletes no rows.",
         )
         for name in set(MAIL_FIELDS) & set(self.pattern.fields if self.pattern else ()):
             raise FlowValidationError(f"Every mail has the field {name!r}. Give the pattern's another name.")

@@ -124,7 +124,7 @@ def _check_mail(flow: FlowSpec) -> None:
         SmtpServer.parse(feedback.smtp)
         require(
             feedback.contacts or flow.trigger.senders,
-            'feedback(smtp=) needs to know whom to mail, as in contacts={"branch": {"North": "a@north.example"}}.',
+            'feedback(smtp=) needs addresses, as in contacts={"branch": {"North": "a@north.example"}}.',
         )
 
 

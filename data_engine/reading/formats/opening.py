@@ -25,7 +25,7 @@ _MARKED = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
 
 def contents(path: Path, place: PlaceInFile, options: ReadOptions) -> Generator[Content, None, None]:
-    """The file's content, or that of each file in a zip or a mail. Each is open until the next is asked for."""
+    """The file's content, or each member's in a zip or a mail. Each is open until the next is asked for."""
     if not path.name.lower().endswith((*DATA_FILES, *BUNDLES)):
         kinds = ", ".join((*WORKBOOKS, *TEXTS, ".parquet", ".zip"))
         raise place.error(

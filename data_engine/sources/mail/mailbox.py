@@ -24,7 +24,7 @@ _SAVE_EVERY = 5
 """Seconds. A first look at a large mailbox may be cut short, and the next then goes on from there."""
 
 State = tuple[int, int, int]
-"""`UIDVALIDITY`, which says whether the mails' numbers still hold; the next number; and how many there are."""
+"""`UIDVALIDITY`, which changes if the mails are numbered anew; the next number; and the count."""
 
 
 class Mailbox:
