@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,7 +12,11 @@ from data_engine.filesystems.protocols import RemoteProtocol
 from data_engine.model.files import FileVersion, Page
 
 _TIMES = ("mtime", "LastModified", "last_modified", "modified", "modify", "updated", "created")
-_FORBIDDEN = re.compile(r'[\0-\x1f\\:*?"<>|]|[. ](/|$)' if os.name == "nt" else r"\0")
+_NOT_ON_WINDOWS = re.compile(
+    r'[\0-\x1f\\:*?"<>|]|[. ](/|$)'
+    r"|(^|/)(aux|con|conin\$|conout\$|nul|prn|(com|lpt)[1-9¹²³]) *(\.|/|$)",  # These name devices.
+    re.IGNORECASE,
+)
 _LONGEST_NAME = 255
 
 
@@ -41,7 +46,8 @@ def why_unsafe(key: str) -> str | None:
     parts = key.split("/")
     if any(part in ("", ".", "..") for part in parts):
         return 'a part of its name is empty, "." or ".."'
-    if _FORBIDDEN.search(key) or any(len(os.fsencode(part)) > _LONGEST_NAME for part in parts):
+    is_forbidden = _NOT_ON_WINDOWS.search(key) if sys.platform == "win32" else "\0" in key
+    if is_forbidden or any(len(os.fsencode(part)) > _LONGEST_NAME for part in parts):
         return "no file on this machine can have its name"
     return None
 

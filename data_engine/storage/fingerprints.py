@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import sys
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -11,6 +12,9 @@ Signature = tuple[int, int, int]
 
 
 def signature_from(details: os.stat_result) -> Signature:
+    if sys.platform == "win32":
+        # There `st_ctime` means when the file was made, except in `stat` of early releases of Python 3.12.
+        return details.st_size, details.st_mtime_ns, getattr(details, "st_birthtime_ns", details.st_ctime_ns)
     return details.st_size, details.st_mtime_ns, details.st_ctime_ns
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -14,6 +15,9 @@ from typing import Self
 import filelock
 
 from data_engine.errors import LockTimeoutError
+
+_LONGEST_DELETION = 2
+"""Seconds after which a lock file that still cannot be opened is taken to be forbidden."""
 
 
 def lock_timeout() -> float:
@@ -71,11 +75,18 @@ class Lock(BaseLock):
         self._file = file
 
     def try_acquire(self) -> bool:
+        deadline = time.monotonic() + _LONGEST_DELETION
         while True:
             try:
                 self._handle = self._file.open("ab", buffering=0)
             except FileNotFoundError:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
+                continue
+            except PermissionError:
+                # Windows says this of a file that its last holder is deleting.
+                if sys.platform != "win32" or time.monotonic() > deadline:
+                    raise
+                time.sleep(self.POLL_SECONDS)
                 continue
             locked = filelock.lock_descriptor(self._handle.fileno(), blocking=False)
             # The last holder may have deleted the file since it was opened. Locking it then excludes nobody.
@@ -87,7 +98,8 @@ class Lock(BaseLock):
                 return False
 
     def is_held(self) -> bool:
-        return self._file.exists() and super().is_held()
+        # Unlike `Path.exists`, this does not raise for a file that Windows is deleting.
+        return os.path.exists(self._file) and super().is_held()  # noqa: PTH110
 
     def release(self) -> None:
         # On POSIX the file must be deleted while it is still locked. Windows cannot delete an open file.

@@ -1,5 +1,6 @@
 """Real processes, really killed."""
 
+import os
 import signal
 
 import dagster as dg
@@ -73,11 +74,13 @@ def test_a_tick_restores_what_a_killed_run_half_wrote_and_resumes_it(site, hangi
     assert (site.calls(), site.outputs()) == (["b.csv", "c.csv"], AFTER)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
 @pytest.mark.slow
 def test_run_once_resumes_after_the_command_was_ended(site, hanging, how):
+    if os.name == "nt" and how == "SIGINT":
+        pytest.skip("Windows cannot send Ctrl+C to one process.")
     command, worker = hanging()
-    command.send_signal(how)
+    command.kill() if how == "SIGKILL" else command.send_signal(signal.SIGINT)
     wait_until_dead(worker)
     journal = site.root / "workspaces/.state/journal"
     assert list(journal.glob("*.copy"))

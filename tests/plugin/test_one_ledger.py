@@ -181,7 +181,7 @@ import os, signal, sys
 from data_engine import load_flow
 from data_engine.runtime.syncing import sync
 
-sync.record_what_counts = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+sync.record_what_counts = lambda *_, **__: os._exit(9)
 load_flow("docs", data_root=sys.argv[1]).run_once()
 """
 

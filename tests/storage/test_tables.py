@@ -226,6 +226,8 @@ def test_drifting_types_are_stored_exactly_or_refused_with_the_table_unchanged(
             try:
                 load(db, str(place), x=column)
             except DataError:
+                if stored is None:
+                    continue
                 assert read_rows(db, "t").schema == stored.schema
             else:
                 expected += meanings(column)
@@ -233,8 +235,12 @@ def test_drifting_types_are_stored_exactly_or_refused_with_the_table_unchanged(
                 connection.execute("CREATE INDEX IF NOT EXISTS by_file ON t (file)").fetchall()
             stored = read_rows(db, "t")
             assert meanings(stored["x"]) == expected
-        write_rows(db, "t", pl.DataFrame({"x": loads[-1]}))
-        assert meanings(read_rows(db, "t")["x"]) == meanings(loads[-1])
+        try:
+            write_rows(db, "t", pl.DataFrame({"x": loads[-1]}))
+        except DataError:  # DuckDB 1 has no type for nanoseconds with a zone.
+            assert loads[-1].dtype.time_zone and loads[-1].dtype.time_unit == "ns"
+        else:
+            assert meanings(read_rows(db, "t")["x"]) == meanings(loads[-1])
 
 
 def test_a_given_connection_is_closed_even_when_the_write_fails(db):

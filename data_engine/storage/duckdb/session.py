@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 Connect = Callable[[Path], AbstractContextManager["DuckDBPyConnection"]]
 
+_SHARING_VIOLATION = 32
+
 
 class DuckDBSession:
     """The `SqlSession` of DuckDB.
@@ -37,10 +41,15 @@ class DuckDBSession:
         self._numbers = count()
         self.path = path
         self.file = file
+        self.deletions: set[str] = set()
+        """The statements that have deleted rows in this transaction."""
         self.catalog: str = self.run("SELECT current_database()")[0][0]
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self._connection.execute(sql, values).fetchall()
+        rows = self._connection.execute(sql, values).fetchall()
+        if sql.startswith("DELETE") and rows != [(0,)]:
+            self.deletions.add(sql)
+        return rows
 
     def frame(self, sql: str, *values: object) -> pl.DataFrame:
         """A query's result. Times with a zone come in UTC, whatever the machine's zone is."""
@@ -76,7 +85,12 @@ class DuckDBSession:
         view = f"_data_engine_frame_{next(self._numbers)}"
         columns = [storable(series).alias(f"c{place}") for place, series in enumerate(frame)]
         self._connection.register(view, pl.DataFrame(columns).to_arrow())
-        return view, [str(kind) for kind in self._connection.sql(f"FROM {view}").types]
+        types = [str(kind) for kind in self._connection.sql(f"FROM {view}").types]
+        for series, kind in zip(frame, types, strict=True):
+            may_round = kind == "TIMESTAMP WITH TIME ZONE" and getattr(series.dtype, "time_unit", "") == "ns"
+            if may_round and (series.to_physical() % 1000).max():
+                raise _inexact(series)  # That type holds microseconds.
+        return view, types
 
     def sql_type(self, dtype: pl.DataType) -> str:
         return self.register_frame(pl.Series(dtype=dtype).to_frame())[1][0]
@@ -119,11 +133,15 @@ def storable(series: pl.Series) -> pl.Series:
     dtype = _CAST_BEFORE_STORING.get(type(series.dtype))
     result = series if dtype is None else cast_exactly(series, dtype)
     if result is None or series.dtype == pl.Object or any(map(_needs_cast, _inner_types(series.dtype))):
-        raise DataError(
-            f'Column "{series.name}" is {series.dtype}, and DuckDB cannot hold its values exactly. '
-            "Round them, or cast the column to another type."
-        )
+        raise _inexact(series)
     return result
+
+
+def _inexact(series: pl.Series) -> DataError:
+    return DataError(
+        f'Column "{series.name}" is {series.dtype}, and DuckDB cannot hold its values exactly. '
+        "Round them, or cast the column to another type."
+    )
 
 
 def _inner_types(dtype: object) -> Sequence[object]:
@@ -189,7 +207,9 @@ def _create(file: Path) -> None:
 
 def is_held_elsewhere(error: BaseException) -> bool:
     """Whether DuckDB raised this because another process has the file open."""
-    signs = ("set lock on file", "another process")
+    signs = ["set lock on file", "File is already open in"]
+    if sys.platform == "win32":  # DuckDB cannot always name the process, but it quotes the system.
+        signs.append(ctypes.FormatError(_SHARING_VIOLATION).strip())
     return type(error).__name__ == "IOException" and any(sign in str(error) for sign in signs)
 
 

@@ -132,6 +132,13 @@ class DuckDBTable(SqlTable[DuckDBSession]):
         self.session.run(f"CREATE TABLE {self.sql} ({definitions})")
         self.columns = columns
 
+    def _add_column(self, name: str, kind: str) -> str:
+        indexes = self.remove_indexes() if self._deletions else []
+        super()._add_column(name, kind)
+        for index in indexes:
+            self.session.run(index.sql)
+        return name
+
     def drop_columns(self, names: Sequence[str]) -> None:
         """Drop these columns and the indexes on them."""
         indexes = self.remove_indexes() if names else []
@@ -165,6 +172,10 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             return
         if not self.has_values(name):
             self._retype(name, given, "NULL")
+            return
+        are_lists = stored.endswith("[]") and given.endswith("[]")
+        if are_lists and not self.has_rows(f"list_count({quote(name)}) > 0"):
+            self._retype(name, given, _cast(quote(name), stored, given))
             return
         for kind in map(self.session.sql_type, candidates):
             if holds(kind, view, source, given) and holds(kind, self.sql, quote(name), stored):
@@ -207,13 +218,19 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             indexes.append(Index(name, list(filter(None, map(self.find, words))), head + self.sql + body))
         return indexes
 
+    @property
+    def _deletions(self) -> set[str]:
+        return {sql for sql in self.session.deletions if sql.startswith(f"DELETE FROM {self.sql} ")}
+
     def remove_indexes(self) -> list[Index]:
         """Take the indexes off for an ALTER, and give them to the caller to put back.
 
-        DuckDB honours a dropped index until the commit, so the table is remade from its own definition.
+        DuckDB honours a dropped index until the commit, and not every release can commit an ALTER after a
+        DELETE. In both cases the table is remade from its own definition.
         """
         indexes = self.indexes()
-        if indexes:
+        if indexes or self._deletions:
+            self.session.deletions -= self._deletions
             run = self.session.run
             ((definition, remark),) = self._catalog("duckdb_tables", "sql, comment")
             remarks = {f"TABLE {self.sql}": remark} | {
