@@ -177,7 +177,7 @@ def test_a_database_deleted_between_two_files_of_a_run_ends_with_all_rows(three)
 
 
 KILLED_AFTER_THE_TABLE = """
-import os, signal, sys
+import os, sys
 from data_engine import load_flow
 from data_engine.runtime.syncing import sync
 
@@ -192,7 +192,7 @@ load_flow("docs", data_root=sys.argv[1]).run_once()
 def test_a_change_that_was_killed_half_way_can_be_taken_back(three, elsewhere, on_delete):
     load(three, TABLE.format(f"on_delete={on_delete!r}"))
     (three.inbox / "a.csv").rename(three.root / elsewhere)
-    assert subprocess.run([sys.executable, "-c", KILLED_AFTER_THE_TABLE, three.workspace]).returncode == -9
+    assert subprocess.run([sys.executable, "-c", KILLED_AFTER_THE_TABLE, three.workspace]).returncode == 9
     assert ("a.csv", 1) not in three.sql(ROWS)
     (three.root / elsewhere).rename(three.inbox / "a.csv")
     three.sync()
