@@ -1,12 +1,17 @@
 """The commands that show flows: `list`, `show` and `preview`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
+import dagster as dg
 import polars as pl
 import typer
 
 from data_engine.errors import FlowValidationError
+from data_engine.model.spec import FlowSpec
+from data_engine_dagster import naming
 from data_engine_dagster.cli.arguments import (
     Inputs,
     OneFlow,
@@ -15,11 +20,7 @@ from data_engine_dagster.cli.arguments import (
     parse_dates,
     report_broken,
 )
-from data_engine_dagster.cli.home import (
-    UsageError,
-    open_project,
-    select,
-)
+from data_engine_dagster.cli.home import UsageError, open_project, open_repositories, select
 
 
 def list_flows() -> None:
@@ -58,9 +59,22 @@ def preview(
     with errors_as_exits():
         found = one_flow(flow)
         try:
-            value = found.preview(use=use, file=file, inputs=parse_dates(inputs), synthetic=synthetic)
+            with _resources_of(found) as resources:
+                value = found.preview(use, file, parse_dates(inputs), synthetic, resources=resources)
         except FlowValidationError as error:
             raise UsageError(str(error)) from error
     if isinstance(value, Path) and value.suffix == ".parquet":
         value = pl.read_parquet(value.read_bytes())
     typer.echo(value.collect() if isinstance(value, pl.LazyFrame) else value)
+
+
+@contextmanager
+def _resources_of(flow: FlowSpec) -> Iterator[dict[str, object]]:
+    """The resources that the project's definitions give the flow."""
+    if not flow.resources:
+        yield {}
+        return
+    name = naming.job_name(flow.id)
+    job = next(one.get_job(name) for one in open_repositories() if one.has_job(name))
+    with dg.build_resources({key: job.resource_defs[key] for key in flow.resources}) as built:
+        yield {key: getattr(built, key) for key in flow.resources}

@@ -16,7 +16,7 @@ from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Load
 from data_engine.reading import layouts_digest
-from data_engine.runtime.looking.listing import Listing, gather
+from data_engine.runtime.looking.listing import Listing, gather, hold_back_case_clashes
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.sources import open_source
@@ -120,4 +120,6 @@ def collected(opened: OpenFlow, step: Collect) -> tuple[Source, Listing]:
     listing = gather(source.list(recursive=step.recursive), root, step.extensions, skip)
     if listing.is_paused:
         raise UnavailableError(listing.unreachable)
+    if root.url:
+        hold_back_case_clashes(listing, opened.state)
     return source, listing

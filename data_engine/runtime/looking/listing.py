@@ -1,6 +1,7 @@
 """A flow's files as they are now: what its source lists, less what the flow ignores."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from data_engine.planning.archiving import archive_names
 from data_engine.runtime.looking.archives import shared_archive
 from data_engine.runtime.looking.survey import survey
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.storage.folders import ignores_case
 from data_engine.storage.names import portable
 
 TEMPORARY = "temporary or hidden"
@@ -80,6 +82,8 @@ def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str]
         for key in own_outputs_among(opened, listing.files):
             del listing.files[key]
     _apply_pattern(flow, listing)
+    if places.is_batch and root.url:
+        hold_back_case_clashes(listing, opened.state)
     if places.archive:
         _add_archive(opened, places.archive, listing, files)
     if places.is_mailbox and not listing.unreachable:
@@ -122,6 +126,15 @@ def gather(
     _ignore_delta_tables(listing)
     listing.is_empty = not listing.files and all(why == TEMPORARY for why in listing.ignored.values())
     return listing
+
+
+def hold_back_case_clashes(listing: Listing, downloads: Path) -> None:
+    """Call files unreadable if downloading them to one folder would make them one file, as on Windows."""
+    counts = Counter(map(str.lower, listing.files))
+    if len(counts) < len(listing.files) and ignores_case(downloads):
+        for key in [key for key in listing.files if counts[key.lower()] > 1]:
+            del listing.files[key]
+            listing.unreadable[key] = "its name and another's differ only in case, which this machine ignores"
 
 
 def listed_of(flow: FlowSpec, listing: Listing) -> Mapping[str, FileVersion]:
