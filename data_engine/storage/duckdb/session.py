@@ -59,7 +59,7 @@ class DuckDBSession:
     def frames(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         relation, intervals = self._importable(sql, ())
         yield _imported(relation.limit(0).pl(), intervals)
-        for batch in relation.to_arrow_reader(rows):
+        for batch in relation.arrow(rows):
             yield _imported(pl.DataFrame(batch), intervals)
 
     def _importable(self, sql: str, values: Sequence[object]) -> tuple[DuckDBPyRelation, list[bool]]:
