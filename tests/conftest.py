@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.site import Site, instance_config
 
-pytest.register_assert_rewrite("tests.runtime.history")
+pytest.register_assert_rewrite("tests.runtime.history", "tests.runtime.closing_history")
 pytest_plugins = ["tests.support.servers", "tests.support.postgres"]
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"

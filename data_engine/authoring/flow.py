@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import polars as pl
+
 from data_engine.authoring.origin import calling_origin
 from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowValidationError
@@ -25,6 +27,12 @@ from data_engine.model.steps import Step
 from data_engine.model.trigger import Mode, OnCodeChange, OnDelete, RunAs, Trigger, clock_times
 from data_engine.runtime.commands.preview import preview
 from data_engine.runtime.commands.run_once import run_once
+from data_engine.runtime.history import differences, earlier, versions
+from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.preparing.prepare import prepare_facts
+from data_engine.runtime.scratch import folder_until_exit
+from data_engine.store.comparing import changed_rows
+from data_engine.workspace.catalog import Catalog
 
 StepFunction = Callable[[FlowContext], object]
 PathLike = str | os.PathLike[str]
@@ -381,6 +389,19 @@ class Flow(FlowSpec):
             self, until=until, file=file, inputs=inputs, synthetic=synthetic, resources=resources or {}
         )
 
+    def output(self, name: str | None = None, as_of: earlier.When | None = None) -> pl.LazyFrame:
+        """An output's rows as they are, or as they were at a time or at the end of a day."""
+        return earlier.output(_opened(self), name, as_of, folder_until_exit())
+
+    def history(self, file: str | None = None) -> pl.DataFrame:
+        """Each kept version of one file or of all, with when it counted and what was decided about it."""
+        return versions.history(_opened(self), file)
+
+    def diff(self, file: str, key: str | Collection[str] | None = None) -> pl.DataFrame:
+        """The rows that a file changed, against the version or file that it replaced or would replace."""
+        before, after, _ = differences.sides_of(_opened(self), file)
+        return changed_rows(before, after, () if key is None else arguments.texts(key, "key"))
+
     def __repr__(self) -> str:
         return display.as_text(self)
 
@@ -419,6 +440,12 @@ class Flow(FlowSpec):
             "save_as": save_as,
             "label": arguments.text(label, "label"),
         }
+
+
+def _opened(flow: Flow) -> OpenFlow:
+    require(flow.origin.workspace, "Only a flow in a workspace is remembered. Get it with load_flow().")
+    prepare_facts(opened := OpenFlow(flow, Catalog()))
+    return opened
 
 
 def _rule_arguments(key: object, order_by: object, replace_by: object) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from data_engine.ledger import schema
 from data_engine.ledger.database import URL_VARIABLE, LedgerDatabase
 from data_engine.ledger.merging import merged
+from data_engine.ledger.past import Past
 from data_engine.ledger.paths import Paths, claim_hand_written
 from data_engine.ledger.rows import Edit, chunks, read_files, row_of, write_files
 from data_engine.model.facts import Decision, File, Told, now_as_sequence
@@ -59,7 +60,7 @@ class _Known(NamedTuple):
 
 class Ledger:
     def __init__(self, database: LedgerDatabase) -> None:
-        self.database, self.paths = database, Paths(database)
+        self.database, self.paths, self.past = database, Paths(database), Past(database)
         self._known: dict[str, _Known] = {}
 
     def lock(self, name: str, subject: str) -> BaseLock:
@@ -132,13 +133,17 @@ class Ledger:
             _decide(connection, new, decisions)
             _set_notes(connection, new, notes)
 
-    def decisions(self, flow: str) -> list[Decision]:
-        """The decisions about the flow as a whole, the oldest first."""
+    def decisions(self, flow: str, kinds: Collection[str] = ()) -> list[Decision]:
+        """The decisions about the flow as a whole, of these kinds or of all, the oldest first."""
         table = schema.decisions
         query = sa.select(*(table.c[name] for name in field_names(Decision)))
         query = query.where(table.c.file == "", table.c.flow == flow).order_by(table.c.at)
+        query = query.where(table.c.kind.in_(kinds)) if kinds else query
         with self.database.reading() as connection:
-            return [Decision(**row) for row in connection.execute(query).mappings()]
+            return [
+                Decision(**{**row, "subject": row["subject"] or {}})
+                for row in connection.execute(query).mappings()
+            ]
 
     def has_journalled(self, journal: str) -> bool:
         """Whether the hand-written outputs with this id in the journal have been recorded."""
@@ -160,28 +165,6 @@ class Ledger:
             dropped = known.by_id.keys() - set(connection.scalars(sa.select(schema.files.c.id).where(*there)))
             return known.after(generation, changed, dropped)
         return _Known(0, {}, {}).after(generation, read_files(connection, flow), ())
-
-    # What the store must keep
-
-    def released(self, flow: str) -> list[str]:
-        """The names in the store that the flow's files have stopped holding."""
-        query = sa.select(schema.holds.c.name).where(
-            schema.holds.c.flow == flow, schema.holds.c.retired_at > 0
-        )
-        with self.database.reading() as connection:
-            return sorted(set(connection.scalars(query)))
-
-    def held_among(self, names: Collection[str]) -> set[str]:
-        query = sa.select(schema.holds.c.name).where(schema.holds.c.retired_at.is_(None))
-        with self.database.reading() as connection:
-            found = (connection.scalars(query.where(schema.holds.c.name.in_(some))) for some in chunks(names))
-            return {name for some in found for name in some}
-
-    def purge(self, flow: str, before: float) -> None:
-        """Delete the facts that were retired before this time."""
-        with self.database.writing(durable=False) as connection:
-            for table in schema.OF_FILES:
-                connection.execute(table.delete().where(table.c.flow == flow, table.c.retired_at < before))
 
     # Leases
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -62,12 +62,24 @@ def read_files(connection: sa.Connection, flow: str, after: int | None = None) -
     """A flow's files, or those that have changed after a generation."""
     files = schema.files
     changed = sa.select(files.c.id).where(files.c.flow == flow, files.c.generation > (after or 0))
+    return read_files_where(
+        connection,
+        lambda table: (
+            (table.c.flow == flow if after is None else table.c.file.in_(changed))
+            & table.c.retired_at.is_(None)
+        ),
+    )
+
+
+def read_files_where(
+    connection: sa.Connection, is_wanted: Callable[[sa.Table], sa.ColumnElement[bool]]
+) -> list[File]:
+    """The files that are made of the wanted rows of each table."""
 
     def by_file(table: sa.Table, kind: Any, owner: str = "file") -> dict[str, list[dict[str, Any]]]:
         names = [name for name in field_names(kind) if name in table.c]
         query = sa.select(table.c[owner].label("owner"), *(table.c[name] for name in names))
-        wanted = table.c.flow == flow if after is None else table.c.file.in_(changed)
-        query = query.where(wanted, table.c.retired_at.is_(None)).order_by(table.c.get("at", table.c.id))
+        query = query.where(is_wanted(table)).order_by(table.c.get("at", table.c.get("seen_at", table.c.id)))
         found = defaultdict(list)
         for owner_id, *values in connection.execute(query):
             found[owner_id].append({n: v for n, v in zip(names, values, strict=True) if v is not None})
@@ -84,12 +96,12 @@ def read_files(connection: sa.Connection, flow: str, after: int | None = None) -
     return [
         File(
             **{**row, "written": tuple(HandFile(*one) for one in row.get("written", ()))},
-            version=Version(**versions[file_id][0]),
+            version=Version(**versions[file_id][-1]),
             successes=tuple(map(success, successes.get(file_id, ()))),
             setbacks=tuple(Setback(**one) for one in setbacks.get(file_id, ())),
             decisions=tuple(Decision(**one) for one in decisions.get(file_id, ())),
         )
-        for file_id, [row] in by_file(files, File).items()
+        for file_id, [row] in by_file(schema.files, File).items()
     ]
 
 

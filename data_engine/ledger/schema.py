@@ -81,6 +81,7 @@ files = _facts_of_files(
     *_columns(Json, "written"),
 )
 Index("data_engine_source_files_by_generation", files.c.flow, files.c.generation)
+Index("data_engine_source_files_by_key", files.c.flow, files.c.key)
 
 versions = _facts_of_files(
     "versions",
@@ -143,6 +144,7 @@ spans = _facts_of_files(
     *_columns(AnyText, "key"),
     *_columns(Float, "since"),
 )
+Index("data_engine_spans_by_key", spans.c.flow, spans.c.key)
 
 paths = Table(
     "data_engine_paths",

@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Self
 
 FORMAT = 3
@@ -178,11 +179,25 @@ class Decision:
 
     id: str = field(default_factory=new_id)
     kind: str
-    """`restore` or `forget` for a file. `rename` or `adopt` for a flow."""
+    """The command that was run, such as `restore` for a file or `close` for a flow.
+
+    The sync notes two kinds itself: `hold` for a change to closed rows, and `shape` for a flow's code.
+    """
     subject: Mapping[str, Any] = field(default_factory=dict)
     by: str = ""
     at: float
     note: str = ""
+
+    def as_text(self) -> str:
+        """Such as `rejected by ops on 2026-04-05 09:30 UTC (wrong month)`."""
+        when = datetime.fromtimestamp(self.at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+        done = "forgotten" if self.kind == "forget" else f"{self.kind.removesuffix('e')}ed"
+        return (
+            done
+            + (f" by {self.by}" if self.by else "")
+            + f" on {when}"
+            + (f" ({self.note})" if self.note else "")
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

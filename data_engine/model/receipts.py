@@ -96,7 +96,7 @@ class Provenance:
     sinks: bool = False
     """The version's sinks have run, or may have by now."""
     closed: str = ""
-    """The period up to which the flow was closed."""
+    """The last day of the periods that were closed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,10 +11,10 @@ from data_engine.planning.status import Status
 
 
 def plan_archiving(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status]:
-    """A file leaves the inbox once it has loaded or is superseded. A file that fails stays there."""
+    """A file leaves the inbox once it has loaded, or is superseded or rejected. Others stay there."""
     changed = {}
     for key, status in statuses.items():
-        is_finished = status.state in ("done", "outdated", "superseded") and not status.action
+        is_finished = status.state in ("done", "outdated", "superseded", "rejected") and not status.action
         setback = facts.files[key].setback("archive") if key in facts.files else None
         if is_finished and key in facts.inbox_names and setback:
             changed[key] = failed(key, setback, facts, "archive")._replace(needs_sweep=True)

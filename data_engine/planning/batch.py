@@ -5,15 +5,18 @@ batch itself, whose key is `WHOLE`, has attempts and results.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from data_engine.model.facts import File
 from data_engine.model.files import FileVersion, base_name, is_watched, revision_of_all
 from data_engine.model.places import WHOLE
 from data_engine.model.steps import Collect
-from data_engine.planning.choose import is_kept
+from data_engine.planning.candidates import is_kept
 from data_engine.planning.facts import Facts
 from data_engine.planning.gone import in_doubt, judge_absent
+from data_engine.planning.held import status_of
+from data_engine.planning.holds import Delivery, Hold, copies_among, hold_on
 from data_engine.planning.order import resend_group
 from data_engine.planning.present import judge_present, what_changed
 from data_engine.planning.resends import rank_now, superseded
@@ -47,7 +50,11 @@ def members_of(facts: Facts) -> Members:
         elif key and file.gone_at:
             kept = "data-engine restore puts it back" if file.version.original else "its last result is kept"
             members.others[key] = Status(key, "removed", f"gone; {kept}")
-    for group in groups.values():
+    for key, hold in _holds(groups, shown.members if shown else {}, facts):
+        members.others[key] = status_of(key, hold)
+    for group in ([one for one in some if one.key not in members.others] for some in groups.values()):
+        if not group:
+            continue
         group.sort(key=lambda file: rank_now(file.key, facts), reverse=True)
         while (
             len(group) > 1 and (setback := group[0].setback("steps")) and not what_changed(setback, facts)[0]
@@ -62,6 +69,26 @@ def members_of(facts: Facts) -> Members:
         if given.gone_at:
             members.others[given.key] = Status(given.key, "orphaned", "gone; it stays in the batch")
     return members
+
+
+def _holds(
+    groups: Mapping[object, list[File]], shown: Mapping[str, str], facts: Facts
+) -> Iterator[tuple[str, Hold]]:
+    latest = {}
+    for group in groups.values():
+        free = []
+        for file in group:
+            delivery = Delivery(
+                file, file.version.digest, file.key if file.key in shown else "", shown.get(file.key, "")
+            )
+            if hold := hold_on(facts.flow, delivery):
+                yield file.key, hold
+            else:
+                free.append(delivery)
+        if free:
+            first = max(free, key=lambda one: rank_now(one.file.key, facts))
+            latest[first.file.key] = first
+    yield from copies_among(latest)
 
 
 def unread_members(facts: Facts) -> list[str]:

@@ -2,26 +2,23 @@
 
 The files that replace each other form a group. Each group has its candidates in order of preference, and the
 first that fits counts. So a failed edit leaves the last good rows, and a failed resend leaves its original.
+Before that, `holds.py` takes out the files that wait for a person. After it, `closing.py` takes back the
+changes that a closed period does not allow.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from data_engine.model.facts import Column, File, Result, Success
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteTable
-from data_engine.model.trigger import OnDelete
+from data_engine.planning.candidates import Candidate, Groups, candidates_of
+from data_engine.planning.closing import Closing, Proposal, allowed_candidates, proposals_of
 from data_engine.planning.columns import Kinds, Voter
-from data_engine.planning.order import rank, resend_group, time_of
-
-
-class Candidate(NamedTuple):
-    file: File
-    success: Success
-    is_current: bool = True
-    """False for the last good result of a file that has failed since."""
+from data_engine.planning.holds import Hold, without_held
+from data_engine.planning.order import time_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,11 @@ class Choice:
     """For each key, why the file's latest result cannot count."""
     casts: dict[tuple[str, str], tuple[Column, ...]] = field(default_factory=dict)
     """By key and output, the columns that must be given another type."""
+    set_apart: Mapping[str, Hold] = field(default_factory=dict)
+    """By key, the files that wait for a person before they can count at all."""
+    proposals: Mapping[str, Proposal] = field(default_factory=dict)
+    """By key, the changes that have been taken back."""
+    closing: Closing | None = None
 
     def success_id(self, key: str) -> str:
         return self.counting[key].success.id if key in self.counting else ""
@@ -47,25 +49,37 @@ class Mirror(NamedTuple):
     """The outputs that other flows load. Their files must agree on columns, as those in a table must."""
 
 
-def choose(flow: FlowSpec, files: Mapping[str, File], mirror: Mirror) -> Choice:
-    choice, on_delete, paths = Choice(), on_delete_of(flow, files), _Paths(flow, mirror)
-    waiting: dict[object, list[Candidate]] = defaultdict(list)
-    for key, file in files.items():
-        if bool(key) == flow.places.per_file and (not file.gone_at or is_kept(file, on_delete)):
-            waiting[resend_group(flow, key)] += _candidates(file)
-    for group in waiting.values():
-        if len(group) > 1:
-            group.sort(
-                key=lambda one: (one.is_current, rank(flow, one.file.key, time_of(*one[:2]))), reverse=True
-            )
+def choose(
+    flow: FlowSpec,
+    files: Mapping[str, File],
+    mirror: Mirror,
+    closing: Closing | None = None,
+    harmless: Collection[str] = (),
+) -> Choice:
+    """`harmless` are the ids of the proposals that have been found to leave closed rows as they are."""
+    groups, set_apart = without_held(flow, candidates_of(flow, files))
+    choice = _first_that_fit(flow, groups, mirror, closing)
+    proposals = proposals_of(flow, files, choice.counting, closing)
+    waiting = {group: one for group, one in proposals.items() if not (one.is_approved or one.id in harmless)}
+    if waiting:
+        allowed = allowed_candidates(groups, choice.counting, proposals, waiting, closing)
+        again = _first_that_fit(flow, allowed, mirror, closing)
+        choice = replace(again, unfit=again.unfit | choice.unfit)
+    by_key = {file.key: one for one in waiting.values() for file in one.files}
+    return replace(choice, set_apart=set_apart, proposals=by_key, closing=closing)
+
+
+def _first_that_fit(flow: FlowSpec, candidates: Groups, mirror: Mirror, closing: Closing | None) -> Choice:
+    choice, paths = Choice(), _Paths(flow, mirror)
+    waiting = [list(group) for group in candidates.values()]
     tables = [name for name, target in flow.targets.items() if not target.is_folder]
     tables += [name for name in mirror.loaded if name not in tables]
     kinds = {name: kinds_of(flow, name) for name in tables}
-    while groups := [group for group in waiting.values() if group]:
+    while groups := [group for group in waiting if group]:
         # Last good results come to the vote after all others, so that they cannot outvote a current one.
         groups = [group for group in groups if group[0].is_current] or groups
-        groups.sort(key=lambda group: (not _is_shown_orphan(group[0]), group[0].file.key))
-        voters = {name: voters_of(flow, name, [group[0] for group in groups]) for name in tables}
+        groups.sort(key=lambda group: (not _is_fixed(group[0], closing), group[0].file.key))
+        voters = {name: voters_of(flow, name, [group[0] for group in groups], closing) for name in tables}
         for name in tables:
             kinds[name].vote(list(voters[name].values()))
         for group in groups:
@@ -81,27 +95,6 @@ def choose(flow: FlowSpec, files: Mapping[str, File], mirror: Mirror) -> Choice:
             choice.casts.update({(key, name): one.casts for name, one in verdicts.items() if one.casts})
             group.clear()
     return choice
-
-
-def on_delete_of(flow: FlowSpec, files: Mapping[str, File]) -> OnDelete:
-    """A flow that has kept a deleted file's outputs goes on keeping, until it says what it means."""
-    if flow.trigger.on_delete:
-        return flow.trigger.on_delete
-    if flow.places.is_mailbox:
-        return "keep"
-    return "keep" if any(file.on_delete == "keep" for file in files.values()) else "set_aside"
-
-
-def is_kept(file: File, on_delete: OnDelete) -> bool:
-    """Whether a file that is gone may still count."""
-    if file.was_decided("forget"):
-        return False
-    return file.was_decided("restore") or file.on_delete == on_delete == "keep"
-
-
-def has_failed(file: File) -> bool:
-    setback = file.setback("steps")
-    return setback is not None and setback.kind != "changing"
 
 
 def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
@@ -148,13 +141,15 @@ def kinds_of(flow: FlowSpec, output: str) -> Kinds:
     return Kinds([name for name, dtype in columns.items() if dtype is not None], key)
 
 
-def voters_of(flow: FlowSpec, output: str, candidates: Sequence[Candidate]) -> dict[str, Voter]:
+def voters_of(
+    flow: FlowSpec, output: str, candidates: Sequence[Candidate], closing: Closing | None = None
+) -> dict[str, Voter]:
     return {
         one.file.key: Voter(
             one.file.key,
             result.columns,
             one.success.code != flow.version,
-            _is_shown_orphan(one),
+            _is_fixed(one, closing),
             time_of(one.file, one.success),
         )
         for one in candidates
@@ -167,19 +162,10 @@ def _has_its_output(flow: FlowSpec, result: Result) -> bool:
     return is_in_store_alone or result.output in flow.targets
 
 
-def _candidates(file: File) -> Iterator[Candidate]:
-    refusal, is_current = file.setback("sync"), not has_failed(file)
-    for success in reversed(file.successes):
-        is_shown, is_latest = success.id == file.counted, success is file.latest
-        is_restorable = file.gone_at and not file.counted
-        if ((is_latest and is_current) or is_shown or is_restorable) and not (
-            refusal and refusal.subject == success.id
-        ):
-            yield Candidate(file, success, (is_current and is_latest) or bool(file.gone_at and is_shown))
-
-
-def _is_shown_orphan(candidate: Candidate) -> bool:
-    return bool(candidate.file.gone_at) and candidate.file.counted == candidate.success.id
+def _is_fixed(candidate: Candidate, closing: Closing | None) -> bool:
+    """Whether a result counts although its file is gone, or in a closed period. It cannot be outvoted."""
+    file = candidate.file
+    return candidate.is_shown and bool(file.gone_at or (closing and closing.covers(file.key)))
 
 
 class _Paths:

@@ -33,7 +33,7 @@ class Voter(NamedTuple):
     is_old: bool
     """Earlier code made it, so its columns may be given the kind that the present code gives them."""
     is_kept: bool
-    """It counts although its file is gone, so it cannot be outvoted."""
+    """It counts although its file is gone, or in a closed period, so it cannot be outvoted."""
     time: float = 0
 
 

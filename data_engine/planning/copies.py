@@ -8,7 +8,8 @@ from data_engine.model.facts import Result
 from data_engine.model.receipts import Output, Provenance, Receipt
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Sink, WriteTable
-from data_engine.planning.choose import Candidate, Choice, result_for
+from data_engine.planning.candidates import Candidate
+from data_engine.planning.choose import Choice, result_for
 from data_engine.planning.order import rank, time_of
 
 Receipts = Mapping[str, Receipt]
@@ -36,6 +37,7 @@ def wanted_receipts(
             attempt=success.id,
             unrepeatable=success.own_sql,
             sinks=has_sinks,
+            closed=str(choice.closing.last_day) if choice.closing else "",
         )
         for name, target in flow.targets.items():
             if result := result_for(flow, success, name):
@@ -92,6 +94,16 @@ def is_copy(held: Receipt | None, wanted: Receipt | None) -> bool:
         and held.rule == wanted.rule
         and (not wanted.rule.names or held.rank == wanted.rank)
     )
+
+
+def slots_to_renew(held: Receipts, wanted: Receipts, *, always: bool) -> list[str]:
+    """One slot to write anew, unless the newest receipt will say anyway up to when the flow is closed."""
+    slots = [slot for slot, one in wanted.items() if not one.match]
+    newest = max(
+        (slot for slot in slots if slot in held), key=lambda slot: held[slot].of.sequence, default=None
+    )
+    is_behind = newest is not None and held[newest].of.closed != wanted[newest].of.closed
+    return [min(slots, key=lambda slot: wanted[slot].rows)] if slots and (always or is_behind) else []
 
 
 def differing_slots(held: Receipts, wanted: Receipts) -> list[str]:

@@ -9,7 +9,8 @@ from data_engine.model.facts import File, Success
 from data_engine.model.files import FileVersion
 from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import OnDelete
-from data_engine.planning.choose import Choice, on_delete_of
+from data_engine.planning.candidates import on_delete_of
+from data_engine.planning.choose import Choice
 
 
 @dataclass(frozen=True, kw_only=True)

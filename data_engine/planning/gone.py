@@ -2,7 +2,8 @@
 
 from data_engine.model.facts import File
 from data_engine.planning import sightings
-from data_engine.planning.choose import has_failed, is_kept, result_for
+from data_engine.planning.candidates import has_failed, is_kept
+from data_engine.planning.choose import result_for
 from data_engine.planning.facts import Facts
 from data_engine.planning.present import failed
 from data_engine.planning.retention import is_to_be_dropped
@@ -35,7 +36,9 @@ def _judge_gone(file: File, facts: Facts) -> Status:
     key, counting = file.key, facts.choice.counting.get(file.key)
     if setback := file.setback("sync") or file.setback("tidy"):
         return failed(key, setback, facts, "remove")._replace(needs_sweep=True)
-    if facts.choice.success_id(key) != file.counted or is_to_be_dropped(file, facts.on_delete):
+    if facts.choice.success_id(key) != file.counted or (
+        not counting and is_to_be_dropped(file, facts.on_delete)
+    ):
         return _leaving(key, facts, "put back" if counting else "removed")._replace(cause="resume")
     if key in facts.unsynced or (file.on_delete == "keep" and facts.on_delete != "keep"):
         return _leaving(key, facts, "put back" if counting else "removed")

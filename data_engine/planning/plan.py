@@ -4,6 +4,7 @@ from data_engine.planning.archiving import plan_archiving
 from data_engine.planning.batch import judge_batch
 from data_engine.planning.facts import Facts
 from data_engine.planning.gone import judge_absent
+from data_engine.planning.held import judge_held
 from data_engine.planning.present import judge_present
 from data_engine.planning.resends import judge_resends
 from data_engine.planning.sightings import rename_suspects
@@ -19,6 +20,7 @@ def plan(facts: Facts) -> dict[str, Status]:
         statuses |= _suspect_renames(statuses, facts)
     if flow.places.per_file and flow.trigger.latest_by is not None:
         statuses |= judge_resends(statuses, facts)
+    statuses |= judge_held(statuses, facts)
     if flow.places.archive:
         statuses |= plan_archiving(statuses, facts)
     if flow.keeps_originals and flow.places.unit_has_file:

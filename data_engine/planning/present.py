@@ -3,7 +3,8 @@
 from data_engine.model.facts import File, Setback, Success
 from data_engine.model.files import FileVersion
 from data_engine.model.steps import REJECTS, Sink
-from data_engine.planning.choose import is_kept, lacking_output
+from data_engine.planning.candidates import is_kept
+from data_engine.planning.choose import lacking_output
 from data_engine.planning.facts import Facts
 from data_engine.planning.status import Action, Status
 

@@ -7,7 +7,7 @@ A group's *leader* is its latest file that has not failed. Only the leader, and 
 from collections import defaultdict
 from collections.abc import Mapping
 
-from data_engine.planning.choose import is_kept
+from data_engine.planning.candidates import is_kept
 from data_engine.planning.facts import Facts
 from data_engine.planning.order import rank, resend_group
 from data_engine.planning.status import Action, Status
@@ -43,12 +43,15 @@ def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
     if leader is None:
         return {}
     shown = tuple(one.key for one in latest_first if one.key in facts.files and facts.files[one.key].counted)
-    has_loaded = leader.key in facts.choice.counting
+    is_held = leader.key in facts.choice.proposals
+    has_loaded = leader.key in facts.choice.counting or is_held
     is_coming = leader.action == "make" or not facts.is_certain(leader.key)
     changed = {}
     for place, status in enumerate(latest_first):
         key, is_earlier = status.key, place > latest_first.index(leader)
         if not facts.is_certain(key) or (key in facts.listed and facts.is_unread(key) and key in facts.files):
+            continue
+        if is_held and is_earlier and key in facts.choice.counting:
             continue
         if key not in facts.listed and not facts.files[key].gone_at and key in shown and is_coming:
             # Its rows stay until the leader's can take their place in one transaction.
@@ -69,13 +72,17 @@ def _judge_group(latest_first: list[Status], facts: Facts) -> dict[str, Status]:
 
 
 def _can_lead(status: Status, facts: Facts) -> bool:
+    if status.key in facts.choice.set_apart and status.action != "make":
+        return False
     if status.key in facts.listed:
         return status.state != "failed" or _has_only_a_side_fault(status.key, facts)
     file = facts.files.get(status.key)
     may_stay = file and (
         _stays(status.key, facts) or not facts.is_certain(status.key) or status.action == "note"
     )
-    return bool(may_stay) and status.key in facts.choice.counting
+    proposal = facts.choice.proposals.get(status.key)
+    is_chosen = proposal and proposal.after and proposal.after.file.key == status.key
+    return bool(may_stay and (is_chosen if proposal else status.key in facts.choice.counting))
 
 
 def _has_only_a_side_fault(key: str, facts: Facts) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from data_engine.model.facts import File, HandFile
 from data_engine.model.places import WHOLE
 from data_engine.model.trigger import OnDelete
-from data_engine.planning.choose import is_kept
+from data_engine.planning.candidates import is_kept
 
 
 class Members(NamedTuple):
@@ -48,14 +48,15 @@ def _is_unwanted(file: File, on_delete: OnDelete) -> bool:
 def after_sync(file: File, counting: str, on_delete: OnDelete, members: Members) -> File:
     """The file once the success `counting` is in the outputs, with only the successes that are kept.
 
-    Those are the one that counts, the latest, and the one before it. A batch keeps the one before only if
-    all its files are still known. It also keeps the last that each removed file was in.
+    Those are the one that counts, the latest, and the last of the version before it. A batch keeps that only
+    if all its files are still known. It also keeps the last that each removed file was in.
     """
     latest, kept = file.latest, {counting}
     if latest and file.gone_at:
         kept |= {latest.id} if file.counted == latest.id else {one.id for one in file.successes}
     elif latest:
-        kept |= {latest.id, *(one.id for one in file.successes[-2:] if members.known.issuperset(one.members))}
+        earlier = [one for one in file.successes if one.digest != latest.digest] or file.successes[:-1]
+        kept |= {latest.id, *(one.id for one in earlier[-1:] if members.known.issuperset(one.members))}
     for member in members.removed if not file.key else ():
         kept |= {next((one.id for one in reversed(file.successes) if member in one.members), "")}
     meant = on_delete if file.on_delete == "keep" else file.on_delete

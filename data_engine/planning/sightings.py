@@ -12,7 +12,7 @@ from data_engine.model.facts import File, Setback, Version
 from data_engine.model.files import FileVersion, base_name
 from data_engine.model.places import WHOLE
 from data_engine.planning.archiving import free_name
-from data_engine.planning.choose import is_kept
+from data_engine.planning.candidates import is_kept
 from data_engine.planning.facts import Facts
 
 Edit = tuple[File | None, File]
@@ -36,7 +36,7 @@ def sighted(listed: FileVersion, digest: str, facts: Facts, *, insist: bool = Fa
         if kept.gone_at and is_kept(kept, facts.on_delete) and not insist:
             rival = Setback(stage="read", kind="rival", reason=RIVAL, at=facts.now, subject=listed.revision)
             return [(old, kept.with_setback(rival))]
-        if kept.gone_at:
+        if kept.gone_at and listed.key not in facts.choice.proposals:
             return [
                 (old, _making_way(old, facts)),
                 (None, _seen(File(key=listed.key), listed, digest, facts)),
@@ -169,7 +169,9 @@ def _is_waiting(key: str, facts: Facts) -> bool:
 
 
 def _may_be_renamed(old: File, listed: FileVersion, facts: Facts) -> bool:
-    taken = facts.files.get(listed.key)
+    taken, closing = facts.files.get(listed.key), facts.choice.closing
+    if closing and closing.forbids_renaming(old.key, listed.key):
+        return False
     if old is taken or (taken and taken.gone_at and is_kept(taken, facts.on_delete)):
         return False
     if old.key in facts.listed:

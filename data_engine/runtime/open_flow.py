@@ -1,6 +1,6 @@
 """A flow together with its ledger, store, source and destinations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,11 +8,13 @@ from typing import Any, Protocol
 
 from data_engine.destinations import Opener, open_destination
 from data_engine.model.address import Address
+from data_engine.model.facts import File
 from data_engine.model.receipts import Location, Output
 from data_engine.model.seams import Destination, Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
-from data_engine.planning.choose import Mirror
+from data_engine.planning.choose import Choice, Mirror, choose
+from data_engine.planning.closing import CLOSINGS, Closing, closing_of
 from data_engine.runtime.handwritten.journal import Journal
 from data_engine.sources import open_source
 from data_engine.storage.names import portable
@@ -97,6 +99,12 @@ class OpenFlow(FlowStores):
         """Each survey adds what it has found of other flows' files there."""
         loaded = set(self.catalog.loaded_outputs(self.flow))
         return Mirror(loaded=sorted(loaded | {self.flow.stand_in_for_main} if MAIN in loaded else loaded))
+
+    def closing(self) -> Closing | None:
+        return closing_of(self.flow, self.ledger.decisions(self.id, CLOSINGS))
+
+    def choose(self, files: Mapping[str, File], harmless: Collection[str] = ()) -> Choice:
+        return choose(self.flow, files, self.mirror, self.closing(), harmless)
 
     def other(self, flow: FlowSpec) -> "OpenFlow":
         """Open another flow with the same catalog, destinations and history."""

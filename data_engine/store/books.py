@@ -1,5 +1,8 @@
 """One flow's part of the ledger and the store, which change together."""
 
+import json
+import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from data_engine.ledger.ledger import Ledger, Saved, open_ledger
+from data_engine.ledger.past import HISTORY_FROM, HISTORY_SECONDS
 from data_engine.ledger.rows import Edit
-from data_engine.model.facts import Decision, File
+from data_engine.model.facts import Decision, File, now_as_sequence
 from data_engine.model.workspace import state_of
 from data_engine.storage.locks import BaseLock
 from data_engine.store.log import Entry, Log
 from data_engine.store.store import Store, area_of
 
-LASTING_NOTES = ("identity", "outputs", "helper_tables", "since", "wiped_at")
+LASTING_NOTES = ("identity", "outputs", "helper_tables", "since", "wiped_at", HISTORY_SECONDS)
 """The notes that a lost ledger needs back. Save these through `Books.save`."""
+
+_COPIED_UNTIL = "past_copied_until"
+_MOST_PAST_ENTRIES = 500
+_LONGEST_COMMIT = 5
+"""Seconds by which one copy of the past overlaps the last, for what another run was just saving."""
 
 
 @dataclass
@@ -83,6 +92,35 @@ class Books:
         self.log.append(
             Entry(self.id, saved, {name: notes.get(name) for name in LASTING_NOTES}, is_whole=True)
         )
+
+    def copy_the_past(self, *, whole: bool = False) -> None:
+        """Copy to the store what has become history since the last call, for a ledger that is lost."""
+        notes, started = self.notes(), time.time()
+        if self.store.is_in_ledger or not (notes.get(HISTORY_SECONDS) or _COPIED_UNTIL in notes):
+            return
+        folder = self.store.folder.under(f"past/{area_of(self.id)}")
+        earlier = list(folder.signatures([], others=".json"))
+        whole = whole or not earlier or len(earlier) > _MOST_PAST_ENTRIES
+        is_kept = bool(notes.get(HISTORY_SECONDS))
+        rows = self.ledger.past.rows(self.id, 0 if whole else notes.get(_COPIED_UNTIL, 0)) if is_kept else {}
+        if any(rows.values()):
+            entry = {"rows": rows, HISTORY_FROM: notes.get(HISTORY_FROM)}
+            folder.write({f"{now_as_sequence():020}.json": json.dumps(entry).encode()})
+        folder.delete(earlier if whole else [])
+        self.ledger.set_notes(self.id, {_COPIED_UNTIL: started - _LONGEST_COMMIT if is_kept else None})
+
+    def put_back_the_past(self) -> None:
+        """Call this after the ledger has caught up with the log, which has only the present facts."""
+        folder, known_from = self.store.folder.under(f"past/{area_of(self.id)}"), time.time()
+        rows: dict[str, dict[str, Any]] = defaultdict(dict)
+        for name in sorted(folder.signatures([], others=".json")):
+            with folder.open(name) as file:
+                entry = json.load(file)
+            known_from = entry[HISTORY_FROM]
+            for table, some in entry["rows"].items():
+                rows[table] |= {row["id"]: row for row in some}
+        self.ledger.past.put_back(self.id, rows)
+        self.ledger.set_notes(self.id, {HISTORY_FROM: known_from})
 
     def beside(self, flow_id: str) -> "Books":
         other = Books(flow_id, self.home)

@@ -5,12 +5,13 @@ Whoever adds to an area, or deletes from it, holds its lock until the ledger agr
 take an object that a run has just put there and is about to record.
 """
 
+import io
 import json
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import polars as pl
 
@@ -20,6 +21,7 @@ from data_engine.ledger.folder import LedgerFolder
 from data_engine.ledger.ledger import Ledger
 from data_engine.model.address import Address
 from data_engine.model.facts import new_id
+from data_engine.storage.fingerprints import digest_of, digest_of_stream
 from data_engine.storage.folders import Folder, LocalFolder
 from data_engine.storage.locks import BaseLock
 from data_engine.storage.names import short_hash
@@ -85,18 +87,30 @@ class Store:
 
     def read(self, name: str) -> bytes:
         with self._reading(name), self._objects.open(name) as file:
-            return file.read()
+            content = file.read()
+        self._check(name, digest_of_stream(io.BytesIO(content)))
+        return content
 
     def frame(self, name: str, columns: list[str] | None = None) -> pl.DataFrame:
-        with self._reading(name), self._objects.open(name) as file:
-            is_part = columns and isinstance(self._objects, LocalFolder)
-            return pl.read_parquet(file if is_part else file.read(), columns=columns)
+        return pl.read_parquet(self.read(name), columns=columns)
 
     def copy(self, name: str, target: Path) -> Path:
         """Put an object at `target`, where it outlasts any clean-up."""
         with self._reading(name), self._objects.open(name) as source, target.open("wb") as copy:
             shutil.copyfileobj(source, copy)
+        self._check(name, digest_of(target))
         return target
+
+    def _check(self, name: str, digest: str) -> None:
+        """A damaged object is moved out of the way. It is then lost, and is made again if it can be."""
+        if digest != PurePosixPath(name).stem:
+            with self._reading(name), self._objects.open(name) as file:
+                self.folder.under("damaged").write({name: file.read()})
+            self._objects.delete([name])
+            raise LostResultError(
+                f"{self.path_of(name)} is damaged: it does not have its digest. It was moved to the store's "
+                "folder damaged. Put it back from a backup, unless it is of a file that can run again."
+            )
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import dotenv
 import typer
 
-from data_engine_dagster.cli import deciding, init, inspect, run, showing, status
+from data_engine_dagster.cli import closing, deciding, init, inspect, looking_back, run, showing, status
 
 app = typer.Typer(
     help="Run and inspect the flows of the project in this folder.",
@@ -25,6 +25,15 @@ app.command()(showing.show)
 app.command()(showing.preview)
 app.command()(inspect.inspect)
 app.command()(init.init)
+
+app.command()(looking_back.history)
+app.command()(looking_back.diff)
+app.command()(looking_back.export)
+
+app.command()(closing.close)
+app.command()(closing.reopen)
+app.command()(closing.approve)
+app.command()(closing.reject)
 
 app.command()(deciding.restore)
 app.command()(deciding.forget)

@@ -38,16 +38,17 @@ def forget(
     orphans: Annotated[
         bool, typer.Option("--orphans", help="With no FILE: also take kept and restored files.")
     ] = False,
+    history: Annotated[bool, typer.Option("--history", help="Also take what keep_history holds.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
 ) -> None:
     """Delete for good what belongs to files that are gone, or to a flow that no longer exists."""
     with errors_as_exits(), open_instance() as instance:
         project = open_project()
         if vanished := _vanished(flow, project, instance):
-            lines = forgetting.forget_vanished(vanished, files or (), dry_run=dry_run)
+            lines = forgetting.forget_vanished(vanished, files or (), history=history, dry_run=dry_run)
         else:
             opened = project.open(one_flow(flow, project), instance)
-            lines = forgetting.forget(opened, files or (), orphans=orphans, dry_run=dry_run)
+            lines = forgetting.forget(opened, files or (), orphans=orphans, history=history, dry_run=dry_run)
         if not [typer.echo(line) for line in lines]:  # type: ignore[func-returns-value]
             typer.echo("There is nothing to forget.")
 

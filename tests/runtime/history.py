@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 
 import polars as pl
 
@@ -78,6 +79,8 @@ class RandomFlow:
             sometimes(0.5),
         )
         self.interval, self.table, self.edition = 1, "docs", 0
+        self.keeps_history = seed % 2 == 1
+        self.has_pattern, self.version_format = self.latest_by, "d"
 
     @property
     def code(self):
@@ -90,11 +93,13 @@ class RandomFlow:
             "mode='schedule', skip_unchanged=True" if self.is_scheduled else "mode='poll'",
             f"on_delete={self.on_delete!r}",
             "run_as='batch'" if self.is_batch else f"max_parallel={self.workers}",
-            "pattern='{who}_{version:d}.csv', latest_by='who'" * self.latest_by,
+            f"pattern='{{who}}_{{version:{self.version_format}}}.csv'" * self.has_pattern,
+            "latest_by='who'" * self.latest_by,
             "archive='../../archive'" * self.archive,
         ]
         steps = [
             f"Flow(group='Docs').watch({', '.join(filter(None, watch))}).mirror(root='../../out/docs')",
+            ".keep_history('1y')" * self.keeps_history,
             ".collect('csv', recursive=True).map(read_one).step(stack)"
             if self.is_batch
             else ".read(**OPTIONS)",
@@ -109,9 +114,13 @@ class RandomFlow:
 
 
 class History:
+    names, anchor = NAMES, ANCHOR
+
     def __init__(self, site, driver, seed):
         self.site, self.driver, self.random = site, driver, random.Random(seed)
         self.flow = RandomFlow(seed, self.random, may_wait_for_a_clock=isinstance(driver, Direct))
+        self.adjust_the_flow()
+        self.visible_at = {}
         self.occasion = {"kind": "clock"} if self.flow.is_scheduled else {}
         self.name, self.clock, self.faults, self.log = "docs", 0, 0, [self.flow.chain, self.flow.lookup]
         self.by_inode, self.kept, self.restorable, self.unsettled = {}, {}, {}, set()
@@ -121,10 +130,18 @@ class History:
         self.edit_the_config()
         self.edit_the_lookup()
         self.edit_the_code()
-        self.write(ANCHOR)
+        self.write(self.anchor)
+
+    def adjust_the_flow(self):
+        pass
 
     def play(self, moves):
-        choices = [
+        for move in [*self.random.choices(self.choices(), k=moves), self.compare_with_a_new_project]:
+            self.log.append(move.__name__)
+            move()
+
+    def choices(self):
+        return [
             *[self.write] * 6,
             *[self.rename, self.delete, self.crash, self.settle] * 3,
             *[self.write_a_bad_file, self.write_text_among_numbers, self.touch, self.restore] * 2,
@@ -133,9 +150,6 @@ class History:
             *(self.rename_the_module, self.rename_the_table, self.wipe, self.delete_a_run),
             *(self.lose_the_ledger, self.lose_the_store, self.damage_an_output, self.run_a_second_project),
         ]
-        for move in [*self.random.choices(choices, k=moves), self.compare_with_a_new_project]:
-            self.log.append(move.__name__)
-            move()
 
     # What people do to the files
 
@@ -149,12 +163,12 @@ class History:
         return self.by_inode[path.stat().st_ino]
 
     def pick(self):
-        files = [path for path in self.files() if path.name != ANCHOR]
+        files = [path for path in self.files() if path.name != self.anchor]
         self.log.append(path := self.random.choice(files) if files else None)
         return path
 
     def free_path(self, name=None):
-        names = [name for name in NAMES if name not in self.kept] or [f"new{self.clock}_1.csv"]
+        names = [name for name in self.names if name not in self.kept] or [f"new{self.clock}_1.csv"]
         self.log.append(name := name or self.random.choice(names))
         self.restorable.pop(name, None)
         (path := self.site.inbox / name).parent.mkdir(exist_ok=True)
@@ -349,7 +363,7 @@ class History:
         if not (self.kept and (self.flow.is_batch or self.flow.latest_by)):
             self.settle()
             shutil.rmtree(self.site.root / "workspaces/.state/store")
-            self.restorable = {}
+            self.restorable, self.visible_at = {}, {}
             self.settle()
 
     def damage_an_output(self):
@@ -383,6 +397,21 @@ class History:
         self.check_against_the_model()
         self.driver.sync(self.name, **self.occasion)
         assert self.site.calls() == []
+        self.note_what_is_visible()
+
+    def note_what_is_visible(self):
+        if self.flow.keeps_history:
+            self.visible_at[datetime.now()] = self.flow.table, self.table(self.site, *self.file_column)
+
+    @property
+    def file_column(self):
+        return ["file" if self.flow.is_batch else "source_file"]
+
+    def check_the_past(self):
+        flow = self.site.load(self.name)
+        for moment, (table, rows) in self.visible_at.items():
+            then = flow.output(table, as_of=moment).cast({"n": pl.String}).select(*COLUMNS, *self.file_column)
+            assert sorted(then.collect().rows()) == rows, moment
 
     def check_against_the_model(self):
         flow, states = self.flow, self.driver.states(self.name)
@@ -411,6 +440,7 @@ class History:
     def compare_with_a_new_project(self):
         """Only what is kept of a deleted or a failed file may differ from a run from scratch."""
         self.settle()
+        self.check_the_past()
         if not self.depends_on_the_past:
             second = self.from_scratch()
             assert (self.mirror(second), self.table(second)) == (
@@ -447,7 +477,7 @@ class History:
         if self.flow.key:
             times = {str(n): time for n, time in self.times.items()}
             by_name = {name: times[some[0][1]] for name, some in rows_by_name.items()}
-            rows = plain_model.one_for_each_key(rows_by_name, by_name, self.flow.latest_by)
+            rows = plain_model.one_for_each_key(rows_by_name, by_name, self.flow.has_pattern)
         assert self.table(self.site, "source_file") == sorted(rows)
 
     def check_the_sinks(self, every):

@@ -8,6 +8,7 @@ import os
 import dagster as dg
 import pytest
 
+from tests.runtime.closing_history import ClosingHistory
 from tests.runtime.history import History
 from tests.support.direct import Direct, crash_at
 from tests.support.site import Site
@@ -42,7 +43,8 @@ class ThroughDagster:
 
 
 def play(site, driver, seed, moves):
-    history = History(site, driver, seed)
+    closes = seed % 4 == 3 and seed % 3 != 2 and isinstance(driver, Direct)
+    history = (ClosingHistory if closes else History)(site, driver, seed)
     try:
         history.play(moves)
     finally:
@@ -56,8 +58,8 @@ FIRST, MANY = int(os.environ.get("FIRST_HISTORY", "0")), int(os.environ.get("HIS
     "seed",
     range(FIRST, FIRST + MANY)
     or [
-        *range(3),
-        *(pytest.param(seed, marks=pytest.mark.slow) for seed in (*range(3, 40), 164, 281, 325, 720)),
+        *range(4),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in (*range(4, 40), 164, 281, 325, 720)),
     ],
 )
 def test_outputs_equal_a_run_from_scratch_after_any_history(files, no_backoff, seed):

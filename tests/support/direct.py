@@ -14,7 +14,7 @@ from data_engine.destinations.duckdb import DuckDBDestination
 from data_engine.errors import UnavailableError
 from data_engine.ledger.database import LedgerDatabase
 from data_engine.planning.launches import Occasion, what_starts
-from data_engine.runtime.commands import deciding, forgetting
+from data_engine.runtime.commands import closing, deciding, forgetting
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import news_in
 from data_engine.runtime.running.run import Run
@@ -59,6 +59,9 @@ class Direct:
     def states(self, name="docs"):
         return {key: status.state for key, status in recover_and_look(self.open(name)).statuses.items()}
 
+    def reasons(self, name="docs"):
+        return {key: status.reason for key, status in recover_and_look(self.open(name)).statuses.items()}
+
     def tick(self, name="docs", kind="tick"):
         """One look, and the runs that the launch policy starts for it. Says whether there were any."""
         look = recover_and_look(opened := self.open(name))
@@ -84,6 +87,11 @@ class Direct:
 
     def restore(self, *names, flow="docs"):
         return deciding.restore(self.open(flow), names)
+
+    def decide(self, command, *arguments, flow="docs", **options):
+        """`close` and `reopen` take a period, and `approve` and `reject` file names."""
+        given = arguments[0] if command in ("close", "reopen") else arguments
+        return getattr(closing, command)(self.open(flow), given, **options)
 
     def sync(self, name="docs", kind="tick"):
         assert not all(self.tick(name, kind) for _ in range(12)), "the flow never came to rest"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from data_engine.redaction import redact
-from data_engine.runtime.alerting.concerns import Concerns
+from data_engine.runtime.alerting.concerns import Concern, Concerns
 
 MOST_LINES = 20
 LONGEST_LINE = 500
@@ -21,23 +21,31 @@ class Alert(NamedTuple):
 def compose(sender: str, concerns: Concerns, told: Mapping[str, str]) -> Alert | None:
     current = {concern.id: concern for concern in concerns.current}
     started = [concern for name, concern in current.items() if name not in told]
-    ended = {name: how for name in told if name not in current and (how := concerns.ending(name))}
-    if not (started or ended):
+    ended = {name: how for name in told if name not in current and (how := concerns.ending(name)) is not None}
+    troubles, resends = ([one for one in started if one.is_trouble == wanted] for wanted in (True, False))
+    resolved = [f"{told[name]} {how}." for name, how in ended.items() if how]
+    if not (started or resolved):
         return None
     sections = {
-        "Needs attention": ([f"{one.subject} {one.explain()}" for one in started[:MOST_LINES]], len(started)),
-        "Resolved": ([f"{told[name]} {how}." for name, how in ended.items()][:MOST_LINES], len(ended)),
+        "Needs attention": (_lines(troubles), len(troubles)),
+        "Resent": (_lines(resends), len(resends)),
+        "Resolved": (resolved[:MOST_LINES], len(resolved)),
     }
     body = "\n\n".join(_section(heading, *content) for heading, content in sections.items() if content[1])
-    counts = [f"{len(started)} {'needs' if len(started) == 1 else 'need'} attention"] if started else []
-    counts += [f"{len(ended)} resolved"] if ended else []
+    counts = [f"{len(troubles)} {'needs' if len(troubles) == 1 else 'need'} attention"] if troubles else []
+    counts += [f"{len(resends)} resent"] if resends else []
+    counts += [f"{len(resolved)} resolved"] if resolved else []
     still_open = {name: subject for name, subject in told.items() if name not in ended}
     return Alert(
         title=_one_line(f"{sender}: {', '.join(counts)}"),
         body=body,
-        is_bad_news=bool(started),
+        is_bad_news=bool(troubles),
         told=still_open | {concern.id: concern.subject for concern in started},
     )
+
+
+def _lines(concerns: list[Concern]) -> list[str]:
+    return [f"{one.subject} {one.explain()}" for one in concerns[:MOST_LINES]]
 
 
 def _section(heading: str, lines: list[str], count: int) -> str:

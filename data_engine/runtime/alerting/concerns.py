@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -11,11 +11,19 @@ from data_engine.model.places import WHOLE
 from data_engine.model.steps import REJECTS
 from data_engine.planning.lateness import AwaitedFile
 from data_engine.planning.present import has_retries_left
+from data_engine.runtime.history.differences import Resends
 from data_engine.runtime.looking.look import Look
 
 _MOST_LATE = 1000
 _UNDER_WAY = ("pending", "settling", "running", "failed")
-_ENDINGS = {"superseded": "was replaced by a later file", "removed": "is gone", "orphaned": "is gone"}
+_RESENDS_ARE_NEWS_FOR = 24 * 3600
+_ENDINGS = {
+    "held": "can be read now",
+    "rejected": "was rejected",
+    "superseded": "was replaced by a later file",
+    "removed": "is gone",
+    "orphaned": "is gone",
+}
 
 
 class Concern(NamedTuple):
@@ -24,6 +32,7 @@ class Concern(NamedTuple):
     subject: str
     explain: Callable[[], str]
     """Wording can be slow, so this is called only for the concerns that an alert has room for."""
+    is_trouble: bool = True
 
 
 class Concerns(Protocol):
@@ -31,19 +40,25 @@ class Concerns(Protocol):
     def current(self) -> list[Concern]: ...
 
     def ending(self, concern_id: str) -> str | None:
-        """How a concern that is no longer current has ended, or `None` if it is too early to say."""
+        """How a former concern has ended. `None` is too early to say, and `""` no news."""
 
 
 class FlowConcerns:
     """The concerns of one flow and its files."""
 
-    def __init__(self, look: Look, *, pause: Mapping[str, Any] | None, will_retry: bool) -> None:
-        """`pause` is the ledger's note that the flow was paused. It stays until a run succeeds."""
+    def __init__(
+        self, look: Look, *, pause: Mapping[str, Any] | None, will_retry: bool, resends: Resends | None = None
+    ) -> None:
+        """`pause` is the ledger's note that the flow was paused. It stays until a run succeeds.
+
+        With `resends`, each recent resend is a concern too, although it is no trouble.
+        """
+        self._resends = resends
         self._look, self._pause, self._will_retry = look, pause, will_retry
 
     @cached_property
     def current(self) -> list[Concern]:
-        return [*self._of_the_flow(), *self._of_files(), *self._late()]
+        return [*self._of_the_flow(), *self._of_files(), *self._late(), *self._resent()]
 
     def ending(self, concern_id: str) -> str | None:
         look, (kind, _, key) = self._look, concern_id.partition(":")
@@ -51,6 +66,8 @@ class FlowConcerns:
             return None if self._pause else "has resumed"
         if kind == "doubt":
             return None if look.paused else "can be listed again"
+        if kind.startswith("resent"):
+            return ""
         if kind == "late":
             return None if self._may_be_late(key) else "is no longer late"
         status = look.statuses.get(key) or look.batch_files.get(key)
@@ -60,6 +77,8 @@ class FlowConcerns:
         # A file that cannot be seen just now has not been mended, and would be reported again on its return.
         if state in _UNDER_WAY or key in look.facts.doubts:
             return None
+        if kind.startswith("held"):
+            return {"held": "", "rejected": "was rejected"}.get(state, "is no longer held")
         return _ENDINGS.get(state, "has loaded" if kind == "failed" else "has no rejected rows now")
 
     def _may_be_late(self, key: str) -> bool:
@@ -81,6 +100,11 @@ class FlowConcerns:
 
     def _of_files(self) -> Iterator[Concern]:
         look = self._look
+        for key, status in (look.statuses | look.batch_files).items():
+            if status.state == "held":
+                proposal = look.facts.choice.proposals.get(key)
+                change = proposal.id if proposal else look.facts.files[key].version.digest
+                yield self._concern(f"held {change}", key, f"is held: {status.reason}.")
         for key, status in look.batch_files.items():
             if status.state == "failed":
                 yield self._concern(
@@ -94,6 +118,20 @@ class FlowConcerns:
                 yield self._concern("failed", key, f"failed: {reason}")
             elif status.state in ("done", "archived", "outdated") and self._has_rejects(file):
                 yield self._concern("rejects", key, f"has rejected rows. See {look.flow.id}/{REJECTS}.")
+
+    def _resent(self) -> Iterator[Concern]:
+        """Where each file replaces the last, as with `latest_by=()`, that is no resend."""
+        facts, resends = self._look.facts, self._resends
+        if not (resends and facts.flow.trigger.latest_by):
+            return
+
+        def explain(key: str) -> str:
+            found = resends.difference(key)
+            return f"has replaced {found[0]}: {found[1]}." if found else "has replaced an earlier file."
+
+        for key, (file, success, _) in facts.choice.counting.items():
+            if file.version.seen_at > facts.now - _RESENDS_ARE_NEWS_FOR and resends.replaced(key):
+                yield Concern(f"resent {success.digest}:{key}", key, partial(explain, key), is_trouble=False)
 
     def _has_rejects(self, file: File) -> bool:
         is_ours = REJECTS not in self._look.flow.outputs  # A flow may have an output of its own by that name.

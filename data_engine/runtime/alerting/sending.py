@@ -13,6 +13,7 @@ from data_engine.model.workspace import Workspace, state_of
 from data_engine.runtime.alerting.alert import Alert, compose
 from data_engine.runtime.alerting.channel import deliver, problem_with
 from data_engine.runtime.alerting.concerns import Concerns, FlowConcerns, LoadingConcerns
+from data_engine.runtime.history.differences import Resends
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import short_hash
@@ -28,7 +29,12 @@ def alert_about_files(opened: OpenFlow, look: Look, *, will_retry: bool = True) 
     with suppress(UnavailableError):  # Without the ledger, the same message would go out at every look.
         notes = opened.ledger.notes(opened.id)
         if (urls := alert_urls(opened.flow.workspace)) or "alerts" in notes:
-            concerns = FlowConcerns(look, pause=notes.get("pause"), will_retry=will_retry)
+            concerns = FlowConcerns(
+                look,
+                pause=notes.get("pause"),
+                will_retry=will_retry,
+                resends=Resends(opened, look.facts.files),
+            )
             _send(opened.ledger, opened.id, urls, concerns)
 
 

@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from data_engine.errors import DataEngineError, OutputPausedError
 from data_engine.model.facts import Decision, File
 from data_engine.model.places import WHOLE
-from data_engine.planning.choose import choose, is_kept, result_for
+from data_engine.planning.candidates import is_kept
+from data_engine.planning.choose import result_for
 from data_engine.planning.order import resend_group
 from data_engine.runtime.lease import LeaseTerms, RunLease
 from data_engine.runtime.looking.dependencies import Dependencies
@@ -44,15 +46,17 @@ def restore(opened: OpenFlow, names: Collection[str] = ()) -> list[str]:
         _require_rows(opened, {**facts.files, **{new.key: new for _, new in edits}}, chosen)
         opened.save(edits)
         try:
-            counting = sync(opened).counting
+            choice = sync(opened)
         except OutputPausedError:
             opened.save([(new, old) for old, new in edits])
             raise
-    winners = {resend_group(flow, key): key for key in counting}
+    winners = {resend_group(flow, key): key for key in choice.counting}
     files, lines = opened.files(), []
     for file in chosen:
         line = f"restored {name_of(opened, file)}"
-        if (winner := winners.get(resend_group(flow, file.key), file.key)) != file.key:
+        if file.key in choice.proposals or file.key in choice.set_apart:
+            line += ", but it is held until it is approved"
+        elif (winner := winners.get(resend_group(flow, file.key), file.key)) != file.key:
             line += f", but {winner} replaces it"
         elif refusal := files[file.key].setback("sync"):
             line += f", but {refusal.reason}"
@@ -102,8 +106,8 @@ def exclusive_look(opened: OpenFlow) -> Iterator[Look]:
         lease.end(finished=True)
 
 
-def decided(kind: str) -> Decision:
-    return Decision(kind=kind, by=_who(), at=time.time())
+def decided(kind: str, subject: Mapping[str, Any] | None = None, by: str = "", note: str = "") -> Decision:
+    return Decision(kind=kind, subject=subject or {}, by=by or _who(), at=time.time(), note=note)
 
 
 def chosen_among(
@@ -127,7 +131,7 @@ def _who() -> str:
 
 def _require_rows(opened: OpenFlow, files: Mapping[str, File], chosen: list[File]) -> None:
     """Refuse to say that a file is restored when none of its rows could come back."""
-    flow, choice = opened.flow, choose(opened.flow, files, opened.mirror)
+    flow, choice = opened.flow, opened.choose(files)
     unfit = {key: why for key, why in choice.unfit.items() if key not in choice.counting}
     for file in (file for file in chosen if not (file.key and flow.places.is_batch)):
         has_rows = any(result_for(flow, one, name) for one in file.successes for name in flow.writes)

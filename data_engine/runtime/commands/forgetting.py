@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from data_engine import migrations
 from data_engine.errors import DataEngineError, FlowValidationError, UnavailableError
+from data_engine.ledger.past import HISTORY_SECONDS
 from data_engine.model.facts import File
 from data_engine.model.places import WHOLE
 from data_engine.model.receipts import Output, Receipt, stored_path
 from data_engine.model.seams import Change
 from data_engine.model.workspace import Workspace
-from data_engine.planning.choose import is_kept
+from data_engine.planning.candidates import is_kept
+from data_engine.planning.closing import CLOSINGS
 from data_engine.runtime.commands.deciding import chosen_among, decided, exclusive_look, name_of
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
@@ -33,7 +35,12 @@ class VanishedFlow(NamedTuple):
 
 
 def forget(
-    opened: OpenFlow, names: Collection[str] = (), *, orphans: bool = False, dry_run: bool = False
+    opened: OpenFlow,
+    names: Collection[str] = (),
+    *,
+    orphans: bool = False,
+    history: bool = False,
+    dry_run: bool = False,
 ) -> Iterator[str]:
     """Gives a line about each thing that is deleted. With no names, kept files go only with `orphans`."""
     with exclusive_look(opened) as look:
@@ -41,7 +48,22 @@ def forget(
         gone = {
             name_of(opened, file): file for file in _forgettable(look, is_named=bool(names), orphans=orphans)
         }
-        chosen = chosen_among(opened, gone, names, "is not gone, or has nothing to forget")
+        present = {file.id for file in look.facts.files.values()}
+        stories = opened.ledger.past.stories(opened.id) if history else ()
+        past = [
+            one.file
+            for one in stories
+            if one.file.id not in present and (not names or name_of(opened, one.file) in names)
+        ]
+        only_past = {name_of(opened, file) for file in past} - gone.keys()
+        asked = [name for name in names if name not in only_past]
+        chosen = (
+            chosen_among(opened, gone, asked, "is not gone, or has nothing to forget")
+            if asked or not names
+            else []
+        )
+        closing = opened.closing()
+        closed = {file.key for file in chosen if closing and file.counted and closing.covers(file.key)}
         keys, held = (
             {file.key for file in chosen},
             {output: list(some.values()) for output, some in look.found.ours.items()},
@@ -49,8 +71,22 @@ def forget(
         verb, unreachable = "would forget" if dry_run else "forgot", list[str]()
         batch = look.facts.files.get(WHOLE)
         left = _leftovers(opened, look, unreachable, renew=not dry_run)
+        if closing:
+            left = {
+                output: [one for one in some if not closing.covers(one.of.key)]
+                for output, some in left.items()
+            }
+        stays = (
+            ". Its history stays, without --history"
+            if opened.notes().get(HISTORY_SECONDS) and not history
+            else ""
+        )
         for file in chosen:
-            yield f"{verb} {name_of(opened, file)}: {_what_goes(file, batch, held, left)}"
+            if file.key in closed:
+                yield f"{name_of(opened, file)} is closed: its rows stay until this is approved"
+            else:
+                yield f"{verb} {name_of(opened, file)}: {_what_goes(file, batch, held, left)}{stays}"
+        yield from (f"{verb} the history of {name}" for name in sorted(only_past))
         for output, receipts in left.items() if not names else ():
             if rows := sum(one.rows for one in receipts if one.of.key not in keys):
                 yield f"{verb} what is no longer declared: {_rows(rows)} in {output}"
@@ -58,14 +94,14 @@ def forget(
             return
         for output, receipts in left.items():
             _remove(opened, output, [one for one in receipts if not names or one.of.key in keys])
-        if not names:
+        if not (names or closing):
             staying = [
                 one
                 for one in opened.noted_outputs("outputs")
                 if one in opened.flow.targets.values() or one not in left
             ]
             opened.save([], notes={"outputs": [one.stored for one in staying]})
-        _forget_files(opened, chosen)
+        _forget_files(opened, chosen, [file.id for file in (*chosen, *past) if history])
     if unreachable:
         raise UnavailableError(" ".join([*unreachable, "All else was forgotten."]))
 
@@ -87,7 +123,7 @@ def vanished_flows(workspace: Workspace) -> list[VanishedFlow]:
 
 
 def forget_vanished(
-    flow: VanishedFlow, names: Collection[str] = (), *, dry_run: bool = False
+    flow: VanishedFlow, names: Collection[str] = (), *, history: bool = False, dry_run: bool = False
 ) -> Iterator[str]:
     """Delete for good what a vanished flow wrote for the files that are named, or all that it wrote."""
     stores, unreachable = flow.stores, list[str]()
@@ -95,6 +131,13 @@ def forget_vanished(
         if live := live_leases(stores):
             raise DataEngineError(
                 f"Run {live[0].run_id} of {flow.id} is still going. Let it finish, or cancel it."
+            )
+        if (closings := stores.ledger.decisions(stores.id, CLOSINGS)) and (
+            last := closings[-1].subject.get("last_day")
+        ):
+            raise DataEngineError(
+                f"{flow.id} is closed up to {last}, so nothing of it is forgotten. Put its module back, and "
+                "run data-engine reopen first."
             )
         chosen = chosen_among(
             stores, {key or "(all files)": one for key, one in stores.files().items()}, names, "is unknown"
@@ -116,11 +159,11 @@ def forget_vanished(
         notes = (
             {}
             if names
-            else dict.fromkeys([*stores.notes(), *LASTING_NOTES])
+            else dict.fromkeys({*stores.notes(), *LASTING_NOTES} - (set() if history else {HISTORY_SECONDS}))
             | {"since": stores.ledger.sequence(stores.id) + 1}
         )
         stores.save([(file, None) for file in chosen], decisions=[decided("forget")], notes=notes)
-        clean_up(stores, thoroughly=True)
+        clean_up(stores, thoroughly=True, history_of=[file.id for file in chosen if history])
         if not names:
             stores.ledger.set_told(stores.id, dict.fromkeys(stores.ledger.told(stores.id)))
             forget_caches(stores)
@@ -152,7 +195,7 @@ def _forgettable(look: Look, *, is_named: bool, orphans: bool) -> Iterator[File]
             yield file
 
 
-def _forget_files(opened: OpenFlow, files: Sequence[File]) -> None:
+def _forget_files(opened: OpenFlow, files: Sequence[File], history_of: Collection[str]) -> None:
     now = time.time()
     edits = [
         (file, replace(file, gone_at=file.gone_at or now, decisions=(*file.decisions, decided("forget"))))
@@ -161,7 +204,7 @@ def _forget_files(opened: OpenFlow, files: Sequence[File]) -> None:
     opened.save(edits, decisions=[replace(decided("forget"), subject={"files": len(files)})] if files else [])
     sync(opened)
     opened.ledger.set_notes(opened.id, {"pause": None})
-    clean_up(opened, thoroughly=True)
+    clean_up(opened, thoroughly=True, history_of=history_of)
 
 
 def _leftovers(opened: OpenFlow, look: Look, unreachable: list[str], *, renew: bool) -> Held:

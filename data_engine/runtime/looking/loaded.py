@@ -14,15 +14,8 @@ from data_engine.model.facts import File, Result
 from data_engine.model.files import in_order
 from data_engine.model.receipts import SOURCE_FILE, Provenance, Receipt, as_valid_text
 from data_engine.model.steps import MAIN, REJECTS, WriteTable
-from data_engine.planning.choose import (
-    Candidate,
-    Mirror,
-    choose,
-    has_failed,
-    kinds_of,
-    loaded_result,
-    voters_of,
-)
+from data_engine.planning.candidates import Candidate, has_failed
+from data_engine.planning.choose import Mirror, choose, kinds_of, loaded_result, voters_of
 from data_engine.planning.columns import Verdict
 from data_engine.planning.copies import receipt_for
 from data_engine.planning.order import rank, time_of
@@ -60,6 +53,17 @@ class LoadedOutput:
         for candidates in (current, shown):
             kinds.vote(list((voters := voters_of(self.flow, self.name, candidates)).values()))
         return {key: kinds.verdict(voter) for key, voter in voters.items()}
+
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """By key, each result that counts for this output, whether or not it fits the others."""
+        found = {key: loaded_result(self.flow, one.success, self.name) for key, one in self.shown.items()}
+        return {key: result for key, result in sorted(found.items()) if result}
+
+    @property
+    def misfits(self) -> dict[str, str]:
+        """By key, why a file's rows cannot be stacked with the others."""
+        return {key: one.misfit for key, one in self._verdicts.items() if one.misfit}
 
     @cached_property
     def receipts(self) -> dict[str, Receipt]:
@@ -118,10 +122,11 @@ class LoadedOutput:
 
     @cached_property
     def digest(self) -> str:
-        """A hash that changes with the loaded rows, and with the set of files that are left out."""
+        """A hash that changes with the loaded rows, and after a space one of the files that are left out."""
         parts = sorted((key, one.content, one.rank, one.casts) for key, one in self.receipts.items())
         rule = repr(self._rule.replace_by or self._rule[:2]) if self._table else ""
-        return short_hash(repr(parts), rule, *sorted(self.failed_here), *sorted(self.failed_further_up))
+        left_out = [*sorted(self.failed_here), *sorted(self.failed_further_up)]
+        return " ".join([short_hash(repr(parts), rule), *([short_hash(*left_out)] if left_out else [])])
 
     def obstacle(self) -> str | None:
         """Why flows that load this should not run. One bad file among good ones is no obstacle."""
@@ -142,11 +147,12 @@ class LoadedOutput:
         """
         for _ in range(5):  # A sync may replace a result, and clean-up take it, while this is copying.
             with suppress(LostResultError):
-                return LoadedOutput(self.opened, self.name)._read(folder / secrets.token_hex(6), keys)
+                return LoadedOutput(self.opened, self.name).read_these(folder / secrets.token_hex(6), keys)
         self.opened.ledger.set_notes(self.opened.id, {"store": None})
-        return self._read(folder / secrets.token_hex(6), keys)
+        return self.read_these(folder / secrets.token_hex(6), keys)
 
-    def _read(self, folder: Path, keys: Collection[str] | None) -> pl.LazyFrame:
+    def read_these(self, folder: Path, keys: Collection[str] | None = None) -> pl.LazyFrame:
+        """As `read`, of exactly the results that this describes."""
         if not self.receipts:
             if self._is_rejects:
                 return pl.LazyFrame(schema=REJECTS_SCHEMA)

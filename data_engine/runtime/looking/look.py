@@ -15,7 +15,6 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load
 from data_engine.planning import doubts
 from data_engine.planning.batch import members_of
-from data_engine.planning.choose import choose
 from data_engine.planning.copies import differing_slots, wanted_receipts
 from data_engine.planning.facts import Facts
 from data_engine.planning.lateness import LateFile, Lateness
@@ -207,7 +206,7 @@ def look_at(
             first,
             now=time.time(),
             files=own,
-            choice=choose(flow, now_known, opened.mirror),
+            choice=opened.choose(now_known),
             uses=uses,
             lost=lost_hand_files(opened, own),
             doubts=in_doubt,

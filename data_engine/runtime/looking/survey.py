@@ -77,10 +77,9 @@ def ownership(stores: FlowStores) -> Callable[[Provenance], bool]:
     """A test of whether rows are this flow's: written by it, or given to it by `rename` or `adopt`."""
     own, since = (stores.store.ledger_id, stores.id), stores.notes().get("since", 0)
     given: dict[tuple[str, str], int] = defaultdict(lambda: -1)
-    for decision in stores.ledger.decisions(stores.id):
-        if decision.kind in ("rename", "adopt"):
-            writer = decision.subject["ledger"], decision.subject["flow"]
-            given[writer] = max(given[writer], decision.subject["sequence"])
+    for decision in stores.ledger.decisions(stores.id, ("rename", "adopt")):
+        writer = decision.subject["ledger"], decision.subject["flow"]
+        given[writer] = max(given[writer], decision.subject["sequence"])
     return lambda of: (
         ((of.ledger, of.flow) == own and of.sequence >= since) or of.sequence <= given[of.ledger, of.flow]
     )

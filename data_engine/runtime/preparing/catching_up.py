@@ -1,9 +1,11 @@
 """Filling a lost ledger, or an older one that was put back, from the store's log and Dagster's events."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from data_engine.ledger.database import require_known_format
+from data_engine.ledger.past import HISTORY_FROM
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import FORMAT, Decision, File, now_as_sequence
 from data_engine.model.facts_json import file_from_json
@@ -60,7 +62,11 @@ def from_history(opened: OpenFlow) -> None:
     if newer:
         results = (one for file in files.values() for success in file.successes for one in success.results)
         tables = {*map(tuple, notes.get("helper_tables", ())), *(one.table for one in results if one.match)}
-        news |= {"helper_tables": sorted(tables), **_to_check_against_receipts(notes, sequence)}
+        news |= {
+            "helper_tables": sorted(tables),
+            HISTORY_FROM: time.time(),
+            **_to_check_against_receipts(notes, sequence),
+        }
     opened.ledger.save(opened.id, _edits(known, files), decisions=adopted, notes=news, as_recovered=True)
 
 
@@ -79,6 +85,7 @@ def _replay(books: Books, since: int) -> None:
         notes |= {**entry.notes, "replayed": entry.saved.sequence}
     notes |= _to_check_against_receipts(books.notes(), since)
     books.ledger.save(books.id, _edits(known, files), decisions=decisions, notes=notes, as_recovered=True)
+    books.put_back_the_past()
 
 
 def _edits(known: Mapping[str, File], files: Mapping[str, File]) -> list[Edit]:

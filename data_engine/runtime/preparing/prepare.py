@@ -7,6 +7,7 @@ from typing import Any
 
 from data_engine import migrations
 from data_engine.errors import FlowValidationError, UnavailableError
+from data_engine.ledger.past import HISTORY_SECONDS
 from data_engine.planning.choose import loaded_result
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.listing import list_flow, listed_of
@@ -22,6 +23,8 @@ def prepare(opened: OpenFlow) -> dict[str, Any]:
     Raises `UnavailableError` if the flow has to wait, for a destination or for a person.
     """
     notes = prepare_facts(opened)
+    if (closing := opened.closing()) and closing.obstacle:
+        raise UnavailableError(closing.obstacle)
     if opened.flow.version and migrations.needs_respelling(notes):
         with opened.gate():
             if migrations.needs_respelling(opened.notes()):
@@ -95,4 +98,16 @@ def _own_notes(opened: OpenFlow, notes: Mapping[str, Any]) -> dict[str, Any]:
     """A script may have given the flow other files and outputs, which says nothing of its module."""
     identity = opened.flow.identity if opened.flow.version or "identity" not in notes else notes["identity"]
     wiped_at = opened.history.last_wipe(opened.flow) if opened.history else 0
-    return {"identity": identity, "wiped_at": max(wiped_at, notes.get("wiped_at", 0))}
+    return {
+        "identity": identity,
+        "wiped_at": max(wiped_at, notes.get("wiped_at", 0)),
+        HISTORY_SECONDS: max(history_seconds(opened), notes.get(HISTORY_SECONDS, 0)) or None,
+    }
+
+
+def history_seconds(opened: OpenFlow) -> float:
+    """How long the code says to keep history. A flow keeps it as long as the flows that it loads do."""
+    flows = [opened.flow]
+    with suppress(FlowValidationError):
+        flows += opened.catalog.upstream(opened.flow)
+    return max(one.history_seconds for one in flows)

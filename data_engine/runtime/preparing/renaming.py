@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from data_engine.errors import UnavailableError
+from data_engine.ledger.past import HISTORY_FROM, HISTORY_SECONDS
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import Decision, now_as_sequence
 from data_engine.planning.archiving import free_name
@@ -14,7 +15,7 @@ from data_engine.runtime.syncing.tidying import forget_caches
 from data_engine.workspace.code import read_code
 from data_engine.workspace.folders import has_vanished
 
-_CARRIED_NOTES = ("folders", "behind_since", "migrating")
+_CARRIED_NOTES = ("folders", "behind_since", "migrating", HISTORY_FROM, HISTORY_SECONDS)
 
 
 class InTheWay(NamedTuple):
@@ -84,4 +85,5 @@ def take_over_flow(opened: OpenFlow, other: str, by: str = "") -> None:
     opened.ledger.hand_over(other, opened.id, edits, [decision], notes)
     opened.log_everything()
     old.log_everything()
+    opened.copy_the_past(whole=True)
     forget_caches(old)

@@ -8,9 +8,13 @@ from dataclasses import replace
 
 from data_engine import migrations
 from data_engine.errors import UnavailableError
+from data_engine.ledger.past import HISTORY_FROM
 from data_engine.ledger.rows import Edit
+from data_engine.model.column_names import name_key
 from data_engine.model.facts import Decision, File, Result, Success, Version, new_id
-from data_engine.model.receipts import Output, Receipt
+from data_engine.model.receipts import Output, Provenance, Receipt
+from data_engine.model.shape import shape_of
+from data_engine.planning.closing import CLOSINGS
 from data_engine.runtime.looking.listing import fetch, list_flow
 from data_engine.runtime.looking.survey import Survey, survey
 from data_engine.runtime.open_flow import OpenFlow
@@ -39,7 +43,9 @@ def take_over_outputs(opened: OpenFlow, *, adopted_by: str | None = None) -> Non
         opened.ledger.save(opened.id, [], decisions=decisions, notes={"behind_since": since, "store": None})
         if strangers:
             found = survey(opened, wait=True)
-        opened.ledger.save(opened.id, list(_files_from_receipts(opened, found, since)))
+        unknown = list(_files_from_receipts(opened, found, since))
+        notes = {HISTORY_FROM: time.time()} if unknown else {}
+        opened.ledger.save(opened.id, unknown, decisions=list(_lost_closing(opened, found)), notes=notes)
         opened.ledger.save(opened.id, list(results_that_are_back(opened, found)))
         for output, held in found.ours.items():
             if any(not one.match for one in held.values()):
@@ -88,10 +94,22 @@ def _adoptions(strangers: Strangers, by: str) -> Iterator[Decision]:
         yield Decision(kind="adopt", subject=subject, by=by, at=time.time())
 
 
+def _lost_closing(opened: OpenFlow, found: Survey) -> Iterator[Decision]:
+    """If the newest receipt knows of a closing that the ledger does not, the period stays closed."""
+    receipts = [one for held in found.ours.values() for one in held.values()]
+    newest = max((one.of for one in receipts), key=lambda of: of.sequence, default=Provenance())
+    known, closing = opened.ledger.decisions(opened.id, CLOSINGS), opened.closing()
+    is_news = not known or known[-1].at * 1e6 < newest.sequence
+    if is_news and newest.closed > (str(closing.last_day) if closing else ""):
+        columns = sorted({name_key(column.name) for one in receipts for column in one.columns})
+        subject = {"last_day": newest.closed, "columns": columns, "shape": shape_of(opened.flow)}
+        yield Decision(kind="close", subject=subject, at=time.time(), note="as the outputs' receipts say")
+
+
 def _require_proof(opened: OpenFlow, strangers: Strangers) -> None:
     flow, receipts = opened.flow, [receipt for some in strangers.values() for receipt in some]
     # Where this ledger has written or taken over, another's receipts are not those of one that it replaces.
-    subjects = (decision.subject for decision in opened.ledger.decisions(opened.id))
+    subjects = (decision.subject for decision in opened.ledger.decisions(opened.id, ["adopt"]))
     adopted = [Output.from_stored(one) for subject in subjects for one in subject.get("outputs", ())]
     is_first_time = strangers.keys().isdisjoint([*opened.noted_outputs("outputs"), *adopted])
     is_alike = all((one.of.flow, one.of.source) == (flow.id, flow.source_id) for one in receipts)

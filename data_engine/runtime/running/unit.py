@@ -11,7 +11,6 @@ from data_engine.model.facts import File, Setback, SetbackKind
 from data_engine.model.files import FileVersion
 from data_engine.model.inputs import as_given
 from data_engine.planning.batch import members_of
-from data_engine.planning.choose import choose
 from data_engine.planning.present import has_retries_left, judge_present, why_out_of_date
 from data_engine.planning.sightings import gone, sighted
 from data_engine.planning.status import Status
@@ -201,7 +200,7 @@ def _is_an_edit_that_does_not_fit(file: File, run: RunState) -> bool:
     )
     if not before or before == now or run.steps:
         return False
-    return file.key in choose(run.flow, {**run.opened.files(), file.key: file}, run.opened.mirror).unfit
+    return file.key in run.opened.choose({**run.opened.files(), file.key: file}).unfit
 
 
 def _failed(attempt: Attempt, cause: BaseException) -> Finished:

@@ -12,14 +12,16 @@ import polars as pl
 
 from data_engine.errors import LostResultError, OutputPausedError, UnavailableError, describe_error
 from data_engine.ledger.rows import Edit
-from data_engine.model.facts import File, Setback
+from data_engine.model.facts import Decision, File, Setback
 from data_engine.model.receipts import Output, stored_path
-from data_engine.planning.choose import Choice, choose
-from data_engine.planning.copies import wanted_receipts
+from data_engine.model.shape import shape_of
+from data_engine.planning.choose import Choice
+from data_engine.planning.copies import slots_to_renew, wanted_receipts
 from data_engine.runtime import failures
 from data_engine.runtime.looking.survey import Survey, ownership, receipts_in, survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.syncing.changes import change_between
+from data_engine.runtime.syncing.closed_rows import checked_choice
 from data_engine.runtime.syncing.copying import Copier, Refusals
 from data_engine.runtime.syncing.tidying import record_what_counts
 from data_engine.storage.locks import without_sharing
@@ -53,6 +55,7 @@ class _Sync:
 
     def run(self, retry: Collection[str]) -> Choice:
         opened = self._opened
+        _note_shape(opened)
         self._offer_again([file for key in retry if (file := opened.files().get(key))])
         while True:
             found = survey(opened, wait=True)
@@ -60,8 +63,7 @@ class _Sync:
                 raise UnavailableError(
                     "Its outputs were written by another ledger, or a later one, just now."
                 )
-            files = opened.files()
-            choice = choose(opened.flow, files, opened.mirror)
+            files, choice = checked_choice(opened, self._read)
             refusals = self._copy(found, files, choice)
             if self._record(refusals, files, choice):
                 continue
@@ -72,6 +74,7 @@ class _Sync:
             if not (self._has_removed and self._offer_again(earlier)):
                 break
         record_what_counts(opened, files, choice, stuck=refusals.keys())
+        opened.copy_the_past()
         if self._paused:
             raise self._paused
         return choice
@@ -99,7 +102,7 @@ class _Sync:
                 found.others[output],
                 partial(change_between, read=self._read, lasting=lasting),
             )
-            renewed = [slot for slot, one in wanted[output].items() if self._renew and not one.match][:1]
+            renewed = slots_to_renew(found.ours[output], wanted[output], always=self._renew)
             try:
                 copier.copy(found.ours[output], wanted[output], stored, renewed)
             except OutputPausedError as error:
@@ -172,6 +175,12 @@ class _Sync:
         ]
         if seen or gone:
             opened.ledger.paths.set_receipts(opened.id, seen, gone)
+
+
+def _note_shape(opened: OpenFlow) -> None:
+    shape, known = shape_of(opened.flow), opened.ledger.decisions(opened.id, ["shape"])
+    if not known or known[-1].subject != shape:
+        opened.save([], decisions=[Decision(kind="shape", subject=shape, at=time.time())])
 
 
 def _is_new(file: File | None, success_id: str, choice: Choice) -> bool:

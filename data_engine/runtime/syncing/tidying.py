@@ -7,11 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from data_engine.errors import describe_error
+from data_engine.ledger.past import HISTORY_SECONDS, Expiry
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import File, HandFile, Setback
 from data_engine.model.workspace import Workspace
 from data_engine.planning import retention
-from data_engine.planning.choose import Choice, is_kept, on_delete_of
+from data_engine.planning.candidates import is_kept, on_delete_of
+from data_engine.planning.choose import Choice
 from data_engine.planning.order import resend_group
 from data_engine.runtime import failures
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
@@ -44,7 +46,9 @@ def record_what_counts(
             new = _without_hand_files(
                 opened, new, retention.hand_files_to_delete(file, on_delete, is_replaced=is_replaced)
             )
-        is_dropped = key not in members.removed and retention.is_to_be_dropped(file, on_delete)
+        is_dropped = (
+            key not in members.removed and not new.counted and retention.is_to_be_dropped(file, on_delete)
+        )
         if is_dropped and not (key in stuck or new.setback("sync") or new.setback("tidy")):
             edits.append((file, None))
         elif new is not file:
@@ -79,23 +83,27 @@ def _without_hand_files(opened: OpenFlow, file: File, going: Sequence[HandFile])
     return replace(file.without("tidy"), written=tuple(one for one in file.written if one not in going))
 
 
-def clean_up(stores: FlowStores, *, thoroughly: bool = False) -> None:
+def clean_up(stores: FlowStores, *, thoroughly: bool = False, history_of: Collection[str] = ()) -> None:
     """Delete from the store what the flow's files no longer hold.
 
     `thoroughly` also finds what no file has ever held, as when a run died before it could record a result.
+    `history_of` are the ids of files whose history goes, however young it is.
     """
-    ledger, store, started = stores.ledger, stores.store, time.time()
+    past, store, now = stores.ledger.past, stores.store, time.time()
+    expiry = Expiry(stores.id, now - stores.notes().get(HISTORY_SECONDS, 0), now, history_of)
     with stores.syncing():
         released: dict[str, set[str]] = defaultdict(set, {area_of(stores.id): set()} if thoroughly else {})
-        for name in ledger.released(stores.id):
+        for name in past.released(expiry):
             released[name.partition("/")[0]].add(name)
         for area, names in released.items():
             with store.lock(area):
                 if thoroughly and area == area_of(stores.id):
                     store.discard_drafts(area)
                     names |= store.names_in(area)
-                store.delete(names - ledger.held_among(names))
-        ledger.purge(stores.id, started)
+                store.delete(names - past.held_among(names, expiry))
+        past.purge(expiry)
+        if thoroughly:
+            stores.copy_the_past(whole=True)
         if (
             thoroughly
             or len(stores.log.sequences(stores.id)) > _FEWEST_LOG_ENTRIES + len(stores.files()) / 50

@@ -1,0 +1,227 @@
+"""The facts that files no longer have: reading them as history, and deleting them when their time is up."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from data_engine.ledger import schema
+from data_engine.ledger.database import LedgerDatabase
+from data_engine.ledger.rows import chunks, read_files_where
+from data_engine.model.facts import File, Version
+from data_engine.model.facts_json import field_names
+
+HISTORY_SECONDS = "history_seconds"
+"""The note of how long retired facts are kept. It follows `keep_history` up, and only `prune` lowers it."""
+HISTORY_FROM = "history_from"
+"""The note of the time before which the spans are not all there."""
+
+_HISTORY = tuple(table for table in schema.OF_FILES if table is not schema.setbacks)
+
+
+class Span(NamedTuple):
+    """The time for which a success counted under one name."""
+
+    file: str
+    success: str
+    key: str
+    since: float
+    until: float | None
+
+
+class Story(NamedTuple):
+    """All that is kept of one file."""
+
+    file: File
+    """With every success and decision, retired or not."""
+    versions: list[Version]
+    spans: list[Span]
+
+
+class Expiry(NamedTuple):
+    """Which of a flow's retired facts are to go."""
+
+    flow: str
+    before: float
+    now: float
+    files: Collection[str] = ()
+    """All the retired facts of these go."""
+
+    def takes(self, table: sa.Table) -> sa.ColumnElement[bool]:
+        retired = table.c.retired_at
+        is_due = retired <= (self.now if table is schema.setbacks else self.before)
+        if self.files:
+            ids: sa.BindParameter[list[str]] = sa.bindparam(
+                None, list(self.files), expanding=True, literal_execute=True
+            )
+            is_due |= (retired <= self.now) & table.c.file.in_(ids)
+        is_taken = (table.c.flow == self.flow) & retired.is_not(None) & is_due
+        # A version and its original stay for as long as something that was made of them does.
+        successes, versions = schema.successes, schema.versions
+        if table is not versions and table is not schema.holds:
+            return is_taken
+        is_needed = [successes.c.file == table.c.file, successes.c.digest == versions.c.digest]
+        if table is schema.holds:
+            is_needed += [versions.c.file == table.c.file, versions.c.original == table.c.name]
+        return is_taken & ~sa.exists().where(*is_needed, ~self.takes(successes)).correlate(table)
+
+
+class Past:
+    def __init__(self, database: LedgerDatabase) -> None:
+        self._database = database
+
+    # Reading
+
+    def stories(self, flow: str, key: str | None = None) -> list[Story]:
+        """Of the files that have had this name, or of all."""
+        with self._database.reading() as connection:
+            if key is None:
+                return _stories(connection, lambda table: table.c.flow == flow)
+            named = (
+                sa.select(table.c.file).where(table.c.flow == flow, table.c.key == key)
+                for table in (schema.files, schema.spans)
+            )
+            ids = {one for query in named for one in connection.scalars(query)}
+            return _stories(connection, lambda table: table.c.file.in_(ids))
+
+    def keys(self, flow: str, holding: Collection[str]) -> list[str]:
+        """The present names of files that hold each of these ASCII texts, in any letter case."""
+        files = schema.files
+        name = sa.type_coerce(files.c.key, sa.Text)
+        query = sa.select(files.c.key).where(
+            files.c.flow == flow, *(name.icontains(one, autoescape=True) for one in holding)
+        )
+        with self._database.reading() as connection:
+            return sorted(set(connection.scalars(query)))
+
+    def counting_at(self, flow: str, time: float) -> tuple[list[Span], dict[str, File]]:
+        """The spans that hold this time, and by id their files, with those successes and versions alone."""
+        spans, successes = schema.spans, schema.successes
+        is_open = spans.c.retired_at.is_(None) | (spans.c.retired_at > time)
+        holds_time = (spans.c.flow == flow) & (spans.c.since <= time) & is_open
+        counted = sa.select(spans.c.success).where(holds_time)
+
+        def is_wanted(table: sa.Table) -> sa.ColumnElement[bool]:
+            if table is successes or table is schema.results:
+                return table.c.get("success", table.c.id).in_(counted)
+            return table.c.file.in_(sa.select(spans.c.file).where(holds_time))
+
+        with self._database.reading() as connection:
+            files = read_files_where(connection, is_wanted)
+            return _spans(connection, holds_time), {file.id: file for file in files}
+
+    def changes(self, flow: str) -> list[float]:
+        """The times at which what counts has changed, the first first."""
+        spans = schema.spans
+        ends = (sa.select(one).where(spans.c.flow == flow) for one in (spans.c.since, spans.c.retired_at))
+        with self._database.reading() as connection:
+            return sorted(filter(None, connection.scalars(sa.union(*ends))))
+
+    def originals(self, flow: str) -> dict[str, str]:
+        """By a version's digest, the name of its bytes in the store."""
+        versions = schema.versions
+        query = sa.select(versions.c.digest, versions.c.original)
+        with self._database.reading() as connection:
+            return dict(
+                connection.execute(query.where(versions.c.flow == flow, versions.c.original != ""))
+                .tuples()
+                .all()
+            )
+
+    # Deleting
+
+    def released(self, expiry: Expiry) -> list[str]:
+        """The names in the store that the expiring facts hold."""
+        query = sa.select(schema.holds.c.name).where(expiry.takes(schema.holds))
+        with self._database.reading() as connection:
+            return sorted(set(connection.scalars(query)))
+
+    def held_among(self, names: Collection[str], expiry: Expiry) -> set[str]:
+        query = sa.select(schema.holds.c.name).where(~expiry.takes(schema.holds))
+        with self._database.reading() as connection:
+            found = (connection.scalars(query.where(schema.holds.c.name.in_(some))) for some in chunks(names))
+            return {name for some in found for name in some}
+
+    def purge(self, expiry: Expiry) -> None:
+        """A span goes with its success, and from then on no earlier time can be shown."""
+        spans, successes, notes = schema.spans, schema.successes, schema.notes
+        is_void: sa.ColumnElement[bool] = spans.c.success.in_(
+            sa.select(successes.c.id).where(expiry.takes(successes))
+        )
+        is_void &= spans.c.file.in_(sa.select(successes.c.file).where(expiry.takes(successes)))
+        is_the_note = notes.c.flow == expiry.flow, notes.c.name == HISTORY_FROM
+        with self._database.writing(durable=False) as connection:
+            if last := connection.scalar(sa.select(sa.func.max(spans.c.retired_at)).where(is_void)):
+                last = max(
+                    last, json.loads(connection.scalar(sa.select(notes.c.value).where(*is_the_note)) or "0")
+                )
+                connection.execute(notes.delete().where(*is_the_note))
+                connection.execute(
+                    notes.insert(), {"flow": expiry.flow, "name": HISTORY_FROM, "value": json.dumps(last)}
+                )
+                connection.execute(spans.delete().where(is_void))
+            for table in (
+                schema.holds,
+                *(one for one in schema.OF_FILES if one not in (schema.holds, spans)),
+            ):
+                connection.execute(table.delete().where(expiry.takes(table)))
+
+    # The store's copy
+
+    def rows(self, flow: str, after: float) -> dict[str, list[dict[str, Any]]]:
+        """By table, the rows that were retired after this time, and the spans that began after it."""
+        found = {}
+        with self._database.reading() as connection:
+            for table in _HISTORY:
+                is_new: sa.ColumnElement[bool] = table.c.retired_at > after
+                is_new |= table.c.since > after if table is schema.spans else sa.false()
+                rows = connection.execute(table.select().where(table.c.flow == flow, is_new))
+                found[table.name] = [dict(row) for row in rows.mappings()]
+        return found
+
+    def put_back(self, flow: str, copied: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> None:
+        """Add rows from `rows`, given by table and id, once the ledger has the present facts."""
+        with self._database.writing() as connection:
+            for table in (one for one in _HISTORY if copied.get(one.name)):
+                rows = dict(copied[table.name])
+                present = connection.execute(
+                    table.select().where(table.c.flow == flow, table.c.retired_at.is_(None))
+                ).all()
+                if table is schema.spans:
+                    # Catching up has just begun a span for each success that counts. The copy is truer.
+                    unended = {
+                        (one["success"], one["key"]): one for one in rows.values() if not one["retired_at"]
+                    }
+                    doubled = [one.id for one in present if unended.pop((one.success, one.key), None)]
+                    rows = {
+                        name: one
+                        for name, one in rows.items()
+                        if unended.get((one["success"], one["key"])) is not one
+                    }
+                else:
+                    doubled, live = [], {one.id for one in present}
+                    rows = {name: one for name, one in rows.items() if name not in live}
+                for some in chunks([*doubled, *rows]):
+                    connection.execute(table.delete().where(table.c.id.in_(some)))
+                if rows:
+                    connection.execute(table.insert(), [{**one, "flow": flow} for one in rows.values()])
+
+
+def _stories(connection: sa.Connection, is_wanted: Any) -> list[Story]:
+    stories = {file.id: Story(file, [], []) for file in read_files_where(connection, is_wanted)}
+    table, names = schema.versions, field_names(Version)
+    query = sa.select(table.c.file, *(table.c[name] for name in names)).where(is_wanted(table))
+    for file, *values in connection.execute(query.order_by(table.c.seen_at)):
+        if file in stories:
+            stories[file].versions.append(Version(**dict(zip(names, values, strict=True))))
+    for span in _spans(connection, is_wanted(schema.spans)):
+        if span.file in stories:
+            stories[span.file].spans.append(span)
+    return list(stories.values())
+
+
+def _spans(connection: sa.Connection, is_wanted: sa.ColumnElement[bool]) -> list[Span]:
+    spans = schema.spans.c
+    query = sa.select(spans.file, spans.success, spans.key, spans.since, spans.retired_at)
+    return [Span(*row) for row in connection.execute(query.where(is_wanted).order_by(spans.since))]

@@ -1,0 +1,154 @@
+"""Finding out which proposed changes would alter closed rows, by comparing the rows themselves."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import polars as pl
+
+from data_engine.ledger.rows import Edit
+from data_engine.model.column_names import name_key
+from data_engine.model.facts import Decision, File
+from data_engine.model.receipts import Provenance, Receipt
+from data_engine.model.spec import FlowSpec
+from data_engine.planning.candidates import Candidate
+from data_engine.planning.choose import Choice, result_for
+from data_engine.planning.closing import Closing, Proposal, basis_of
+from data_engine.planning.copies import receipt_for
+from data_engine.planning.order import rank, time_of
+from data_engine.runtime.open_flow import OpenFlow
+from data_engine.store.comparing import alike, difference
+from data_engine.store.results import with_casts
+from data_engine.store.winners import Reader, rows_that_show
+
+Counting = Mapping[str, Candidate]
+_MOST_FILES_NAMED = 3
+
+
+def checked_choice(opened: OpenFlow, read: Reader) -> tuple[Mapping[str, File], Choice]:
+    """What counts, with the proposals that leave closed rows alone. Each of the others is noted as held."""
+    choice = opened.choose(files := opened.files())
+    proposals = {one.id: one for one in choice.proposals.values()}
+    basis = basis_of(choice.closing, choice.counting) if proposals else ""
+    if not (choice.closing and any(one.needs_comparing(basis) for one in proposals.values())):
+        return files, choice
+    # What goes ahead may change what the others would do, so those are all compared again.
+    recheck = choice.closing.reaches_all_files
+    to_compare = [one for one in proposals.values() if one.needs_comparing("" if recheck else basis)]
+    comparer = ClosedRows(opened.flow, choice.closing, choice, read)
+    harmless = [one.id for one in comparer.harmless_among(to_compare)]
+    basis = basis_of(choice.closing, opened.choose(files, harmless).counting)
+    opened.save(
+        [_noted(one, comparer.findings[one.id], basis) for one in to_compare if one.id in comparer.findings]
+    )
+    return (files := opened.files()), opened.choose(files, harmless)
+
+
+class ClosedRows:
+    """The closed rows that show, as proposals are tried on them one after the other."""
+
+    def __init__(self, flow: FlowSpec, closing: Closing, choice: Choice, read: Reader) -> None:
+        self._flow, self._closing, self._casts = flow, closing, choice.casts
+        self._counting: Counting = choice.counting
+        keys = lru_cache(maxsize=None)(lambda name, columns: read(name, list(columns)))
+        self._read: Reader = lambda name, columns: keys(name, tuple(columns)) if columns else read(name, None)
+        self.findings: dict[str, str] = {}
+        """By a proposal's id, what it would do to closed rows."""
+
+    def harmless_among(self, proposals: Sequence[Proposal]) -> Iterator[Proposal]:
+        """Where any file can reach closed rows, a trial is costly, so many proposals are tried together."""
+        if len(proposals) == 1 or self._closing.reaches_all_files:
+            if not (finding := self._finding(proposals)):
+                if self._closing.reaches_all_files:
+                    self._counting = _with(self._counting, proposals)
+                yield from proposals
+                return
+            if len(proposals) == 1:
+                self.findings[proposals[0].id] = finding
+                return
+        for half in (proposals[: len(proposals) // 2], proposals[len(proposals) // 2 :]):
+            yield from self.harmless_among(half)
+
+    def around(
+        self, proposals: Sequence[Proposal], output: str
+    ) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame]]:
+        """Each closed file whose rows in an output may change, with its rows before and after."""
+        before = self._counting
+        if not self._flow.rule_of(output).names:
+            before = {one.file.key: one for proposal in proposals for one in proposal.before}
+        was, now = self._shown(before, output), self._shown(_with(before, proposals), output)
+        for key in sorted(filter(self._closing.covers, {*was, *now})):
+            (old, old_rows), (new, new_rows) = (side.get(key, (None, None)) for side in (was, now))
+            if old and new and old.content == new.content:
+                if old_rows is None or new_rows is None or old_rows.equals(new_rows):
+                    continue
+            elif not old and key in before and before[key].success.is_whole:
+                continue  # The output is new.
+            yield key, self._rows(old, old_rows), self._rows(new, new_rows)
+
+    def _finding(self, proposals: Sequence[Proposal]) -> str:
+        for output in self._flow.targets:
+            changed = {}
+            for key, *sides in self.around(proposals, output):
+                old, new = map(self._as_at_closing, sides)
+                if old.height != new.height or difference(old, new):
+                    changed[key] = old, new
+                    if len(proposals) > 1:
+                        return key
+            if changed:
+                olds, news = (pl.concat(alike(*side)) for side in zip(*changed.values(), strict=True))
+                others = [key for key in changed if key != proposals[0].files[0].key][:_MOST_FILES_NAMED]
+                return str(difference(*(without_version_fields(self._flow, one) for one in (olds, news)))) + (
+                    f", against {', '.join(others)}" if others else ""
+                )
+        return ""
+
+    def _shown(self, counting: Counting, output: str) -> dict[str, tuple[Receipt, pl.Series | None]]:
+        """By key, the result, and the numbers of its rows that show if others can hide some."""
+        flow, receipts = self._flow, {}
+        for key, (file, success, _) in counting.items():
+            if result := result_for(flow, success, output):
+                receipts[key] = replace(
+                    receipt_for(result, Provenance(key=key), output),
+                    file=key,
+                    rank=rank(flow, key, time_of(file, success)),
+                    casts=self._casts.get((key, output), ()) if success.id == file.counted else (),
+                )
+        if not ((rule := flow.rule_of(output)).names and receipts):
+            return {key: (one, None) for key, one in receipts.items()}
+        shown = rows_that_show(self._read, list(receipts.values()), rule)
+        return dict(zip(receipts, zip(receipts.values(), shown, strict=True), strict=True))
+
+    def _rows(self, receipt: Receipt | None, shown: pl.Series | None) -> pl.DataFrame:
+        if receipt is None:
+            return pl.DataFrame()
+        frame = with_casts(self._read(receipt.of.result, None), receipt.casts)
+        return frame if shown is None else frame[shown]
+
+    def _as_at_closing(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows with none of those columns are compared whole, so that no new file can slip in."""
+        return pl.DataFrame([one for one in rows if name_key(one.name) in self._closing.columns] or rows)
+
+
+def without_version_fields(flow: FlowSpec, rows: pl.DataFrame) -> pl.DataFrame:
+    """A resend's number or date is in each of its rows, which would make them all look changed."""
+    pattern, latest_by = flow.trigger.pattern, flow.trigger.latest_by
+    fields = (
+        [name for name in pattern.fields if name not in latest_by]
+        if pattern and latest_by is not None
+        else []
+    )
+    return rows.drop(fields, strict=False)
+
+
+def _with(counting: Counting, proposals: Sequence[Proposal]) -> Counting:
+    going = {one.file.key for proposal in proposals for one in proposal.before}
+    staying = {key: one for key, one in counting.items() if key not in going}
+    return staying | {one.after.file.key: one.after for one in proposals if one.after}
+
+
+def _noted(proposal: Proposal, finding: str, basis: str) -> Edit:
+    file, subject = proposal.files[0], {"change": proposal.id, "basis": basis}
+    note = Decision(kind="hold", subject=subject, at=time.time(), note=finding)
+    return file, replace(file, decisions=(*(one for one in file.decisions if one.kind != "hold"), note))

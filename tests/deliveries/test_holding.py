@@ -1,0 +1,90 @@
+"""Files that wait for a person: strangers, copies, and those that were rejected."""
+
+import shutil
+
+import pytest
+
+from data_engine.planning import holds
+from data_engine.runtime.tick import recover_and_look
+from tests.runtime.short_flows import STACK, WRITE, dated, values
+from tests.support.direct import Direct
+
+WATCH = "inbox(pattern='Sales_{branch}_{month:%Y-%m}*.csv', latest_by=('branch', 'month'))"
+EXPECT = ".expect_files(every='month', within='3d', each={'branch': ['North', 'South']}, until='2025-02')"
+
+
+def look(files):
+    Direct(files).sync()
+    found = recover_and_look(Direct(files).open())
+    return found.statuses | found.batch_files
+
+
+def test_a_misspelt_resend_is_held_and_the_reason_suggests_the_branch(files):
+    files.flow(f"{WATCH}{EXPECT}.read(){WRITE}")
+    dated(files.drop("Sales_South_2025-02.csv", 1), 1)
+    typo = files.drop("Sales_Soth_2025-02_v3.csv", 2)
+    status = look(files)[typo.name]
+    assert (status.state, values(files)) == ("held", [1])
+    assert "If it means South, rename it" in status.reason
+    typo.rename(files.inbox / "Sales_South_2025-02_v3.csv")
+    assert ({one.state for one in look(files).values()}, values(files)) == ({"done", "superseded"}, [2])
+
+
+def test_an_approved_stranger_counts_and_may_be_edited(files):
+    files.flow(f"{WATCH}{EXPECT}.read(){WRITE}")
+    files.drop("Sales_West_2025-02.csv", 1)
+    look(files)
+    assert Direct(files).decide("approve") == ["approved Sales_West_2025-02.csv"]
+    files.drop("Sales_West_2025-02.csv", 2)
+    assert (look(files)["Sales_West_2025-02.csv"].state, values(files)) == ("done", [2])
+
+
+@pytest.mark.parametrize("steps", [".read()", STACK])
+def test_a_copy_is_held_whichever_came_first(files, steps):
+    files.flow(f"inbox(run_as={'batch' if steps == STACK else 'individual'!r}){steps}{WRITE}")
+    files.drop("X - Copy.csv", 1)
+    look(files)
+    for name in ("X.csv", "X (2).csv", "Y.csv"):
+        files.drop(name, 1)
+    held = {key for key, one in look(files).items() if one.state == "held"}
+    assert (held, values(files)) == ({"X - Copy.csv", "X (2).csv"}, [1, 1])
+    files.drop("X - Copy.csv", 5)
+    Direct(files).decide("approve", "X (2).csv")
+    look(files)
+    assert values(files) == [1, 1, 1, 5]
+
+
+def test_a_file_that_is_dropped_again_into_an_inbox_is_held_and_archived_once_rejected(files):
+    files.flow(f"inbox(archive='../../archive').read(){WRITE}")
+    for _ in range(2):
+        files.drop("export.csv", 1)
+        statuses = look(files)
+    assert (statuses["export~2.csv"].state, values(files)) == ("held", [1])
+    Direct(files).decide("reject")
+    assert (look(files)["export~2.csv"].state, values(files), list(files.inbox.iterdir())) == (
+        "rejected",
+        [1],
+        [],
+    )
+
+
+def test_files_that_counted_before_go_on_counting(files, monkeypatch):
+    files.flow(f"inbox(pattern='Sales_{{branch}}_{{month:%Y-%m}}*.csv'){EXPECT}.read(){WRITE}")
+    shutil.copy(files.drop("Sales_West_2025-02.csv", 1), files.inbox / "Sales_West_2025-02 - Copy.csv")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(holds, "can_be_held", lambda file: False)
+        look(files)
+    assert ({one.state for one in look(files).values()}, values(files)) == ({"done"}, [1, 1])
+
+
+def test_a_withdrawn_resend_gives_way_to_its_original_until_it_is_approved(files):
+    files.flow(f"{WATCH}.read(){WRITE}")
+    dated(files.drop("Sales_South_2025-02.csv", 1), 1)
+    resend = files.drop("Sales_South_2025-02_v2.csv", 2)
+    look(files)
+    Direct(files).decide("reject", resend.name)
+    assert (look(files)[resend.name].state, values(files)) == ("rejected", [1])
+    files.drop(resend.name, 3)
+    assert (look(files)[resend.name].state, values(files)) == ("held", [1])
+    Direct(files).decide("approve")
+    assert (look(files)[resend.name].state, values(files)) == ("done", [3])
