@@ -53,6 +53,14 @@ class RefusedLoginError(UnavailableError):
     """A server refuses the credentials. Trying them again soon could lock the account."""
 
 
+class ThrottledError(UnavailableError):
+    """A server has asked to be left alone for some `seconds`."""
+
+    def __init__(self, message: str, seconds: float = 0) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 class LockTimeoutError(UnavailableError, TimeoutError):
     """Something else kept a file or database for too long. Trying again may work."""
 

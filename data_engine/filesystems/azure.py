@@ -1,12 +1,19 @@
 """Azure Blob Storage and Data Lake Storage."""
 
 from collections.abc import Callable, Coroutine
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from adlfs import AzureBlobFileSystem
 from azure.core import MatchConditions
-from azure.core.exceptions import ResourceExistsError, ResourceModifiedError, ResourceNotFoundError
+from azure.core.exceptions import (
+    ClientAuthenticationError,
+    HttpResponseError,
+    ResourceExistsError,
+    ResourceModifiedError,
+    ResourceNotFoundError,
+)
 from azure.storage.blob.aio import BlobServiceClient
 from fsspec.asyn import sync
 
@@ -19,9 +26,15 @@ class FileSystem(AzureBlobFileSystem):
 
     @staticmethod
     def locate(url: Url) -> tuple[dict[str, Any], str]:
-        """The URL is `az://container/folder` or `abfss://container@account.dfs.core.windows.net/folder`."""
-        account = url.host.partition(".")[0] if url.user else None
-        return {"account_name": account, "sas_token": url.query}, f"{url.user or url.host}/{url.path}"
+        """The URL is `az://container/folder`, or `abfss://container@host/folder` for a host in any cloud."""
+        options = {"sas_token": url.query}
+        if url.user:
+            options["account_name"] = url.host.partition(".")[0]
+        if url.user and "." in url.host:  # adlfs speaks only to the blob service.
+            options["account_host"] = url.host.replace(".dfs.", ".blob.", 1) + (
+                f":{url.port}" if url.port else ""
+            )
+        return options, f"{url.user or url.host}/{url.path}"
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -56,6 +69,9 @@ class FileSystem(AzureBlobFileSystem):
 
         return list(self._run(collect, root))
 
+    def info(self, path: str, **options: Any) -> Any:
+        return self._run(lambda: self._info(path, **options), path)
+
     def get_revision(self, path: str, revision: str, target: Path) -> None:
         async def download() -> None:
             blob = self.service_client.get_blob_client(*path.split("/", 1))
@@ -79,3 +95,7 @@ class FileSystem(AzureBlobFileSystem):
             return sync(self.loop, call)
         except (ResourceNotFoundError, ResourceModifiedError):
             raise FileNotFoundError(path) from None
+        except HttpResponseError as error:
+            if error.status_code == HTTPStatus.FORBIDDEN and not isinstance(error, ClientAuthenticationError):
+                raise PermissionError(str(error)) from None
+            raise

@@ -9,13 +9,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from data_engine.errors import DataEngineError, UnavailableError, describe_error
+from data_engine.errors import DataEngineError, RefusedLoginError, UnavailableError, describe_error
 from data_engine.filesystems.protocols import open_filesystem, protocol_of
 from data_engine.model.address import Address
 from data_engine.redaction import redact, redacting
 
 _LONGEST_IDLE = 60
 """Seconds for which an idle connection is kept. Firewalls drop one silently, and using it then times out."""
+_LOGIN_ERRORS = {
+    "AuthenticationException",  # SFTP
+    *("LogonFailure", "PasswordExpired", "SMBAuthenticationError"),
+    "ClientAuthenticationError",  # Azure
+    "OAuthError",  # SharePoint
+}
+"""The libraries' classes for a refused login. They are named, since each library may be missing."""
 
 
 class _PooledConnection(NamedTuple):
@@ -97,4 +104,7 @@ def _translated(error: Exception, address: Address, *, was_open: bool) -> Except
         if was_open and isinstance(error, kind):
             return kind(number, os.strerror(number), redact(str(error.filename or error)))
     said = " ".join(describe_error(error).split())[:500].rstrip(".")
-    return UnavailableError(f"{address} cannot be used ({said}). Check the server and the credentials.")
+    is_login = _LOGIN_ERRORS & {kind.__name__ for kind in type(error).__mro__} or "error_perm: 530" in said
+    return (RefusedLoginError if is_login else UnavailableError)(
+        f"{address} cannot be used ({said}). Check the server and the credentials."
+    )

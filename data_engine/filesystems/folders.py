@@ -7,7 +7,7 @@ from secrets import token_hex
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
-from data_engine.errors import UnavailableError
+from data_engine.errors import RefusedLoginError, ThrottledError, UnavailableError
 from data_engine.filesystems.connections import connected
 from data_engine.filesystems.protocols import protocol_of
 from data_engine.model.address import Address
@@ -77,14 +77,20 @@ class RemoteFolder:
     def write(self, files: Mapping[str, bytes], *, durable: bool = True) -> None:
         if not files:
             return
+        with self.blaming_the_file(), connected(self._address) as (fs, root):
+            self._upload(fs, {f"{root}/{name}": content for name, content in files.items()})
+
+    @contextmanager
+    def blaming_the_file(self) -> Iterator[None]:
+        """If a write fails and a probe succeeds, raise `OSError`, which fails one file and pauses no flow.
+
+        The server then refuses only this file, for its name or because someone has it open.
+        """
         try:
-            with connected(self._address) as (fs, root):
-                self._upload(fs, {f"{root}/{name}": content for name, content in files.items()})
+            yield
         except UnavailableError as error:
-            if self._protocol.is_object_store:
+            if self._protocol.is_object_store or isinstance(error, RefusedLoginError | ThrottledError):
                 raise
-            # If the probe succeeds, the server refuses only this file, for its name or because someone has it
-            # open. That should fail the file, and not pause the flow.
             self.probe()
             raise OSError(str(error)) from None
 

@@ -29,6 +29,8 @@ class RemoteProtocol:
     """The file system has `mv_new`, a rename that the server refuses if the new name is taken."""
     time_step: float = 0
     """The precision of the server's times, in seconds. Two edits within it may be given the same time."""
+    rewrites: bool = False
+    """The server changes the bytes of Office files that it is given."""
 
 
 _S3 = RemoteProtocol("s3", "s3fs", ("ETag",), is_object_store=True)
@@ -36,7 +38,7 @@ _AZURE = RemoteProtocol("azure", "adlfs", ("etag",), is_object_store=True)
 _GCS = RemoteProtocol("gcs", "gcsfs", ("generation",), is_object_store=True)
 _SFTP = RemoteProtocol("sftp", "paramiko", (), renames=True, time_step=1)
 _SMB = RemoteProtocol("smb", "smbclient", ("revision",), renames=True)
-_SHAREPOINT = RemoteProtocol("sharepoint", "msgraphfs", ("cTag", "eTag"), renames=True)
+_SHAREPOINT = RemoteProtocol("sharepoint", "msgraphfs", ("cTag", "eTag"), renames=True, rewrites=True)
 
 PROTOCOLS = {
     **dict.fromkeys(["s3", "s3a"], _S3),

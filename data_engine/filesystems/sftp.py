@@ -32,15 +32,16 @@ class FileSystem(SFTPFileSystem):
         given = options.pop("known_hosts", None)
         files = [Path(name).expanduser() for name in ([given] if given else _KNOWN_HOSTS)]
         self.client = paramiko.SSHClient()
-        for file in filter(Path.exists, files):
-            _load_known_hosts(self.client, file)
-        self.client.set_missing_host_key_policy(_RefuseUnknownHost(self.host, options["port"], files[-1]))
+        revoked = _load_known_hosts(self.client, files)
+        self.client.set_missing_host_key_policy(
+            _RefuseUnknownHost(self.host, options["port"], files[-1], revoked)
+        )
         try:
             self.client.connect(self.host, **options)
             channel = self.client.get_transport().open_session()
             channel.settimeout(options["timeout"])
             channel.invoke_subsystem("sftp")
-            self.ftp = paramiko.SFTPClient(channel)
+            self.ftp = _AnyNames(channel)
         except BaseException as error:
             self.disconnect()
             if isinstance(error, paramiko.BadHostKeyException):
@@ -90,19 +91,39 @@ class FileSystem(SFTPFileSystem):
         return any(self.ftp.normalize(str(above)) == target for above in PurePosixPath(link).parents)
 
 
-def _load_known_hosts(client: Any, file: Path) -> None:
-    """Load the file less its `@cert-authority` lines, since one of those makes paramiko refuse it all."""
-    lines = [line for line in file.read_bytes().splitlines() if not line.startswith(b"@cert-authority")]
+class _AnyNames(paramiko.SFTPClient):
+    """paramiko takes every name for UTF-8. Here other bytes pass through, as they do in local names."""
+
+    def _request(self, kind: int, *arguments: Any) -> Any:
+        kind, message = super()._request(kind, *arguments)
+        message.get_text = lambda: message.get_string().decode(errors="surrogateescape")
+        return kind, message
+
+    def _adjust_cwd(self, path: str) -> Any:
+        return super()._adjust_cwd(path.encode(errors="surrogateescape"))
+
+
+def _load_known_hosts(client: Any, files: list[Path]) -> set[bytes]:
+    """Load all but the revoked keys, and give those. Any line with an `@` makes paramiko refuse its file."""
+    lines = [line.split() for file in files if file.exists() for line in file.read_bytes().splitlines()]
+    revoked = {words[3] for words in lines if len(words) > 3 and words[0] == b"@revoked"}
+    plain = [words for words in lines if words and words[0][:1] != b"@" and revoked.isdisjoint(words)]
     with TemporaryDirectory() as folder:
-        (copy := Path(folder, "known_hosts")).write_bytes(b"\n".join(lines))
+        (copy := Path(folder, "known_hosts")).write_bytes(b"\n".join(map(b" ".join, plain)))
         client.load_system_host_keys(str(copy))
+    return revoked
 
 
 class _RefuseUnknownHost(paramiko.MissingHostKeyPolicy):
-    def __init__(self, host: str, port: int, known_hosts: Path) -> None:
-        self.command = f"ssh-keyscan -p {port} {host} >> {known_hosts}"
+    def __init__(self, host: str, port: int, known_hosts: Path, revoked: set[bytes]) -> None:
+        self.command, self.revoked = f"ssh-keyscan -p {port} {host} >> {known_hosts}", revoked
 
     def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+        if key.get_base64().encode() in self.revoked:
+            raise UnavailableError(
+                f"The SFTP server {hostname} shows the key {key.fingerprint}, which the known hosts mark as "
+                "revoked. Ask its owner for its new key."
+            )
         raise UnavailableError(
             f"The SFTP server {hostname} is not a known host. Ask its owner whether its key is "
             f"{key.fingerprint}, and if so add it with: {self.command}"

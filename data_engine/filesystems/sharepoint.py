@@ -10,11 +10,17 @@ import httpx
 from fsspec.asyn import get_loop, sync
 from msgraphfs import MSGDriveFS
 
-from data_engine.errors import UnavailableError
+from data_engine.errors import ThrottledError, UnavailableError
 from data_engine.filesystems import protocols
 from data_engine.filesystems.protocols import Url
 
 _GRAPH = "https://graph.microsoft.com"
+_NATIONAL_LOGINS = {
+    "https://graph.microsoft.us": "https://login.microsoftonline.us",
+    "https://dod-graph.microsoft.us": "https://login.microsoftonline.us",
+    "https://microsoftgraph.chinacloudapi.cn": "https://login.chinacloudapi.cn",
+}
+"""By the Graph of each national cloud, where its tokens come from."""
 _THROTTLED = (429, 503, 504)
 _LONGEST_WAIT = 10
 _ERRNOS = {403: errno.EACCES, 404: errno.ENOENT, 409: errno.EEXIST, 423: errno.EACCES}
@@ -28,6 +34,13 @@ class FileSystem(MSGDriveFS):
         self._oauth2_client_params: dict[str, Any] = {
             "timeout": protocols.TIMEOUT
         } | self._oauth2_client_params
+        if (login := _NATIONAL_LOGINS.get(self.endpoint_url.lower())) and not options.get(
+            "oauth2_client_params"
+        ):
+            self._oauth2_client_params |= {
+                "token_endpoint": f"{login}/{self.tenant_id}/oauth2/v2.0/token",
+                "scope": f"{self.endpoint_url}/.default",
+            }
 
     @staticmethod
     def locate(url: Url) -> tuple[dict[str, Any], str]:
@@ -48,10 +61,11 @@ class FileSystem(MSGDriveFS):
         for tries_left in reversed(range(protocols.TRIES)):
             response = await self.client.request(http_method, url, *arguments, **options)
             wait = response.headers.get("Retry-After", "1")
-            if not (tries_left and response.status_code in _THROTTLED and wait.isdigit()):
+            if not (response.status_code in _THROTTLED and wait.isdigit()):
                 break
-            if int(wait) > _LONGEST_WAIT:
-                break
+            if not tries_left or int(wait) > _LONGEST_WAIT:
+                said = f"SharePoint is busy ({response.status_code}), and asks for a wait of {wait} s."
+                raise ThrottledError(said, int(wait))
             await asyncio.sleep(int(wait))
         if response.is_error:
             reason = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"

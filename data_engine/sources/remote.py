@@ -11,6 +11,7 @@ from typing import Any
 
 from data_engine.errors import UnavailableError
 from data_engine.filesystems import connected, protocol_of
+from data_engine.filesystems.folders import RemoteFolder
 from data_engine.filesystems.object_store import ObjectStore
 from data_engine.model.address import Address
 from data_engine.model.files import FileVersion, Page
@@ -60,7 +61,7 @@ class RemoteSource:
 
     def store(self, path: Path, key: str) -> None:
         path.stat()  # If the local file has gone, that is no fault of the server's.
-        with connected(self.address) as (fs, root):
+        with RemoteFolder(self.address).blaming_the_file(), connected(self.address) as (fs, root):
             _require_free(fs, root, key)
             try:
                 self._upload(fs, path, f"{root}/{key}")
@@ -70,19 +71,33 @@ class RemoteSource:
                 ) from None
 
     def archive(self, file: FileVersion, to: Source, key: str, folder: Path) -> None:
-        if not (isinstance(to, RemoteSource) and self._can_rename_into(to)):
+        if not (isinstance(to, RemoteSource) and self._can_rename_into(to) and self._rename(file, to, key)):
             to.store(self.fetch(file, folder), key)
             self.delete(file)
-            return
+
+    def rewrites_files_from(self, source: Source) -> bool:
+        """Whether a file that is archived here may come to have other bytes."""
+        return self._protocol.rewrites and not (
+            isinstance(source, RemoteSource) and source._can_rename_into(self)
+        )
+
+    def _rename(self, file: FileVersion, to: "RemoteSource", key: str) -> bool:
+        """Gives `False` if the file has to be copied."""
         with connected(to.address) as (_, other_root):
             target = f"{other_root}/{key}"
         with connected(self.address) as (fs, root):
             _require_free(fs, other_root, key)
             fs.makedirs(target.rpartition("/")[0] or "/", exist_ok=True)
             self._require_revision(fs, root, file)
-            with suppress(PermissionError):
+            try:
                 fs.mv_new(f"{root}/{file.key}", target)
-                return
+                return True
+            except OSError as error:
+                # SFTP gives no reason when the target is on another disk, nor for most other failures.
+                if type(error) is OSError and error.errno in (None, errno.EXDEV):
+                    return False
+                if not isinstance(error, PermissionError):
+                    raise
         raise self._refusal("move", file)
 
     def delete(self, file: FileVersion) -> None:
@@ -130,6 +145,13 @@ class RemoteSource:
             entry = fs.info(f"{root}/{key}")
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except PermissionError:
+            if not self._protocol.is_object_store:
+                raise
+            # An object that may not be read has no details either. The listing has, if the login is good.
+            beside = fs.objects(f"{root}/{key}".rpartition("/")[0], recursive=False)
+            if (entry := next((one for one in beside if one["name"] == f"{root}/{key}"), None)) is None:
+                return None
         return version_of(key, entry, self._protocol) if entry["type"] == "file" else None
 
     def _require_revision(self, fs: Any, root: str, file: FileVersion) -> None:

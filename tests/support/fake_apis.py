@@ -3,6 +3,7 @@
 Each serves listings in pages of `PAGE` entries, checks its token, and can throttle.
 """
 
+import io
 import itertools
 import json
 import re
@@ -12,6 +13,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from zipfile import ZipFile, is_zipfile
 
 PAGE = 10
 
@@ -28,6 +30,7 @@ class Request(NamedTuple):
     query: dict
     headers: object
     body: bytes
+    target: str
 
 
 class FakeApi:
@@ -37,6 +40,7 @@ class FakeApi:
         self.files, self.folders = {}, {""}
         self.refusals = []
         """Statuses to answer the next requests with. `None` lets one through."""
+        self.retry_after = 1
         self._versions = itertools.count(1)
 
     def put(self, name, content):
@@ -45,7 +49,7 @@ class FakeApi:
 
     def answer(self, request):
         if self.refusals and (status := self.refusals.pop(0)):
-            return refusal(status, "Try again later", **{"Retry-After": "1"})
+            return refusal(status, "Try again later", **{"Retry-After": self.retry_after})
         if (given := request.headers.get("Authorization")) != f"Bearer {self.TOKEN}":
             return refusal(401, f"{given} is not accepted")  # Real servers quote what they were sent, too.
         return self.route(request)
@@ -60,16 +64,18 @@ class FakeApi:
             def respond(self):
                 url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 with lock:
-                    request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
+                    request = Request(
+                        self.command, url.path, dict(parse_qsl(url.query)), self.headers, body, self.path
+                    )
                     status, content, headers = api.answer(request)
                 content = content if isinstance(content, bytes) else json.dumps(content).encode()
                 self.send_response(status)
                 for name, value in {"Content-Length": len(content), **headers}.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(content)
+                self.wfile.write(b"" if self.command == "HEAD" else content)
 
-            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+            do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
             def log_message(self, *_):
                 pass
@@ -165,8 +171,11 @@ class FakeGraph(FakeApi):
         if not found:
             return refusal(404, "itemNotFound")
         path = unquote(found[1] or "") or bytes.fromhex(found[2] or "").decode()
+        if re.search(r'["*:<>?|]', path):
+            return refusal(400, "invalidRequest")
         if (request.method, found[3]) == ("PUT", "content"):
             self.put(path, request.body)
+            self._add_properties(path)
         elif path not in self.files and path not in self.folders:
             return refusal(404, "itemNotFound")
         return self._act(request, path, found[3])
@@ -191,7 +200,16 @@ class FakeGraph(FakeApi):
                     self.folders.add(path)
                 else:
                     self.files[path] = self.files.pop(old)
+                    if old.endswith(".tmp"):
+                        self._add_properties(path)
         return 200, self._item(path), {}
+
+    def _add_properties(self, path):
+        """SharePoint writes the library's columns into each Office file that it is given."""
+        if path.endswith(".xlsx") and is_zipfile(content := io.BytesIO(self.files[path].content)):
+            with ZipFile(content, "a") as archive:
+                archive.writestr("customXml/item1.xml", "<properties/>")
+            self.put(path, content.getvalue())
 
     def _children(self, request, path):
         names = (name for name in (*self.files, *self.folders) if name and name.rpartition("/")[0] == path)

@@ -18,6 +18,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.workspace import MODULES
 from data_engine.planning.archiving import archive_names
 from data_engine.runtime.looking.archives import shared_archive
+from data_engine.runtime.looking.backoff import backing_off
 from data_engine.runtime.looking.survey import survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.folders import ignores_case
@@ -68,13 +69,17 @@ def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str]
             if places.one_file
             else _pages_of(opened.source, only)
         )
-        listing = gather(pages, root, None if places.one_file else flow.trigger.extensions)
+        listing = gather(
+            _in_time(opened, root, pages), root, None if places.one_file else flow.trigger.extensions
+        )
     else:
         tables = (at for kind, at in flow.destinations.values() if kind == "delta")
         inside = [
             folder for folder in (places.mirror, places.archive, flow.feedback_folder, *tables) if folder
         ]
-        listing = gather(opened.source.list(), root, flow.trigger.extensions, skip=inside)
+        listing = gather(
+            _in_time(opened, root, opened.source.list()), root, flow.trigger.extensions, skip=inside
+        )
     if places.one_file:
         listing.files = {name: file for name, file in listing.files.items() if name == places.source.name}
         listing.ignored = {}
@@ -172,6 +177,11 @@ def hint_about_base(flow: FlowSpec) -> str:
     return " It is a file: reload the definitions to watch it as one." if is_file_now else ""
 
 
+def _in_time(opened: OpenFlow, address: Address, pages: Iterable[Page]) -> Iterable[Page]:
+    with backing_off(opened.ledger, address):
+        yield from pages
+
+
 def _pages_of(source: Source, keys: Collection[str]) -> Iterable[Page]:
     yield Page([file for key in keys if (file := source.stat(key))])
 
@@ -230,7 +240,9 @@ def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, files: Ma
     flow = opened.flow
     assert flow.places.source
     inside = [folder for folder in (flow.places.source, flow.places.mirror) if folder]
-    stored = gather(opened.archive.list(), archive, flow.trigger.extensions, skip=inside)
+    stored = gather(
+        _in_time(opened, archive, opened.archive.list()), archive, flow.trigger.extensions, skip=inside
+    )
     has_files = any(one.archived and not one.gone_at for one in files.values())
     if stored.is_paused or (has_files and (stored.unreachable or stored.is_empty)):
         empty = (

@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from data_engine.filesystems import protocol_of
 from data_engine.model.facts import File
 from data_engine.model.files import FileVersion
 from data_engine.model.places import WHOLE
@@ -89,11 +90,19 @@ def fetch_file(run: RunState, key: str) -> Fetched:
     if name := places.file_name(key):
         try:
             path = fetched.paths[name] = _fetch(run, run.listing.files[name], folder)
-            fetched.digest = fetched.members[name] = digest_of(path)
+            fetched.digest = fetched.members[name] = _digest_before_archiving(run, key) or digest_of(path)
         except BaseException as error:
             fetched.discard(run)
             raise FileChangedError if isinstance(error, FileNotFoundError) else error from None
     return fetched
+
+
+def _digest_before_archiving(run: RunState, key: str) -> str:
+    """A file that only the archive's server has changed is still the version that was loaded."""
+    file, archive = run.facts.files.get(key), run.flow.places.archive
+    if not (file and file.archived and archive and archive.url and protocol_of(archive).rewrites):
+        return ""
+    return file.version.digest if file.revision == run.facts.listed[key].revision else ""
 
 
 def fetch_batch(run: RunState) -> Fetched:

@@ -22,6 +22,7 @@ from data_engine.runtime import failures
 from data_engine.runtime.running.fetching import FileChangedError, fetch_file, with_original
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import unreadable
+from data_engine.sources.remote import RemoteSource
 from data_engine.storage.fingerprints import digest_of
 
 
@@ -85,6 +86,7 @@ def archive(run: RunState, keys: Sequence[str]) -> None:
     ]
     opened.save([(old, new) for old, new in named if old != new])
     is_local = bool(run.flow.places.archive and run.flow.places.archive.path)  # A server gives a new date.
+    is_rewritten = isinstance(to := opened.archive, RemoteSource) and to.rewrites_files_from(opened.source)
     try:
         for _, file in named:
             listed = run.facts.listed[file.key]._replace(key=file.inbox_name)
@@ -92,7 +94,7 @@ def archive(run: RunState, keys: Sequence[str]) -> None:
                 if stored := _move(run, file, listed):
                     # A file that was replaced just as it was moved keeps its old revision, and so is read
                     # again.
-                    is_same = stored.size == listed.size and (
+                    is_same = (is_rewritten or stored.size == listed.size) and (
                         not is_local or stored.modified == listed.modified
                     )
                     moved = (
