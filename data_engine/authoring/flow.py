@@ -309,6 +309,39 @@ class Flow(FlowSpec):
         common = self._common(use, save_as, label, f"Write {output or 'Parquet'}")
         return self._with_step(kinds.WriteParquet(name=output, **common))
 
+    def write_excel(
+        self,
+        name: str | None = None,
+        sheets: Mapping[str, str] | None = None,
+        template: PathLike | None = None,
+        by: str | None = None,
+        *,
+        use: str | None = None,
+        save_as: str | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Write a workbook into the mirror, or one for each value of the column `by`.
+
+        `sheets` maps sheets, or the tables of a file in `templates/`, to the names of saved values.
+        """
+        require(
+            sheets is None or (isinstance(sheets, Mapping) and sheets),
+            'sheets must map sheets to the names of saved values, as in sheets={"Sales": "summary"}.',
+        )
+        for sheet, saved in (sheets or {}).items():
+            arguments.text(sheet, "A sheet's name")
+            require(isinstance(saved, str), f"sheets must give {sheet!r} the name of a saved value.")
+            self._require_saved(saved, f"sheets[{sheet!r}]")
+        output = kinds.MAIN if name is None else arguments.relative_path(name, "name")
+        step = kinds.WriteExcel(
+            name=re.sub(r"(?<=[^/])\.xls[xm]$", "", output),
+            sheets=dict(sheets or {}),
+            template=None if template is None else arguments.relative_path(template, "template"),
+            by=arguments.optional_text(by, "by"),
+            **self._common(use, save_as, label, f"Write {output or 'Excel'}"),
+        )
+        return self._with_step(step)
+
     def write_table(
         self,
         database: PathLike,
@@ -408,12 +441,12 @@ class Flow(FlowSpec):
     def _repr_html_(self) -> str:
         return display.as_html(self)
 
-    def _require_saved(self, use: str | None) -> None:
+    def _require_saved(self, use: str | None, argument: str = "use") -> None:
         """Refuse a name that no step saves. After a step that is given the context, any name may exist."""
         saved = [step.save_as for step in self.steps if step.save_as]
         require(
             use in (None, "current", *saved) or kinds.context_functions(self.steps),
-            f"use={use!r} names nothing saved before it. Saved: {', '.join(saved) or 'nothing'}.",
+            f"{argument}={use!r} names nothing saved before it. Saved: {', '.join(saved) or 'nothing'}.",
         )
 
     def _with(self, **changes: Any) -> Self:

@@ -131,7 +131,7 @@ class RemoteMirrorPaths(MirrorPaths):
             raise AttributeError(name)
         raise FlowValidationError(
             f"The mirror {vars(self)['_url']} is remote, so it has no local paths to write to. "
-            "Write the frame with write_parquet(), or use a local mirror."
+            "Write the frame with write_parquet() or write_excel(), or use a local mirror."
         )
 
     def __repr__(self) -> str:

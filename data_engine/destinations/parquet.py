@@ -1,4 +1,4 @@
-"""The destination for Parquet files in a local or remote folder. Each file has its receipt in its footer."""
+"""The destination for a local or remote mirror. A Parquet file has its receipt in its footer."""
 
 import io
 import json
@@ -8,10 +8,12 @@ from typing import BinaryIO
 
 import polars as pl
 
+from data_engine.destinations import workbooks
 from data_engine.filesystems.folders import open_folder
 from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
+from data_engine.model.steps import WORKBOOK
 from data_engine.storage.fingerprints import digest_of_stream
 
 FOOTER_KEY = "data_engine.receipt"
@@ -26,6 +28,11 @@ class ParquetDestination:
 
     def __init__(self, address: Address) -> None:
         self._folder, self._known = open_folder(address), _inspected.setdefault(address, {})
+        self._root, self._suffixes = address.path, [".parquet"]
+
+    def look_for_workbooks(self) -> None:
+        """Unknown workbooks are otherwise not opened, since steps may have written thousands by hand."""
+        self._suffixes = [".parquet", *workbooks.SUFFIXES]
 
     def remember(self, receipts: Iterable[Receipt]) -> None:
         """Take receipts that `receipts` gave in another process. Their files need then not be opened."""
@@ -36,7 +43,7 @@ class ParquetDestination:
     def receipts(self, output: Output) -> dict[str, Receipt]:
         found = {}
         written = [name for name, (_, receipt) in list(self._known.items()) if receipt]
-        signatures = self._folder.signatures(written, others=".parquet")
+        signatures = self._folder.signatures(written, others=tuple(self._suffixes))
         for name in set(written) - signatures.keys():
             self._known.pop(name, None)
         for name, signature in signatures.items():
@@ -48,15 +55,17 @@ class ParquetDestination:
         return found
 
     def apply(self, output: Output, change: Change) -> None:
+        for receipt in change.remove:
+            if self._root and receipt.ending:
+                workbooks.require_closed(self._root / receipt.name)
         # Deletions come first: where case is ignored, Report.parquet and report.parquet are one file.
         staying = {receipt.name for receipt in change.receipts}
         self._folder.delete([old.name for old in change.remove if old.name not in staying])
         waiting: list[tuple[Receipt, bytes]] = []
         size = 0
         for receipt, frame in change.rows():
-            frame.write_parquet(buffer := io.BytesIO(), metadata={FOOTER_KEY: json.dumps(receipt.to_json())})
-            waiting.append((receipt, buffer.getvalue()))
-            if (size := size + buffer.tell()) >= _BYTES_IN_MEMORY:
+            waiting.append((receipt, content := _file_of(frame, receipt)))
+            if (size := size + len(content)) >= _BYTES_IN_MEMORY:
                 self._write(waiting)
                 waiting, size = [], 0
         self._write(waiting)
@@ -65,7 +74,12 @@ class ParquetDestination:
         frames = []
         for receipt in receipts:
             with self._folder.open(receipt.name) as file:
-                frames.append(pl.read_parquet(file.read()))
+                content = file.read()
+            frames.append(
+                pl.DataFrame({WORKBOOK: [workbooks.with_receipt(content, None)]})
+                if receipt.ending
+                else pl.read_parquet(content)
+            )
         return pl.concat(frames, how="diagonal_relaxed").lazy()
 
     def probe(self) -> None:
@@ -86,18 +100,36 @@ class ParquetDestination:
         try:
             with self._folder.open(name) as file:
                 checksum = digest_of_stream(file) if known and known.checksum else ""
-                footer = footer_of(file)
+                footer = _workbook_footer(file) if name.endswith(workbooks.SUFFIXES) else footer_of(file)
         except (FileNotFoundError, IsADirectoryError):
             return None
+        except PermissionError:
+            if not name.endswith(workbooks.SUFFIXES):
+                raise
+            footer, checksum = (
+                None,
+                "",
+            )  # Windows lets nobody read the mark that Excel puts beside a workbook.
         if known and checksum and checksum == known.checksum:
             return replace(known, signature=signature)
-        if footer is None:  # Our file, cut short.
+        if footer is None:  # Our file, cut short or saved in Excel.
             return known and replace(known, signature=signature, is_intact=False)
         stored = Receipt.from_json(json.loads(footer[FOOTER_KEY])) if FOOTER_KEY in footer else None
         if stored is None or stored.name != name:
             return None
         is_damaged = known is not None and bool(checksum) and stored.of == known.of
         return replace(stored, signature=signature, is_intact=not is_damaged)
+
+
+def _file_of(frame: pl.DataFrame, receipt: Receipt) -> bytes:
+    if receipt.ending:
+        return workbooks.with_receipt(frame.item(), receipt)
+    frame.write_parquet(buffer := io.BytesIO(), metadata={FOOTER_KEY: json.dumps(receipt.to_json())})
+    return buffer.getvalue()
+
+
+def _workbook_footer(file: BinaryIO) -> dict[str, str] | None:
+    return {FOOTER_KEY: text} if (text := workbooks.receipt_text(file)) else None
 
 
 def footer_of(file: BinaryIO) -> dict[str, str] | None:

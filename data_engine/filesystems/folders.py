@@ -34,7 +34,9 @@ class RemoteFolder:
         place, mark, query = self._address.url.partition("?")
         return RemoteFolder(Address(url=f"{place}/{name}{mark}{query}", options=self._address.options))
 
-    def signatures(self, names: Sequence[str], *, others: str | None = None) -> dict[str, str]:
+    def signatures(
+        self, names: Sequence[str], *, others: str | tuple[str, ...] | None = None
+    ) -> dict[str, str]:
         if not names and others is None:
             return {}
         with connected(self._address) as (fs, root):
@@ -143,6 +145,6 @@ class RemoteFolder:
         return f"{entry['size']}:{tag}".replace('"', "")
 
 
-def _is_listed(name: str, ending: str) -> bool:
+def _is_listed(name: str, ending: str | tuple[str, ...]) -> bool:
     """Drafts and probes are hidden files."""
     return name.endswith(ending) and not name.rpartition("/")[2].startswith(".")

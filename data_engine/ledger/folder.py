@@ -25,7 +25,9 @@ class LedgerFolder:
     def under(self, name: str) -> "LedgerFolder":
         return LedgerFolder(self._database, self._folder, f"{self._prefix}{name}/")
 
-    def signatures(self, names: Sequence[str], *, others: str | None = None) -> dict[str, str]:
+    def signatures(
+        self, names: Sequence[str], *, others: str | tuple[str, ...] | None = None
+    ) -> dict[str, str]:
         inside = chunks.c.name.startswith(json.dumps(self._prefix)[:-1], autoescape=True)
         query = sa.select(chunks.c.name, chunks.c.signature).where(
             chunks.c.folder == self._folder,

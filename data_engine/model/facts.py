@@ -51,14 +51,21 @@ class Result:
     """If a step wrote these rows as a Parquet file by hand, that file."""
     table: tuple[str, ...] = ()
     match: tuple[str, ...] = ()
-    """For `replace_rows_by_file`, the table as an `Output`, and the column and value that mark the rows."""
+    """For `replace_rows_by_file`, the table as an `Output`, and the column and value that mark the rows.
+    A finished workbook has no `match`, and as its `table` only the `ending` of its name."""
     by_sink: bool = False
     is_carried: bool = False
     """An earlier attempt gave these rows, and they stay although the latest did not."""
 
     @property
     def is_declared(self) -> bool:
-        return not (self.path or self.match)
+        """Whether these are a declared output's rows. Those of `write_excel` list its workbooks."""
+        return not (self.path or self.match or self.table)
+
+    @property
+    def ending(self) -> str:
+        """If this is a finished workbook, how its name ends, as in `_North.xlsx`."""
+        return self.table[0] if self.table and not self.match else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -103,9 +103,11 @@ class Provenance:
 class Receipt:
     of: Provenance
     name: str
-    """The table, or the Parquet file's path in its folder."""
+    """The table, or the file's path in its folder."""
     output: str = ""
     """What the flow calls this output."""
+    ending: str = ""
+    """A workbook's `Result.ending`."""
     content: str = ""
     rows: int = 0
     """How many of the result's rows the output holds."""

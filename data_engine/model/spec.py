@@ -147,10 +147,10 @@ class FlowSpec:
         return self.workspace.state / "flows" / self.short_name
 
     @cached_property
-    def writes(self) -> dict[str, kinds.WriteParquet | kinds.WriteTable]:
+    def writes(self) -> dict[str, kinds.Write]:
         """By output name, the steps that write to a destination."""
         found = self.outputs.items()
-        return {name: step for name, step in found if isinstance(step, kinds.WriteParquet | kinds.WriteTable)}
+        return {name: step for name, step in found if isinstance(step, kinds.Write)}
 
     @cached_property
     def destinations(self) -> dict[str, DestinationSpec]:
@@ -193,21 +193,23 @@ class FlowSpec:
         """By output name, which frame it gets: that of the last step before it which could change one."""
         found, origin, labels = {}, "", Counter[str]()
         for step in self.steps:
-            if not isinstance(step, kinds.WriteParquet | kinds.WriteTable | kinds.Sink | kinds.Check):
+            if not isinstance(step, kinds.Write | kinds.Sink | kinds.Check):
                 labels[step.label] += 1
                 origin = f"{step.label} {labels[step.label]}"
             elif step.use:
                 origin = f"{origin.partition('/')[0]}/{step.use}"
-            if isinstance(step, kinds.Output):
+            if isinstance(step, kinds.WriteExcel):
+                found[step.name] = f"{origin} {(step.sheets, step.template, step.by)}{kinds.AS_WORKBOOKS}"
+            elif isinstance(step, kinds.Output):
                 found[step.name] = origin
         return found if self.writes else {MAIN: origin, **found}
 
-    def file_in_mirror(self, output: str, key: str) -> str:
-        """The path under the mirror of one unit's Parquet output."""
+    def file_in_mirror(self, output: str, key: str, ending: str = ".parquet") -> str:
+        """The path under the mirror of one unit's Parquet file or workbook."""
         if not (file := self.places.file_name(key)):
-            return f"{output or self.short_name}.parquet"
+            return f"{output or self.short_name}{ending}"
         stem = posixpath.splitext(file)[0]
-        return f"{stem}/{output}.parquet" if output else f"{stem}.parquet"
+        return f"{stem}/{output}{ending}" if output else f"{stem}{ending}"
 
     def fields_of(self, key: str) -> dict[str, FieldValue] | None:
         """The fields in a file's name and of its mail, or `None` if it does not match the flow's pattern."""
@@ -243,7 +245,8 @@ class FlowSpec:
 
     def columns_of(self, output: str) -> kinds.Columns:
         """The columns of an output, as far as `read` and `expect` declare them."""
-        step = self.outputs.get(output)
+        if isinstance(step := self.outputs.get(output), kinds.WriteExcel):
+            return {}
         return kinds.declared_columns(self.steps[: self.steps.index(step) + 1] if step else self.steps)
 
     def _table_destination(self, step: kinds.WriteTable) -> DestinationSpec:

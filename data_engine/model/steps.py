@@ -102,6 +102,15 @@ class WriteParquet(Output):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class WriteExcel(Output):
+    """Workbooks in the mirror. As rows, this output is a list of them."""
+
+    sheets: Mapping[str, str]
+    template: str | None
+    by: str | None
+
+
 class Rule(NamedTuple):
     """How one file's rows hide another's in a table."""
 
@@ -132,6 +141,9 @@ class WriteTable(Output):
         return Rule(self.key, self.order_by, self.replace_by)
 
 
+Write = WriteParquet | WriteExcel | WriteTable
+"""The kinds of step whose results are copied to a destination."""
+
 RUNS_AUTHORS_CODE = (Call, Sink, Check, Map, Incremental)
 """The kinds of step that call a function of the author's, which may read or write anything."""
 
@@ -139,6 +151,10 @@ MAIN = ""
 """The name of a flow's own output, which is the flow's asset."""
 REJECTS = "rejects"
 """The output that holds the rows which `max_rejects` set aside."""
+WORKBOOK = "workbook"
+"""The one column of a result that is a finished workbook. Its one row holds the file's bytes."""
+AS_WORKBOOKS = " as workbooks"
+"""How the origins of `write_excel`'s results end, so that no other kind of output takes them for its own."""
 
 
 def declared_columns(steps: Sequence[Step]) -> Columns:

@@ -6,14 +6,14 @@ Before that, `holds.py` takes out the files that wait for a person. After it, `c
 changes that a closed period does not allow.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from data_engine.model.facts import Column, File, Result, Success
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteTable
+from data_engine.model.steps import AS_WORKBOOKS, MAIN, REJECTS, StoredCall, WriteExcel, WriteTable
 from data_engine.planning.candidates import Candidate, Groups, candidates_of
 from data_engine.planning.closing import Closing, Proposal, allowed_candidates, proposals_of
 from data_engine.planning.columns import Kinds, Voter
@@ -40,7 +40,7 @@ class Choice:
 
 
 class Mirror(NamedTuple):
-    """What `choose` must know of the folder for Parquet outputs."""
+    """What `choose` must know of the folder for Parquet files and workbooks."""
 
     taken: Mapping[str, str] = {}
     """The paths that are not this flow's to write, each with the reason."""
@@ -99,7 +99,10 @@ def _first_that_fit(flow: FlowSpec, candidates: Groups, mirror: Mirror, closing:
 
 def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
     """The result that holds an output's rows. A new or renamed output finds it by its origin."""
-    declared = [one for one in success.results if one.is_declared]
+    is_excel = isinstance(flow.outputs.get(output), WriteExcel)
+    declared = [
+        one for one in success.results if one.is_declared and one.origin.endswith(AS_WORKBOOKS) == is_excel
+    ]
     named = next((one for one in declared if one.output == output), None)
     is_of_this_code, origin = success.code == flow.version, flow.origins.get(output)
     if output not in flow.writes or (named and (named.origin == origin or not is_of_this_code)):
@@ -115,6 +118,16 @@ def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
     unplaced = [one for one in declared if not one.origin and not _has_its_output(flow, one)]
     lacking = flow.targets.keys() - {one.output for one in declared}
     return named or (unplaced[0] if len(unplaced) == len(lacking) == 1 else None)
+
+
+def mirror_files(flow: FlowSpec, success: Success, output: str, key: str) -> dict[str, Result]:
+    """By path under the mirror, the results that an output has there: a Parquet file, or workbooks."""
+    result = result_for(flow, success, output)
+    if not isinstance(flow.outputs.get(output), WriteExcel):
+        return {flow.file_in_mirror(output, key): result} if result else {}
+    made_for = result.output if result else output
+    workbooks = (one for one in success.results if one.ending and one.output == made_for)
+    return {flow.file_in_mirror(output, key, one.ending): one for one in workbooks}
 
 
 def lacking_output(flow: FlowSpec, success: Success) -> str | None:
@@ -179,11 +192,9 @@ class _Paths:
     def claim(self, candidate: Candidate) -> str:
         """Take the candidate's paths, or else say why it cannot have them."""
         flow, key = self._flow, candidate.file.key
-        paths = [
-            flow.file_in_mirror(name, key)
-            for name in self._outputs
-            if result_for(flow, candidate.success, name)
-        ]
+        paths = [path for name in self._outputs for path in mirror_files(flow, candidate.success, name, key)]
+        if len(paths) > 1 and (twice := [path for path, count in Counter(paths).items() if count > 1]):
+            return f"Two outputs of {key or flow.id} would both be {twice[0]}. Give one another name."
         for path in paths:
             if why := self._mirror.taken.get(path):
                 return f"{key or flow.id} {why}"

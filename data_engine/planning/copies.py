@@ -9,7 +9,7 @@ from data_engine.model.receipts import Output, Provenance, Receipt
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Sink, WriteTable
 from data_engine.planning.candidates import Candidate
-from data_engine.planning.choose import Choice, result_for
+from data_engine.planning.choose import Choice, mirror_files, result_for
 from data_engine.planning.order import rank, time_of
 
 Receipts = Mapping[str, Receipt]
@@ -40,8 +40,11 @@ def wanted_receipts(
             closed=str(choice.closing.last_day) if choice.closing else "",
         )
         for name, target in flow.targets.items():
-            if result := result_for(flow, success, name):
-                receipt = _declared(flow, name, candidate, receipt_for(result, of, name), choice)
+            if target.is_folder:
+                for path, made in mirror_files(flow, success, name, file.key).items():
+                    wanted[target][path] = replace(receipt_for(made, of, name), name=path)
+            elif result := result_for(flow, success, name):
+                receipt = _in_table(flow, name, candidate, receipt_for(result, of, name), choice)
                 wanted[target][receipt.slot_in(target)] = receipt
         for result in (one for one in success.results if one.match):
             receipt = receipt_for(result, of, result.table[2])
@@ -54,6 +57,7 @@ def receipt_for(result: Result, of: Provenance, name: str) -> Receipt:
         of=replace(of, result=result.stored),
         name=name,
         output="" if result.match else name,
+        ending=result.ending,
         content=result.content,
         rows=result.rows,
         columns=result.columns,
@@ -61,10 +65,9 @@ def receipt_for(result: Result, of: Provenance, name: str) -> Receipt:
     )
 
 
-def _declared(flow: FlowSpec, output: str, candidate: Candidate, receipt: Receipt, choice: Choice) -> Receipt:
+def _in_table(flow: FlowSpec, output: str, candidate: Candidate, receipt: Receipt, choice: Choice) -> Receipt:
     key, step = candidate.file.key, flow.outputs.get(output)
-    if not isinstance(step, WriteTable):
-        return replace(receipt, name=flow.file_in_mirror(output, key))
+    assert isinstance(step, WriteTable)
     if not flow.places.rows_by_file:
         return receipt
     file, casts = flow.places.file_name(key) or "", choice.casts.get((key, output), ())
@@ -88,6 +91,8 @@ def is_copy(held: Receipt | None, wanted: Receipt | None) -> bool:
         return False
     if wanted.match:  # The step wrote these rows itself.
         return True
+    if wanted.ending:  # Someone may have it open, so it is left alone if it would come out the same.
+        return (held.of.flow, held.of.key) == (wanted.of.flow, wanted.of.key)
     return (
         held.of.attempt in ("", wanted.of.attempt)
         and (held.of.flow, held.of.key, held.casts) == (wanted.of.flow, wanted.of.key, wanted.casts)

@@ -8,6 +8,7 @@ from data_engine.ledger.ledger import StoredLease
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import File, Setback
 from data_engine.model.files import FileVersion
+from data_engine.planning.choose import mirror_files
 from data_engine.planning.facts import Facts
 from data_engine.planning.sightings import sighted
 from data_engine.runtime import failures
@@ -39,7 +40,13 @@ def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
         _record_unfinished(opened, lease)
         if flow.places.local_mirror:
             with opened.syncing():
-                names = (flow.file_in_mirror(name, key) for name in flow.targets for key in opened.files())
+                made = ((key, one) for key, file in opened.files().items() for one in file.successes)
+                names = (
+                    path
+                    for key, one in made
+                    for name in flow.targets
+                    for path in mirror_files(flow, one, name, key)
+                )
                 LocalFolder(flow.places.local_mirror).discard_drafts(list(names))
         clean_up(opened, thoroughly=True)
         ledger.set_lease(opened.id, lease.run_id, None)

@@ -16,7 +16,9 @@ from data_engine.storage.atomic import draft_of, flush
 class Folder(Protocol):
     """A name is a file's path under the folder. A signature is a text that changes when the file does."""
 
-    def signatures(self, names: Sequence[str], *, others: str | None = None) -> dict[str, str]:
+    def signatures(
+        self, names: Sequence[str], *, others: str | tuple[str, ...] | None = None
+    ) -> dict[str, str]:
         """The signature of each named file that exists, and of every visible one that ends in `others`."""
 
     def open(self, name: str) -> AbstractContextManager[BinaryIO]:
@@ -40,7 +42,9 @@ class LocalFolder:
     def under(self, name: str) -> "LocalFolder":
         return LocalFolder(self.root / name)
 
-    def signatures(self, names: Sequence[str], *, others: str | None = None) -> dict[str, str]:
+    def signatures(
+        self, names: Sequence[str], *, others: str | tuple[str, ...] | None = None
+    ) -> dict[str, str]:
         found = {} if others is None else dict(self._walk(str(self.root), "", others))
         # A listing misses files in linked folders, and files whose name is stored in another case.
         for name in set(names) - found.keys():
@@ -102,7 +106,7 @@ class LocalFolder:
         """A file's draft always has the same path, so that the next write replaces one that a crash left."""
         return draft_of(self.root / name, "next")
 
-    def _walk(self, folder: str, prefix: str, ending: str) -> Iterator[tuple[str, str]]:
+    def _walk(self, folder: str, prefix: str, ending: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:
         try:
             with os.scandir(folder) as listed:
                 entries = list(listed)

@@ -13,7 +13,7 @@ from data_engine.model.feedback import SmtpServer
 from data_engine.model.mail import MailServer
 from data_engine.model.receipts import Location
 from data_engine.model.spec import FlowOrigin, FlowSpec
-from data_engine.model.steps import REJECTS, Collect, Load, Read, WriteParquet, WriteTable
+from data_engine.model.steps import REJECTS, Collect, Load, Read, WriteExcel, WriteParquet, WriteTable
 from data_engine.model.workspace import Workspace
 from data_engine.redaction import redacting, split_url
 from data_engine.storage.names import short_hash
@@ -68,8 +68,9 @@ def check_runnable(flow: FlowSpec) -> None:
         'mode="upstream" needs a load() to follow.',
     )
     for step in flow.steps:
-        if isinstance(step, WriteParquet):
-            require(places.mirror, "write_parquet() needs an output folder. Add .mirror(root=...).")
+        if isinstance(step, WriteParquet | WriteExcel):
+            call = "write_excel" if isinstance(step, WriteExcel) else "write_parquet"
+            require(places.mirror, f"{call}() needs an output folder. Add .mirror(root=...).")
         elif isinstance(step, Read):
             require(
                 places.unit_has_file,

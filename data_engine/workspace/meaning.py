@@ -16,6 +16,7 @@ _PLACE_ARGUMENTS = {
     "feedback": ("folder", "smtp", "contacts"),
     "keep_history": ("duration",),
     "write_parquet": ("name",),
+    "write_excel": ("name",),
     "write_table": ("database", "table"),
     "write_delta": ("location", "storage_options"),
 }

@@ -1,7 +1,7 @@
 """After a template's table is refilled, adjust the ranges that covered exactly its rows."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,7 +80,8 @@ def adjust_ranges(workbook: Any, refill: Refill) -> None:
             name.attr_text = refill.adjusted_formula(name.attr_text, None)
     if worksheet.print_area:
         areas = worksheet._print_area.ranges
-        worksheet.print_area = [_adjusted_print_area(area, refill) for area in sorted(areas, key=str)]
+        others = [CellRange(one.ref) for one in worksheet.tables.values() if one.ref != refill.old.coord]
+        worksheet.print_area = [_adjusted_print_area(area, refill, others) for area in sorted(areas, key=str)]
 
 
 def _adjust_chart(chart: Any, refill: Refill) -> None:
@@ -140,10 +141,13 @@ def _adjust_formulas(sheet: Any, refill: Refill) -> None:
             cell.value = refill.adjusted_formula(cell.value, sheet.title)
 
 
-def _adjusted_print_area(area: CellRange, refill: Refill) -> str:
-    """Adjust a print area that holds the table and ends with it. It may start above, at a title."""
+def _adjusted_print_area(area: CellRange, refill: Refill, others: Sequence[CellRange]) -> str:
+    """Adjust a print area that ends with the table, or that it outgrows. It may start above, at a title."""
     old, new = refill.old, refill.new
-    if area.isdisjoint(old) or area.min_row > refill.first_row or area.max_row != old.max_row:
+    sets_the_end = area.max_row == old.max_row or old.max_row < area.max_row < new.max_row
+    if area.isdisjoint(old) or area.min_row > refill.first_row or not sets_the_end:
         return area.coord
+    beside = [one for one in others if not area.isdisjoint(one)]
     right = new.max_col if area.max_col == old.max_col else area.max_col
-    return CellRange(None, area.min_col, area.min_row, max(right, area.min_col), new.max_row).coord
+    bottom = max([new.max_row, *(min(one.max_row, area.max_row) for one in beside)])
+    return CellRange(None, area.min_col, area.min_row, max(right, area.min_col), bottom).coord

@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
 
 import openpyxl
@@ -21,11 +21,13 @@ from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.worksheet.filters import AutoFilter
 from openpyxl.worksheet.table import Table, TableColumn, TableStyleInfo
 
-from data_engine.errors import DataError
+from data_engine.errors import DataError, FlowValidationError
+from data_engine.helpers._arguments import refuse_repeats
 from data_engine.helpers.excel.ranges import Refill, adjust_ranges
 from data_engine.helpers.excel.sheets import (
     MAX_TEXT,
     CheckedSheet,
+    ExcelSheet,
     as_text,
     cell_index,
     check_cells_are_outside,
@@ -48,15 +50,27 @@ _FRAGILE = {
 }
 
 
-def fill_template(template: Path, file: Path, sheets: Sequence[CheckedSheet], *, macros: bool) -> None:
+def places_in(template: Path, names: Sequence[str]) -> list[ExcelSheet]:
+    """The template's table, or else its sheet, of each name. The empty name stands for its only table."""
+    worksheets = _opened(template, macros=False).worksheets
+    tables = {name: ExcelSheet(one.title, table_name=name) for one in worksheets for name in one.tables}
+    known = {one.title: ExcelSheet(one.title) for one in worksheets} | tables
+    places = {name.lower(): place for name, place in known.items()}
+    if len(choices := list((tables or known).values())) == 1:
+        places[""] = choices[0]
+    if unknown := [name for name in names if name.lower() not in places]:
+        problem = f'has no table or sheet "{unknown[0]}"' if unknown[0] else "has several places for the rows"
+        raise FlowValidationError(
+            f"The template {template.name} {problem}. In sheets=, name some of: {', '.join(known)}."
+        )
+    return [places[name.lower()] for name in names]
+
+
+def fill_template(
+    template: Path, file: Path | BinaryIO, sheets: Sequence[CheckedSheet], *, macros: bool
+) -> None:
     """Save to `file` a copy of `template` whose tables hold `sheets`."""
-    try:
-        before = _count_fragile(template)
-        with template.open("rb") as stream, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # A lost feature raises an error below.
-            workbook = openpyxl.load_workbook(stream, keep_vba=macros, rich_text=True)
-    except (OSError, BadZipFile, KeyError) as error:
-        raise ValueError(f"The template {template} is not a readable xlsx or xlsm file: {error}") from error
+    workbook, filled, worksheets = _opened(template, macros=macros), [], []
     for sheet in sheets:
         if unusable := sorted(sheet.options.keys() - SHEET_OPTIONS):
             raise ValueError(
@@ -64,21 +78,32 @@ def fill_template(template: Path, file: Path, sheets: Sequence[CheckedSheet], *,
                 "Set that in the template itself."
             )
         named = (one for one in workbook.worksheets if one.title.lower() == sheet.name.lower())
-        worksheet = next(named, None) or workbook.create_sheet(sheet.name)
+        worksheets.append(next(named, None) or workbook.create_sheet(sheet.name))
         if sheet.frame.width or not sheet.cells:
-            _fill_table(worksheet, sheet)
+            filled.append(_fill_table(worksheets[-1], sheet))
+    refuse_repeats(filled, "The list of tables")
+    for worksheet, sheet in zip(worksheets, sheets, strict=True):
         _fill_cells(worksheet, sheet)
     workbook.template = False
     workbook.calculation.fullCalcOnLoad = True
     workbook.save(file)
-    if lost := before - _count_fragile(file):
+    if lost := _count_fragile(template) - _count_fragile(file):
         raise DataError(
             f"The template {template} has {' and '.join(lost)}, which would be lost. Nothing was written. "
             "Take them out, or keep them in a workbook that links to this one."
         )
 
 
-def _count_fragile(workbook: Path) -> Counter[str]:
+def _opened(template: Path, *, macros: bool) -> Any:
+    try:
+        with template.open("rb") as stream, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # A lost feature is an error of our own.
+            return openpyxl.load_workbook(stream, keep_vba=macros, rich_text=True)
+    except (OSError, BadZipFile, KeyError) as error:
+        raise ValueError(f"The template {template} is not a readable xlsx or xlsm file: {error}") from error
+
+
+def _count_fragile(workbook: Path | BinaryIO) -> Counter[str]:
     found: Counter[str] = Counter()
     with ZipFile(workbook) as archive:
         for part in archive.namelist():
@@ -98,7 +123,8 @@ class _TemplateColumn:
     total: Any = None
 
 
-def _fill_table(worksheet: Any, sheet: CheckedSheet) -> None:
+def _fill_table(worksheet: Any, sheet: CheckedSheet) -> str:
+    """Gives the name of the table."""
     frame, options = sheet.frame, sheet.options
     if not frame.width:
         raise DataError(f'Sheet "{sheet.name}": a table needs a column, and the frame has none.')
@@ -154,6 +180,7 @@ def _fill_table(worksheet: Any, sheet: CheckedSheet) -> None:
     if is_new:
         worksheet.add_table(table)
     _apply_style(worksheet, table, options)
+    return str(table.displayName)
 
 
 def _fill_cells(worksheet: Any, sheet: CheckedSheet) -> None:

@@ -1,10 +1,13 @@
 """Write a workbook: a new one with XlsxWriter, or a copy of a template."""
 
+import io
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime, time, timedelta
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import polars as pl
 
@@ -26,21 +29,52 @@ _CELL_FORMATS = {datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "
 
 def compose_excel(path: StrPath, sheets: Iterable[ExcelSheet], *, template: StrPath | None = None) -> Path:
     """Replace `path` in one step with a workbook of `sheets`, laid into a copy of `template` if given."""
+    source = None if template is None else Path(template).expanduser()
+    checked, target = checked_sheets(sheets, source), unit_hooks.output_path(path)
+    with atomic.replacing(target) as draft:
+        _save(draft, checked, source, target.suffix)
+    return target
+
+
+def checked_sheets(sheets: Iterable[ExcelSheet], template: Path | None) -> list[CheckedSheet]:
     checked = [_check(sheet) for sheet in sheets]
     if not checked:
         raise ValueError("A workbook needs at least one ExcelSheet.")
-    refuse_repeats((sheet.name.lower() for sheet in checked), "Whatever the case, the list of sheets")
+    # In a template, one sheet may have several tables, if each is named.
+    whole = (one for one in checked if not (template and one.options["table_name"]))
+    refuse_repeats((sheet.name.lower() for sheet in whole), "Whatever the case, the list of sheets")
     refuse_repeats(_table_names(checked), "Whatever the case, the list of tables")
-    target = unit_hooks.output_path(path)
-    with atomic.replacing(target) as draft:
-        if template is None:
-            write_workbook(draft, checked)
-        else:
-            from data_engine.helpers.excel.template import fill_template
+    return checked
 
-            macros = target.suffix.lower() == ".xlsm"
-            fill_template(Path(template).expanduser(), draft, checked, macros=macros)
-    return target
+
+def places_for(names: Sequence[str], template: Path | None) -> list[ExcelSheet]:
+    """For the name of each sheet or table, where a frame goes. An empty name stands for the only place."""
+    if template is None:
+        return [ExcelSheet(name or "Sheet1", freeze_panes="A2") for name in names]
+    from data_engine.helpers.excel.template import places_in
+
+    return places_in(template, names)
+
+
+def workbook_bytes(sheets: Sequence[CheckedSheet], template: Path | None, suffix: str) -> bytes:
+    """The workbook without the time at which it was made, so that the same rows give the same bytes."""
+    _save(made := io.BytesIO(), sheets, template, suffix)
+    with ZipFile(made) as old, ZipFile(packed := io.BytesIO(), "w") as new:
+        for part in sorted(old.namelist()):
+            content = old.read(part)
+            if part == "docProps/core.xml":
+                content = re.sub(rb"<(dcterms:(?:created|modified))\b.*?</\1>", b"", content)
+            new.writestr(ZipInfo(part), content, ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _save(file: Path | BinaryIO, sheets: Sequence[CheckedSheet], template: Path | None, suffix: str) -> None:
+    if template is None:
+        write_workbook(file, sheets)
+    else:
+        from data_engine.helpers.excel.template import fill_template
+
+        fill_template(template, file, sheets, macros=suffix.lower() == ".xlsm")
 
 
 def _check(sheet: ExcelSheet) -> CheckedSheet:
@@ -57,7 +91,7 @@ def _table_names(sheets: Sequence[CheckedSheet]) -> list[str]:
     return [name.lower() for sheet in sheets if (name := sheet.options.get("table_name"))]
 
 
-def write_workbook(file: Path, sheets: Sequence[CheckedSheet]) -> None:
+def write_workbook(file: Path | BinaryIO, sheets: Sequence[CheckedSheet]) -> None:
     import xlsxwriter  # type: ignore[import-untyped]
 
     settings = {

@@ -266,7 +266,9 @@ def _leftovers(opened: OpenFlow, found: Survey) -> tuple[str, ...]:
     whole = [str(one) for one in opened.noted_outputs("outputs") if one not in opened.flow.targets.values()]
     folders = ((output, receipts) for output, receipts in found.undeclared.items() if output.is_folder)
     files = {
-        f"{one.output or 'Parquet files'} in {output}" for output, receipts in folders for one in receipts
+        f"{one.output or ('workbooks' if one.ending else 'Parquet files')} in {output}"
+        for output, receipts in folders
+        for one in receipts
     }
     return tuple(sorted({*whole, *files}))
 

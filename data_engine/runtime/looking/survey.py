@@ -9,6 +9,7 @@ from functools import cache, partial
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import BusyError
 from data_engine.model.receipts import Output, Provenance, Receipt, stored_path
+from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.storage.folders import ignores_case
@@ -35,6 +36,9 @@ def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Surv
     """With `wait`, an output that another flow is writing to is waited for."""
     flow, found, is_ours = opened.flow, Survey(), ownership(opened)
     declared = dict.fromkeys(flow.targets.values())
+    for name in (name for name, step in flow.writes.items() if isinstance(step, WriteExcel)):
+        if isinstance(mirror := opened.destination(flow.targets[name]), ParquetDestination):
+            mirror.look_for_workbooks()
 
     @cache
     def is_known(flow_id: str) -> bool:

@@ -60,6 +60,8 @@ def copies_by_key(found: Survey) -> dict[str, list[Copy]]:
 def holds(result: Result, copy: Copy) -> bool:
     """Whether a copy has a result's rows, or those that another attempt gave in their place."""
     output, receipt = copy
+    if receipt.ending != result.ending:
+        return False
     if receipt.match != result.match or (receipt.match and output != Output.from_stored(result.table)):
         return False
     return receipt.content == result.content or (receipt.output == result.output and not result.path)

@@ -170,7 +170,9 @@ def _as_the_receipts_say(file: File | None, copies: Sequence[Copy]) -> File:
         size=of.size,
         time=of.modified,
         code=of.version,
-        results=tuple(_result_in(output, one) for output, one in copies if one.of.digest == of.digest),
+        results=tuple(
+            _result_in(output, one) for output, one in copies if one.of.digest == of.digest or one.ending
+        ),
         own_sql=of.unrepeatable,
         is_whole=False,
     )
@@ -185,6 +187,6 @@ def _result_in(output: Output, receipt: Receipt) -> Result:
         stored=receipt.of.result,
         rows=receipt.rows,
         columns=receipt.columns,
-        table=output.stored if receipt.match else (),
+        table=output.stored if receipt.match else (receipt.ending,) if receipt.ending else (),
         match=receipt.match,
     )

@@ -92,7 +92,8 @@ class Group:
         if counts and attempt.sinks.late:
             self._run.stop_if_asked()
             attempt.base = attempt.file = self._run.opened.files()[attempt.file.key]
-            error = run_late_sinks(attempt)
+            # A workbook that waits to be closed is not the one that a sink should send.
+            error = None if attempt.file.setback("sync") else run_late_sinks(attempt)
         report.metadata, report.artifacts = context.metadata, context.debug.artifacts if context.debug else []
         attempt.sinks.late, attempt.made.frames = [], {}
         attempt.fetched.discard(self._run)

@@ -22,6 +22,7 @@ from data_engine.runtime.steps.incremental import run_incremental
 from data_engine.runtime.steps.mapping import run_map
 from data_engine.runtime.steps.stored_inputs import restore_inputs, store_inputs
 from data_engine.runtime.steps.synthetic import synthetic_frame
+from data_engine.runtime.steps.workbooks import write_excel
 
 
 def run_steps(attempt: Attempt) -> None:
@@ -103,6 +104,8 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
                 context.current = passing_on
         case kinds.WriteParquet():
             writing.write_parquet(step, attempt)
+        case kinds.WriteExcel():
+            write_excel(step, attempt)
         case kinds.WriteTable():
             writing.write_table(step, attempt)
     return context.current

@@ -22,11 +22,15 @@ def write_parquet(step: WriteParquet, attempt: Attempt) -> None:
     flow, frame = attempt.flow, current_frame(attempt.context, "write_parquet")
     assert flow.places.mirror
     name = flow.file_in_mirror(step.name, attempt.file.key)
+    await_in_mirror(attempt, step.label, name)
+    keep(attempt, step.name, frame, flow.places.mirror.joined(name))
+
+
+def await_in_mirror(attempt: Attempt, label: str, name: str) -> None:
     if root := attempt.mirror.root:
         attempt.mirror.refuse_source(root / name)
         attempt.mirror.awaiting.add(root / name)
-        attempt.report.paths[step.label] = root / name
-    _keep(attempt, step.name, frame, flow.places.mirror.joined(name))
+        attempt.report.paths[label] = root / name
 
 
 def write_table(step: WriteTable, attempt: Attempt) -> None:
@@ -51,13 +55,13 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
     )
     if kind == "duckdb" and address.path:
         attempt.databases.awaiting.add(address.path)
-    _keep(attempt, step.name, frame, str(address))
+    keep(attempt, step.name, frame, str(address))
 
 
 def store_result(step: StoredCall, attempt: Attempt) -> None:
     """Keep the result of a stored step, if it is a frame."""
     if isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame) and attempt.flow.origin.workspace:
-        _keep(attempt, step.name, current_frame(attempt.context, "step"))
+        keep(attempt, step.name, current_frame(attempt.context, "step"))
 
 
 def store_rejects(attempt: Attempt) -> None:
@@ -78,7 +82,7 @@ def store_rejects(attempt: Attempt) -> None:
             f"{count} bad rows have nowhere to go: that needs a flow in a workspace, with no other output "
             f"named {REJECTS!r}. Give read_file on_reject= to take them. The first: {rejects['reason'][0]}"
         )
-    _keep(attempt, REJECTS, rejects)
+    keep(attempt, REJECTS, rejects)
 
 
 def writes_implicitly(attempt: Attempt) -> bool:
@@ -113,7 +117,7 @@ def keep_hand_written_frame(attempt: Attempt) -> None:
     attempt.report.written[MAIN] = FrameSummary(frame.height, frame.schema, str(path))
 
 
-def _keep(attempt: Attempt, output: str, frame: pl.DataFrame, where: str = "") -> None:
+def keep(attempt: Attempt, output: str, frame: pl.DataFrame, where: str = "") -> None:
     details = Result(output=output, origin=attempt.flow.origins.get(output, ""), content="")
     result = attempt.made.add(frame, attempt.flow.id, details)
     where = where or attempt.run.opened.store.path_of(result.stored)

@@ -50,9 +50,11 @@ class Copier:
             for slot, one in held.items()
         }
         # A resend and its original change together, so that no reader sees both or neither.
+        # Each workbook changes alone, so that an open one keeps no other waiting.
         units = defaultdict(list)
         for slot in sorted(slots, key=lambda slot: (slot in wanted, slot)):
-            units[resend_group(self._opened.flow, (wanted.get(slot) or held[slot]).of.key)].append(slot)
+            one = wanted.get(slot) or held[slot]
+            units[one.ending and slot, resend_group(self._opened.flow, one.of.key)].append(slot)
         if any(not one.match for one in wanted.values()):
             self._opened.note_output("outputs", self._output)
         self._bisect(list(units.values()), wanted, may_refill=bool(held) and not self._output.is_folder)
@@ -76,7 +78,8 @@ class Copier:
                 self._bisect(units[len(units) // 2 :], wanted)
             else:
                 receipt = wanted.get(slots[-1]) or self._held[slots[-1]]
-                self.refusals[receipt.of.key] = receipt, error
+                if not (receipt.ending and receipt.of.key in self.refusals):
+                    self.refusals[receipt.of.key] = receipt, error
 
     def _apply(self, slots: Sequence[str], wanted: Receipts) -> None:
         changing = set(slots)

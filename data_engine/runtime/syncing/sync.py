@@ -13,7 +13,7 @@ import polars as pl
 from data_engine.errors import LostResultError, OutputPausedError, UnavailableError, describe_error
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import Decision, File, Setback
-from data_engine.model.receipts import Output, stored_path
+from data_engine.model.receipts import Output, Receipt, stored_path
 from data_engine.model.shape import shape_of
 from data_engine.planning.choose import Choice
 from data_engine.planning.copies import slots_to_renew, wanted_receipts
@@ -111,9 +111,7 @@ class _Sync:
                 self._note_paths(output, files)
             self._has_removed |= copier.has_removed
             refusals |= copier.refusals
-            if any(
-                _is_new(files.get(key), receipt.of.attempt, choice) for key, (receipt, _) in refusals.items()
-            ):
+            if any(_is_new(files.get(key), receipt, choice) for key, (receipt, _) in refusals.items()):
                 break
         return refusals
 
@@ -123,7 +121,7 @@ class _Sync:
         for key, (receipt, cause) in refusals.items():
             if (file := files.get(key)) is None:
                 raise UnavailableError(f"The rows of {key} cannot be removed. {describe_error(cause)}")
-            is_new = _is_new(file, receipt.of.attempt, choice)
+            is_new = _is_new(file, receipt, choice)
             what = (
                 describe_error(cause)
                 if is_new
@@ -183,6 +181,11 @@ def _note_shape(opened: OpenFlow) -> None:
         opened.save([], decisions=[Decision(kind="shape", subject=shape, at=time.time())])
 
 
-def _is_new(file: File | None, success_id: str, choice: Choice) -> bool:
-    """Whether rows are of a success about to count for the first time, so that another can instead."""
-    return file is not None and choice.success_id(file.key) == success_id != file.counted and bool(success_id)
+def _is_new(file: File | None, receipt: Receipt, choice: Choice) -> bool:
+    """Whether rows are of a success about to count for the first time, so that another can instead.
+
+    A workbook is refused only while someone has it open, so it waits and the other outputs go on.
+    """
+    if file is None or receipt.ending or not receipt.of.attempt:
+        return False
+    return choice.success_id(file.key) == receipt.of.attempt != file.counted
