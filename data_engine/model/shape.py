@@ -84,4 +84,6 @@ def _write_step(flow: FlowSpec, name: str, output: Shape) -> kinds.Step:
     if output["kind"] == kinds.WriteTable.__name__:
         key, order_by, replace_by = map(tuple, output["rule"])
         return kinds.WriteTable(database="past", key=key, order_by=order_by, replace_by=replace_by, **common)
+    if output["kind"] == kinds.WriteExcel.__name__:
+        return kinds.WriteExcel(sheets={}, template=None, by=None, **common)
     return kinds.WriteParquet(**common)

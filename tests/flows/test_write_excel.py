@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from datetime import UTC, datetime
 
 import openpyxl
 import polars as pl
@@ -10,6 +11,8 @@ import xlsxwriter
 
 from data_engine import FlowValidationError
 from data_engine.planning import present
+from data_engine.runtime.commands import closing
+from data_engine.runtime.history.export import export
 from data_engine.runtime.tick import recover_and_look
 from data_engine.testing import run_flow
 from tests.support.direct import Direct
@@ -179,3 +182,30 @@ def test_a_remote_mirror_gets_workbooks_too(files, direct, memory):
         direct.sync()
         paths = memory.fs.find(memory.address("out").url)
         assert [pl.read_excel(memory.fs.cat_file(path))["n"].item() for path in paths] == values
+
+
+def test_export_gives_the_workbooks_of_an_earlier_time_and_of_earlier_code(files, direct, tmp_path):
+    files.flow("inbox().keep_history('1y').read().write_excel('report', by='n')")
+    files.drop("a.csv", 1, 2)
+    direct.sync()
+    then = datetime.now(UTC)
+    files.flow("inbox().keep_history('1y').read().write_parquet()")
+    files.drop("a.csv", 3)
+    direct.sync()
+    manifest = export(direct.open(), tmp_path / "then", then)
+    exported = {
+        one["path"]: pl.read_excel(tmp_path / "then" / one["path"])["n"].item() for one in manifest["outputs"]
+    }
+    assert exported == {"outputs/a/report_1.xlsx": 1, "outputs/a/report_2.xlsx": 2}
+
+
+def test_a_closed_periods_workbook_waits_for_approval(files, direct):
+    files.flow("inbox(pattern='{month:%Y-%m}.csv').read().write_excel()")
+    files.drop("2026-01.csv", 1)
+    direct.sync()
+    list(closing.close(direct.open(), "2026-01", by="me", note=""))
+    files.drop("2026-01.csv", 2)
+    direct.sync()
+    assert (workbooks(files), direct.states()) == ({"2026-01.xlsx": [1]}, {"2026-01.csv": "held"})
+    list(closing.approve(direct.open(), ["2026-01.csv"], by="me", note=""))
+    assert workbooks(files) == {"2026-01.xlsx": [2]}

@@ -12,7 +12,7 @@ from data_engine.errors import DataEngineError
 from data_engine.model.facts import File, Result, Success
 from data_engine.model.pattern import FilePattern
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import MAIN
+from data_engine.model.steps import MAIN, WriteExcel
 from data_engine.planning.candidates import Candidate
 from data_engine.planning.choose import loaded_result
 from data_engine.planning.order import resend_group
@@ -120,7 +120,9 @@ def _group_of(opened: OpenFlow, file: File) -> Iterator[File]:
 
 
 def _main_output(flow: FlowSpec) -> str:
-    return MAIN if MAIN in flow.outputs else next(iter(flow.writes or flow.outputs), MAIN)
+    """Workbooks come last, since their rows only list them."""
+    names = [*([MAIN] if MAIN in flow.outputs else []), *(flow.writes or flow.outputs)]
+    return min(names, key=lambda name: isinstance(flow.outputs[name], WriteExcel), default=MAIN)
 
 
 def _rows(opened: OpenFlow, success: Success) -> pl.DataFrame:

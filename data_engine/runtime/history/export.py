@@ -12,7 +12,8 @@ from typing import Any
 from data_engine.errors import DataEngineError, FlowValidationError
 from data_engine.model.facts import Result, Success
 from data_engine.model.files import base_name
-from data_engine.model.steps import MAIN
+from data_engine.model.steps import MAIN, WriteExcel
+from data_engine.planning.choose import mirror_files
 from data_engine.runtime.history.earlier import Moment, When, as_text, time_of
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing.prepare import prepare_facts
@@ -71,9 +72,19 @@ class _Export:
                 )
                 yield self._entry(name, path, list(results.values()))
             return
-        for key, result in loaded.results.items():
-            path = self._made(self._outputs / flow.file_in_mirror(name, key))
-            yield self._entry(name, self._opened.store.copy(result.stored, path), [results[key]])
+        for key, shown in loaded.shown.items():
+            files = {flow.file_in_mirror(name, key): loaded.results[key]} if key in results else {}
+            if isinstance(flow.writes.get(name), WriteExcel):
+                files = mirror_files(flow, shown.success, name, key)
+            for relative, result in files.items():
+                path = self._made(self._outputs / relative)
+                if result.ending:
+                    path.write_bytes(self._opened.store.frame(result.stored).item())
+                else:
+                    self._opened.store.copy(result.stored, path)
+                yield self._entry(
+                    name, path, [results.get(key) or self._described(key, shown.success, result)]
+                )
 
     def _entry(self, name: str, path: Path, results: list[dict[str, Any]]) -> dict[str, Any]:
         return {"output": name or self._flow.short_name, **self._file(path), "results": results}
