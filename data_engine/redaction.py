@@ -43,7 +43,7 @@ _URL_WITH_PASSWORD_LIKE_A_PORT = re.compile(
 _CODE_WITH_A_SECRET = re.compile(r"storage_options|://[^/\s]*:.*@")
 """Matches source code that may spell out a secret which was never remembered, as when the call failed."""
 # Outside these schemes, as in https://token@host, what stands before the @ may itself be the secret.
-_HAS_USER_NAMES = re.compile(r"sftp|ssh|smb|ftp|imaps?|smtps?|abfss?|az|postgres.*", re.I)
+_HAS_USER_NAMES = re.compile(r"sftp|ssh|smb|ftp|imaps?|abfss?|az|postgres.*", re.I)
 
 _known: frozenset[str] = frozenset()
 _adding = threading.Lock()

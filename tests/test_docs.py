@@ -47,6 +47,7 @@ BLOCKS = {
     ("flows.md", "python"): (None, "test_a_reference_pages_examples_run_in_order"),
     ("getting-started.md", "python"): (None, "test_the_example_flows_run_on_the_example_files"),
     ("helpers.md", "python"): (None, "test_a_reference_pages_examples_run_in_order"),
+    ("mail.md", "python"): (1, "test_the_manuals_mail_flow_answers_a_bad_workbook"),
     ("reading-files.md", "python"): (None, "test_a_reference_pages_examples_run_in_order"),
     ("reading-files.md", "text"): (1, "test_the_signature_of_read_file_is_the_real_one"),
     ("recipes.md", "python"): (

@@ -75,6 +75,10 @@ class Flow(FlowSpec):
         senders: str | Collection[str] | None = None,
     ) -> Self:
         """Say when the flow runs and on which files. `settle` is in seconds, and 1 by default."""
+        require(
+            not senders or str(source).lower().startswith(("imap", "${")),
+            "senders is for a mailbox, whose source starts with imaps://.",
+        )
         trigger = Trigger(
             mode=mode,
             run_as=run_as,
@@ -93,10 +97,6 @@ class Flow(FlowSpec):
             archive=None if archive is None else arguments.path_text(archive, "archive"),
             storage_options=arguments.options(storage_options),
             senders=() if senders is None else address_patterns(senders, "senders"),
-        )
-        require(
-            not senders or (trigger.source or "").lower().startswith(("imap", "${")),
-            "senders is for a mailbox, whose source starts with imaps://.",
         )
         return self._with(trigger=trigger)
 

@@ -45,10 +45,8 @@ def apply_expectations(
         message = (
             f"There is no column {listed(missing)}. The frame has {listed(frame.columns) or 'no columns'}."
         )
-        raise _error(
-            message,
-            [(source_file, None, None, own[name], None, "the column is missing", None) for name in missing],
-        )
+        reason = "the column is missing" + (" from the frame" if origin is None else "")
+        raise _error(message, [(source_file, None, None, own[name], None, reason, None) for name in missing])
     wrong_types = {
         name: f"is {frame[name].dtype}, not {dtype}"
         for name, dtype in columns.items()

@@ -7,12 +7,16 @@ from urllib.parse import unquote, urlsplit
 
 from data_engine.errors import FlowValidationError
 from data_engine.model import arguments
-from data_engine.model.address import Address, expand_place, is_url
+from data_engine.model.address import expand_place, is_url
 from data_engine.model.arguments import require
 from data_engine.model.mail import ADDRESS, address_patterns, is_among
 from data_engine.model.pattern import FieldValue, comparable
+from data_engine.redaction import remember_secrets
 
-_SMTP_FORM = "smtp must look like smtp://user:password@host:port?from=address, or start with smtps://."
+_SMTP_FORM = (
+    "smtp must start with smtp:// or smtps:// and go on: user:password@host:port?from=address."
+    " Write /, ? and # in a password as %2F, %3F and %23."
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class SmtpServer:
     def parse(cls, written: str) -> Self:
         require(is_url(url := expand_place(written)), _SMTP_FORM)
         try:
-            parts = urlsplit(Address(url=url).url)  # An address makes its password a secret.
+            parts = urlsplit(url)
             port = parts.port or (465 if parts.scheme == "smtps" else 587)
         except ValueError:
             raise FlowValidationError(_SMTP_FORM) from None
@@ -40,6 +44,7 @@ class SmtpServer:
         is_whole = parts.scheme in ("smtp", "smtps") and parts.hostname and ADDRESS.fullmatch(sender)
         require(is_whole and not settings, _SMTP_FORM)
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        remember_secrets(password, "password")
         return cls(parts.hostname or "", port, parts.scheme == "smtps", user, password, sender, ca_file)
 
 

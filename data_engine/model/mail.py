@@ -17,7 +17,7 @@ from data_engine.model.pattern import FieldValue
 from data_engine.storage.names import short_hash
 
 MAIL_FIELDS = ("sender", "subject", "received", "name")
-ADDRESS = re.compile(r"\w[\w.%+'=&#-]{0,99}@[\w.-]{0,120}\w")
+ADDRESS = re.compile(r"\w[\w.%+'=&#-]{0,99}@[\w.-]{0,120}\w", re.ASCII)
 """The addresses that can send or be sent mail. Each is also safe as the name of a folder."""
 
 _TIME = "%Y-%m-%dT%H%M%SZ"

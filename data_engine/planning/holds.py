@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 from data_engine.model.facts import Decision, File
+from data_engine.model.mail import sender_of
 from data_engine.model.pattern import comparable
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.candidates import Groups
@@ -94,6 +95,13 @@ def about(file: File) -> dict[str, str]:
     return {"key": file.key, "digest": _delivery(file).digest}
 
 
+def why_not_theirs(flow: FlowSpec, file: File) -> str | None:
+    """Why `contacts` does not let a mail's sender deliver it. One that counts already goes on counting."""
+    if flow.feedback_to and flow.places.is_mailbox and not file.counted:
+        return flow.feedback_to.why_not_from(sender_of(file.key), flow.fields_of(file.key) or {})
+    return None
+
+
 def _delivery(file: File, digest: str = "") -> Delivery:
     shown, digest = file.shown, digest or (file.latest or file.version).digest
     return Delivery(file, digest, shown.key, shown.digest) if shown else Delivery(file, digest)
@@ -101,6 +109,8 @@ def _delivery(file: File, digest: str = "") -> Delivery:
 
 def _doubts_about(flow: FlowSpec, delivery: Delivery) -> Iterator[str]:
     """Each reason to think that a file is not what its name says."""
+    if why := why_not_theirs(flow, delivery.file):
+        yield why
     if not (flow.expected_files and (fields := flow.fields_of(delivery.file.key))):
         return
     counts_as = (delivery.shown_as and flow.fields_of(delivery.shown_as)) or {}

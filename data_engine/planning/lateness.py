@@ -131,7 +131,7 @@ class Lateness:
         return f"{name} for {periods.name_of(awaited.period, self._every)}"
 
     def reason_for(self, awaited: AwaitedFile) -> str:
-        return f"was due by {self._deadline(awaited.period)}{self._hint(awaited, self.name_of(awaited))}"
+        return f"was due by {self.deadline_of(awaited.period)}{self._hint(awaited, self.name_of(awaited))}"
 
     def _period_of(self, day: date) -> int:
         return periods.period_of(day, self._every)
@@ -171,7 +171,7 @@ class Lateness:
         reason = f"no file has come for these {len(run)} {self._every}s"
         return LateFile(f"every file for {span}", reason + _about_near_misses(self._near_misses[-3:]))
 
-    def _deadline(self, period: int) -> str:
+    def deadline_of(self, period: int) -> str:
         moment = self._expected.deadline(periods.day_after(period, self._every))
         if moment.time() == time():
             return f"the end of {moment.date() - timedelta(days=1)}"

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -117,6 +118,13 @@ class Rejects:
             place, file = first.place, key + first.place.file.removeprefix(self.file)
             records.append((file, place.sheet, place.row, place.column, first.value, reason, text))
         return pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row") if records else NO_REJECTS.clone()
+
+
+def bad_cells_in(column: str, value: str, reason: str) -> list[tuple[str, str, str]]:
+    """The column, value and reason of each bad cell in one row of `Rejects.frame`."""
+    first, *rest = re.split(r'; "(.*?)" in "(.*?)" (?=is )', reason, flags=re.S)
+    others = zip(rest[1::3], rest[::3], (f"the value {one}" for one in rest[2::3]), strict=True)
+    return [(column, value, first), *others]
 
 
 def _indexes(bad_rows: Sequence[BadRows]) -> pl.Series:

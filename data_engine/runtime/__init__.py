@@ -18,5 +18,6 @@ The rest:
 - `open_flow.py` joins a flow to its ledger, store, source and destinations. Most functions take an
   `OpenFlow`.
 - `failures.py` decides whether an error fails one file or pauses the flow.
-- `commands/` has what a person asks for directly, and `alerting/` sends alerts.
+- `commands/` has what a person asks for directly, `alerting/` sends alerts, and `feedback/` tells
+  senders what to correct.
 """

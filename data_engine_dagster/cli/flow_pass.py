@@ -1,5 +1,6 @@
 """One flow's part in `run --once`: runs are launched until each file has had its attempt."""
 
+import math
 import time
 import uuid
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ from data_engine.model.steps import REJECTS
 from data_engine.planning.launches import Launch, Occasion, what_starts
 from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
+from data_engine.runtime.feedback.giving import give_feedback
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.running.run import LONGEST_SETTLING
 from data_engine.storage.locks import lock_timeout
@@ -103,6 +105,7 @@ class FlowPass:
     def _alert(self) -> None:
         """Send one alert for the whole pass. There may be no daemon, so the alert promises no retry."""
         alert_about_files(self._last_seen.opened, self._last_seen.look, will_retry=False)
+        give_feedback(self._last_seen.opened, self._last_seen.look, seconds=math.inf)
 
     def _look_when_free(self) -> Look:
         """Look at the flow once its files have settled and its other runs have ended.

@@ -11,4 +11,6 @@ TEXTS = (".csv", ".tsv", ".txt", ".json", ".jsonl")
 MAILS = (".eml", ".msg")
 BUNDLES = (".zip", *MAILS)
 """The files that hold several others, whose tables are stacked."""
+PROBLEMS_SHEET = "Problems to correct"
+"""The first sheet of the workbook that `feedback` gives a sender."""
 DATA_FILES = (*WORKBOOKS, *TEXTS, ".parquet", *(f"{suffix}.gz" for suffix in TEXTS))

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 
 import webencodings
 
-from data_engine.reading.formats import BUNDLES, DATA_FILES, MAILS, TEXTS, WORKBOOKS, records
+from data_engine.reading.formats import BUNDLES, DATA_FILES, MAILS, PROBLEMS_SHEET, TEXTS, WORKBOOKS, records
 from data_engine.reading.formats.archives import gunzipped, mail_members, zip_members
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.limits import UnpackBudget
@@ -60,7 +60,11 @@ def _opened(
         # The workbook parsers are imported only now, so that a flow of CSV files starts sooner.
         from data_engine.reading.formats.workbook import Workbook
 
-        yield Workbook(stream.read(), place, budget, options.password)
+        book = Workbook(stream.read(), place, budget, options.password)
+        # Its copy of the rows may lack sheets, rows and formats, so it must not replace the file itself.
+        if PROBLEMS_SHEET in book.visible and options.sheet != PROBLEMS_SHEET:
+            raise place.error("this is the list of problems, and not the file itself", "Correct the file")
+        yield book
     else:
         mark = webencodings.decode(start[:4], "x-user-defined")[1].name
         is_wide = start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE))  # The web has no UTF-32.

@@ -55,5 +55,6 @@ def _expanded(password: str | None, place: PlaceInFile) -> str:
     try:
         remember_secrets(secret := expand(password), "password")
     except FlowValidationError as error:
-        raise place.error("the file is password-protected", str(error).removesuffix(".")) from None
+        problem = "the file is password-protected, and the flow lacks its password"
+        raise place.error(problem, str(error).removesuffix(".")) from None
     return secret

@@ -8,7 +8,7 @@ would find nothing either, so a tick skips it. The digest decides nothing else.
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from data_engine.errors import DataEngineError
 from data_engine.model.address import is_url
@@ -23,6 +23,9 @@ from data_engine.runtime.preparing.prepare import prepare
 from data_engine.sources.local import tree_digest
 from data_engine.storage.fingerprints import signature_of_database
 from data_engine.storage.names import located, short_hash
+
+if TYPE_CHECKING:
+    from data_engine.sources.mail.source import MailSource
 
 FEWEST_FILES = 1000
 """With fewer files and fewer in the ledger than this, a whole look costs too little to be worth saving."""
@@ -53,7 +56,7 @@ class IdleDigest:
 
     def record(self, look: Look, message: str, *, is_quiet: bool) -> None:
         """Store a whole look's result. `is_quiet` says that the caller has nothing left to do either."""
-        note, files = None, max(len(look.listing.files), len(look.facts.files))
+        note, files = None, max(len(look.listing.files) + len(look.listing.ignored), len(look.facts.files))
         if is_quiet and files >= FEWEST_FILES and _is_idle(look):
             note = _what_to_watch(self._opened, look)
         if note:
@@ -74,6 +77,7 @@ class IdleDigest:
         ledger, dependencies = opened.ledger, Dependencies(opened, prepare)
         parts = [
             opened.flow.version,
+            opened.flow.origin.digest,
             opened.flow.source_id,
             repr(opened.flow.targets),
             repr(sorted(ledger.note_of_each("identity"))),
@@ -82,6 +86,8 @@ class IdleDigest:
         parts += [str(ledger.sequence(opened.id)), repr(ledger.leases(opened.id))]
         parts += [dependencies.value(name) for name in note["uses"]]
         parts += [tree_digest(located(folder, opened.home)) for folder in note["folders"]]
+        if opened.flow.places.is_mailbox:
+            parts.append(repr(cast("MailSource", opened.source).mailbox.state()))
         for database in note["databases"]:
             parts.append(repr(signature_of_database(located(database, opened.home))))
         return parts
@@ -107,15 +113,15 @@ def _is_idle(look: Look) -> bool:
 def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:
     """What the digest must cover, or `None` if any of that is remote.
 
-    A remote listing is most of what a look costs, and a digest would need the listing too.
+    A remote listing is most of what a look costs, and a digest would need the listing too. A mailbox is the
+    exception, since its server says in one answer whether anything has changed.
     """
     flow, written = opened.flow, [one.path for file in look.facts.files.values() for one in file.written]
     locations = {
         output.location for output in (*flow.targets.values(), *opened.noted_outputs("helper_tables"))
     }
-    sources = [
-        address.stored(opened.home) for address in (flow.places.source, flow.places.archive) if address
-    ]
+    listed = () if flow.places.is_mailbox else (flow.places.source, flow.places.archive)
+    sources = [address.stored(opened.home) for address in listed if address]
     # A folder's digest passes over its hidden subfolders, and a step may have written into one.
     hidden = (path.rpartition("/")[0] for path in written if "/." in path.removeprefix(flow.mirror_id))
     mirrors = [flow.mirror_id] if written else [address for kind, address in locations if kind == PARQUET]

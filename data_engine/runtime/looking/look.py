@@ -53,7 +53,7 @@ class Look:
     leftovers: tuple[str, ...] = ()
     """The outputs that the flow no longer declares. They stay until they are forgotten."""
     undelivered: tuple[str, ...] = ()
-    """Why alerts have not gone out."""
+    """Why alerts or feedback have not gone out."""
     stale_upstream: str | None = None
     """Why what the flow loads may be out of date, although the flow itself can run."""
 
@@ -229,7 +229,10 @@ def look_at(
         paused,
         feeds_others=bool(loaded) or any(not target.is_folder for target in flow.targets.values()),
         leftovers=_leftovers(opened, found) if found else (),
-        undelivered=tuple(one["problem"] for one in notes.get("alerts", {}).values() if "problem" in one),
+        undelivered=(
+            *(one["problem"] for one in notes.get("alerts", {}).values() if "problem" in one),
+            *notes.get("feedback", {}).get("problems", ()),
+        ),
         stale_upstream=dependencies.stale_upstream() if only is None and not blocked else None,
     )
 

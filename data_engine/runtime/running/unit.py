@@ -11,6 +11,7 @@ from data_engine.model.facts import File, Setback, SetbackKind
 from data_engine.model.files import FileVersion
 from data_engine.model.inputs import as_given
 from data_engine.planning.batch import members_of
+from data_engine.planning.holds import can_be_held, why_not_theirs
 from data_engine.planning.present import has_retries_left, judge_present, why_out_of_date
 from data_engine.planning.sightings import gone, sighted
 from data_engine.planning.status import Status
@@ -174,6 +175,8 @@ def _attempt(attempt: Attempt) -> Finished:
                 if run.steps
                 else recording.with_success(attempt, is_repeat=is_repeat)
             )
+            if (why := why_not_theirs(run.flow, new)) and not can_be_held(new):
+                raise DataError(f"{why}. It cannot be held, since the steps write by hand.")
             if attempt.mirror and new.latest and _is_an_edit_that_does_not_fit(new, run):
                 attempt.mirror.undo()  # If its columns come to fit, its steps run again.
                 new = replace(new.with_success(replace(new.latest, is_whole=False)), written=file.written)

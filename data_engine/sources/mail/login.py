@@ -3,6 +3,8 @@
 import ssl
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import msal
@@ -46,24 +48,21 @@ def connect(server: MailServer) -> IMAPClient:
 
 def _token(options: Mapping[str, Any]) -> str:
     """Microsoft 365 gives a token to an application, and Gmail gives one for a user's refresh token."""
-    verify = options.get("ca_file", True)
+    # These go with each request, because a session's own `verify` gives way to the environment's.
+    settings = {"verify": options.get("ca_file", True), "timeout": TIMEOUT, "allow_redirects": False}
+    web = SimpleNamespace(get=partial(requests.get, **settings), post=partial(requests.post, **settings))
     if "tenant_id" in options:
         answer = msal.ConfidentialClientApplication(
             options["client_id"],
             options["client_secret"],
             authority=f"{options.get('authority', _MICROSOFT)}/{options['tenant_id']}",
             instance_discovery=False,
-            verify=verify,
-            timeout=TIMEOUT,
+            http_client=web,
         ).acquire_token_for_client(["https://outlook.office365.com/.default"])
     else:
         form = {name: options[name] for name in ("client_id", "client_secret", "refresh_token")}
-        answer = requests.post(
-            options.get("token_endpoint", _GOOGLE),
-            form | {"grant_type": "refresh_token"},
-            verify=verify,
-            timeout=TIMEOUT,
-            allow_redirects=False,
+        answer = web.post(
+            options.get("token_endpoint", _GOOGLE), form | {"grant_type": "refresh_token"}
         ).json()
     if "access_token" not in answer:
         said = answer.get("error_description") or answer.get("error")

@@ -35,6 +35,7 @@ class Mailbox:
         self._client: IMAPClient | None = None
         self._state: State = (0, 0, 0)
         self._mails: dict[int, Summary] = {}
+        self._numbers: dict[str, list[int]] = {}
 
     def state(self) -> State:
         """It changes whenever a mail comes or goes. Asking takes one command, however many there are."""
@@ -42,7 +43,7 @@ class Mailbox:
             return state
 
     def mails(self) -> Mapping[int, Summary]:
-        """By number, the mails that are there now. While nothing changes, this gives the same object."""
+        """By number, the mails that are there now."""
         with self._opened() as (client, state):
             self._catch_up(client, state)
             return self._mails
@@ -51,8 +52,7 @@ class Mailbox:
         """The mails whose keys start with `folder`. There is one, unless it has gone or was copied."""
         with self._opened() as (client, state):
             self._catch_up(client, state)
-            numbers = [number for number, mail in self._mails.items() if mail.folder == folder]
-            found = client.fetch(numbers, ["BODY.PEEK[]"]).values()
+            found = client.fetch(self._numbers.get(folder, []), ["BODY.PEEK[]"]).values()
             return [one[b"BODY[]"] for one in found if one.get(b"BODY[]")]
 
     @contextmanager
@@ -99,7 +99,9 @@ class Mailbox:
         if mails != known:
             self._save(state[0], mails)
         # If a mail could not be had just now, the count differs, and the next look asks again.
-        self._state, self._mails = (*state[:2], len(mails)), mails
+        self._state, self._mails, self._numbers = (*state[:2], len(mails)), mails, {}
+        for number, mail in mails.items():
+            self._numbers.setdefault(mail.folder, []).append(number)
 
     def _load(self) -> tuple[int, dict[int, Summary]] | None:
         if self._cache:
