@@ -23,7 +23,7 @@ def _loading_sensor(project: Project, workspace: Workspace) -> dg.SensorDefiniti
         description="Sends an alert when a module of the workspace stops loading, and when it loads again.",
     )
     def look_at_modules() -> dg.SkipReason:
-        on_disk = Project([one.root for one in project.workspaces], project.translator, project.catalog)
+        on_disk = project.as_on_disk()
         alert_about_loading(workspace, on_disk.broken)
         names = ", ".join(one.name for one in on_disk.broken if one.workspace.name == workspace.name)
         return dg.SkipReason(

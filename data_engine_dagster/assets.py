@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import MAIN, StoredCall, WriteTable
+from data_engine.model.steps import MAIN, WriteTable
 from data_engine.planning.launches import MOST_PER_RUN
 from data_engine.storage.names import short_hash
 from data_engine.workspace.catalog import BrokenFlow
@@ -14,32 +14,39 @@ from data_engine_dagster import naming
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
 from data_engine_dagster.io_managers.flow_outputs import FlowOutput, output_metadata
 from data_engine_dagster.looker import Looker
+from data_engine_dagster.outputs import assets_of_op, whole_outputs
 from data_engine_dagster.project import Project
-from data_engine_dagster.reporting.events import assets_in_order
 from data_engine_dagster.reporting.file_checks import check_specs
-from data_engine_dagster.reporting.flow_checks import checks_of
+from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, checks_of
 from data_engine_dagster.reporting.partitions import partitions_def
 from data_engine_dagster.runs.config import config_schema
 from data_engine_dagster.runs.op import materialize
-from data_engine_dagster.translator import DataEngineAssetData
+from data_engine_dagster.translator import MEND_AND_RELOAD, DataEngineAssetData
 
 
 def flow_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
-    """The flow's main asset, stored steps and named outputs, which one op materializes."""
+    """The flow's stored steps and main asset, which one op materializes."""
 
     @dg.multi_asset(
         name=naming.op_name(flow.id),
-        specs=list(_specs(project, flow)),
+        specs=list(_specs_of_op(project, flow)),
         check_specs=check_specs(flow, project.spec(flow).key),
         can_subset=True,
         config_schema=config_schema(flow),
-        required_resource_keys={MIRROR_KEY, DATABASE_KEY},
+        required_resource_keys={MIRROR_KEY, DATABASE_KEY, *flow.resources},
+        op_tags=flow.tags,
         backfill_policy=dg.BackfillPolicy.multi_run(MOST_PER_RUN) if flow.places.per_file else None,
     )
     def run_flow(context: dg.AssetExecutionContext) -> Iterator[Any]:
         yield from materialize(context, project, flow)
 
     return run_flow
+
+
+def whole_output_specs(project: Project, flow: FlowSpec) -> list[dg.AssetSpec]:
+    """The flow's whole outputs. To Dagster they are external, since their events are only reported."""
+    deps = [dg.AssetDep(project.spec(flow).key)]
+    return [_wired(project, flow, name, deps) for name in whole_outputs(flow)]
 
 
 def flow_check_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
@@ -55,10 +62,10 @@ def flow_check_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
         can_subset=True,
     )
     def check_flow(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        look = Looker(project, flow).look(context.instance).look
+        seen = Looker(project, flow).look(context.instance)
         for check in checks:
             if dg.AssetCheckKey(key, check.name) in context.selected_asset_check_keys:
-                verdict = check.evaluate(look)
+                verdict = check.evaluate(seen.look, seen.opened)
                 yield dg.AssetCheckResult(
                     passed=verdict.passed,
                     asset_key=key,
@@ -87,7 +94,7 @@ def as_external_assets(
 
 
 def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) -> dg.AssetsDefinition:
-    """A placeholder for a module that does not load. Materializing it fails with the module's error.
+    """A placeholder for a module that does not load. Materializing it fails, and so does its check.
 
     Its key is one that is not in `taken`, and is added there.
     """
@@ -101,21 +108,26 @@ def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) 
         metadata=output_metadata(FlowOutput(broken.workspace.root, broken.name, MAIN), spec.key)
     )
 
-    @dg.multi_asset(name=f"load_{naming.job_name(broken.id)}_{suffix}", specs=[spec])
-    def does_not_load() -> None:
+    @dg.multi_asset(
+        name=f"load_{naming.job_name(broken.id)}_{suffix}",
+        specs=[spec],
+        check_specs=[dg.AssetCheckSpec(HEALTH_CHECK, asset=spec.key, description="The flow's module loads.")],
+    )
+    def does_not_load() -> Iterator[Any]:
         raise dg.Failure(
-            f"{broken.id} does not load. {error}", allow_retries=False
+            f"{broken.id} does not load. {error} {MEND_AND_RELOAD}", allow_retries=False
         ) from broken.error.__cause__
 
     return does_not_load
 
 
-def _specs(project: Project, flow: FlowSpec) -> Iterator[dg.AssetSpec]:
-    """The translator's specs, with partitions, dependencies and IO managers added."""
-    partitions, root = partitions_def(flow), flow.workspace.root
-    upstream = [(link.flow, link.output) for link in project.catalog.links(flow).values()]
-    upstream += [(feeder, MAIN) for feeder in project.feeders[flow.id]]
-    is_partitioned = {project.spec(other, output).key: other.places.per_file for other, output in upstream}
+def _specs_of_op(project: Project, flow: FlowSpec) -> Iterator[dg.AssetSpec]:
+    """The stored steps and the main asset, as a chain."""
+    partitions = partitions_def(flow)
+    is_partitioned = {
+        project.spec(other, name).key: other.places.per_file and name in assets_of_op(other)
+        for other, name in project.parent_assets(flow)
+    }
     # Each flow has partitions of its own, so any file here may depend on every file upstream.
     deps = [
         dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping() if per_file and partitions else None)
@@ -123,17 +135,17 @@ def _specs(project: Project, flow: FlowSpec) -> Iterator[dg.AssetSpec]:
     ]
     if source := project.source_spec(flow):
         deps.append(dg.AssetDep(source.key))
-    for output in assets_in_order(flow):
-        spec, step = project.spec(flow, output), flow.outputs.get(output)
-        given = {dep.asset_key for dep in spec.deps}
-        yield (
-            spec.replace_attributes(partitions_def=partitions, skippable=True)
-            .merge_attributes(
-                deps=[dep for dep in deps if dep.asset_key not in given],
-                metadata=output_metadata(FlowOutput(root, flow.short_name, output), project.spec(flow).key),
-            )
-            .with_io_manager_key(DATABASE_KEY if isinstance(step, WriteTable) else MIRROR_KEY)
-        )
-        # The stored steps and the main asset form a chain, and the named outputs all depend on its end.
-        if output == MAIN or isinstance(step, StoredCall):
-            deps = [dg.AssetDep(spec.key)]
+    for name in assets_of_op(flow):
+        spec = _wired(project, flow, name, deps)
+        yield spec.replace_attributes(partitions_def=partitions, skippable=True)
+        deps = [dg.AssetDep(spec.key)]
+
+
+def _wired(project: Project, flow: FlowSpec, name: str, deps: list[dg.AssetDep]) -> dg.AssetSpec:
+    """The translator's spec, with its dependencies and the IO manager that loads it."""
+    spec, output = project.spec(flow, name), FlowOutput(flow.workspace.root, flow.short_name, name)
+    given = {dep.asset_key for dep in spec.deps}
+    return spec.merge_attributes(
+        deps=[dep for dep in deps if dep.asset_key not in given],
+        metadata=output_metadata(output, project.spec(flow).key),
+    ).with_io_manager_key(DATABASE_KEY if isinstance(flow.outputs.get(name), WriteTable) else MIRROR_KEY)

@@ -15,6 +15,8 @@ from data_engine_dagster import internals
 RECORD_ENTRY = "data_engine/record"
 """The metadata entry that holds a copy of a file's facts, from which a lost ledger is rebuilt."""
 
+DATA_VERSION_TAG = "dagster/data_version"
+
 MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION
 OBSERVATION = dg.DagsterEventType.ASSET_OBSERVATION
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)

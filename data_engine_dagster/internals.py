@@ -18,10 +18,9 @@ from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.events import AssetMaterializationPlannedData, AssetObservationData
 from dagster._core.execution.api import execute_run_iterator
 from dagster._core.instance.utils import RUNLESS_RUN_ID
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
 from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
-
-from data_engine_dagster.storage import EventLog
 
 CheckTarget = AssetCheckEvaluationTargetMaterializationData
 """The materialization that a check is about. The UI ignores an evaluation that does not name the latest."""
@@ -57,6 +56,13 @@ def latest_evaluations(
     return {key: None if one.status.name == "PLANNED" else one.evaluation for key, one in latest.items()}
 
 
+def last_evaluation(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
+    """The check's latest evaluation, whatever has been planned since."""
+    ended = {AssetCheckExecutionRecordStatus.SUCCEEDED, AssetCheckExecutionRecordStatus.FAILED}
+    found = instance.event_log_storage.get_asset_check_execution_history(key, limit=1, status=ended)
+    return found[0].evaluation if found else None
+
+
 def last_wipe(instance: dg.DagsterInstance, key: dg.AssetKey) -> float:
     """When the asset was last wiped, or 0."""
     log = instance.event_log_storage
@@ -75,8 +81,30 @@ def is_on_one_machine(instance: dg.DagsterInstance) -> bool:
     return isinstance(instance.run_storage, SqliteRunStorage | InMemoryRunStorage)
 
 
+# IO managers
+
+
+def instance_of(context: dg.InputContext | dg.OutputContext) -> dg.DagsterInstance:
+    return context.step_context.instance
+
+
 def storage_folder(instance: dg.DagsterInstance) -> Path:
     return Path(instance.storage_directory())
+
+
+def partitions_being_made(context: dg.InputContext, name: str) -> Sequence[str] | None:
+    """The partition keys of the asset that takes this input, if it has the dynamic partitions `name`."""
+    step = context.step_context
+    partitions = step.entity_partitions_def
+    if not (isinstance(partitions, dg.DynamicPartitionsDefinition) and partitions.name == name):
+        return None
+    if not step.has_partitions:
+        return None
+    return partitions.get_partition_keys_in_range(step.partition_key_range, step.instance)
+
+
+def partition_paths(manager: dg.UPathIOManager, context: dg.InputContext) -> dict[str, Path]:
+    return {key: Path(str(path)) for key, path in manager._get_paths_for_partitions(context).items()}
 
 
 # Writing the history
@@ -120,7 +148,8 @@ def recorded_run(
 def events_in_bulk(instance: dg.DagsterInstance) -> AbstractContextManager[None]:
     """Make the events that are reported in the block cheaper to store. All are stored by the time it ends."""
     log = instance.event_log_storage
-    return log.in_bulk() if isinstance(log, EventLog) else _index_kept_open(log)
+    in_bulk = getattr(log, "in_bulk", None)  # `storage.py` is imported only if the instance names it.
+    return in_bulk() if in_bulk else _index_kept_open(log)
 
 
 @contextmanager
@@ -145,6 +174,10 @@ def monitoring_timeout(instance: dg.DagsterInstance, status: dg.DagsterRunStatus
     if status == dg.DagsterRunStatus.CANCELING:
         return instance.run_monitoring_cancel_timeout_seconds
     return instance.run_monitoring_start_timeout_seconds
+
+
+def add_tags(instance: dg.DagsterInstance, run: dg.DagsterRun, tags: Mapping[str, str]) -> None:
+    instance.add_run_tags(run.run_id, tags)
 
 
 def count_runs(instance: dg.DagsterInstance, job: str) -> int:

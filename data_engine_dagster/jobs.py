@@ -25,12 +25,17 @@ def flow_job(project: Project, flow: FlowSpec, assets: dg.AssetsDefinition) -> A
         # A second process for the op would double the time that a single file takes.
         executor_def=dg.in_process_executor,
         # The sensor retries the files that failed, so Dagster must not retry the whole run as well.
-        run_tags={FLOW_TAG: flow.id, "dagster/max_retries": "0"},
+        run_tags={**(flow.tags or {}), FLOW_TAG: flow.id, "dagster/max_retries": "0"},
     )
 
 
+def needs_its_launchpad(flow: FlowSpec) -> bool:
+    """Whether the flow is to run only as its job. That is resolved early, and so can get no resource."""
+    return any(item.required for item in flow.manual_inputs) and not flow.resources
+
+
 def _selection(project: Project, flow: FlowSpec, keys: Set[dg.AssetKey]) -> dg.AssetSelection:
-    loaded = [(link.flow, link.output) for link in project.catalog.links(flow).values()]
+    loaded = project.parent_assets(flow)
     assumed = {
         FlowOutput(other.workspace.root, other.short_name, output): project.spec(other, output).key
         for other, output in (*loaded, *((other, MAIN) for other in project.catalog.upstream(flow)))

@@ -90,9 +90,16 @@ class Looker:
 
 
 def busy_upstream(project: Project, flow: FlowSpec, instance: dg.DagsterInstance) -> FlowSpec | None:
-    """A flow upstream that is still changing what this flow reads, if there is one."""
-    upstream = (*project.catalog.upstream(flow), *project.feeders[flow.id])
-    return next((other for other in upstream if Looker(project, other).look(instance).is_busy), None)
+    """A flow upstream that is still changing what this flow reads, if there is one.
+
+    The outputs of the others are reported, so that in the history they come before what is made from them.
+    """
+    for other in (*project.catalog.upstream(flow), *project.feeders[flow.id]):
+        if (seen := Looker(project, other).look(instance)).is_busy:
+            return other
+        if other.id in project.flows:
+            TickReporter(project, other).report_outputs(instance, seen.opened, seen.look)
+    return None
 
 
 def _runs_and_last_wipe(instance: dg.DagsterInstance, opened: OpenFlow) -> object:

@@ -4,6 +4,7 @@ import graphlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,12 @@ from pathlib import Path
 import dagster as dg
 
 from data_engine.destinations import Opener, open_destination
-from data_engine.errors import FlowValidationError
+from data_engine.errors import DataEngineError, FlowValidationError
+from data_engine.ledger.ledger import has_ledger, open_ledger
 from data_engine.model.address import Address
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
-from data_engine.model.workspace import Workspace
+from data_engine.model.workspace import Workspace, state_of
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.storage.names import short_hash
 from data_engine.workspace.catalog import BrokenFlow, Catalog
@@ -23,6 +25,7 @@ from data_engine.workspace.folders import workspace_folders
 from data_engine_dagster import naming
 from data_engine_dagster.cron import time_zone
 from data_engine_dagster.history import DagsterHistory
+from data_engine_dagster.outputs import asset_loaded_as, assets_of_op, whole_outputs
 from data_engine_dagster.translator import DataEngineAssetData, DataEngineTranslator
 
 
@@ -56,6 +59,10 @@ class Project:
             self._specs[flow.id, output] = self.translator.get_asset_spec(data)
         return self._specs[flow.id, output]
 
+    def as_on_disk(self) -> "Project":
+        """The project as reloading the definitions would find it."""
+        return Project([one.root for one in self.workspaces], self.translator, self.catalog)
+
     def current(self, defined: FlowSpec) -> FlowSpec:
         """The flow as its module is on disk now. `defined` is the flow as the definitions have it."""
         flow = self.catalog.current(defined)
@@ -70,10 +77,11 @@ class Project:
     def open(
         self, flow: FlowSpec, instance: dg.DagsterInstance, opener: Opener = open_destination
     ) -> OpenFlow:
-        def keys_of(flow: FlowSpec) -> list[dg.AssetKey]:
-            return [self.spec(flow, output).key for output in flow.output_names]
+        return OpenFlow(flow, self.catalog, opener, DagsterHistory(instance, self.keys_of))
 
-        return OpenFlow(flow, self.catalog, opener, DagsterHistory(instance, keys_of))
+    def keys_of(self, flow: FlowSpec) -> list[dg.AssetKey]:
+        """The keys of all the flow's assets, its main asset's first."""
+        return [self.spec(flow, name).key for name in (*reversed(assets_of_op(flow)), *whole_outputs(flow))]
 
     def source_spec(self, flow: FlowSpec) -> dg.AssetSpec | None:
         """The external asset for the flow's source, or `None` if that is another flow's mirror."""
@@ -83,9 +91,28 @@ class Project:
     def upstream_ids(self, flow: FlowSpec) -> set[str]:
         return {parent.id for parent in self._parents(flow)}
 
+    def parent_assets(self, flow: FlowSpec) -> list[tuple[FlowSpec, str]]:
+        """The assets of other flows that this one reads, each as its flow and its name there."""
+        read = [(link.flow, link.output) for link in self.catalog.links(flow).values()]
+        read += [(feeder, MAIN) for feeder in self.feeders[flow.id]]
+        parents = [(other, asset_loaded_as(other, output)) for other, output in read]
+        if flow.trigger.starts_itself:
+            return parents
+        # Dagster orders a run or a backfill only by assets that have an op. No sensor would make up for a
+        # wrong order here.
+        return parents + [(other, MAIN) for other, name in parents if name in whole_outputs(other)]
+
     def has_partitioned_parent(self, flow: FlowSpec) -> bool:
         """Whether an upstream asset is partitioned in the definitions, whatever has been edited since."""
-        return any(parent.places.per_file for parent in self._parents(flow))
+        return flow.id in self._below_partitions
+
+    @cached_property
+    def _below_partitions(self) -> set[str]:
+        return {
+            flow.id
+            for flow in self.flows.values()
+            if any(up.places.per_file and name in assets_of_op(up) for up, name in self.parent_assets(flow))
+        }
 
     @cached_property
     def feeders(self) -> dict[str, list[FlowSpec]]:
@@ -108,6 +135,15 @@ class Project:
             for member in cycle:
                 feeders[member] = [feeder for feeder in feeders[member] if feeder.id not in cycle]
         return feeders
+
+    @cached_property
+    def that_have_kept(self) -> set[str]:
+        """The ids of the flows that have kept a deleted file's outputs, as far as a ledger can be asked."""
+        found = set()
+        for state in {state_of(flow.home) for flow in self.flows.values()}:
+            with suppress(DataEngineError, OSError):  # The definitions must load while the ledger is away.
+                found |= open_ledger(state).flows_that_have_kept() if has_ledger(state) else set()
+        return found
 
     def _parents(self, flow: FlowSpec) -> list[FlowSpec]:
         return [*self._loaded[flow.id], *self.feeders[flow.id]]
@@ -153,7 +189,7 @@ class Project:
         """Move each flow whose name in Dagster is already taken to `broken`, and yield the others."""
         taken: dict[str, str] = {}
         for flow in flows:
-            keys = (self.spec(flow, output).key for output in flow.output_names)
+            keys = self.keys_of(flow)
             # The added space keeps an asset's name from colliding with a job's.
             names = [naming.job_name(flow.id), *(key.to_python_identifier() + " " for key in keys)]
             twice = [name for name in names if name in taken or names.count(name) > 1]

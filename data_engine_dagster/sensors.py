@@ -11,12 +11,16 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import seconds
 from data_engine.planning.launches import Occasion, what_starts
 from data_engine.runtime.alerting.sending import alert_about_files
+from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
 from data_engine_dagster.looker import Looker, LookWithRuns, busy_upstream
 from data_engine_dagster.project import Project
+from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, verdict_for_error
 from data_engine_dagster.reporting.status_text import tick_message
+from data_engine_dagster.reporting.tick_reporter import report_checks
 from data_engine_dagster.runs.active import backoff_seconds, last_run_was_retry, terminated_retries
 from data_engine_dagster.runs.config import run_request
+from data_engine_dagster.translator import MEND_AND_RELOAD
 
 UPSTREAM_WAIT_SECONDS = 60
 """The longest that a flow's due files wait for an upstream flow to finish."""
@@ -55,6 +59,27 @@ def flow_sensor(project: Project, flow: FlowSpec, job: Any) -> dg.SensorDefiniti
         return dg.SensorResult(
             run_requests=requests, skip_reason=None if requests else message, cursor=message
         )
+
+    return on_tick
+
+
+def broken_sensor(project: Project, broken: BrokenFlow, asset: dg.AssetsDefinition) -> dg.SensorDefinition:
+    """Fails the check of a module that does not load, whose asset may still be green from its last run."""
+
+    @dg.sensor(
+        name=f"{asset.op.name}_sensor",
+        minimum_interval_seconds=DEFAULT_TICK_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Says why the flow's module does not load, and when it is time to reload.",
+    )
+    def on_tick(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        still = (one.error for one in project.as_on_disk().broken if one.id == broken.id)
+        message = next(
+            (f"{broken.id} does not load. {error} {MEND_AND_RELOAD}" for error in still),
+            f"{broken.id} has been mended or removed. Choose Reload definitions for that to take effect.",
+        )
+        report_checks(context.instance, asset.key, {HEALTH_CHECK: verdict_for_error(message)})
+        return dg.SkipReason(naming.printable(message))
 
     return on_tick
 

@@ -2,7 +2,7 @@
 
 The stock classes build a SQLAlchemy engine for every query, and make two transactions for every event. The
 classes here keep their connections open, and can store many files' events in one transaction. They override
-private methods, so `tests/plugin/test_storage.py` checks that Dagster still has those.
+private methods, so they are used only with a version of Dagster that they were tested with.
 """
 
 import os
@@ -18,13 +18,15 @@ from typing import Any, Self
 
 import dagster as dg
 import sqlalchemy as sa
-from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
-from dagster._core.storage.event_log.sqlite import sqlite_event_log
+from dagster._core.storage import sqlite
+from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.runs import SqliteRunStorage
-from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 
 from data_engine.storage.atomic import flush
+
+TESTED_WITH = ("1.13.27",)
+"""Before adding a version, read what it changes in its SQLite storage, and run `test_storage.py` with it."""
 
 _MOST_RUN_LOGS_OPEN = 8
 _FILE_EVENTS = (dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION)
@@ -35,8 +37,9 @@ class SqliteStorage(DagsterSqliteStorage):
 
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
         super().__init__(base_dir, inst_data)
-        self._run_storage = _Runs(self._run_storage._conn_string)
-        self._event_log_storage = EventLog(self._event_log_storage._base_dir)
+        if dg.__version__ in TESTED_WITH:
+            self._run_storage = _Runs(self._run_storage._conn_string)
+            self._event_log_storage = EventLog(self._event_log_storage._base_dir)
 
     @classmethod
     def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> Self:
@@ -55,7 +58,7 @@ class _Runs(SqliteRunStorage):
             yield connection
 
 
-class EventLog(sqlite_event_log.SqliteEventLogStorage):
+class EventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str) -> None:
         self._engines: dict[tuple[int, str], sa.Engine] = {}
         self._tables: set[str] = set()
@@ -144,7 +147,7 @@ class EventLog(sqlite_event_log.SqliteEventLogStorage):
 
     def _open(self, shard: str) -> sa.Engine:
         url, path = self.conn_string_for_shard(shard), Path(self.path_for_shard(shard))
-        options = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS, "check_same_thread": False}
+        options = {"timeout": sqlite.SQLITE_BUSY_TIMEOUT_SECONDS, "check_same_thread": False}
         if shard not in self._initialized_dbs and not self._copy_empty_log(path):
             briefly = sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
             if not _has_its_tables(briefly):

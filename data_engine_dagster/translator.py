@@ -14,6 +14,9 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteParquet, WriteTable
 from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine_dagster.naming import identifier, job_name, key_part, markdown_text
+from data_engine_dagster.outputs import ALL, assets_of_op
+
+MEND_AND_RELOAD = "Mend the module, and then choose Reload definitions. Until then the flow does not run."
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class DataEngineTranslator:
             return dg.AssetSpec(
                 key=_key(data.workspace, data.name),
                 group_name="does_not_load",
-                description=f"**This flow does not load.** {markdown_text(data.error or '')}",
+                description=f"**This flow does not load.** {markdown_text(data.error or '')}\n\n"
+                + MEND_AND_RELOAD,
                 metadata={"error": dg.MetadataValue.text(data.error or ""), **_code_reference(data.path)},
                 kinds={"python"},
             )
@@ -91,6 +95,8 @@ def _flow_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
             {"parquet"},
             f"The bad rows that {data.name} has set aside, each with its reason.",
         )
+    elif step is None and data.output == ALL:
+        kinds, description = {"file"}, f"What {data.name} has written for all its files."
     else:
         kinds = {"polars", "parquet"} if isinstance(step, WriteParquet) else {"polars"}
         description = f"A Parquet output of {data.name}."
@@ -102,7 +108,7 @@ def _flow_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
         description=markdown_text(description) if data.output else _describe_flow(flow),
         metadata=metadata,
         kinds=kinds,
-        code_version=flow.origin.version,
+        code_version=flow.origin.version if data.output in assets_of_op(flow) else None,
     )
 
 

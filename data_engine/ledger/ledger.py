@@ -152,6 +152,13 @@ class Ledger:
                 connection.scalar(sa.select(schema.files.c.id).where(schema.files.c.journal == journal))
             )
 
+    def flows_that_have_kept(self) -> set[str]:
+        """The flows in which a file was deleted under `on_delete="keep"`."""
+        files = schema.files.c
+        query = sa.select(files.flow).where(files.on_delete == "keep", files.retired_at.is_(None)).distinct()
+        with self.database.reading() as connection:
+            return set(connection.scalars(query))
+
     def _refreshed(self, connection: sa.Connection, flow: str) -> _Known:
         generation, known = _generation(connection, flow), self._known.get(flow)
         if known and known.generation == generation:
@@ -255,6 +262,10 @@ def open_ledger(state: Path) -> Ledger:
         if len(_open) > _MOST_KEPT_OPEN and (oldest := next(iter(_open)))[0] == os.getpid():
             _open.pop(oldest).database.close()
     return ledger
+
+
+def has_ledger(state: Path) -> bool:
+    return bool(os.environ.get(URL_VARIABLE)) or (state / "ledger.sqlite").exists()
 
 
 def scratch_ledger(folder: Path) -> Ledger:

@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Self
 
 FORMAT = 3
+WARNING = "warning: "
+"""What a success's note starts with if a person should look at it."""
 
 
 def new_id() -> str:
@@ -122,6 +124,10 @@ class Success:
     """Why something that the file's sinks wrote is older than these results."""
     is_whole: bool = True
     """False if some of this was lost, and was pieced together from the destinations."""
+
+    @property
+    def has_warnings(self) -> bool:
+        return any(note.startswith(WARNING) for note in self.notes)
 
 
 Stage = Literal[

@@ -85,7 +85,7 @@ class DatabaseIOManager(dg.ConfigurableIOManager):
 
     def _database(self, context: dg.InputContext | dg.OutputContext) -> Path:
         return Path(
-            self.database or internals.storage_folder(context.step_context.instance) / "data_engine.duckdb"
+            self.database or internals.storage_folder(internals.instance_of(context)) / "data_engine.duckdb"
         )
 
 

@@ -8,15 +8,16 @@ import dagster as dg
 import polars as pl
 
 from data_engine.destinations import Opener
-from data_engine.model.steps import REJECTS
+from data_engine.model.steps import MAIN, REJECTS
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing.prepare import prepare
 from data_engine.runtime.scratch import folder_until_exit
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.folders import open_workspace
-from data_engine_dagster import naming
+from data_engine_dagster import internals, naming
 from data_engine_dagster.history import DagsterHistory
+from data_engine_dagster.outputs import ALL, has_all
 
 OUTPUT_ENTRY = "data_engine/address"
 """The definition metadata entry that says which output of which flow an asset is."""
@@ -49,12 +50,21 @@ def load_flow_output(context: dg.InputContext, opener: Opener) -> pl.LazyFrame |
         return None
     fields, catalog = entry.data, Catalog()
     flow = catalog.flow(open_workspace(fields["workspace"]), fields["flow"])
-    history = DagsterHistory(context.instance, lambda _: [dg.AssetKey(fields["history"])])
+    history = DagsterHistory(internals.instance_of(context), lambda _: [dg.AssetKey(fields["history"])])
     prepare(opened := OpenFlow(flow, catalog, opener, history))
-    output = LoadedOutput(opened, fields["output"])
-    if not (flow.places.per_file and context.has_asset_partitions):
+    output = LoadedOutput(opened, MAIN if fields["output"] == ALL and has_all(flow) else fields["output"])
+    # A whole output has no partitions. An asset that has the flow's would count every row for each file.
+    partitions = (
+        context.asset_partition_keys
+        if context.has_asset_partitions
+        else internals.partitions_being_made(context, naming.job_name(flow.id))
+    )
+    if not flow.places.per_file or partitions is None:
+        if output.failed_here:
+            failed = "; ".join(f"{name} {how}" for name, how in sorted(output.failed_here.items())[:100])
+            context.log.warning(f"In {context.asset_key.to_user_string()}: {failed}.")
         return output.read(folder_until_exit())
-    wanted = {naming.file_of(key) for key in context.asset_partition_keys}
+    wanted = {naming.file_of(key) for key in partitions}
     # A file with no bad rows has no rejects, so none of those can be missing.
     if output.name != REJECTS and (missing := sorted(wanted - set(output.receipts))):
         message = f"{context.asset_key.to_user_string()} has no output for: {', '.join(missing[:100])}."

@@ -14,6 +14,7 @@ from data_engine.model.seams import Destination
 from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.storage.atomic import replacing
 from data_engine.storage.widening import combine
+from data_engine_dagster import internals
 from data_engine_dagster.io_managers.flow_outputs import as_annotated, load_flow_output
 from data_engine_dagster.reporting.metadata import frame_metadata
 
@@ -40,7 +41,7 @@ class MirrorIOManager(BasePolarsUPathIOManager):
             or len(context.asset_partition_keys) == 1
         ):
             return super().load_input(context)
-        paths = {key: Path(str(path)) for key, path in self._get_paths_for_partitions(context).items()}
+        paths = internals.partition_paths(self, context)
         if missing := [key for key, path in paths.items() if not path.exists()]:
             context.log.warning(
                 f"These partitions have no output, and are left out: {', '.join(missing[:100])}."

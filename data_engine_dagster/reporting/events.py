@@ -6,19 +6,16 @@ from dataclasses import dataclass, field, replace
 import dagster as dg
 
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import MAIN, StoredCall
+from data_engine.model.steps import MAIN
+from data_engine.planning.choose import result_for
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import Outcome
 from data_engine_dagster import internals, naming
+from data_engine_dagster.history import DATA_VERSION_TAG
+from data_engine_dagster.outputs import assets_of_op
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting.metadata import Metadata, asset_metadata
 from data_engine_dagster.reporting.partitions import partition_of
-
-
-def assets_in_order(flow: FlowSpec) -> list[str]:
-    """The names of a flow's assets in lineage order: stored steps, the main asset, and named outputs."""
-    steps = [name for name, step in flow.outputs.items() if isinstance(step, StoredCall)]
-    return [*steps, MAIN, *(name for name in flow.output_names if name and name not in steps)]
 
 
 def describe(outcome: Outcome) -> str:
@@ -52,16 +49,25 @@ class FlowEvents:
         )
         return note | asset_metadata(self.opened, output, outcome)
 
+    def data_version(self, output: str, outcome: Outcome) -> str | None:
+        """The digest of the rows, if the asset stands for some. Otherwise each attempt is new data."""
+        shown = outcome.file and outcome.file.shown
+        return shown and (result.content if (result := result_for(self.flow, shown, output)) else shown.id)
+
     def materialization(self, output: str, outcome: Outcome) -> dg.AssetMaterialization:
         partition = partition_of(self.flow, outcome.key)
+        # A tag costs a row of its own, which is too much for each of many files.
+        version = None if partition else self.data_version(output, outcome)
         return dg.AssetMaterialization(
-            self.key(output), partition=partition, metadata=self.metadata(output, outcome)
+            self.key(output),
+            partition=partition,
+            metadata=self.metadata(output, outcome),
+            tags={DATA_VERSION_TAG: version} if version else None,
         )
 
     def materializations(self, outcome: Outcome) -> Iterator[dg.AssetMaterialization]:
-        # A tick looks for the main asset's event to see whether a file was reported, so that one goes last.
-        for output in sorted(assets_in_order(self.flow), key=lambda name: name == MAIN):
-            yield self.materialization(output, outcome)
+        # A tick looks for the main asset's event to see whether a file was reported, and that one is last.
+        return (self.materialization(output, outcome) for output in assets_of_op(self.flow))
 
     def observation(self, outcome: Outcome, reason: str) -> dg.AssetObservation:
         without_outputs = replace(outcome, report=outcome.report and replace(outcome.report, written={}))

@@ -1,6 +1,6 @@
 """Asset checks on a flow as a whole. A tick evaluates them from its look, and reports those that changed.
 
-To add one, write a function from a `Look` to a `Verdict`, and list it in `FLOW_CHECKS`.
+To add one, write a function from a `Look` and its flow to a `Verdict`, and list it in `FLOW_CHECKS`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -11,17 +11,24 @@ from typing import Any
 import dagster as dg
 
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import WriteTable
+from data_engine.model.steps import Load, WriteTable
+from data_engine.planning.rejects import rows_set_aside
+from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.looking.look import INBOX_QUESTION, Look
+from data_engine.runtime.open_flow import OpenFlow
 from data_engine_dagster.naming import markdown_text, printable
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import status_text
 
 HEALTH_CHECK = "all_files_ok"
 """The name sorts early, because the UI opens an asset's checks at the first one by name."""
+TROUBLE_NOTE = "trouble"
+"""The ledger's note of why a flow as a whole does not work, for the checks of the flows below it."""
 MOST_ROWS = 1000
+MOST_REJECTS = 100
+_MOST_FILES_NAMED = 100
 _LONGEST_TEXT = 300
-_WORST_FIRST = ("failed", "late", "outdated", "ignored", "pending", "settling", "running")
+_WORST_FIRST = ("failed", "late", "outdated", "ignored", "pending", "settling", "running", "done")
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,10 @@ class Verdict:
 class FlowCheck:
     name: str
     description: str
-    evaluate: Callable[[Look], Verdict]
+    evaluate: Callable[[Look, OpenFlow], Verdict]
     applies_to: Callable[[Project, FlowSpec], bool] = lambda project, flow: True
+    reads_the_store: bool = False
+    """It is costly, and depends on the ledger alone, so it is evaluated only when that has changed."""
 
 
 def _text_table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> dg.TableMetadataValue:
@@ -60,10 +69,14 @@ def _text_table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> dg.Tab
     )
 
 
-def _health(look: Look) -> Verdict:
-    rows = [
-        row for row in (*status_text.file_rows(look), *status_text.ignored_rows(look)) if row.state != "done"
-    ]
+def _health(look: Look, opened: OpenFlow) -> Verdict:
+    noted = {
+        look.flow.places.file_name(key)
+        for key, file in look.facts.files.items()
+        if file.shown and (file.shown.has_warnings or rows_set_aside(file))
+    }
+    every = (*status_text.file_rows(look), *status_text.ignored_rows(look))
+    rows = [row for row in every if row.state != "done" or row.file in noted]
     rows.sort(key=lambda row: (*_WORST_FIRST, row.state).index(row.state))
     metadata: dict[str, dg.MetadataValue[Any]] = {
         "counts": dg.MetadataValue.text(status_text.counts_line(look))
@@ -82,12 +95,46 @@ def _health(look: Look) -> Verdict:
     return Verdict(not trouble, " ".join(trouble), metadata, severity)
 
 
-def verdict_for_error(error: Exception) -> Verdict:
+def verdict_for_error(error: Exception | str) -> Verdict:
     """The health of a flow whose code no longer loads, or whose ledger cannot be read."""
     return Verdict(False, str(error), severity=dg.AssetCheckSeverity.ERROR)
 
 
-def _no_duplicates(look: Look) -> Verdict:
+def _no_rejects(look: Look, opened: OpenFlow) -> Verdict:
+    stored = [name for _, file in sorted(opened.files().items()) if (name := rows_set_aside(file))]
+    if not stored:
+        return Verdict(True)
+    columns = ["source_file", "source_sheet", "source_row", "column", "value", "reason"]
+    rows = (row for name in stored for row in opened.store.frame(name, columns).iter_rows())
+    first = list(islice(rows, MOST_REJECTS + 1))
+    cells = (["" if cell is None else str(cell) for cell in row] for row in first[:MOST_REJECTS])
+    files = "1 file" if len(stored) == 1 else f"{len(stored)} files"
+    more = f" The first {MOST_REJECTS} are listed. The output rejects has them all."
+    return Verdict(
+        False,
+        f"Bad rows of {files} were set aside.{more if len(first) > MOST_REJECTS else ''}",
+        {"rejects": _text_table(("file", "sheet", "row", "column", "value", "reason"), cells)},
+    )
+
+
+def _no_failures_upstream(look: Look, opened: OpenFlow) -> Verdict:
+    """Ask each flow upstream how it is now, since this flow's last run may be long past."""
+    catalog, found = opened.catalog, dict[str, None]()
+    for flow in (look.flow, *catalog.upstream(look.flow)):
+        for link in catalog.links(flow).values():
+            upstream, prefix = opened.other(link.flow), f"{link.flow.id}: "
+            if trouble := upstream.notes().get(TROUBLE_NOTE):
+                found[prefix + trouble] = None
+            left_out = LoadedOutput(upstream, link.output).left_out
+            found |= {f"{name} {how}.": None for name, how in left_out.items() if name.startswith(prefix)}
+    if not found:
+        return Verdict(True)
+    more = [f"And {len(found) - _MOST_FILES_NAMED} more."] if len(found) > _MOST_FILES_NAMED else []
+    problem = " ".join([*islice(found, _MOST_FILES_NAMED), *more])
+    return Verdict(False, problem, {"problem": dg.MetadataValue.text(printable(problem))})
+
+
+def _no_duplicates(look: Look, opened: OpenFlow) -> Verdict:
     if not look.duplicates:
         return Verdict(True)
     pairs = ((copy, first) for first, *copies in look.duplicates for copy in copies)
@@ -98,7 +145,7 @@ def _no_duplicates(look: Look) -> Verdict:
     )
 
 
-def _files_arrived(look: Look) -> Verdict:
+def _files_arrived(look: Look, opened: OpenFlow) -> Verdict:
     if not (look.lateness and look.late):
         return Verdict(True)
     count = look.lateness.count
@@ -120,7 +167,7 @@ FLOW_CHECKS = (
     FlowCheck(
         HEALTH_CHECK,
         "No file is failed, the flow is not paused, and its folder can be trusted. "
-        "It lists the files that are not done, each with its reason.",
+        "It lists the files that are not done, or have rejects or warnings, each with its reason.",
         _health,
     ),
     FlowCheck(
@@ -136,16 +183,29 @@ FLOW_CHECKS = (
         _combines_files,
     ),
     FlowCheck(
+        "no_failed_files_upstream",
+        "Every file that this flow's rows come from, however far up, has loaded, and its source is there.",
+        _no_failures_upstream,
+        lambda project, flow: any(isinstance(step, Load) for step in flow.steps),
+    ),
+    FlowCheck(
+        "no_rejected_rows",
+        f"No row of any file was set aside as bad. It lists up to {MOST_REJECTS} that were.",
+        _no_rejects,
+        lambda project, flow: flow.sets_rows_aside,
+        reads_the_store=True,
+    ),
+    FlowCheck(
         "no_renamed_columns",
         "No new column has appeared in a table or load just as a similar one went empty.",
-        lambda look: Verdict(not look.respellings, " ".join(map(str, look.respellings[:10]))),
+        lambda look, opened: Verdict(not look.respellings, " ".join(map(str, look.respellings[:10]))),
         lambda project, flow: flow.places.per_file and _combines_files(project, flow),
     ),
     FlowCheck(
         "on_delete_is_clear",
         "It is clear whether a deleted file's outputs are to stay.",
-        lambda look: Verdict(False, INBOX_QUESTION) if look.facts.may_be_an_inbox else Verdict(True),
-        lambda project, flow: flow.places.source is not None and flow.trigger.on_delete is None,
+        lambda look, opened: Verdict(False, INBOX_QUESTION) if look.facts.may_be_an_inbox else Verdict(True),
+        lambda project, flow: flow.trigger.on_delete is None and flow.id in project.that_have_kept,
     ),
 )
 

@@ -49,6 +49,8 @@ def asset_metadata(opened: OpenFlow, output: str, outcome: Outcome) -> Metadata:
         metadata |= frame_metadata(report.written[output], is_partition=flow.places.per_file)
     if output != MAIN:
         return metadata
+    if report:
+        metadata |= _entries({f"rows in {name}": one.rows for name, one in report.written.items() if name})
     if (mirror := flow.places.mirror) and file and (success := file.shown):
         folders = (
             one for one, target in flow.targets.items() if target.is_folder and result_for(flow, success, one)

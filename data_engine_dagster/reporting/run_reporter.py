@@ -8,16 +8,12 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from data_engine.errors import DataEngineError
-from data_engine.planning.choose import result_for
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import WITH_ROWS, Outcome
 from data_engine_dagster import internals, naming
+from data_engine_dagster.outputs import assets_of_op
 from data_engine_dagster.reporting import file_checks, partitions
-from data_engine_dagster.reporting.events import (
-    FlowEvents,
-    assets_in_order,
-    describe,
-)
+from data_engine_dagster.reporting.events import FlowEvents, describe
 from data_engine_dagster.reporting.metadata import Metadata, report_metadata
 from data_engine_dagster.reporting.partitions import partition_of
 
@@ -51,7 +47,7 @@ class RunReporter:
     ) -> None:
         self._context, self._flow = context, opened.flow
         self._events, self._scope = events, scope
-        self._outputs = scope.outputs if scope.is_steps_alone else assets_in_order(self._flow)
+        self._outputs = scope.outputs if scope.is_steps_alone else assets_of_op(self._flow)
         self._deferred: dict[str, Outcome] = {}
         self._checks: dict[str | None, file_checks.Problems] = {}
         self._reported: list[Outcome] = []
@@ -172,10 +168,9 @@ class RunReporter:
             for outcome in deferred:
                 partition = partition_of(self._flow, outcome.key)
                 self._context.add_asset_metadata(self._metadata(output, outcome), key, partition)
-            shown = (one.file.shown for one in deferred if one.file and one.file.shown)
-            results = [result for one in shown if (result := result_for(self._flow, one, output))]
-            # One output's content is the asset's data version. With several, each run counts as new data.
-            content = results[0].content if len(deferred) == len(results) == 1 else None
+            # One result covers all the partitions, so with several, each run counts as new data.
+            is_one = len(deferred) == 1 and not self._scope.is_steps_alone
+            content = self._events.data_version(output, deferred[0]) if is_one else None
             yield dg.MaterializeResult(
                 asset_key=key, data_version=dg.DataVersion(content or self._context.run.run_id)
             )

@@ -1,7 +1,7 @@
 """Reporting from a sensor tick what the ledger knows and Dagster does not.
 
 That is the outcomes which no run has reported, the partitions whose status in Dagster is wrong, the checks on
-the whole flow, and the row counts of its tables.
+the whole flow, and its whole outputs.
 """
 
 import time
@@ -9,30 +9,29 @@ from collections.abc import Mapping, Sequence, Set
 
 import dagster as dg
 
+from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import WriteTable
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import WITH_ROWS, Outcome, news_in, outcome_of
+from data_engine.runtime.tick import store_notes
 from data_engine_dagster import internals, naming
 from data_engine_dagster.history import MATERIALIZATION, OBSERVATION, chunks, latest_event
+from data_engine_dagster.outputs import assets_of_op
 from data_engine_dagster.project import Project
-from data_engine_dagster.reporting import file_checks, flow_checks
-from data_engine_dagster.reporting.events import (
-    FlowEvents,
-    assets_in_order,
-    describe,
-)
-from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, Verdict
-from data_engine_dagster.reporting.metadata import ROW_COUNT
+from data_engine_dagster.reporting import file_checks, flow_checks, whole_outputs
+from data_engine_dagster.reporting.events import FlowEvents, describe
+from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, TROUBLE_NOTE, FlowCheck, Verdict
 from data_engine_dagster.reporting.partitions import partition_of, partitions_def
-from data_engine_dagster.runs.config import FLOW_TAG
+from data_engine_dagster.runs.config import FILES_TAG, FLOW_TAG, files_tag
 
 RECHECK_STATUSES_SECONDS = 60
 """How often partition statuses are compared with the ledger. Deleting a run changes them, with no event."""
 _BUSY_REPORT_SECONDS = 30
 """How often the flow's checks are reported while its files keep changing state."""
+LONGEST_BURST_SECONDS = 300
+"""A flow that never comes to rest has its whole outputs reported this often."""
 _MOST_SECONDS_PER_TICK = 10
 """A tick stops reporting after this long, since Dagster ends one that takes a minute. The next goes on."""
 _FILES_AT_ONCE = 100
@@ -52,7 +51,9 @@ class TickReporter:
         self._recheck_at = self._busy_since = 0.0
         self._failed: set[str] = set()
         self._last_reported: object = None
+        self._last_contents: object = None
         self._has_news = False
+        self._from_the_store: dict[str, tuple[int, Verdict]] = {}
 
     def report(
         self,
@@ -77,8 +78,9 @@ class TickReporter:
             else []
         )
         self._has_news = not self._report_all(instance, opened, news, deadline)
+        is_output_due = _has_burst_ended(opened, is_busy=is_busy)
         self._busy_since = (self._busy_since or started) if is_busy else 0
-        if is_busy and started < self._busy_since + _BUSY_REPORT_SECONDS:
+        if not is_output_due and started < self._busy_since + _BUSY_REPORT_SECONDS:
             return
         self._busy_since = 0
 
@@ -88,21 +90,42 @@ class TickReporter:
             else set()
         )
         if not is_busy and (news or failed != self._failed or started >= self._recheck_at):
-            self._last_reported, self._recheck_at = None, 0
+            self._last_reported, self._last_contents, self._recheck_at = None, None, 0
             wrong = self._wrong_statuses(instance, look, partitioned)
             if self._report_all(instance, opened, wrong, deadline):
                 # A large flow is compared less often, so that comparing takes at most 2% of the time.
                 wait = RECHECK_STATUSES_SECONDS * max(1, (time.monotonic() - started) * 50 / 60)
                 self._failed, self._recheck_at = failed, time.monotonic() + wait
-        self.report_flow(instance, opened, look)
+        if is_output_due:
+            self.report_outputs(instance, opened, look)
+        self.report_checks(instance, opened, look)
 
-    def report_flow(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:
-        """Report the checks on the whole flow and its tables' row counts, if they may have changed."""
-        verdicts = {check.name: check.evaluate(look) for check in self._checks}
-        current = verdicts, opened.ledger.sequence(opened.id)
-        if current != self._last_reported:
-            self._report_checks(instance, verdicts)
-            self._last_reported = current if self._report_row_counts(instance, look) else None
+    def report_outputs(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:
+        """Materialize the whole outputs that have changed."""
+        current = whole_outputs.contents_of(look)
+        if current != self._last_contents:
+            whole_outputs.report_changed(instance, self._project, opened, current)
+            self._last_contents = current
+
+    def report_checks(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:
+        """Report the checks on the whole flow, if they may have changed."""
+        sequence, trouble = opened.ledger.sequence(opened.id), look.paused or next(iter(look.doubts), None)
+        store_notes(opened, opened.notes(), {TROUBLE_NOTE: trouble})
+        verdicts = {check.name: self._verdict(check, look, opened, sequence) for check in self._checks}
+        if (verdicts, sequence) != self._last_reported:
+            report_checks(instance, self._key, verdicts)
+            self._last_reported = verdicts, sequence
+
+    def _verdict(self, check: FlowCheck, look: Look, opened: OpenFlow, sequence: int) -> Verdict:
+        if (known := self._from_the_store.get(check.name)) and known[0] == sequence:
+            return known[1]
+        try:
+            verdict = check.evaluate(look, opened)
+        except DataEngineError as error:  # The store or a flow upstream is away, which must not end the tick.
+            return Verdict(False, f"This cannot be checked now. {error}")
+        if check.reads_the_store:
+            self._from_the_store[check.name] = sequence, verdict
+        return verdict
 
     @property
     def is_synced(self) -> bool:
@@ -112,7 +135,7 @@ class TickReporter:
     def report_error(self, instance: dg.DagsterInstance, error: Exception) -> None:
         """Fail the health check of a flow that cannot even be looked at."""
         self._last_reported = None
-        self._report_checks(instance, {HEALTH_CHECK: flow_checks.verdict_for_error(error)})
+        report_checks(instance, self._key, {HEALTH_CHECK: flow_checks.verdict_for_error(error)})
 
     def _report_all(
         self, instance: dg.DagsterInstance, opened: OpenFlow, outcomes: list[Outcome], deadline: float
@@ -186,48 +209,35 @@ class TickReporter:
                 _report_in_a_run(instance, events, failures, evaluations)
         events.mark_told(outcomes)
 
-    def _report_checks(self, instance: dg.DagsterInstance, verdicts: Mapping[str, Verdict]) -> None:
-        """Report each check whose verdict has changed, or whose asset has been materialized since.
 
-        The UI shows a check as not evaluated unless it names the latest materialization.
-        """
-        stored = internals.latest_evaluations(
-            instance, [dg.AssetCheckKey(self._key, name) for name in verdicts]
+def report_checks(instance: dg.DagsterInstance, key: dg.AssetKey, verdicts: Mapping[str, Verdict]) -> None:
+    """Report each check whose verdict has changed, or whose asset has been materialized since.
+
+    The UI shows a check as not evaluated unless it names the latest materialization.
+    """
+    stored = internals.latest_evaluations(instance, [dg.AssetCheckKey(key, name) for name in verdicts])
+    target = internals.check_target(latest_event(instance, key, MATERIALIZATION))
+    for name, verdict in verdicts.items():
+        evaluation = dg.AssetCheckEvaluation(
+            asset_key=key,
+            check_name=name,
+            passed=verdict.passed,
+            description=verdict.markdown,
+            metadata=verdict.metadata,
+            severity=verdict.severity,
+            target_materialization_data=target,
         )
-        target = internals.check_target(latest_event(instance, self._key, MATERIALIZATION))
-        for name, verdict in verdicts.items():
-            evaluation = dg.AssetCheckEvaluation(
-                asset_key=self._key,
-                check_name=name,
-                passed=verdict.passed,
-                description=verdict.markdown,
-                metadata=verdict.metadata,
-                severity=verdict.severity,
-                target_materialization_data=target,
-            )
-            if _comparable(stored.get(evaluation.asset_check_key)) != _comparable(evaluation):
-                instance.report_runless_asset_event(evaluation)
+        if _comparable(stored.get(evaluation.asset_check_key)) != _comparable(evaluation):
+            instance.report_runless_asset_event(evaluation)
 
-    def _report_row_counts(self, instance: dg.DagsterInstance, look: Look) -> bool:
-        """Observe the total row count of each table that is written file by file.
 
-        Returns False if a table could not be reached.
-        """
-        flow, found = look.flow, look.found
-        tables = [name for name, step in flow.outputs.items() if isinstance(step, WriteTable)]
-        for name in tables if flow.places.per_file and not look.paused else ():
-            if not found or (table := flow.targets[name]) not in found.ours:
-                return False
-            count = sum(
-                one.rows for held in (found.ours[table], found.others[table]) for one in held.values()
-            )
-            key, value = self._project.spec(flow, name).key, dg.MetadataValue.int(count)
-            last = latest_event(instance, key, OBSERVATION)
-            if not (
-                last and last.asset_observation and last.asset_observation.metadata.get(ROW_COUNT) == value
-            ):
-                instance.report_runless_asset_event(dg.AssetObservation(key, metadata={ROW_COUNT: value}))
-        return True
+def _has_burst_ended(opened: OpenFlow, *, is_busy: bool) -> bool:
+    """The ledger has the time at which a burst began, as Dagster may restart a code server every minute."""
+    notes, now = opened.notes(), time.time()
+    since = notes.get("burst") or now
+    has_ended = not is_busy or now >= since + LONGEST_BURST_SECONDS
+    store_notes(opened, notes, {"burst": None if has_ended else since})
+    return has_ended
 
 
 def _report_in_a_run(
@@ -243,12 +253,14 @@ def _report_in_a_run(
     """
     flow = events.flow
     message = naming.printable("\n".join(one.reason for one in failures))
-    with internals.recorded_run(instance, _report_job, {FLOW_TAG: flow.id}, message or None) as run:
+    files = files_tag(flow, [one.key for one in failures])
+    tags = {FLOW_TAG: flow.id} | ({FILES_TAG: files} if files else {})
+    with internals.recorded_run(instance, _report_job, tags, message or None) as run:
         for evaluation in evaluations:
             internals.report_in_run(instance, run, evaluation)
         for outcome in failures:
             internals.report_in_run(instance, run, events.observation(outcome, outcome.reason))
-            events.report_planned(instance, run, outcome.key, assets_in_order(flow))
+            events.report_planned(instance, run, outcome.key, assets_of_op(flow))
 
 
 def _comparable(one: dg.AssetCheckEvaluation | None) -> object:

@@ -14,7 +14,8 @@ from data_engine_dagster import internals, naming
 from data_engine_dagster.runs.config import RETRY_TAG, VERSION_TAG, launch_of_run
 
 _Status = dg.DagsterRunStatus
-_UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
+_COMING = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING]
+_UNFINISHED = [*_COMING, _Status.STARTED, _Status.CANCELING]
 _FROM_FAILURE_TAGS = ("dagster/is_resume_retry", "dagster/is_asset_resume_retry")
 
 
@@ -45,6 +46,16 @@ def active_runs(instance: dg.DagsterInstance, opened: OpenFlow) -> tuple[list[Ac
     return list(active.values()), dead
 
 
+def is_last_run(instance: dg.DagsterInstance, opened: OpenFlow) -> bool:
+    """Asked by a run that has given up its lease: whether no other run of the flow is going or queued."""
+    coming = dg.RunsFilter(job_name=naming.job_name(opened.id), statuses=_COMING)
+    return not (live_leases(opened) or instance.get_run_records(coming, limit=1))
+
+
+def is_from_failure(run: dg.DagsterRun) -> bool:
+    return run.parent_run_id is not None and any(tag in run.tags for tag in _FROM_FAILURE_TAGS)
+
+
 def close_dead_run(instance: dg.DagsterInstance, run_id: str) -> None:
     if run := instance.get_run_by_id(run_id):
         message = "The run's process died. What it finished is kept, and the rest will resume."
@@ -62,7 +73,7 @@ def as_reexecuted(
     if run.parent_run_id is None:
         return launch
     launch = replace(launch, force=True)
-    if not (opened.flow.places.per_file and any(tag in run.tags for tag in _FROM_FAILURE_TAGS)):
+    if not (opened.flow.places.per_file and is_from_failure(run)):
         return launch
     first = instance.get_run_records(dg.RunsFilter(run_ids=[run.root_run_id or run.parent_run_id]))
     since = max((record.start_time or 0 for record in first), default=0)

@@ -1,6 +1,6 @@
 """Turning a `Launch`, which says what one run is to do, into Dagster run config and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -12,7 +12,9 @@ from data_engine_dagster.project import Project
 
 PARTITION_TAG = "dagster/partition"
 FLOW_TAG = "data_engine/flow"
-VERSION_TAG = "data_engine/version"
+FILES_TAG = "data_engine/files"
+VERSION_TAG = ".dagster/data_engine_version"
+"""The UI hides tags with this prefix, which leaves room for the flow and its files."""
 RETRY_TAG = "data_engine/retry"
 
 
@@ -66,6 +68,8 @@ def run_request(
     partition = [*keys, *map(naming.partition_key, launch.removing)][0] if keyed else None
     # Setting the partition's tag here saves Dagster from looking the partition up.
     tags = {
+        **(flow.tags or {}),
+        FILES_TAG: files_tag(flow, [*(launch.keys or ()), *launch.removing]),
         VERSION_TAG: flow.origin.version,
         PARTITION_TAG: partition,
         RETRY_TAG: "true" if launch.is_retry else None,
@@ -76,6 +80,12 @@ def run_request(
         partition_key=partition,
         tags={name: value for name, value in tags.items() if value},
     )
+
+
+def files_tag(flow: FlowSpec, keys: Sequence[str]) -> str:
+    """A run's files in a few words, for the list of runs."""
+    names = [naming.printable(key) for key in dict.fromkeys(keys) if key and flow.places.per_file]
+    return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
 
 
 def launch_from_config(config: Mapping[str, Any], partitions: list[str] | None) -> Launch:

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from data_engine import FlowValidationError
+from tests.support import shown
 
 UPSTREAM = (
     "Flow(group='Docs').watch(mode='upstream', settle=0).mirror(root=f'../../out/{Path(__file__).stem}')"
@@ -33,7 +34,8 @@ def chain(site, request):
 
 
 def test_edits_removals_and_renames_reach_downstream_and_nothing_else_does(site, chain):
-    assert key(*chain.split("/")) in site.definitions.resolve_asset_graph().get(key("rollup")).parent_keys
+    loaded = key("docs", chain.partition("/")[2] or "all")
+    assert site.definitions.resolve_asset_graph().get(key("rollup")).parent_keys == {loaded}
     for change, calls, expected in [
         (lambda: None, ["a.csv", "b.csv", "total"], 3),
         (lambda: (site.inbox / "a.csv").touch(), [], 3),
@@ -51,13 +53,14 @@ def test_edits_removals_and_renames_reach_downstream_and_nothing_else_does(site,
 def test_a_roll_up_uses_the_good_files_and_a_check_names_the_missing(site, chain, no_backoff):
     site.drop("bad.csv", n=[None, 5], other=[1, 2])
     site.sync()
-    [run] = site.sync("rollup")
+    site.sync("rollup")
     assert site.outputs("rollup") == {"rollup.parquet": [3]}
-    check = checks(run)["no_failed_files_upstream", None]
+    check = shown.check(site, "no_failed_files_upstream", "rollup")
     assert not check.passed
     assert "bad.csv" in check.description
     (site.inbox / "bad.csv").unlink()
-    assert checks(site.sync("docs", "rollup")[-1])["no_failed_files_upstream", None].passed
+    site.sync("docs", "rollup")
+    assert shown.check(site, "no_failed_files_upstream", "rollup").passed
 
 
 @pytest.mark.parametrize("chain", ["docs"], indirect=True)

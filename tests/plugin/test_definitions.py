@@ -40,7 +40,10 @@ def test_lineage_runs_from_a_shared_source_to_the_named_outputs(files):
         "ws/docs/clean": ["ws/docs"],
         "ws/docs/raw_rows": ["ws/docs"],
         "ws/other": ["ws/source/inbox"],
-        "ws/after": ["ws/other"],
+        "ws/docs/all": ["ws/docs"],
+        "ws/other/all": ["ws/other"],
+        "ws/after": ["ws/other/all"],
+        "ws/after/all": ["ws/after"],
     }
 
 
@@ -282,7 +285,7 @@ def test_renamed_assets_stay_wired(site):
     )
     site._definitions = build_definitions(site.workspace, translator=Prefixed())
     node = site.definitions.resolve_asset_graph().get(dg.AssetKey(["acme", "ws", "rollup"]))
-    assert keys(node.parent_keys) == ["acme/ws/docs"]
+    assert keys(node.parent_keys) == ["acme/ws/docs/all"]
     site.drop("a.csv", 4)
     site.sync("docs", "rollup")
     assert site.outputs("all") == {"rollup.parquet": [4]}

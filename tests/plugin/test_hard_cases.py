@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 from data_engine.runtime.handwritten.journal import Journal, TakenPath
-from tests.plugin.test_composition import UPSTREAM, checks
+from tests.plugin.test_composition import UPSTREAM
 from tests.plugin.test_follow_the_folder import FAIL_ON_NEGATIVE, OWN_SQL, ROWS, TABLE
+from tests.support import shown
 
 BATCH = "inbox(run_as='batch', {}).collect('csv').map(helpers.read_file).step(lambda c: pl.concat(c.current))"
 
@@ -191,7 +192,8 @@ def test_a_roll_up_loses_no_kept_or_last_good_rows_with_the_mirror(two, no_backo
     shutil.rmtree(two.out / "docs")
     two.sync("docs", "rollup")
     assert two.outputs() == {"a.parquet": [1], "b.parquet": [2], "c.parquet": [3]}
-    check = checks(two.launch("rollup"))["no_failed_files_upstream", None]
+    two.launch("rollup")
+    check = shown.check(two, "no_failed_files_upstream", "rollup")
     assert two.outputs("rollup") == {"rollup.parquet": [1, 2, 3]}
     assert "b.csv failed; its earlier output is used" in check.description
 

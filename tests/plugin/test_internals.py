@@ -24,6 +24,10 @@ def nothing():
 
 def private_uses(source):
     for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and (
+            node.attr == "step_context" or (node.attr[0] == "_" and hasattr(dg.UPathIOManager, node.attr))
+        ):
+            yield from () if node.attr.startswith("__") else [node.attr]
         if isinstance(node, ast.ImportFrom) and node.module.startswith("dagster._"):
             yield node.module
         elif isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith("instance"):

@@ -14,7 +14,9 @@ def store(request):
     return f"data_engine_{request.param}"
 
 
-@pytest.fixture(params=[["docs"], ["docs", "copy"], ["docs", "rows"], ["docs", "read"]], ids="/".join)
+@pytest.fixture(
+    params=[["docs"], ["docs", "all"], ["docs", "copy"], ["docs", "rows"], ["docs", "read"]], ids="/".join
+)
 def output(site, request):
     site.flow(
         "inbox().step(read, asset=True).write_parquet().write_parquet('copy').write_table('db.duckdb', 'rows')"

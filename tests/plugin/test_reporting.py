@@ -118,6 +118,7 @@ def test_copies_and_an_unclear_on_delete_are_warned_of(site):
         {"file": "b.csv", "has the same bytes as": "a.csv"}
     ]
 
+    site.flow("inbox().read()", name="usual")
     site.drop("b.csv", 2)
     (site.inbox / "c.csv").unlink()
     site.sync()
@@ -126,6 +127,8 @@ def test_copies_and_an_unclear_on_delete_are_warned_of(site):
     site.sync()
     assert shown.check(site, "no_duplicate_files").passed
     assert "Say which you mean" in shown.check(site, "on_delete_is_clear").description
+    checks = site.definitions.resolve_asset_graph().asset_check_keys
+    assert [key.asset_key for key in checks if key.name == "on_delete_is_clear"] == [shown.KEY]
 
 
 @pytest.mark.parametrize("on_delete", ["set_aside", "keep"])
@@ -152,19 +155,7 @@ def test_a_renamed_files_last_event_names_its_new_name(site):
     assert shown.observations(site, "a.csv")[0].description == "renamed to b.csv"
 
 
-def test_a_tables_row_count_is_the_whole_tables(site):
-    site.flow("inbox().read().write_table('db.duckdb', 't')")
-    site.drop("a.csv", 1, 2, 3)
-    site.drop("b.csv", 4)
-    site.sync()
-    assert "dagster/row_count" not in site.metadata("docs", "t")
-    assert shown.observations(site, key=TABLE)[0].metadata["dagster/row_count"].value == 4
-    (site.inbox / "a.csv").unlink()
-    site.sync()
-    assert shown.observations(site, key=TABLE)[0].metadata["dagster/row_count"].value == 1
-
-
-def test_rejected_rows_and_error_cells_are_counted(site):
+def test_one_check_lists_the_rejected_cells_and_the_health_check_their_files(site, monkeypatch):
     site.flow("inbox().read(columns={'n': pl.Int64}, max_rejects=5).write_parquet()")
     site.drop("clean.csv")
     with xlsxwriter.Workbook(site.inbox / "a.xlsx") as book:
@@ -172,11 +163,27 @@ def test_rejected_rows_and_error_cells_are_counted(site):
         for number, row in enumerate([("n", "other"), (1, 1), ("tbc", 2), (3, 3)]):
             sheet.write_row(number, 0, row)
         sheet.write_formula(3, 1, "=1/0", None, "#DIV/0!")
+    with xlsxwriter.Workbook(site.inbox / "warned.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ("n", "other"))
+        sheet.write_row(1, 0, (1,))
+        sheet.write_formula(1, 1, "=1/0", None, "#DIV/0!")
     site.sync()
-    results = {one.partition: one for one in shown.evaluations(site, "no_rejected_rows")}
-    assert (results["clean.csv"].passed, results["a.xlsx"].description) == (True, "1 bad row was set aside.")
-    assert site.metadata("docs", "rejects", partition="a.xlsx")["dagster/partition_row_count"] == 1
+    rejects = shown.check(site, "no_rejected_rows")
+    assert (rejects.passed, rejects.partition) == (False, None)
+    [reject] = rejects.metadata["rejects"].records
+    assert list(reject.data.values())[:5] == ["a.xlsx", "Sheet1", "3", "n", "tbc"]
+    assert "not a whole number" in reject.data["reason"]
+    assert sorted(shown.listed(site)) == ["a.xlsx", "warned.xlsx"]
+    assert "#DIV/0! was read as null" in shown.listed(site)["warned.xlsx"][1]
+    assert site.metadata("docs", partition="a.xlsx")["rows in rejects"] == 1
     assert site.metadata("docs", partition="a.xlsx")["error cells read as empty"] == 1
+
+    monkeypatch.setattr(flow_checks, "MOST_REJECTS", 1)
+    site.drop("b.csv", "1", "tbc")
+    site.sync()
+    rejects = shown.check(site, "no_rejected_rows")
+    assert (len(rejects.metadata["rejects"].records), "The first 1 are" in rejects.description) == (1, True)
 
 
 @pytest.mark.slow
@@ -222,7 +229,7 @@ def test_what_dagster_has_lost_is_told_again_and_no_step_runs(site, empty_home, 
         assert site.colours() == {"a.csv": GREEN, "b.csv": RED}
         assert RECORD_ENTRY in site.metadata("docs", partition="a.csv")
         assert RECORD_ENTRY in site.metadata("whole")
-        assert "source" in site.metadata("docs", "t", partition="a.csv")
+        assert site.metadata("docs", "t")["dagster/row_count"] == 1
         assert "tbc" in shown.observations(site, "b.csv")[0].description
         assert shown.check(site, "expect").passed
         events = shown.event_count(site)
@@ -258,7 +265,7 @@ def test_wiping_a_table_makes_the_files_due(site):
     site.instance.wipe_assets([TABLE])
     site.sync()
     assert (site.calls(), site.sql("SELECT n FROM t")) == (["a.csv", "a.csv"], [(1,)])
-    assert site.instance.get_materialized_partitions(TABLE) == {"a.csv"}
+    assert site.metadata("docs", "t")["dagster/row_count"] == 1
 
 
 @pytest.mark.slow

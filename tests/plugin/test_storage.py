@@ -13,6 +13,8 @@ import pytest
 from data_engine_dagster import storage
 from tests.support.site import QUIET, instance_config
 
+pytestmark = pytest.mark.skipif(dg.__version__ not in storage.TESTED_WITH, reason="Dagster's own is used")
+
 WRITER = """
 import sys
 import dagster as dg
@@ -51,6 +53,19 @@ def test_every_method_that_is_overridden_is_still_dagsters(site):
         storage.EventLog: ["_connect", "_has_asset_key_index_cols_on_connection", "has_table", "store_event"],
     }
     assert all(hasattr(ours.__base__, name) for ours, names in overridden.items() for name in names)
+
+
+def test_on_another_version_of_dagster_it_is_the_stock_storage(tmp_path, monkeypatch):
+    monkeypatch.setattr(dg, "__version__", "1.13.999")
+    ours = storage.SqliteStorage.from_local(str(tmp_path))
+    assert type(ours._event_log_storage) is storage.EventLog.__base__
+    assert type(ours._run_storage) is storage._Runs.__base__
+
+
+@pytest.mark.slow
+def test_it_is_imported_only_when_named():
+    code = "import sys, data_engine_dagster.factory; sys.exit('data_engine_dagster.storage' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_history_opens_under_either_storage(tmp_path):

@@ -57,10 +57,12 @@ def terminate_stops_a_run_for_good(site, api):
 
 
 def wiping_a_table_runs_the_files_again(site, api):
-    eventually(lambda: api.partitions("ws", "docs", "t")["green"] and api.is_idle(), 240)
+    eventually(lambda: api.materializations("ws", "docs", "t") and api.is_idle(), 240)
     site.calls()
     wipe = """mutation($key: [String!]!) { wipeAssets(assetPartitionRanges: [{assetKey: {path: $key}}]) { __typename } }"""
     assert api.query(wipe, key=["ws", "docs", "t"])["wipeAssets"]["__typename"] == "AssetWipeSuccess"
-    eventually(lambda: "a.csv" in api.partitions("ws", "docs", "t")["green"] and api.is_idle(), 240)
-    assert site.calls() == ["a.csv", "b.csv"]
+    calls = []
+    eventually(lambda: calls.extend(site.calls()) or len(calls) == 2, 240)
+    eventually(lambda: api.materializations("ws", "docs", "t") and api.is_idle(), 240)
+    assert sorted(calls + site.calls()) == ["a.csv", "b.csv"]
     assert site.sql("SELECT count(*) FROM t WHERE n = 1") == [(1,)]

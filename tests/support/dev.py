@@ -60,6 +60,11 @@ class Api:
         found = self.query(query, key=key)["assetNodeOrError"]["assetPartitionStatuses"]
         return {colour: sorted(keys) for colour, keys in found.items()}
 
+    def materializations(self, *key):
+        query = """query($key: [String!]!) { assetNodeOrError(assetKey: {path: $key}) { ... on AssetNode {
+            assetMaterializations(limit: 100) { timestamp } } } }"""
+        return len(self.query(query, key=key)["assetNodeOrError"]["assetMaterializations"])
+
     def runs(self):
         query = "{ runsOrError { ... on Runs { results { id jobName status tags { key value } } } } }"
         return self.query(query)["runsOrError"]["results"]

@@ -16,7 +16,7 @@ from data_engine.context.flow_context import FlowContext
 from data_engine.context.paths import LazySourcePaths, MirrorPaths, RemoteMirrorPaths, SourcePaths
 from data_engine.context.resources import Resources
 from data_engine.errors import DataError
-from data_engine.model.facts import File, Result, new_id
+from data_engine.model.facts import WARNING, File, Result, new_id
 from data_engine.model.spec import FlowSpec
 from data_engine.reading.listener import Reading, read_listener
 from data_engine.runtime.handwritten.databases import Databases
@@ -130,7 +130,7 @@ class Attempt:
     def after_read(self, reading: Reading) -> None:
         """Keep the rejects and the counts of a file that `read_file` has read."""
         is_own = reading.path == self.source_path
-        self.made.notes += [one.text for one in reading.notes]
+        self.made.notes += [WARNING + one.text if one.is_warning else one.text for one in reading.notes]
         if reading.rejects.height:
             self.made.reject(self.under_its_key(reading.rejects) if is_own else reading.rejects)
         if reading.rejects.height and not reading.frame.height:

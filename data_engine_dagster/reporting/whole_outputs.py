@@ -1,0 +1,121 @@
+"""Materializing a flow's whole outputs, when and only when their rows have changed.
+
+An output's data version is a digest of the results that it holds. Comparing that with the asset's latest
+materialization finds every change, whichever run, command or decision made it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import dagster as dg
+
+from data_engine.model.facts import File
+from data_engine.model.receipts import Receipt
+from data_engine.model.steps import MAIN, REJECTS
+from data_engine.planning.rejects import rejects_of
+from data_engine.runtime.looking.look import Look
+from data_engine.runtime.open_flow import OpenFlow
+from data_engine.storage.names import short_hash
+from data_engine_dagster.history import DATA_VERSION_TAG, MATERIALIZATION, latest_event
+from data_engine_dagster.outputs import ALL, whole_outputs
+from data_engine_dagster.project import Project
+from data_engine_dagster.reporting.metadata import ROW_COUNT, Metadata
+
+
+class Content(NamedTuple):
+    """What one output holds now."""
+
+    version: str
+    metadata: Metadata
+    exists: bool
+    """False until a file has loaded."""
+
+
+def contents_of(look: Look) -> dict[str, Content]:
+    """By name, the whole outputs whose destinations the look could read."""
+    found = ((name, _content(look, name)) for name in whole_outputs(look.flow))
+    return {name: content for name, content in found if content}
+
+
+def report_changed(
+    instance: dg.DagsterInstance, project: Project, opened: OpenFlow, contents: dict[str, Content]
+) -> None:
+    # A sensor, a schedule and a run may all come here at once, and only one of them must report a change.
+    with opened.ledger.lock(f"reporting {opened.id}", f"The assets of {opened.id}"):
+        for name, content in contents.items():
+            key, tags = project.spec(opened.flow, name).key, {DATA_VERSION_TAG: content.version}
+            last = latest_event(instance, key, MATERIALIZATION)
+            reported = last and last.asset_materialization
+            if (reported.tags or {}) != tags if reported else content.exists:
+                instance.report_runless_asset_event(
+                    dg.AssetMaterialization(key, metadata=content.metadata, tags=tags)
+                )
+
+
+def _content(look: Look, name: str) -> Content | None:
+    flow, files = look.flow, look.facts.files
+    has_loaded = any(file.counted for file in files.values())
+    if name in flow.targets:
+        receipts = _receipts(look, name)
+        return None if receipts is None else _of_receipts(look, name, receipts)
+    if name == REJECTS:
+        stored = sorted((key, rejects) for key, file in files.items() if (rejects := rejects_of(file)))
+        metadata: Metadata = {"files": dg.MetadataValue.int(len(stored))}
+        return Content(short_hash(repr(stored)), metadata, has_loaded or bool(stored))
+    assert name == ALL
+    if (receipts := _receipts(look, MAIN) if MAIN in flow.targets else []) is None:
+        return None
+    declared = _of_receipts(look, MAIN, receipts)
+    by_hand = sorted((key, mark) for key, file in files.items() for mark in _hand_written(file))
+    return Content(
+        short_hash(declared.version, repr(by_hand)), declared.metadata if receipts else {}, has_loaded
+    )
+
+
+def _receipts(look: Look, name: str) -> list[Receipt] | None:
+    """Receipts say what has reached the destination. That is what counts, unless the destination refused."""
+    target = look.flow.targets[name]
+    if not (look.found and target in look.found.ours):
+        return None
+    return [one for one in look.found.ours[target].values() if one.output == name or not target.is_folder]
+
+
+def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Content:
+    parts = sorted(
+        (one.of.key, one.name, one.content, one.rows, one.casts, one.rank, one.key_columns, one.order_by)
+        for one in receipts
+    )
+    target = look.flow.targets.get(name)
+    # Other flows may write to the same table.
+    others = look.found.others[target].values() if look.found and target and not target.is_folder else ()
+    metadata: Metadata = {
+        ROW_COUNT: dg.MetadataValue.int(sum(one.rows for one in (*receipts, *others))),
+        "files": dg.MetadataValue.int(len({one.of.key for one in receipts})),
+    }
+    if columns := _columns(receipts):
+        metadata["dagster/column_schema"] = dg.MetadataValue.table_schema(dg.TableSchema(columns))
+    return Content(short_hash(repr(parts)), metadata, bool(receipts))
+
+
+def _columns(receipts: Collection[Receipt]) -> list[dg.TableColumn]:
+    """Each column with the types that the files give it."""
+    types: dict[str, set[str]] = defaultdict(set)
+    for receipt in {(one.columns, one.casts): one for one in receipts}.values():
+        for name, column in zip(receipt.column_names, receipt.columns, strict=True):
+            types[name].add(column.type)
+    return [
+        dg.TableColumn(name, " or ".join(sorted(found - {"Null"})) or "Null") for name, found in types.items()
+    ]
+
+
+def _hand_written(file: File) -> Iterator[str]:
+    """Marks that change when what the file's steps wrote by themselves does."""
+    if (shown := file.shown) is None:
+        return
+    yield from (result.content for result in shown.results if not result.is_declared)
+    # The ledger has no digest of other files, or of what own SQL did, so each attempt counts as a change.
+    digested = {result.path for result in shown.results}
+    has_other_files = any(one.is_current and one.path not in digested for one in file.written)
+    if has_other_files or shown.own_sql or file.version.sinks_wrote:
+        yield shown.id
