@@ -113,7 +113,7 @@ def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) 
         specs=[spec],
         check_specs=[dg.AssetCheckSpec(HEALTH_CHECK, asset=spec.key, description="The flow's module loads.")],
     )
-    def does_not_load() -> Iterator[Any]:
+    def does_not_load():  # type: ignore[no-untyped-def]  # Dagster would read an annotation as outputs.
         raise dg.Failure(
             f"{broken.id} does not load. {error} {MEND_AND_RELOAD}", allow_retries=False
         ) from broken.error.__cause__

@@ -100,7 +100,8 @@ def partitions_being_made(context: dg.InputContext, name: str) -> Sequence[str] 
         return None
     if not step.has_partitions:
         return None
-    return partitions.get_partition_keys_in_range(step.partition_key_range, step.instance)
+    with dg.partition_loading_context(dynamic_partitions_store=step.instance):
+        return partitions.get_partition_keys_in_range(step.partition_key_range)
 
 
 def partition_paths(manager: dg.UPathIOManager, context: dg.InputContext) -> dict[str, Path]:

@@ -102,9 +102,10 @@ class TickReporter:
 
     def report_outputs(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:
         """Materialize the whole outputs that have changed."""
-        current = whole_outputs.contents_of(look)
+        contents = whole_outputs.contents_of(look)
+        current = contents, look.facts.wiped_at
         if current != self._last_contents:
-            whole_outputs.report_changed(instance, self._project, opened, current)
+            whole_outputs.report_changed(instance, self._project, opened, contents)
             self._last_contents = current
 
     def report_checks(self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look) -> None:

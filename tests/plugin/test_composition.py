@@ -165,7 +165,7 @@ def test_a_cycle_or_an_unknown_name_fails_at_load(files, target, words):
         files.load()
     graph = files.definitions.resolve_asset_graph()
     assert words in graph.get(key("docs")).metadata["error"].value
-    assert [sensor.name for sensor in files.definitions.sensors] == ["ws__fine_sensor"]
+    assert [sensor.name for sensor in files.definitions.sensors if sensor.targets] == ["ws__fine_sensor"]
 
 
 def test_a_contract_stops_later_writes_and_names_column_count_and_rows(site):

@@ -172,8 +172,14 @@ def test_one_check_lists_the_rejected_cells_and_the_health_check_their_files(sit
     rejects = shown.check(site, "no_rejected_rows")
     assert (rejects.passed, rejects.partition) == (False, None)
     [reject] = rejects.metadata["rejects"].records
-    assert list(reject.data.values())[:5] == ["a.xlsx", "Sheet1", "3", "n", "tbc"]
-    assert "not a whole number" in reject.data["reason"]
+    assert [reject.data[name] for name in ("file", "sheet", "row", "column", "value")] == [
+        "a.xlsx",
+        "Sheet1",
+        "3",
+        "n",
+        "tbc",
+    ]
+    assert "not a number" in reject.data["reason"]
     assert sorted(shown.listed(site)) == ["a.xlsx", "warned.xlsx"]
     assert "#DIV/0! was read as null" in shown.listed(site)["warned.xlsx"][1]
     assert site.metadata("docs", partition="a.xlsx")["rows in rejects"] == 1

@@ -42,11 +42,12 @@ def test_an_eager_asset_runs_once_for_each_change_to_the_rows_although_a_file_ha
     ]:
         change()
         site.sync()
-        result = dg.evaluate_automation_conditions(definitions, site.instance, cursor=cursor)
-        cursor = result.cursor
-        if result.total_requested:
-            job = definitions.resolve_implicit_global_asset_job_def()
-            job.execute_in_process(instance=site.instance, asset_selection=[mart.key])
+        for _ in range(2):  # The second time, nothing has changed.
+            result = dg.evaluate_automation_conditions(definitions, site.instance, cursor=cursor)
+            cursor = result.cursor
+            if result.total_requested:
+                job = definitions.resolve_implicit_global_asset_job_def()
+                job.execute_in_process(instance=site.instance, asset_selection=[mart.key])
         assert totals == expected
         totals.clear()
     assert row_counts(site) == [2, 1, 2, 1, 1]
