@@ -15,7 +15,7 @@ from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowValidationError
 from data_engine.model import arguments, display
 from data_engine.model import steps as kinds
-from data_engine.model.address import Address, is_url, refuse_login
+from data_engine.model.address import Address, expand, is_url, refuse_login
 from data_engine.model.arguments import require
 from data_engine.model.expected_files import Day, Each, Every, ExpectedFiles
 from data_engine.model.feedback import Feedback
@@ -27,6 +27,7 @@ from data_engine.model.steps import Step
 from data_engine.model.trigger import Mode, OnCodeChange, OnDelete, RunAs, Trigger, clock_times
 from data_engine.runtime.commands.preview import preview
 from data_engine.runtime.commands.run_once import run_once
+from data_engine.runtime.commands.status import status_frame
 from data_engine.runtime.history import differences, earlier, versions
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing.prepare import prepare_facts
@@ -262,7 +263,7 @@ class Flow(FlowSpec):
 
     def load(self, name: str, save_as: str | None = None, label: str | None = None) -> Self:
         """Another flow's output, as a `LazyFrame`. The name is `[workspace/]flow[/output]`."""
-        target = arguments.relative_path(name, "name")
+        target = arguments.relative_path(expand(arguments.path_text(name, "name")), "name")
         return self._with_step(
             kinds.Load(target=target, **self._common(None, save_as, label, f"Load {target}"))
         )
@@ -358,7 +359,7 @@ class Flow(FlowSpec):
 
         `database` is a DuckDB file or a URL.
         """
-        name = arguments.text(table, "table")
+        name = expand(arguments.text(table, "table"))
         require(
             re.fullmatch(r"[^.]+(\.[^.]+)?", name), f'table must be "table" or "schema.table", not {name!r}.'
         )
@@ -434,6 +435,10 @@ class Flow(FlowSpec):
         """The rows that a file changed, against the version or file that it replaced or would replace."""
         before, after, _ = differences.sides_of(_opened(self), file)
         return changed_rows(before, after, () if key is None else arguments.texts(key, "key"))
+
+    def status(self) -> pl.DataFrame:
+        """What became of each file, as `data-engine status --json` gives it."""
+        return status_frame(self)
 
     def __repr__(self) -> str:
         return display.as_text(self)

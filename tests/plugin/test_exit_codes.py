@@ -101,3 +101,28 @@ def test_status_check_fails_only_while_something_needs_a_person(site):
     assert "cannot be reached" in check()
     module.unlink()
     assert "no longer exists" in check()
+
+
+def test_a_flows_status_is_what_the_command_gives(site):
+    site.flow(STRICT)
+    assert site.load().status().columns == ["workspace", "flow", "file", "state", "reason"]
+    site.drop("good.csv", 1)
+    site.drop("bad.csv", "tbc")
+    site.sync()
+    site.drop("new.csv", 1)
+    frame = site.load().status()
+    assert frame["state"].to_list() == ["failed", "done", "pending"]
+    assert frame.to_dicts() == list(site.status().values())
+
+
+def test_a_variable_in_a_tables_name_is_expanded(files, monkeypatch):
+    files.flow("inbox().read().write_table('db.duckdb', '${SCHEMA}.t')")
+    files.flow("Flow(group='Docs').load('docs/${SCHEMA}.t')", name="below")
+    files.drop("a.csv", 7)
+    with pytest.raises(FlowValidationError, match="needs the environment variable SCHEMA"):
+        files.load()
+    for schema in ("dev", "staging"):
+        monkeypatch.setenv("SCHEMA", schema)
+        files.load().run_once()
+        assert files.sql(f"SELECT n FROM {schema}.t") == [(7,)]
+    assert files.load("below").preview().collect()["n"].to_list() == [7]
