@@ -12,6 +12,7 @@ from benchmarks import (
     only_what_changed,
     scale,
     under_the_daemon,
+    versions,
 )
 
 CASES = {
@@ -24,6 +25,7 @@ CASES = {
     "memory": inside_a_run.memory,
     "tick": scale.idle_tick,
     "history": scale.long_history,
+    "versions": versions.one_files_history,
     "definitions": scale.definitions,
     "cache": only_what_changed.cache,
     "key": keyed_update.keyed_update,

@@ -5,6 +5,7 @@ import os
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -215,11 +216,19 @@ def test_the_example_commands_succeed(site, monkeypatch, request):
     site.workspace = copy_starter(clone := site.root / "clone") / "workspaces/example_workspace"
     monkeypatch.chdir(clone)
     save_examples(site, "docs/getting-started.md")
-    printed = ""
-    for command in commands_for(request):
-        result = site.command(*shlex.split(command.partition("data-engine")[2]))
+    printed, sales, sums = "", clone / "example_data/Input/sales", {}
+    for command in ["data-engine run --once month_end", *commands_for(request)]:
+        arguments = shlex.split(command.partition("data-engine")[2])
+        result = site.command(*arguments)
         assert result.exit_code == 0, (command, result.output)
         printed += result.output
+        if arguments[0] == "close":
+            shutil.copy(sales / "Sales_South_2025-01.xlsx", sales / "Sales_South_2025-02_v2.xlsx")
+            site.command("run", "--once", "month_end")
+            assert site.states("month_end")["Sales_South_2025-02_v2.xlsx"] == "held"
+        sums[arguments[0]] = site.sql("SELECT sum(sales_units) FROM sales", "finance.duckdb")
+    assert sums["run"] == sums["approve"] != sums["close"] == sums["diff"]
+    assert "against Sales_North_2025-02.xlsx" in printed and "(Agreed with South)" in printed
     assert "Sales_West_2025-02*.xlsx" in printed and "INV-2003" in printed
     assert len(list(clone.glob("example_data/Output/open_invoices/*.parquet"))) == 2
     assert (site.root / "my_project/workspaces/my_workspace/flow_modules/month_end.py").exists()

@@ -13,11 +13,7 @@ def replaced_by(flow: FlowSpec, file: File, group: Iterable[File]) -> Candidate 
     """`group` are the files that replace each other. Other bytes come before a result of other code."""
     if (latest := file.latest) is None:
         return None
-
-    def place(one: File) -> str:
-        return rank(flow, one.key, one.version.time)
-
-    others = sorted((one for one in group if place(one) < place(file)), key=place, reverse=True)
+    others = earlier_than(flow, file, group)
     own = [Candidate(file, one) for one in reversed(file.successes[:-1])]
     possible = [
         *(one for one in own if one.is_shown),
@@ -27,3 +23,12 @@ def replaced_by(flow: FlowSpec, file: File, group: Iterable[File]) -> Candidate 
         *own,
     ]
     return next(iter(possible), None)
+
+
+def earlier_than(flow: FlowSpec, file: File, group: Iterable[File]) -> list[File]:
+    """The latest first."""
+
+    def place(one: File) -> str:
+        return rank(flow, one.key, one.version.time)
+
+    return sorted((one for one in group if place(one) < place(file)), key=place, reverse=True)

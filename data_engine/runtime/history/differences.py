@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -16,7 +17,8 @@ from data_engine.model.steps import MAIN, WriteExcel
 from data_engine.planning.candidates import Candidate
 from data_engine.planning.choose import loaded_result
 from data_engine.planning.order import resend_group
-from data_engine.planning.replaced import replaced_by
+from data_engine.planning.replaced import earlier_than, replaced_by
+from data_engine.runtime.commands.preview import preview
 from data_engine.runtime.history.versions import stories_of
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.syncing.closed_rows import ClosedRows, without_version_fields
@@ -41,9 +43,10 @@ def sides_of(opened: OpenFlow, name: str) -> Sides:
         return held
     if file.gone_at and not file.counted:
         return Sides(_rows(opened, file.latest), pl.DataFrame(), "its rows before it went")
-    return _sides(
-        opened, Candidate(file, file.latest), replaced_by(opened.flow, file, _group_of(opened, file))
-    )
+    group = list(_group_of(opened, file))
+    earlier = replaced_by(opened.flow, file, group)
+    sides = _sides(opened, Candidate(file, file.latest), earlier)
+    return sides if earlier else sides._replace(**_previewed(opened, file, group))
 
 
 class Resends:
@@ -84,6 +87,21 @@ def _sides(opened: OpenFlow, after: Candidate, before: Candidate | None) -> Side
     if before.file.id == after.file.id:
         against = "its earlier " + ("result" if before.success.digest == after.success.digest else "version")
     return Sides(_rows(opened, before.success), _rows(opened, after.success), against)
+
+
+def _previewed(opened: OpenFlow, file: File, group: Iterable[File]) -> dict[str, Any]:
+    """An original that came together with its resend has never run, so its rows come from a preview."""
+    flow = opened.flow
+    step = flow.outputs.get(_main_output(flow))
+    up_to_the_write = replace(flow, steps=flow.steps[: flow.steps.index(step) + 1]) if step else flow
+    for other in earlier_than(flow, file, group):
+        with suppress(DataEngineError):
+            rows = preview(
+                up_to_the_write, until=None, file=other.key, inputs=None, synthetic=False, resources={}
+            )
+            if isinstance(rows, pl.DataFrame | pl.LazyFrame):
+                return {"before": without_version_fields(flow, rows.lazy().collect()), "against": other.key}
+    return {}
 
 
 def _held_sides(opened: OpenFlow, key: str) -> Sides | None:

@@ -31,6 +31,7 @@ def build() -> Flow:
         .expect_files(
             every="month", within="3wd", until="2025-02", each={"branch": ["North", "South", "West"]}
         )
+        .keep_history("7y")
         .read(header_row=(5, 6), columns=COLUMNS, cells={"currency": "B2"}, max_rejects=5)
         .step(add_category)
         .write_table("finance.duckdb", "sales")
