@@ -190,6 +190,23 @@ def last_event_time(instance: dg.DagsterInstance, record: dg.RunRecord) -> float
     return events[0].timestamp if events else record.create_timestamp.timestamp()
 
 
+def assets_of_run(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKey]:
+    """The assets that the run has materialized or observed."""
+    kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION}
+    records = instance.get_records_for_run(run_id, of_type=kinds).records
+    return {one.asset_key for one in records if one.asset_key}
+
+
+def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Delete a run with what its steps printed and its SQLite log, both of which Dagster would leave."""
+    instance.compute_log_manager.delete_logs(prefix=[run_id])
+    instance.delete_run(run_id)
+    if isinstance(log := instance.event_log_storage, SqliteEventLogStorage):
+        for ending in ("", "-wal", "-shm"):
+            with suppress(OSError):  # Windows deletes no open file. This one is empty by now.
+                Path(log.path_for_shard(run_id) + ending).unlink()
+
+
 def launches_here(instance: dg.DagsterInstance) -> bool:
     """Whether the instance launches runs as processes on this machine.
 

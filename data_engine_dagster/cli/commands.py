@@ -3,7 +3,17 @@
 import dotenv
 import typer
 
-from data_engine_dagster.cli import closing, deciding, init, inspect, looking_back, run, showing, status
+from data_engine_dagster.cli import (
+    closing,
+    deciding,
+    init,
+    inspect,
+    looking_back,
+    pruning,
+    run,
+    showing,
+    status,
+)
 
 app = typer.Typer(
     help="Run and inspect the flows of the project in this folder.",
@@ -39,3 +49,4 @@ app.command()(deciding.restore)
 app.command()(deciding.forget)
 app.command()(deciding.rename)
 app.command()(deciding.adopt)
+app.command()(pruning.prune)

@@ -38,7 +38,7 @@ _FILES_AT_ONCE = 100
 
 
 @dg.job(name="data_engine_report")
-def _report_job() -> None:
+def report_job() -> None:
     """Holds the failures and checks of files that no Dagster run has reported. It executes nothing."""
 
 
@@ -256,7 +256,7 @@ def _report_in_a_run(
     message = naming.printable("\n".join(one.reason for one in failures))
     files = files_tag(flow, [one.key for one in failures])
     tags = {FLOW_TAG: flow.id} | ({FILES_TAG: files} if files else {})
-    with internals.recorded_run(instance, _report_job, tags, message or None) as run:
+    with internals.recorded_run(instance, report_job, tags, message or None) as run:
         for evaluation in evaluations:
             internals.report_in_run(instance, run, evaluation)
         for outcome in failures:

@@ -77,6 +77,21 @@ def test_the_command_and_a_translator_share_one_history(sample):
     assert "ran 0; 1 done" in sample.cli("run", "--once").stdout
 
 
+@pytest.mark.slow
+def test_the_commands_give_a_flow_the_projects_resources(site):
+    site.flow(
+        "Flow(group='G', resources=['rate']).step(lambda c: note(c.resources.rate) or c.resources.rate)"
+    )
+    (site.root / "mine.py").write_text(
+        "import dagster as dg\nfrom data_engine_dagster import build_definitions\n"
+        "defs = dg.Definitions.merge(build_definitions('workspaces'), dg.Definitions(resources={'rate': 1.17}))"
+    )
+    (site.root / "pyproject.toml").write_text('[tool.dagster]\nmodule_name = "mine"\n')
+    assert site.cli("preview", "docs").stdout.strip() == "1.17"
+    assert site.cli("run", "--once").returncode == 0
+    assert site.calls() == ["1.17", "1.17"]
+
+
 def test_the_command_sees_every_component_wherever_its_workspace_is(site):
     site.flow(COPY)
     site.flow(LOAD.format("ws/docs"), name="report", workspace="../elsewhere/other")
