@@ -2,7 +2,9 @@
 
 import io
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 from datetime import date
 
 import openpyxl
@@ -38,6 +40,11 @@ def cells_of(book):
 def attached(message):
     [part] = message.iter_attachments()
     return openpyxl.load_workbook(io.BytesIO(part.get_content()))
+
+
+def copy_database(source, target):
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+        old.backup(new)
 
 
 def settle(site):
@@ -172,7 +179,11 @@ def test_each_bad_version_is_mailed_once_and_the_backlog_never(files, outbox):
     files.drop("North_unread.csv", "y")
     assert mailing(files, outbox.url).counts == {"failed": 2, "done": 1}
     assert outbox.take() == []
+    ledger = next(files.root.rglob("ledger.sqlite"))
+    copy_database(ledger, backup := files.root / "backup.sqlite")
     files.drop("South_1.csv", "n/a")
+    settle(files)
+    copy_database(backup, ledger)
     settle(files)
     [message] = outbox.take()
     assert (message.recipients, message["Subject"]) == (
@@ -184,7 +195,7 @@ def test_each_bad_version_is_mailed_once_and_the_backlog_never(files, outbox):
     stricter = ".read(columns={'n': pl.Int64, 'm': pl.Int64})"
     assert mailing(files, outbox.url, stricter).counts == {"failed": 4}
     files.load().preview(file="North_good.csv", synthetic=True)
-    shutil.rmtree(next(files.root.rglob("ledger.sqlite")).parent)
+    shutil.rmtree(ledger.parent)
     assert settle(files).counts == {"failed": 4}
     mailing(files, None, stricter)
     files.drop("North_meanwhile.csv", "z")

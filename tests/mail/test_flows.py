@@ -15,6 +15,7 @@ from tests.mail.test_feedback import READ, attached, problems_in, settle, workbo
 from tests.support.dev import Dev
 from tests.support.direct import Direct
 from tests.support.mail import NORTH, PASSWORD, SOUTH, Mailbox, mail
+from tests.support.servers import cable_to
 from tests.support.site import eventually
 from tests.test_docs import examples
 
@@ -61,6 +62,11 @@ def test_a_correction_replaces_and_deleting_mail_changes_nothing_until_it_is_for
     files.flow(f"{mailbox.watch()}{READ}.step(lambda context: context.current * 10){WRITE}")
     look = settle(files)
     assert (table(files), look.counts, look.notices) == ([20, 30], {"done": 2, "superseded": 1}, [])
+    [correction] = [key for key, one in look.statuses.items() if key.startswith(NORTH) and one.state == "done"]
+    for verb, rows in (("reject", [10, 30]), ("approve", [20, 30])):
+        files.command(verb, "docs", correction)
+        settle(files)
+        assert table(files) == rows
     assert Direct(files).forget() == []
     Direct(files).forget(*(key for key in look.statuses if key.startswith(SOUTH)))
     assert (settle(files).counts, table(files)) == ({"done": 1, "superseded": 1}, [20])
@@ -93,6 +99,15 @@ def test_latest_by_may_name_the_subject_or_keep_each_and_a_sender_may_be_taken_o
         files.flow(f"{mailbox.watch(**options)}{READ}{WRITE}")
         settle(files)
         assert table(files) == expected
+
+
+def test_a_refused_login_pauses_the_flow_and_is_not_tried_again_soon(files, mailbox):
+    with cable_to(mailbox.server.plain_port) as cable:
+        url = mailbox.url(password="the-wrong-one", port=cable.port, scheme="imap")
+        files.flow(f"{mailbox.watch(source=url)}{READ}{WRITE}")
+        assert "refuses the credentials" in settle(files).paused
+        assert "refuses the credentials" in files.command("status").stdout
+        assert cable.sent.count(b"LOGIN") == 1
 
 
 def test_a_scheduled_or_manual_run_forces_no_mail(files, mailbox):

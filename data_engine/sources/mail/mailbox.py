@@ -101,7 +101,8 @@ class Mailbox:
         # If a mail could not be had just now, the count differs, and the next look asks again.
         self._state, self._mails, self._numbers = (*state[:2], len(mails)), mails, {}
         for number, mail in mails.items():
-            self._numbers.setdefault(mail.folder, []).append(number)
+            if mail.files:
+                self._numbers.setdefault(mail.folder, []).append(number)
 
     def _load(self) -> tuple[int, dict[int, Summary]] | None:
         if self._cache:
