@@ -11,6 +11,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import seconds
 from data_engine.planning.launches import Occasion, what_starts
 from data_engine.runtime.alerting.sending import alert_about_files
+from data_engine.runtime.feedback.giving import give_feedback
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
 from data_engine_dagster.looker import Looker, LookWithRuns, busy_upstream
@@ -98,6 +99,7 @@ class _FlowSensor:
             return [], idle.message
         seen = self._looker.look_and_report(instance)
         alert_about_files(seen.opened, seen.look)
+        give_feedback(seen.opened, seen.look)
         look, stopped = seen.look, _stopped_by_a_person(instance, seen)
         has_crashed = look.counts["failed"] and any(
             one.kind == "crash" for file in look.facts.files.values() for one in file.setbacks

@@ -151,9 +151,9 @@ def test_a_locked_files_values_are_not_given_back(files):
     ("chain", "message"),
     [
         ("inbox(senders='*@north.example')", "senders is for a mailbox"),
-        ("inbox(source='imaps://a:word@127.0.0.1')", "a mailbox needs senders"),
-        ("inbox(source='imaps://a:word@127.0.0.1', senders='*@a.example')", "needs latest_by"),
-        ("inbox(source='imaps://a:word@127.0.0.1', senders='Ann <a@a.example>')", "bare addresses"),
+        ("inbox(source='imaps://a:hunter22@127.0.0.1')", "a mailbox needs senders"),
+        ("inbox(source='imaps://a:hunter22@127.0.0.1', senders='*@a.example')", "needs latest_by"),
+        ("inbox(source='imaps://a:hunter22@127.0.0.1', senders='Ann <a@a.example>')", "bare addresses"),
         (
             "inbox(source='imaps://a@127.0.0.1', senders='*@a.example', latest_by='name')",
             "one way to sign in",

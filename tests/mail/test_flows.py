@@ -62,7 +62,9 @@ def test_a_correction_replaces_and_deleting_mail_changes_nothing_until_it_is_for
     files.flow(f"{mailbox.watch()}{READ}.step(lambda context: context.current * 10){WRITE}")
     look = settle(files)
     assert (table(files), look.counts, look.notices) == ([20, 30], {"done": 2, "superseded": 1}, [])
-    [correction] = [key for key, one in look.statuses.items() if key.startswith(NORTH) and one.state == "done"]
+    [correction] = [
+        key for key, one in look.statuses.items() if key.startswith(NORTH) and one.state == "done"
+    ]
     for verb, rows in (("reject", [10, 30]), ("approve", [20, 30])):
         files.command(verb, "docs", correction)
         settle(files)

@@ -17,6 +17,8 @@ from data_engine.context.paths import LazySourcePaths, MirrorPaths, RemoteMirror
 from data_engine.context.resources import Resources
 from data_engine.errors import DataError
 from data_engine.model.facts import WARNING, File, Result, new_id
+from data_engine.model.mail import MailRevision
+from data_engine.model.pattern import FieldValue
 from data_engine.model.spec import FlowSpec
 from data_engine.reading.listener import Reading, read_listener
 from data_engine.runtime.handwritten.databases import Databases
@@ -156,6 +158,12 @@ class Attempt:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def _fields(self) -> dict[str, FieldValue]:
+        fields = dict((self.file_name and self.flow.fields_of(self.file.key)) or {})
+        if fields and self.flow.places.is_mailbox:  # A key holds only a hash of the subject.
+            fields["subject"] = MailRevision.parse(self.fetched.unit.revision).subject
+        return fields
+
     def _context(self) -> FlowContext:
         flow, workspace, root = self.flow, self.flow.origin.workspace, self.fetched.root
         relative = Path(self.file_name) if self.file_name else None
@@ -181,7 +189,7 @@ class Attempt:
             flow_name=flow.short_name,
             group=flow.group,
             inputs=dict(self.run.inputs),
-            fields=dict((self.file_name and flow.fields_of(self.file.key)) or {}),
+            fields=self._fields(),
             metadata=metadata,
             source=source,
             mirror=mirror,
