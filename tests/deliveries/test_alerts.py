@@ -306,15 +306,15 @@ def test_a_resend_and_each_held_change_are_one_message_with_sums_and_no_values(f
 
     direct = Direct(files)
     files.flow("inbox(pattern='{who}_{month:%Y-%m}*.csv', latest_by='who').read().write_parquet()")
-    files.drop("north_2026-03.csv", name=["Private"], n=[1])
+    files.drop("north_2026-03.csv", payee=["Private"], n=[1])
     assert messages() == []
-    files.drop("north_2026-03_v2.csv", name=["Private", "Secret"], n=[1, 2])
+    files.drop("north_2026-03_v2.csv", payee=["Private", "Secret"], n=[1, 2])
     assert messages() == [
         "ws/docs: 1 resent\nResent:\n- north_2026-03_v2.csv has replaced north_2026-03.csv: 1 row added, 0 removed; the sum of n from 1 to 3."
     ]
     direct.decide("close", "2026-03")
     for n in (5, 6):
-        files.drop("north_2026-03_v2.csv", name=["Private", "Secret"], n=[1, n])
+        files.drop("north_2026-03_v2.csv", payee=["Private", "Secret"], n=[1, n])
         [message] = messages()
         assert "is held" in message and f"from 3 to {n + 1}" in message and "Secret" not in message
     direct.decide("reject")
