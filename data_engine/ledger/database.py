@@ -168,6 +168,11 @@ class LedgerDatabase:
             if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
                 cause = redact(" ".join(str(error.orig).split()))
                 raise UnavailableError(f"The ledger {self.name} cannot be used: {cause}") from None
+            if getattr(error.orig, "sqlstate", "") == "42501":
+                from data_engine.storage.postgres.connection import WHAT_TO_GRANT, what_the_server_said
+
+                said = what_the_server_said(error.orig or error)
+                raise UnavailableError(f"The ledger {self.name} cannot be used: {said}. {WHAT_TO_GRANT}") from None
             raise
 
 

@@ -55,6 +55,10 @@ class Limits:
     """Whether two column names that differ only in case are one."""
     exactly: Callable[[pl.Series], pl.Series] = lambda column: column
     """Gives a column in a type that the destination has. Raises `DataError` rather than change a value."""
+    bills_for_queries: bool = False
+    """Whether an idle look should ask for the receipts only once a day."""
+    has_locks: bool = True
+    """Whether it keeps two writers of one table apart. If not, the sync does."""
 
 
 @dataclass(frozen=True, kw_only=True)

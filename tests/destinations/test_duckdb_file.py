@@ -2,10 +2,14 @@
 
 import subprocess
 import sys
+import time
+from unittest.mock import Mock
 
+import duckdb
 import polars as pl
 import pytest
 
+from data_engine.destinations import duckdb as destination
 from tests.support.direct import Direct
 from tests.support.places import on
 
@@ -39,6 +43,31 @@ def test_the_edits_by_hand_that_the_manual_lists_are_noticed_or_undone_by_forcin
         direct.sync()
     assert files.command("run", "--once", "--force", "docs").exit_code == 0
     assert files.sql("SELECT n FROM t ORDER BY n") == [(1,), (2,), (3,)]
+
+
+def test_an_idle_look_opens_a_database_only_once_it_has_changed_and_settled(files, monkeypatch):
+    def opens():
+        destination._receipt_cache.clear()  # As in a new process.
+        with monkeypatch.context() as patch:
+            patch.setattr(duckdb, "connect", connect := Mock(wraps=duckdb.connect))
+            return direct.states(), connect.call_count
+
+    chain = (
+        "Flow(group='D').watch(mode='poll', source='../../inbox', interval='1s', settle=0)"
+        ".read().write_table('db.duckdb', 't')"
+    )
+    files.flow(chain)
+    files.drop("a.csv", 1, 2)
+    Direct(files).sync()
+    files.flow(chain.replace("settle=0", "settle=600"))
+    (direct := Direct(files)).sync()
+    assert opens() == ({"a.csv": "done"}, 0)
+    files.sql("CREATE TABLE mart AS FROM t; DELETE FROM t")
+    assert opens() == ({"a.csv": "done"}, 0)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
+    assert opens() == opens() == ({"a.csv": "pending"}, 1)
+    direct.sync()
+    assert opens() == ({"a.csv": "done"}, 0) and files.sql("SELECT count(*) FROM t") == [(2,)]
 
 
 @pytest.mark.slow

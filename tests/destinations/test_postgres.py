@@ -12,10 +12,12 @@ import pytest
 from data_engine.destinations import open_destination
 from data_engine.destinations.shared import table_rows
 from data_engine.errors import BusyError, DataError, UnavailableError
+from data_engine.ledger.database import LedgerDatabase
 from data_engine.model.address import Address
 from data_engine.model.receipts import Output
 from data_engine.storage.postgres import connection
 from tests.support.places import on
+from tests.support.servers import new_name
 
 pytestmark = [pytest.mark.server, on(["postgres"])]
 
@@ -74,7 +76,7 @@ def test_a_table_that_a_person_made_keeps_its_types_constraints_and_views(place)
     place.put("b", pl.DataFrame([row | late]), key=["id"])
     assert place.sql("SELECT * FROM v") == [(2, 4)]
     assert place.values("id", "amount", "code", "at") == [(row["id"], Decimal("0.125"), "abc ", late["at"])]
-    for bad, why in (({"n": -7}, "check constraint"), ({"n": 0.5}, "used by")):
+    for bad, why in (({"n": -7}, "check constraint"), ({"n": 0.5}, "view v|column twice")):
         with pytest.raises(DataError, match=why) as raised:
             place.put("c", pl.DataFrame([row | bad]), key=["id"])
         assert "abc" not in str(raised.value)
@@ -85,6 +87,54 @@ def test_a_batch_that_drops_a_column_keeps_the_views_over_the_others(place):
     place.sql("CREATE VIEW v AS SELECT n FROM t")
     place.put("", pl.DataFrame({"n": [2]}))
     assert place.sql("SELECT * FROM v") == place.sql("SELECT * FROM t") == [(2,)]
+
+
+def test_a_view_of_every_column_keeps_a_dropped_one_and_is_named_when_one_must_widen(place):
+    place.put("a", pl.DataFrame({"n": [1], "small": [1], "old": [1]}))
+    place.sql("CREATE VIEW everything AS SELECT * FROM t")
+    place.put("a", pl.DataFrame({"n": [2], "small": pl.Series([2], dtype=pl.Int16)}), version="2")
+    assert place.sql("SELECT n, small, old FROM everything") == [(2, 2, None)]
+    with pytest.raises(DataError, match=r'Column "n" .* double precision.* view everything'):
+        place.put("b", pl.DataFrame({"n": [0.5]}), version="2")
+    place.sync(place.make("", pl.DataFrame({"n": [3]})), remove=place.receipts())
+    assert place.sql("SELECT n, source_file FROM everything") == [(3, None)]
+    assert [one.is_intact for one in place.receipts()] == [True]
+
+
+def test_tables_in_a_publication_can_be_changed(place):
+    place.put("a", pl.DataFrame({"n": [1]}))
+    place.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    place.put("a", pl.DataFrame({"n": [2]}))
+    place.sql("DELETE FROM t")
+    place.put("a", pl.DataFrame({"n": [3]}))
+    assert place.values("n") == [3]
+
+
+@pytest.mark.parametrize("edit", ["TRUNCATE t", "TRUNCATE low", "ALTER TABLE t DETACH PARTITION low"])
+def test_rows_that_leave_with_a_partition_are_missed(place, edit):
+    place.sql(
+        "CREATE TABLE t (n bigint) PARTITION BY RANGE (n); CREATE TABLE high PARTITION OF t DEFAULT; "
+        "CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10)"
+    )
+    place.put("a", pl.DataFrame({"n": [1, 11]}))
+    assert [one.is_intact for one in place.receipts()] == [True]
+    place.sql(edit)
+    assert [one.is_intact for one in place.receipts()] == [False]
+    place.put("a", pl.DataFrame({"n": [1, 11]}))
+    assert [one.is_intact for one in place.receipts()] == [True] and place.values("n") == [1, 11]
+
+
+def test_a_role_that_lacks_a_right_is_told_what_to_grant(place, tmp_path):
+    place.sql(f"CREATE ROLE {(role := new_name())} LOGIN PASSWORD 'dummy-two'")
+    url = f"postgresql://{role}:dummy-two@{place.server.url.rpartition('@')[2]}"
+    place.destination = open_destination("postgres", Address(url=url))
+    for write in (lambda: place.put("a", pl.DataFrame({"n": [1]})), lambda: LedgerDatabase(url, tmp_path)):
+        with pytest.raises(UnavailableError, match=r"permission denied.* GRANT CREATE ON DATABASE"):
+            write()
+    place.sql(f"GRANT CREATE ON DATABASE {url.rpartition('/')[2]} TO {role}")
+    place.sql(f"GRANT USAGE, CREATE ON SCHEMA public TO {role}")
+    place.put("a", pl.DataFrame({"n": [1]}))
+    LedgerDatabase(url, tmp_path).close()
 
 
 def test_a_look_counts_rows_only_after_a_person_has_changed_the_table(place):

@@ -18,7 +18,7 @@ from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
 from data_engine.storage.locks import lock_timeout
 from data_engine.storage.postgres import types
-from data_engine.storage.postgres.connection import connect, what_the_server_said
+from data_engine.storage.postgres.connection import WHAT_TO_GRANT, connect, what_the_server_said
 from data_engine.storage.postgres.session import PostgresSession
 from data_engine.storage.postgres.table import PostgresTable, take_advisory_lock
 from data_engine.storage.sql_table import BOOKKEEPING, split_name
@@ -61,6 +61,9 @@ class PostgresDestination:
             session.run(f"SET LOCAL {hand_edits.IS_WRITING} = 'on'; SET LOCAL random_page_cost = 1.1")
             take_advisory_lock(session, f"table {output.id}")
             table = _table(session, output)
+            if session.run("SELECT 1 FROM pg_publication LIMIT 1"):
+                PostgresTable(session, *split_name(output.table, "public")).allow_publishing()
+                PostgresTable(session, BOOKKEEPING, "edits").allow_publishing()
             was_unedited = hand_edits.is_unedited(table)
             table.apply(change, self.limits)
             if table.stored.columns and not (was_unedited and hand_edits.is_unedited(table)):
@@ -133,9 +136,8 @@ class PostgresDestination:
                 raise DataError(
                     f"{self._address} refused the rows, and is unchanged. Postgres said: {said}."
                 ) from None
-            raise UnavailableError(
-                f"{self._address} cannot be used ({said}). Check the server, the login and its rights."
-            ) from None
+            advice = WHAT_TO_GRANT if error.sqlstate == "42501" else "Check the server and the login."
+            raise UnavailableError(f"{self._address} cannot be used ({said}). {advice}") from None
 
 
 def _table(session: PostgresSession, output: Output) -> OutputTable:

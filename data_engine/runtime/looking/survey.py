@@ -11,6 +11,7 @@ from data_engine.errors import BusyError
 from data_engine.model.receipts import Output, Provenance, Receipt, stored_path
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
+from data_engine.runtime.looking import resting
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.storage.folders import ignores_case
 from data_engine.storage.locks import lock_timeout
@@ -19,7 +20,7 @@ from data_engine.workspace.folders import has_vanished
 
 @dataclass
 class Survey:
-    """By output and slot. An output that was busy is in none of these."""
+    """By output and slot. An output that was busy or resting is in none of these."""
 
     ours: dict[Output, dict[str, Receipt]] = field(default_factory=dict)
     """What the sync looks after."""
@@ -30,10 +31,12 @@ class Survey:
     """Those of `others` that another ledger wrote, and beside which the flow must not write."""
     is_ahead: bool = False
     """A receipt is later than all that the ledger knows, so an older ledger has been put back."""
+    states: dict[Output, list[str]] = field(default_factory=dict)
+    """For each output that was asked and may rest, its state just before."""
 
 
 def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Survey:
-    """With `wait`, an output that another flow is writing to is waited for."""
+    """With `wait`, every output is asked, and one that another flow is writing to is waited for."""
     flow, found, is_ours = opened.flow, Survey(), ownership(opened)
     declared = dict.fromkeys(flow.targets.values())
     for name in (name for name, step in flow.writes.items() if isinstance(step, WriteExcel)):
@@ -48,8 +51,13 @@ def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Surv
         return not has_vanished(flow_id, flow.workspace) or flow_id in opened.ledger.note_of_each("identity")
 
     for output in dict.fromkeys([*declared, *opened.noted_outputs("helper_tables"), *also]):
+        state = None if wait else resting.state_of(opened, output)
+        if state and resting.is_resting(opened, output, state):
+            continue
         if (receipts := receipts_in(opened, output, wait=wait)) is None:
             continue
+        if state:
+            found.states[output] = state
         found.ours[output] = {}
         for slot, receipt in receipts.items():
             is_declared = (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from data_engine.errors import DataError, TypeConflictError
@@ -87,7 +88,10 @@ class Copier:
         after |= {slot: wanted[slot] for slot in slots if slot in wanted}
         self._require_own_table([wanted[slot] for slot in slots if slot in wanted])
         change = self._change_between(self._held, after, changing)
-        self._opened.destination(self._output).apply(self._output, change)
+        destination, output = self._opened.destination(self._output), self._output
+        one_writer = self._opened.ledger.lock(f"output {output.location.address} {output.id}", str(output))
+        with nullcontext() if destination.limits.has_locks else one_writer:
+            destination.apply(output, change)
         self.has_removed |= not changing.isdisjoint(self._held)
         self._held = after | {one.slot_in(self._output): one for one in change.receipts}
 

@@ -11,6 +11,10 @@ from data_engine.redaction import redact, remember_secrets, split_url
 
 TIMEOUT = 20.0
 """Seconds for which the server may say nothing, unless a connection is given more `patience`."""
+WHAT_TO_GRANT = (
+    "The role must own the tables that it writes, and be allowed to make them: GRANT CREATE ON DATABASE "
+    "<database> TO <role>, and GRANT USAGE, CREATE ON SCHEMA <schema> TO <role> for a schema that exists."
+)
 
 # Keep-alives end a wait for a machine that has died.
 _DEFAULTS = {

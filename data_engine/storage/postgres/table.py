@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from data_engine.errors import DataError
 from data_engine.storage.names import short_hash
 from data_engine.storage.postgres import types
 from data_engine.storage.postgres.session import PostgresSession
@@ -22,6 +23,15 @@ _INDEXED = """
 SELECT 1 FROM pg_index WHERE indrelid = $1::text::regclass AND indpred IS NULL AND ARRAY(
     SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY(indkey[0:$3::int - 1])
 ) @> $2::text[]"""
+_VIEWS = """
+SELECT DISTINCT r.ev_class::regclass::text FROM pg_depend d
+JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
+WHERE d.refobjid = $1::text::regclass AND a.attname = $2 ORDER BY 1"""
+_WITH_NO_IDENTITY = """
+SELECT oid::regclass::text FROM pg_class c WHERE relkind = 'r' AND relreplident = 'd'
+AND (oid = $1::text::regclass OR oid IN (SELECT relid FROM pg_partition_tree($1::text::regclass)))
+AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)"""
 
 
 def take_advisory_lock(session: PostgresSession, name: str) -> None:
@@ -63,7 +73,8 @@ class PostgresTable(SqlTable[PostgresSession]):
             self._known_rows = max(self._known_rows, 0) + count
 
     def drop_columns(self, names: Sequence[str]) -> None:
-        for name in names:
+        """A column that a view uses stays."""
+        for name in (name for name in names if not self._views_of(name)):
             self.session.run(f"ALTER TABLE {self.sql} DROP COLUMN {quote(name)}")
             del self.columns[name]
 
@@ -79,13 +90,21 @@ class PostgresTable(SqlTable[PostgresSession]):
         for column in frame:
             name = self.find(column.name)
             if name and column.dtype != pl.Null and self.columns[name] != _sql_type(column):  # noqa: SIM102
-                if not self.has_values(name):
+                if not (self.has_values(name) or self._views_of(name)):
                     self._retype(name, _sql_type(column), "NULL")
 
     def ensure_index(self, columns: Sequence[str]) -> None:
         names = [self.find(name) or name for name in columns]
         if not self.session.run(_INDEXED, self.sql, names, len(names)):
             self.session.run(f"CREATE INDEX ON {self.sql} ({', '.join(map(quote, names))})")
+
+    def allow_publishing(self) -> None:
+        """Postgres deletes no row of a published table that lacks a primary key and a replica identity."""
+        for (name,) in self.session.run(_WITH_NO_IDENTITY, self.sql) if self.columns else ():
+            self.session.run(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
+
+    def _views_of(self, column: str) -> list[str]:
+        return [view for (view,) in self.session.run(_VIEWS, self.sql, column)]
 
     def _create(self, columns: dict[str, str]) -> None:
         run, find = self.session.run, "SELECT nspname FROM pg_namespace WHERE lower(nspname) = lower($1)"
@@ -98,6 +117,7 @@ class PostgresTable(SqlTable[PostgresSession]):
         definitions = ", ".join(f"{quote(name)} {kind}" for name, kind in columns.items())
         run(f"CREATE TABLE {self.sql} ({definitions})")
         self.columns = columns
+        self.allow_publishing()
 
     def _fit(self, name: str, values: pl.Series) -> pl.Series:
         """The values in the column's type, which is first widened if they need that."""
@@ -124,6 +144,12 @@ class PostgresTable(SqlTable[PostgresSession]):
         return (frame.to_series() for frame in self.session.frames(query, 50_000))
 
     def _retype(self, name: str, kind: str, using: str) -> None:
+        if views := self._views_of(name):
+            raise DataError(
+                f'Column "{name}" of {self} must change from {self.columns[name]} to {kind}, which the view '
+                f"{' and the view '.join(views)} prevents. Drop the view, run the file again, and make the "
+                "view anew. To avoid this, declare the column's widest type in read(columns=...)."
+            )
         self.session.run(f"ALTER TABLE {self.sql} ALTER {quote(name)} TYPE {kind} USING {using}")
         self.columns[name] = kind
 
