@@ -3,6 +3,7 @@
 import re
 import secrets
 import sqlite3
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -77,6 +78,8 @@ class LedgerDatabase:
         with self._errors(), self._writing, self._engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                if sys.platform == "darwin":
+                    connection.exec_driver_sql("PRAGMA fullfsync = ON")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_lock_number('writing')})")
@@ -90,6 +93,14 @@ class LedgerDatabase:
         if self.is_sqlite:
             return Lock(self._locks / f"{short_hash(name)}.lock", subject)
         return _AdvisoryLock(self, name, subject)
+
+    def has_restarted_within(self, seconds: float) -> bool:
+        """Whether the server has restarted so lately. That frees the locks of runs that are alive."""
+        if self.is_sqlite:
+            return False
+        with self.reading() as connection:
+            uptime = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())"
+            return bool(connection.exec_driver_sql(uptime).scalar_one() < seconds)
 
     def connect(self) -> sa.Connection:
         with self._errors():
@@ -172,7 +183,9 @@ class LedgerDatabase:
                 from data_engine.storage.postgres.connection import WHAT_TO_GRANT, what_the_server_said
 
                 said = what_the_server_said(error.orig or error)
-                raise UnavailableError(f"The ledger {self.name} cannot be used: {said}. {WHAT_TO_GRANT}") from None
+                raise UnavailableError(
+                    f"The ledger {self.name} cannot be used: {said}. {WHAT_TO_GRANT}"
+                ) from None
             raise
 
 
@@ -217,7 +230,8 @@ def _connect(url: str) -> Any:
     connection = connect(url, autocommit=True)
     connection.execute(
         "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3; "
-        "SET default_transaction_isolation = 'read committed'; SET extra_float_digits = 1"
+        "SET default_transaction_isolation = 'read committed'; SET extra_float_digits = 1; "
+        "SET idle_session_timeout = 0"  # A connection that holds a lock is idle for as long as a step takes.
     )
     connection.autocommit = False
     return connection

@@ -78,6 +78,8 @@ def _record_unfinished(opened: OpenFlow, lease: StoredLease) -> None:
         return
     if terms.resume:
         opened.save(unfinished(opened, terms.keys or (), terms, "its run died"))
+    if opened.ledger.database.has_restarted_within(time.time() - terms.since):
+        return
     if terms.resume or opened.flow.trigger.starts_itself:
         opened.save([edit for unit in lease.in_flight for edit in _crashed(opened, unit, terms)])
 

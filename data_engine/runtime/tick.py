@@ -9,7 +9,6 @@ from data_engine.errors import UnavailableError
 from data_engine.model.receipts import Location, Output
 from data_engine.planning.sightings import gone
 from data_engine.runtime.lease import LeaseTerms, live_leases
-from data_engine.runtime.looking import resting
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
 from data_engine.runtime.open_flow import OpenFlow
@@ -45,8 +44,9 @@ def recover_and_look(
     first_seen = dict(notes.get("sightings") or {})
     look = look_at(opened, Dependencies(opened, prepare), notes, first_seen, found, running=running)
     if found:
-        rest = resting.note_of(opened, {} if look.facts.unsynced else found.states)
-        store_notes(opened, notes, {"sightings": first_seen or None, **look.to_remember, **rest})
+        store_notes(opened, notes, {"sightings": first_seen or None, **look.to_remember})
+        for rest, receipts in () if look.facts.unsynced else found.may_rest:
+            rest.begin(receipts)
         if any(status.action == "note" for status in look.statuses.values()):
             return _with_orphans_noted(opened, look)
     return look

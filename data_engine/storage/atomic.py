@@ -3,8 +3,9 @@
 import errno
 import os
 import secrets
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha1
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def _draft_prefix(target: Path) -> str:
 
 def flush(paths: Iterable[Path]) -> None:
     """Make files, or the names in folders, survive a power cut."""
+    one_on_each_disk = {}
     for path in paths:
         try:
             descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
@@ -48,8 +50,21 @@ def flush(paths: Iterable[Path]) -> None:
             continue
         try:
             os.fsync(descriptor)
+            one_on_each_disk[os.fstat(descriptor).st_dev] = path
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some shares cannot flush a folder.
                 raise
         finally:
             os.close(descriptor)
+    for path in one_on_each_disk.values():
+        _empty_the_disks_cache(path)
+
+
+def _empty_the_disks_cache(path: Path) -> None:
+    """On macOS, `fsync` stops at the disk's own cache. Emptying that is slow, and covers all its files."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError), ExitStack() as stack:  # A share has no such call.
+            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)

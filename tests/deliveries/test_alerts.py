@@ -167,6 +167,18 @@ def test_what_one_look_finds_is_one_message(site, webhook):
 
 
 @pytest.mark.slow
+def test_a_message_longer_than_the_service_allows_is_split(files, webhook, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 400)
+    files.flow(READ)
+    for n in range(8):
+        files.drop(f"file{n}.csv", "x")
+    (direct := Direct(files)).sync()
+    sending.alert_about_files(opened := direct.open(), recover_and_look(opened))
+    bodies = [one["message"] for one in webhook.received]
+    assert len(bodies) > 1 and max(map(len, bodies)) <= 400
+    assert all(f"file{n}.csv" in "".join(bodies) for n in range(8))
+
+
 def test_a_recipient_who_is_down_is_told_later_and_the_others_once(
     site, webhook, mailbox, monkeypatch, caplog
 ):

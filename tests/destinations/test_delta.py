@@ -58,6 +58,29 @@ def test_a_constraint_refuses_the_file(place):
     assert place.values("n") == [1]
 
 
+@on(["delta"])
+def test_a_table_with_column_mapping_loads_files_that_have_its_columns(place):
+    columns = {"Net amount": pl.Int64, "source_file": pl.String, "source_flow": pl.String}
+    mapping = {"configuration": {"delta.columnMapping.mode": "name"}}
+    pl.DataFrame(schema=columns).write_delta(place.address.path, delta_write_options=mapping)
+    for file, amount in ("a", 1), ("b", 2), ("a", 3):
+        place.put(file, pl.DataFrame({"Net amount": [amount]}))
+    with pytest.raises(DataError, match=r'column mapping.*"new"'):
+        place.put("c", pl.DataFrame({"Net amount": [4], "new": [1]}))
+    assert place.values("Net amount") == [2, 3]
+    place.sync(
+        place.make("", pl.DataFrame({"Net amount": [5], "source_file": ["x"], "source_flow": ["y"]})),
+        remove=place.receipts(),
+    )
+    assert place.values("Net amount") == [5]
+
+
+@pytest.mark.parametrize("name", ["sales [old]", "a%20b", "a|b"])
+def test_a_path_that_deltalake_cannot_use_is_refused(tmp_path, name):
+    with pytest.raises(FlowValidationError, match="Choose another folder"):
+        open_destination("delta", Address(tmp_path / name / "t"))
+
+
 def test_options_that_deltalake_would_ignore_are_refused():
     address = Address(url="s3://bucket/t", options={"client_kwargs": {"endpoint_url": "http://127.0.0.1:1"}})
     with pytest.raises(FlowValidationError, match="client_kwargs"):

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -84,6 +85,36 @@ def test_a_run_that_loses_the_ledger_is_made_good_once_it_is_back(
     direct.sync()
     assert files.sql("SELECT n FROM t ORDER BY n") == [(0,), (1,), (2,)]
     assert set(direct.states().values()) == {"done"}
+
+
+def test_a_lock_outlasts_the_servers_limit_on_idle_sessions(postgres, files, monkeypatch):
+    postgres.sql(f"ALTER DATABASE {postgres.url.rpartition('/')[2]} SET idle_session_timeout = 500")
+    monkeypatch.setenv("DATA_ENGINE_LEDGER", postgres.url)
+    with closing((ledger := open_ledger(files.root)).database), ledger.lock("run", "A run"):
+        postgres.sql("SELECT pg_sleep(1)")
+        ledger.set_notes("ws/docs", {"n": 1})
+        assert ledger.lock("run", "A run").is_held()
+
+
+def test_no_file_is_blamed_for_a_restart_of_the_server(ledger, postgres, files, monkeypatch, no_backoff):
+    def restart():
+        postgres.sql("CHECKPOINT")  # In a long step, the note that it has begun is on the disk by now.
+        postgres.server.stop()
+        postgres.server.start()
+
+    postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES")  # Every table of the ledger must allow one.
+    files.flow(
+        "inbox().step(read).step(pull).write_table('db.duckdb', 't')",
+        "def pull(context):\n    os.pull()\n    return context.current",
+    )
+    files.drop("a.csv", 1)
+    monkeypatch.setattr("os.pull", restart, raising=False)
+    (direct := Direct(files)).tick()
+    assert direct.states() == {"a.csv": "pending"}
+    assert not direct.open().files()
+    monkeypatch.setattr("os.pull", lambda: None)
+    direct.sync()
+    assert files.sql("SELECT n FROM t") == [(1,)]
 
 
 def test_what_one_worker_keeps_in_state_another_finds(ledger, postgres, s3, tmp_path, monkeypatch):

@@ -14,11 +14,11 @@ import pyarrow as pa  # type: ignore[import-untyped]
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 
 from data_engine.destinations.delta import types
-from data_engine.destinations.delta.change import DeltaChange, conformed
-from data_engine.destinations.delta.snapshot import MARKER, Manifest, Snapshot, owner_of
+from data_engine.destinations.delta.snapshot import MARKER, Manifest, Snapshot
 from data_engine.destinations.delta.store import DeltaStore
 from data_engine.destinations.shared import table_rows
-from data_engine.errors import DataEngineError, LockTimeoutError
+from data_engine.destinations.shared.replacement import Replacement, conformed, owner_of
+from data_engine.errors import DataEngineError, DataError, LockTimeoutError
 from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
@@ -54,7 +54,8 @@ class DeltaDestination:
         deadline, frames = time.monotonic() + lock_timeout(), partial(table_rows.inserts, change, self.limits)
         with self.store.errors():
             while True:
-                commit = DeltaChange(before := Snapshot(self.store), change, frames)
+                commit = Replacement(before := Snapshot(self.store), change, frames, types.nearest_type)
+                _fit_to_column_mapping(before, commit)
                 if not commit.schema or self._commit(before, commit):
                     return
                 if time.monotonic() > deadline:
@@ -73,7 +74,7 @@ class DeltaDestination:
             self.store.write(name := f"probe-{secrets.token_hex(4)}", b"probe")
             self.store.delete(name)
 
-    def _commit(self, before: Snapshot, change: DeltaChange) -> bool:
+    def _commit(self, before: Snapshot, change: Replacement) -> bool:
         """Gives `False` if another writer came first."""
         store, marker, began = self.store, secrets.randbits(62), time.time()
         manifest = Manifest(before.version + 1, change.receipts)
@@ -89,7 +90,7 @@ class DeltaDestination:
         self._tidy(manifest, marker)
         return True
 
-    def _write(self, before: Snapshot, change: DeltaChange, marker: int) -> None:
+    def _write(self, before: Snapshot, change: Replacement, marker: int) -> None:
         # With no retries, the commit is made only on top of the very version that it was worked out from.
         properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction(MARKER, marker)])
         with _spooled(change.rows(), change.schema) as rows:
@@ -105,11 +106,12 @@ class DeltaDestination:
                 )
                 return
             replaces = change.is_rewrite or change.condition != "false"
+            evolution = "overwrite" if change.is_rewrite else "merge"
             write_deltalake(  # type: ignore[call-overload]
                 before.table,
                 rows,
                 mode="overwrite" if replaces else "append",
-                schema_mode="overwrite" if change.is_rewrite else "merge",
+                schema_mode=None if change.schema == before.schema else evolution,
                 predicate=change.condition if replaces and not change.is_rewrite else None,
                 target_file_size=FILE_SIZE,
                 commit_properties=properties,
@@ -129,6 +131,20 @@ class DeltaDestination:
                             self.store.delete(name)
         except DataEngineError as error:
             logging.getLogger("data_engine").warning("Tidying waits for the next commit. %s", error)
+
+
+def _fit_to_column_mapping(before: Snapshot, change: Replacement) -> None:
+    """deltalake cannot change the columns of a table that maps them. One that should go stays, empty."""
+    settings = before.table.metadata().configuration if before.table else {}
+    if settings.get("delta.columnMapping.mode", "none") == "none":
+        return
+    for name, dtype in change.schema.items():
+        if before.schema.get(name) != dtype:
+            raise DataError(
+                f'deltalake cannot add or change a column under column mapping, and {before} needs "{name}" '
+                f"as {dtype}. Make that change with Spark, or cast the values to the table's type."
+            )
+    change.schema = before.schema
 
 
 def _small_files(table: DeltaTable) -> int:

@@ -18,17 +18,10 @@ import polars as pl
 from deltalake import DeltaTable
 
 from data_engine.destinations.delta.store import DeltaStore
-from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_valid_text
+from data_engine.destinations.shared.replacement import OWNER, RowOwner, owner_of
+from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt
 
 MARKER = "data-engine"
-OWNER = [SOURCE_FLOW, SOURCE_FILE]
-
-RowOwner = tuple[str, str]
-"""The flow and the file that a row is from."""
-
-
-def owner_of(receipt: Receipt) -> RowOwner:
-    return receipt.of.flow, as_valid_text(receipt.file)
 
 
 @dataclass(frozen=True)
@@ -56,6 +49,13 @@ class Snapshot:
         self.store, self.table = store, store.open()
         self.version = self.table.version() if self.table else -1
         self.marker = self.table.transaction_version(MARKER) if self.table else None
+
+    def __str__(self) -> str:
+        return str(self.store)
+
+    @property
+    def recorded(self) -> Sequence[Receipt]:
+        return self.manifest.receipts
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -102,6 +102,9 @@ class Snapshot:
             tests.append(f"({SOURCE_FLOW} = {_literal(flow)} AND {SOURCE_FILE} IN ({files}))")
         tests += ["true" if self._has_every_row(one) else f"{SOURCE_FLOW} IS NULL" for one in batches]
         return " OR ".join(tests) or "false"
+
+    def outside(self, condition: str) -> str:
+        return f"({condition}) IS NOT TRUE"
 
     def _has_every_row(self, batch: Receipt) -> bool:
         return not self.has_owners or any(column.name == SOURCE_FLOW for column in batch.columns)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 from deltalake import DeltaTable
 from deltalake._internal import (
@@ -26,10 +27,17 @@ FOLDER = "_data_engine"
 # ignore them, and sign in with whatever credentials it found in the environment.
 _FROM_S3FS = {"key": "aws_access_key_id", "secret": "aws_secret_access_key", "token": "aws_session_token"}
 _COLOURS_AND_ARROWS = re.compile(r"\x1b\[\d+m|↳")
+_UNUSABLE = re.compile(r"[\[\]|\\]|%[0-9A-Fa-f]{2}")
+"""deltalake panics on these in a path, or writes to one folder and reads from another."""
 
 
 class DeltaStore:
     def __init__(self, address: Address) -> None:
+        if found := _UNUSABLE.search(address.path.as_posix() if address.path else _key_of(address)):
+            raise FlowValidationError(
+                f'deltalake cannot keep a table in {address}, because of the "{found[0]}" in that path. '
+                "Choose another folder."
+            )
         self.address = address
         self.uri = str(address.path or address.url)
         self.options = _options(address) if address.url else None
@@ -91,6 +99,11 @@ class DeltaStore:
     @cached_property
     def _files(self) -> Any:
         return DeltaFileSystemHandler(self.uri, self.options)
+
+
+def _key_of(address: Address) -> str:
+    """A URL's path with its escapes undone."""
+    return unquote(split_url(address.url)["place"].partition("/")[2])
 
 
 def _options(address: Address) -> dict[str, str]:

@@ -54,8 +54,8 @@ def track(table: OutputTable) -> None:
     """Give a table the trigger. It still counts as edited while some file has the wrong number of rows."""
     run, name = table.stored.session.run, table.stored.sql
     family = _relations("$1::text::regclass")
-    untracked = f"SELECT unnest({family})::regclass::text EXCEPT SELECT tgrelid::regclass::text FROM {_TRIGGERS}"
-    for (relation,) in run(untracked, name):
+    tracked = f"SELECT tgrelid::regclass::text FROM {_TRIGGERS}"
+    for (relation,) in run(f"SELECT unnest({family})::regclass::text EXCEPT {tracked}", name):
         run(
             "CREATE OR REPLACE TRIGGER data_engine_edits "
             f"AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {relation} "

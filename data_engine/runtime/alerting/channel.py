@@ -52,4 +52,8 @@ def _problem_with(url: str) -> str | None:
 def _service(url: str) -> "NotifyBase | None":
     import apprise
 
-    return apprise.Apprise.instantiate(url)
+    service = apprise.Apprise.instantiate(url)
+    # By default Apprise sends a message of any length, and a service refuses one that is too long.
+    if service is not None and service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        service.overflow_mode = apprise.OverflowMode.SPLIT
+    return service

@@ -16,7 +16,6 @@ from data_engine.model.facts import Setback
 from data_engine.model.receipts import PARQUET
 from data_engine.model.steps import Load
 from data_engine.planning.present import BACKOFF
-from data_engine.runtime.looking import resting
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
@@ -43,7 +42,6 @@ class IdleDigest:
         self._opened, self._started = opened, time.monotonic()
         notes = opened.ledger.notes(opened.id)
         self._note: dict[str, Any] = notes.pop("rest", {})
-        notes.pop(resting.NOTE, None)
         self._digest = None
         if self._note:
             with suppress(OSError, DataEngineError):

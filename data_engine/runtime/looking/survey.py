@@ -11,7 +11,7 @@ from data_engine.errors import BusyError
 from data_engine.model.receipts import Output, Provenance, Receipt, stored_path
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
-from data_engine.runtime.looking import resting
+from data_engine.runtime.looking.resting import Rest
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.storage.folders import ignores_case
 from data_engine.storage.locks import lock_timeout
@@ -20,7 +20,7 @@ from data_engine.workspace.folders import has_vanished
 
 @dataclass
 class Survey:
-    """By output and slot. An output that was busy or resting is in none of these."""
+    """By output and slot. An output that was busy is in none of these."""
 
     ours: dict[Output, dict[str, Receipt]] = field(default_factory=dict)
     """What the sync looks after."""
@@ -31,8 +31,8 @@ class Survey:
     """Those of `others` that another ledger wrote, and beside which the flow must not write."""
     is_ahead: bool = False
     """A receipt is later than all that the ledger knows, so an older ledger has been put back."""
-    states: dict[Output, list[str]] = field(default_factory=dict)
-    """For each output that was asked and may rest, its state just before."""
+    may_rest: list[tuple[Rest, Mapping[str, Receipt]]] = field(default_factory=list)
+    """What to keep of the outputs that were asked, if they turn out to hold what counts."""
 
 
 def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Survey:
@@ -51,13 +51,11 @@ def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Surv
         return not has_vanished(flow_id, flow.workspace) or flow_id in opened.ledger.note_of_each("identity")
 
     for output in dict.fromkeys([*declared, *opened.noted_outputs("helper_tables"), *also]):
-        state = None if wait else resting.state_of(opened, output)
-        if state and resting.is_resting(opened, output, state):
-            continue
-        if (receipts := receipts_in(opened, output, wait=wait)) is None:
-            continue
-        if state:
-            found.states[output] = state
+        rest = Rest(opened, output) if not wait and Rest.suits(opened, output) else None
+        if (receipts := rest.receipts() if rest else None) is None:
+            if (receipts := receipts_in(opened, output, wait=wait)) is None:
+                continue
+            found.may_rest += [(rest, receipts)] if rest else []
         found.ours[output] = {}
         for slot, receipt in receipts.items():
             is_declared = (

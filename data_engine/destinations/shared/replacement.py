@@ -1,36 +1,68 @@
-"""Working out one commit to a Delta table: its columns, and the rows that it replaces."""
+"""Working out a change to a table that can only have whole files' rows replaced: in Delta, or a warehouse."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
+from typing import Protocol
 
 import polars as pl
 
-from data_engine.destinations.delta.snapshot import OWNER, Snapshot, owner_of
-from data_engine.destinations.delta.types import nearest_type
 from data_engine.destinations.shared import table_rows
 from data_engine.errors import TypeConflictError
+from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_valid_text
 from data_engine.model.seams import Change
 from data_engine.storage.widening import conform, spelling_in, type_for_both
 
+OWNER = [SOURCE_FLOW, SOURCE_FILE]
 
-class DeltaChange:
-    """The plan for one commit. Creating it reads the table, and raises `DataError` if the rows do not fit."""
+RowOwner = tuple[str, str]
+"""The flow and the file that a row is from."""
+
+
+def owner_of(receipt: Receipt) -> RowOwner:
+    return receipt.of.flow, as_valid_text(receipt.file)
+
+
+class Table(Protocol):
+    """A table before the change. Its schema is empty if it does not exist."""
+
+    @property
+    def schema(self) -> pl.Schema: ...
+
+    @property
+    def recorded(self) -> Sequence[Receipt]: ...
+
+    def condition(self, owners: Collection[RowOwner], batches: Sequence[Receipt] = ()) -> str:
+        """SQL for the rows of these owners and batches."""
+
+    def outside(self, condition: str) -> str:
+        """SQL for all other rows."""
+
+    def rows(self, columns: Sequence[str] | None, where: str) -> Iterator[pl.DataFrame]: ...
+
+
+class Replacement:
+    """The plan for a change. Creating it reads the table, and raises `DataError` if the rows do not fit."""
 
     def __init__(
-        self, before: Snapshot, change: Change, frames: Callable[[], Iterator[pl.DataFrame]]
+        self,
+        before: Table,
+        change: Change,
+        frames: Callable[[], Iterator[pl.DataFrame]],
+        nearest_type: Callable[[pl.DataType], pl.DataType],
     ) -> None:
+        self._nearest_type = nearest_type
         self._before, self._change, self._frames = before, change, frames
         slots = {one.table_slot for one in (*change.remove, *change.receipts)}
-        staying = [one for one in before.manifest.receipts if one.table_slot not in slots]
+        staying = [one for one in before.recorded if one.table_slot not in slots]
         self.receipts = [*staying, *change.receipts]
         self._gone = {owner_of(one) for one in change.remove if one.file}
         # A batch's rows bear no mark, so only a receipt shows that they are ours to delete.
-        self._batches = [one for one in before.manifest.receipts if one.is_batch and one.table_slot in slots]
+        self._batches = [one for one in before.recorded if one.is_batch and one.table_slot in slots]
         self._is_batch = change.is_batch
         if self._is_batch and any(frame.height for frame in self._staying(None)):
-            raise table_rows.not_ours_to_replace(before.store)
-        # Delta cannot delete single rows by a long list, so a file that loses some is written again.
+            raise table_rows.not_ours_to_replace(before)
+        # Single rows cannot be deleted by a long list, so a file that loses some is written again.
         keys = change.keys_out
         self._losing = set() if keys is None else set(keys.select(OWNER).unique().rows()) - self._gone
         self.schema = self._columns()
@@ -59,7 +91,7 @@ class DeltaChange:
         yield from (conformed(frame, self.schema) for frame in self._frames())
 
     def _columns(self) -> pl.Schema:
-        """The table's schema after the commit."""
+        """The table's schema after the change."""
         schema = pl.Schema(self._before.schema)
         for place, frame in enumerate(self._frames()):
             if (
@@ -70,7 +102,7 @@ class DeltaChange:
                 schema = pl.Schema()
             for column in frame:
                 if (name := spelling_in(schema, column.name)) is None:
-                    schema[column.name] = nearest_type(column.dtype)
+                    schema[column.name] = self._nearest_type(column.dtype)
                 elif column.null_count() < len(column) and column.dtype != schema[name]:
                     schema[name] = self._type_for(schema[name], column, partial(self._values, name, place))
         if self._is_batch and not schema:
@@ -84,9 +116,9 @@ class DeltaChange:
     ) -> pl.DataType:
         if self._change.reshapes and not _has_any(values()):
             return column.dtype
-        if (chosen := type_for_both(stored, column, values, nearest_type)) is None:
+        if (chosen := type_for_both(stored, column, values, self._nearest_type)) is None:
             raise TypeConflictError(
-                f'Column "{column.name}" is {stored} in {self._before.store}, but the new values are '
+                f'Column "{column.name}" is {stored} in {self._before}, but the new values are '
                 f"{column.dtype}, and no type holds every value of both exactly. Nothing was changed. "
                 "Cast the values to the table's type."
             )
@@ -102,12 +134,12 @@ class DeltaChange:
     def _staying(self, columns: Sequence[str] | None) -> Iterator[pl.DataFrame]:
         """The rows that are in no slot that the change empties."""
         before = self._before
-        return before.rows(columns, f"({before.condition(self._gone, self._batches)}) IS NOT TRUE")
+        return before.rows(columns, before.outside(before.condition(self._gone, self._batches)))
 
 
 def conformed(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     if (result := conform(frame, schema)) is None:
-        raise TypeConflictError("Some rows do not fit the types that the Delta table's columns have now.")
+        raise TypeConflictError("Some rows do not fit the types that the table's columns have now.")
     return result
 
 
