@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import duckdb
+import pytest
 
 from tests.support.direct import Direct, ListedHistory
 
@@ -21,6 +22,8 @@ class StoredHistory(ListedHistory):
 
 def unpack(site, name):
     """Gives the stored events."""
+    if Path(name).name == "format_1_tables" and duckdb.__version__.startswith("1."):
+        pytest.skip("Its database is in the file format of DuckDB 2.")
     shutil.copytree(HERE / name, site.root, dirs_exist_ok=True, copy_function=shutil.copy)
     for state in list(site.root.glob("workspaces/**/state")):
         state.rename(state.with_name(".state"))

@@ -36,11 +36,12 @@ class DuckDBSession:
     preview, which works on a scratch copy.
     """
 
-    def __init__(self, connection: DuckDBPyConnection, path: Path, file: Path) -> None:
+    def __init__(self, connection: DuckDBPyConnection, path: Path, file: Path, *, writes: bool) -> None:
         self._connection = connection
         self._numbers = count()
         self.path = path
         self.file = file
+        self.writes = writes
         self.deletions: set[str] = set()
         """The statements that have deleted rows in this transaction."""
         self.catalog: str = self.run("SELECT current_database()")[0][0]
@@ -59,7 +60,7 @@ class DuckDBSession:
     def frames(self, sql: str, rows: int) -> Iterator[pl.DataFrame]:
         relation, intervals = self._importable(sql, ())
         yield _imported(relation.limit(0).pl(), intervals)
-        for batch in relation.arrow(rows):
+        for batch in relation.to_arrow_reader(rows):
             yield _imported(pl.DataFrame(batch), intervals)
 
     def _importable(self, sql: str, values: Sequence[object]) -> tuple[DuckDBPyRelation, list[bool]]:
@@ -184,7 +185,7 @@ def transaction(
         connection = stack.enter_context(_connected(file, write, connect, seconds))
         try:
             connection.execute("BEGIN" if write else "BEGIN TRANSACTION READ ONLY").fetchall()
-            yield DuckDBSession(connection, named, file)
+            yield DuckDBSession(connection, named, file, writes=write)
             connection.commit()
         except BaseException:
             with suppress(duckdb.Error):  # A failed commit has rolled back already.

@@ -32,6 +32,10 @@ class DuckDBTable(SqlTable[DuckDBSession]):
         # Without the catalog, a schema called claims would be ambiguous in a file called claims.duckdb.
         self.sql = quote(session.catalog, schema, name)
         self.columns = dict(self._catalog("duckdb_columns", "column_name, data_type"))
+        if session.writes and (True,) in self._catalog("duckdb_indexes", "is_unique"):
+            # An insert loads the index. One that is not loaded may still hold the keys of deleted rows.
+            first = quote(next(iter(self.columns)))
+            session.run(f"INSERT INTO {self.sql} ({first}) SELECT {first} FROM {self.sql} WHERE false")
 
     @property
     def label(self) -> str:
