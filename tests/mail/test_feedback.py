@@ -103,6 +103,13 @@ def test_rejects_of_a_text_file_and_of_expect_are_listed(files):
     assert book.worksheets[0]["A2"].value.startswith("The rows with problems were left out.")
 
 
+def test_a_problem_of_the_whole_file_is_told_in_plain_words(files):
+    book = feedback_on(files, "a.csv", "n,town\n1,Zürich\n".encode("cp1252"))
+    assert problems_in(book) == [
+        ["", "", "", "", "The file is not UTF-8 text", "A file that is saved as UTF-8"]
+    ]
+
+
 LOOKUP = """
 def joined(context):
     return context.current.with_columns(price=pl.lit("SECRET"), n=pl.lit("SECRET"))

@@ -12,7 +12,7 @@ import polars as pl
 
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Call, Incremental, Load, Map, Read
-from data_engine.reading.formats import TEXTS
+from data_engine.reading.formats import BUNDLES
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.opening import contents
 from data_engine.reading.formats.records import Records
@@ -41,9 +41,15 @@ _PLAINER = {
 }
 _EXPECTED = {
     r"the value is not (.*)": r"\1",
-    r"the value is an error cell|.* is empty": "a value",
+    r'the value is an error cell|".*" is empty': "a value",
     r"another row has the same (.*)": r"only one row with this \1",
     r"the column is missing": "a column with this header",
+    r"the row has .* values?, but .*": "one value for each column",
+    r".* looks like a total, .*": "a total that adds up",
+    r"the file is not (\S+) text": r"a file that is saved as \1",
+    r"the file is (empty|truncated.*)": "the whole file, saved again",
+    r"this kind of file cannot be read": "an Excel workbook or a CSV file",
+    r"this is the list of problems.*": "your own file, corrected",
 }
 
 
@@ -141,8 +147,9 @@ def _own_file(flow: FlowSpec, path: Path, wanted: set[tuple[str, str]]) -> OwnFi
             height = min(MOST_ROWS, room // max([1, *map(len, rows)]))
             own.sheets[name] = OwnSheet(rows[:height], len(rows) <= height)
             room -= sum(map(len, rows[:height]))
-    except (ReadError, UnicodeError):
-        return OwnFile(may_be_locked=not path.name.lower().endswith(TEXTS))
+    except (ReadError, UnicodeError) as error:
+        # In a zip, a locked file may come after the one that cannot be opened.
+        return OwnFile(may_be_locked="password" in str(error) or path.name.lower().endswith(BUNDLES))
     return own
 
 
