@@ -131,6 +131,7 @@ def test_a_reference_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     exec(code, {"__file__": page})
 
 
+@pytest.mark.slow
 def test_the_example_flows_run_on_the_example_files(site):
     add_recipes(copy_starter(site.root))
     site.workspace, out = site.root / "workspaces/example_workspace", site.root / "example_data/Output"

@@ -10,6 +10,8 @@ from data_engine_dagster.scaffolder import create, sample_workspace
 from tests.deployment import pages
 from tests.support.site import QUIET
 
+pytestmark = pytest.mark.slow
+
 ORDERS = dg.AssetKey(["office", "my_workspace", "orders"])
 COPY = "inbox().read().write_parquet()"
 LOAD = 'Flow(group="G").watch(mode="upstream").mirror(root="../../out/report").load("{}").write_parquet()'
@@ -77,7 +79,6 @@ def test_the_command_and_a_translator_share_one_history(sample):
     assert "ran 0; 1 done" in sample.cli("run", "--once").stdout
 
 
-@pytest.mark.slow
 def test_the_commands_give_a_flow_the_projects_resources(site):
     site.flow(
         "Flow(group='G', resources=['rate']).step(lambda c: note(c.resources.rate) or c.resources.rate)"

@@ -27,6 +27,7 @@ def test_a_new_file_has_the_storage_version_of_duckdb_1_0(database):
     assert (header[:4], int.from_bytes(header[4:], "little")) == (b"DUCK", 64)
 
 
+@pytest.mark.slow
 def test_the_edits_by_hand_that_the_manual_lists_are_noticed_or_undone_by_forcing(files):
     files.flow("inbox().read().write_table('db.duckdb', 't')")
     files.drop("a.csv", 1, 2)

@@ -44,6 +44,7 @@ def test_deleting_the_winner_brings_back_the_row_before_and_reads_no_file(site):
     assert site.calls() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [int, "K{:02}".format, lambda n: date(2026, 1, n)])
 def test_an_update_reads_only_the_results_whose_range_of_keys_it_meets(files, key):
     files.flow(keyed())

@@ -49,6 +49,7 @@ def run_rows(site, rows):
     return site.load().run_once()[0].current
 
 
+@pytest.mark.slow
 @QUICK
 @given(
     st.sampled_from(["same", "spread"]),
@@ -75,6 +76,7 @@ def test_incremental_equals_computing_from_scratch(tmp_path, fn, versions):
         done = done if fails else rows
 
 
+@pytest.mark.slow
 @QUICK
 @given(
     st.lists(

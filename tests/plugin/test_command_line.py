@@ -54,6 +54,7 @@ def test_outside_a_project_it_says_how_to_make_one(files, monkeypatch):
     assert "data-engine init" in result.stderr
 
 
+@pytest.mark.slow
 def test_run_once_waits_out_settle_retries_failures_and_forces_on_request(site):
     site.flow(
         "inbox(settle=1).step(read).step(lambda c: c.source.path.stem != 'bad' or (PROJECT / 'ok').stat())"
@@ -81,6 +82,7 @@ def test_a_missing_source_or_a_broken_module_fails_the_pass(site):
         assert words in result.stdout
 
 
+@pytest.mark.slow
 def test_with_no_dagster_home_history_is_kept_in_the_project(files):
     files.flow("inbox().read()")
     files.drop("a.csv")

@@ -105,6 +105,7 @@ def test_load_gives_the_last_good_output_while_a_step_rewrites_it(site, hanging)
     eventually(lambda: site.load("rollup").preview().collect()["n"].to_list() == [11, 2])
 
 
+@pytest.mark.slow
 def test_a_file_that_aborts_its_process_ends_up_alone_and_failed(site):
     site.flow(
         "inbox(max_parallel=2).step(read).write_parquet().step(explode)",

@@ -235,6 +235,7 @@ def test_a_failure_names_flow_step_and_file_and_leads_into_the_module(site, name
     assert 'docs.py", line' in text
 
 
+@pytest.mark.slow
 def test_200_workbooks_take_one_run_and_a_corrupt_one_stops_no_other(site):
     site.flow("inbox(max_parallel=2).read()")
     workbook = site.drop("000.xlsx").read_bytes()

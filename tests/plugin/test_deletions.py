@@ -52,6 +52,7 @@ def move_by_copying(site, sync):
     return "old/a.csv", 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [resend, rename_and_edit, move_by_copying])
 def test_by_default_a_file_that_is_replaced_under_another_name_counts_once(site, start, change):
     new = change(site, start())
@@ -162,6 +163,7 @@ def test_another_file_under_an_orphans_name_waits_until_it_is_forced(site, start
     assert (site.sql(ROWS), site.states()["a.csv"]) == ([("a.csv", 9), ("b.csv", 2)], "done")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "copy", "rows"),
     [("old/b.csv", shutil.copy, 2), ("c.csv", shutil.copy2, 2), ("c.csv", shutil.copy, 3)],
@@ -234,6 +236,7 @@ def test_nothing_is_removed_while_the_listing_is_in_doubt(site, start, fault, ru
     assert "removed" not in site.command("status").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_as", ["individual", "batch"])
 def test_most_files_vanishing_at_once_is_doubted_until_forget_confirms_it(site, start, run_as):
     for number in range(20):

@@ -236,6 +236,7 @@ def test_a_file_that_is_away_for_less_than_settle_is_not_deleted(site, loaded):
     assert "a.parquet" in site.outputs()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_as", ["individual", "batch"])
 @pytest.mark.parametrize(("fault", "words"), [("gone", "cannot be reached"), ("empty", "is empty")])
 def test_a_dropped_share_removes_nothing(site, loaded, fault, words, run_as):
@@ -322,6 +323,7 @@ def test_an_edit_that_breaks_the_module_fails_the_tick_until_it_is_mended(site, 
     assert site.sync() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "step", "state"),
     [("'keep'", "", "outdated"), ("None", ".step(append)", "outdated"), ("'rerun'", ".step(append)", "done")],
@@ -471,6 +473,7 @@ def test_of_two_sources_for_one_output_the_first_keeps_it_and_the_other_inherits
     assert site.partitions() == ["a.xlsx"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workspace", ["ws", "other"])
 def test_the_recorded_owner_keeps_an_output_across_flows(site, loaded, workspace):
     loaded()
@@ -546,6 +549,7 @@ def test_ticks_and_status_say_why_a_file_has_not_loaded(site, no_backoff):
     assert "~$open.csv: temporary or hidden" in shown
 
 
+@pytest.mark.slow
 def test_state_does_not_grow_with_the_number_of_runs(site, monkeypatch):
     monkeypatch.setattr("data_engine.runtime.syncing.tidying._FEWEST_LOG_ENTRIES", 0)
     site.flow("inbox(on_delete='remove').step(read).check(lambda c: c.debug.save_frame(c.current))")

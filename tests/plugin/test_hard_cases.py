@@ -12,6 +12,8 @@ from tests.plugin.test_composition import UPSTREAM
 from tests.plugin.test_follow_the_folder import FAIL_ON_NEGATIVE, OWN_SQL, ROWS, TABLE
 from tests.support import shown
 
+pytestmark = pytest.mark.slow
+
 BATCH = "inbox(run_as='batch', {}).collect('csv').map(helpers.read_file).step(lambda c: pl.concat(c.current))"
 
 

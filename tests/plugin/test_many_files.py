@@ -19,6 +19,8 @@ from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import partitions
 from tests.plugin.test_follow_the_folder import FAIL_ON_NEGATIVE, ROWS, TABLE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def looks(monkeypatch):
@@ -185,7 +187,6 @@ def test_past_the_limit_files_go_on_loading_and_the_failed_and_latest_have_parti
     assert site.colours() == {"0.csv": "MATERIALIZED", "4.csv": "MATERIALIZED", "bad.csv": "FAILED"}
 
 
-@pytest.mark.slow
 def test_run_once_shares_a_backlog_between_processes(site):
     code = "def where(context):\n    note(os.getpid())\n    return context.current"
     site.flow("inbox(max_parallel=2).read().step(where).write_table('db.duckdb', 'docs')", code)
@@ -198,7 +199,6 @@ def test_run_once_shares_a_backlog_between_processes(site):
     assert Counter(site.colours().values()) == {"MATERIALIZED": 250}
 
 
-@pytest.mark.slow
 def test_past_the_limit_the_command_runs_files_that_have_no_partition(site, monkeypatch):
     monkeypatch.setattr(partitions, "MOST_PARTITIONS", 2)
     site.flow("inbox().read().write_parquet()")
@@ -221,7 +221,6 @@ def test_past_the_limit_the_command_runs_files_that_have_no_partition(site, monk
     assert oldest not in site.outputs("copy")
 
 
-@pytest.mark.slow
 def test_two_runs_that_retype_one_table_do_not_put_back_each_others_old_rows(site):
     chain = "inbox(max_parallel=2).step(read).step(lambda c: c.current{}).write_table('db.duckdb', 'docs')"
     site.flow(chain.format(""))

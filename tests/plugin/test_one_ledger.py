@@ -18,6 +18,8 @@ import pytest
 from tests.plugin.test_composition import UPSTREAM
 from tests.plugin.test_follow_the_folder import OWN_SQL, ROWS
 
+pytestmark = pytest.mark.slow
+
 TABLE = "inbox({}).mirror(root='../../out/docs').step(read).write_parquet().write_table('db.duckdb', 'docs')"
 ONLY_TABLE = "inbox({}).step(read).write_table('db.duckdb', 'docs')"
 ALL = [("a.csv", 1), ("b.csv", 2), ("c.csv", 3)]
@@ -186,7 +188,6 @@ load_flow("docs", data_root=sys.argv[1]).run_once()
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("elsewhere", ["inbox/z.csv", "a.csv"], ids=["rename", "removal"])
 @pytest.mark.parametrize("on_delete", ["set_aside", "remove"])
 def test_a_change_that_was_killed_half_way_can_be_taken_back(three, elsewhere, on_delete):

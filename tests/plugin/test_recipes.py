@@ -10,6 +10,8 @@ from data_engine import discover_flows, load_flow
 from tests.support.recipes import add_recipes
 from tests.support.site import REPO, Site, copy_starter, instance_config, snapshot
 
+pytestmark = pytest.mark.slow
+
 PERIOD = {"period": {"start": "2026-02-01", "end": "2026-02-10"}}
 
 

@@ -66,6 +66,7 @@ def test_outputs_equal_a_run_from_scratch_after_any_history(files, no_backoff, s
     play(files, Direct(files), seed, moves=16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_so_they_do_through_dagsters_sensors_runs_and_event_log(site, no_backoff, seed):
     play(site, ThroughDagster(site), seed, moves=16)

@@ -45,6 +45,7 @@ def lose_ledger(files):
         path.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("later", ["", ".step(lambda c: None)"])
 @pytest.mark.parametrize("folders", [("flows/a", "flows/b"), ("one/workspaces/a", "two/workspaces/b")])
 def test_a_parquet_file_from_a_workspace_with_another_ledger_is_left_alone(files, folders, later):
@@ -81,6 +82,7 @@ def test_an_output_that_another_ledgers_flow_has_taken_is_not_taken_back(files):
         first.run_once()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["poll", "manual"])
 def test_rows_go_when_an_edited_file_no_longer_calls_replace_rows_by_file(files, mode):
     files.flow(f"inbox(mode={mode!r}).read().step(store_if_big)", CODE)

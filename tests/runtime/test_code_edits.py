@@ -77,6 +77,7 @@ def test_a_constant_that_names_a_table_and_is_also_used_in_a_step_counts(files, 
     assert values(files, "south", "r") == ["south"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["lazy", "object", "shared", "default", "closure"])
 def test_a_lookup_is_followed_wherever_the_code_keeps_it(files, direct, how):
     rates = "PROJECT / 'rates.csv'"

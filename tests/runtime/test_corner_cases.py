@@ -18,6 +18,8 @@ from data_engine.runtime.tick import recover_and_look
 from tests.stored.test_formats import HERE, unpack
 from tests.support.direct import Crash, Direct
 
+pytestmark = pytest.mark.slow
+
 TABLE = ".step(read).write_table('db.duckdb', 'docs')"
 LATEST = "pattern='{who}_{version:d}.csv', latest_by='who'"
 CODE = """

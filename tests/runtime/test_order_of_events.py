@@ -108,6 +108,7 @@ def test_a_days_exports_are_replaced_by_the_next_days(files, direct):
 RATES = "PROJECT / 'rates.csv'"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "declared"),
     [
