@@ -1,19 +1,20 @@
 """Facts as JSON, for the copies of them in the store and in Dagster's events."""
 
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from functools import cache, lru_cache
 from typing import Any
 
 from data_engine.model.facts import Column, Decision, File, HandFile, Result, Setback, Success, Version
 
+_NESTED = {tuple, Column, Decision, HandFile, Result, Setback, Success, Version}
+
 
 def to_json(fact: Any) -> Any:
-    if is_dataclass(fact):
-        return {name: to_json(getattr(fact, name)) for name in names_in(fact)}
     if isinstance(fact, tuple):
-        return [to_json(item) if isinstance(item, tuple) or is_dataclass(item) else item for item in fact]
-    return fact
+        return [to_json(item) if type(item) in _NESTED else item for item in fact]
+    values = ((name, getattr(fact, name)) for name in names_in(fact))
+    return {name: to_json(value) if type(value) in _NESTED else value for name, value in values}
 
 
 def names_in(fact: Any) -> tuple[str, ...]:

@@ -103,7 +103,7 @@ class RunLease:
         self._stores.ledger.set_lease(self._stores.id, self._run_id, asdict(terms))
 
     def in_flight(self, key: str, unit: dict[str, Any] | None) -> None:
-        """Note that a unit's steps are starting or, with `None`, that they have ended.
+        """Note that a unit's steps or sinks are starting or, with `None`, that they have ended.
 
         If the process dies, recovery suspects these units. To save a write, an end is stored only together
         with the next start.
@@ -113,7 +113,7 @@ class RunLease:
                 self._in_flight.pop(key, None)
                 return
             self._in_flight[key] = unit | {"at": time.time()}
-            self._started += 1
+            self._started += "listed" in unit
             self._stores.ledger.set_in_flight(
                 self._stores.id, self._run_id, [*self._in_flight.values()], self._started
             )

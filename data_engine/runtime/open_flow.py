@@ -93,6 +93,7 @@ class OpenFlow(FlowStores):
         }
         super().__init__(flow.id, flow.home, opener, addresses)
         self.flow, self.catalog, self.history = flow, catalog, history
+        self._last_choice: tuple[tuple[Any, ...], Choice] | None = None
 
     @cached_property
     def mirror(self) -> Mirror:
@@ -104,7 +105,13 @@ class OpenFlow(FlowStores):
         return closing_of(self.flow, self.ledger.decisions(self.id, CLOSINGS))
 
     def choose(self, files: Mapping[str, File], harmless: Collection[str] = ()) -> Choice:
-        return choose(self.flow, files, self.mirror, self.closing(), harmless)
+        """A run asks this often, so the last answer is given again while its question is the same."""
+        closing = self.closing()
+        question = files, self.mirror.taken, self.mirror.loaded, closing and closing.decision, harmless
+        last = self._last_choice
+        if last is None or last[0][0] is not files or last[0][1:] != question[1:]:
+            last = self._last_choice = question, choose(self.flow, files, self.mirror, closing, harmless)
+        return last[1]
 
     def other(self, flow: FlowSpec) -> "OpenFlow":
         """Open another flow with the same catalog, destinations and history."""

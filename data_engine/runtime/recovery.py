@@ -1,7 +1,8 @@
 """Cleaning up after a run that died: its journal, its drafts, and the files that it never finished."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from data_engine.ledger.ledger import StoredLease
@@ -74,14 +75,43 @@ def unfinished(opened: OpenFlow, keys: Iterable[str], terms: LeaseTerms, reason:
 def _record_unfinished(opened: OpenFlow, lease: StoredLease) -> None:
     """Record the files of a dead run as crashed if their steps were running, and else as not reached."""
     terms = LeaseTerms(**lease.lease)
+    sinks = next((one for one in lease.in_flight if "sink_of" in one), None)
+    opened.save(list(_finished_sinks(opened, sinks["finished"])) if sinks else [])
     if opened.history is not None and opened.history.was_cancelled(lease.run_id):
         return
     if terms.resume:
         opened.save(unfinished(opened, terms.keys or (), terms, "its run died"))
     if opened.ledger.database.has_restarted_within(time.time() - terms.since):
         return
+    opened.save(list(_crashed_sink(opened, sinks, terms)) if sinks else [])
     if terms.resume or opened.flow.trigger.starts_itself:
-        opened.save([edit for unit in lease.in_flight for edit in _crashed(opened, unit, terms)])
+        units = (one for one in lease.in_flight if one is not sinks)
+        opened.save([edit for unit in units for edit in _crashed(opened, unit, terms)])
+
+
+def _finished_sinks(opened: OpenFlow, finished: Mapping[str, Any]) -> Iterator[Edit]:
+    for file in opened.files().values():
+        if file.version.id in finished and file.version.sinks != "done":
+            state, bits = finished[file.version.id]
+            yield (
+                file,
+                replace(
+                    file,
+                    version=replace(file.version, sinks=state, sinks_done=bits | file.version.sinks_done),
+                ),
+            )
+
+
+def _crashed_sink(opened: OpenFlow, sink: Mapping[str, Any], terms: LeaseTerms) -> Iterator[Edit]:
+    for file in opened.files().values():
+        is_open = file.version.sinks != "done" and not file.was_tried_since(sink["at"], apart_from="launch")
+        if file.version.id == sink["sink_of"] and is_open:
+            name = opened.flow.places.file_name(file.key)
+            error = failures.error_for(opened.flow, name, "the process died while its sink was running")
+            crash = failures.setback_for(
+                file, "sinks", "crash", error, code=sink["code"], inputs=terms.inputs
+            )
+            yield file, replace(file.with_setback(crash), version=replace(file.version, sinks="started"))
 
 
 def _crashed(opened: OpenFlow, unit: Mapping[str, Any], terms: LeaseTerms) -> list[Edit]:

@@ -161,3 +161,22 @@ def test_an_edit_that_is_taken_back_runs_again_over_what_its_own_sql_left(files,
     files.drop("a.csv", 1)
     direct.sync()
     assert values(files) == [1]
+
+
+@pytest.mark.slow
+def test_a_kill_among_quick_sinks_repeats_only_the_one_that_was_running(site):
+    code = """
+    from data_engine.runtime.running import late_sinks
+    late_sinks.LONGEST_UNSAVED = 60
+
+    def send(c):
+        note(c.source.path.name)
+        if c.source.path.name == "3.csv" and not (PROJECT / "died").exists():
+            (PROJECT / "died").touch()
+            os._exit(1)
+    """
+    site.flow(f"inbox().read(){WRITE}.sink(send)", code)
+    for n in range(6):
+        site.drop(f"{n}.csv", n)
+    assert site.cli("run", "--once").returncode == 0
+    assert site.calls() == [f"{n}.csv" for n in (0, 1, 2, 3, 3, 4, 5)]

@@ -1,8 +1,8 @@
 """Saving and syncing finished units in groups, because a sync costs more than a small file does."""
 
-import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,8 +11,9 @@ import polars as pl
 from data_engine.errors import FlowExecutionError
 from data_engine.planning.choose import Choice
 from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.late_sinks import LateSinks
 from data_engine.runtime.running.state import RunState
-from data_engine.runtime.running.unit import Finished, run_late_sinks
+from data_engine.runtime.running.unit import Finished
 
 MOST_UNITS = 500
 MOST_BYTES = 64 << 20
@@ -29,7 +30,7 @@ class Group:
         self._waiting: list[Finished] = []
         self._bytes, self._oldest, self._wait = 0, 0.0, SHORTEST_WAIT
         self._adding, self._flushing = threading.Lock(), threading.Lock()
-        self._synced: queue.SimpleQueue[Finished] = queue.SimpleQueue()
+        self._synced: deque[Finished] = deque()
 
     def add(self, finished: Finished) -> None:
         frames = _frames_to_hold(finished.attempt) if finished.attempt else []
@@ -54,11 +55,7 @@ class Group:
             attempts = [one.attempt for one in group if one.attempt]
             choice = self._sync({name: frame for one in attempts for name, frame in one.made.frames.items()})
             self._wait = min(max(10 * (time.monotonic() - started), SHORTEST_WAIT), LONGEST_WAIT)
-            for finished in group:
-                attempt = finished.attempt
-                counts = attempt is not None and choice.success_id(finished.key) == attempt.made.id
-                error = self._after_sync(attempt, counts=counts) if attempt else None
-                self._synced.put(finished._replace(error=finished.error or error))
+            self._finish(group, choice)
 
     def save(self) -> list[Finished]:
         """Put what the waiting units have made in the store and the ledger, and give those units."""
@@ -82,18 +79,34 @@ class Group:
 
     def take_synced(self) -> list[Finished]:
         """The units that have been synced since the last call."""
-        return [self._synced.get() for _ in range(self._synced.qsize())]
+        return [self._synced.popleft() for _ in range(len(self._synced))]
 
-    def _after_sync(self, attempt: Attempt, *, counts: bool) -> FlowExecutionError | None:
+    def _finish(self, group: list[Finished], choice: Choice) -> None:
+        """Run the late sinks. A unit is given to the run only once all of it has been saved."""
+        sinks, files, unsaved = LateSinks(self._run), self._run.opened.files(), list[Finished]()
+        try:
+            for finished in group:
+                attempt, error = finished.attempt, None
+                if attempt:
+                    counts = choice.success_id(finished.key) == attempt.made.id
+                    attempt.base = attempt.file = files[finished.key] if counts else attempt.file
+                    error = self._after_sync(attempt, sinks, counts=counts)
+                unsaved.append(finished._replace(error=finished.error or error))
+                if not sinks.unsaved:
+                    self._synced.extend(unsaved)
+                    unsaved.clear()
+        finally:
+            sinks.save()
+            self._synced.extend(unsaved)
+
+    def _after_sync(self, attempt: Attempt, sinks: LateSinks, *, counts: bool) -> FlowExecutionError | None:
         context, report, error = attempt.context, attempt.report, None
         attempt.made.frames, attempt.mirror.awaiting, attempt.databases.awaiting = {}, set(), set()
         if counts:
             context.metadata.setdefault("step_outputs", {}).update(report.paths)
-        if counts and attempt.sinks.late:
+        if counts and attempt.sinks.late and not attempt.file.setback("sync"):
             self._run.stop_if_asked()
-            attempt.base = attempt.file = self._run.opened.files()[attempt.file.key]
-            # A workbook that waits to be closed is not the one that a sink should send.
-            error = None if attempt.file.setback("sync") else run_late_sinks(attempt)
+            error = sinks.run(attempt)
         report.metadata, report.artifacts = context.metadata, context.debug.artifacts if context.debug else []
         attempt.sinks.late, attempt.made.frames = [], {}
         attempt.fetched.discard(self._run)

@@ -40,12 +40,12 @@ class Sinks:
     def is_late(self, place: int) -> bool:
         return place > self._last_write
 
-    def noted_in(self, version: Version, *, started: bool = False, may_be_undone: bool = False) -> Version:
+    def noted_in(self, version: Version, *, may_be_undone: bool = False) -> Version:
         """The version, with how far its sinks have come."""
         if not self._steps:
             return version
         done = self.done & ~self._undoable if may_be_undone else self.done
-        state: Any = "done" if done & self._all == self._all else "started" if started else "owed"
+        state: Any = "done" if done & self._all == self._all else "owed"
         return replace(version, sinks=state, sinks_done=done, sinks_wrote=self.ran_own_sql)
 
     def _bit(self, step: Sink) -> int:

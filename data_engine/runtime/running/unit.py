@@ -29,7 +29,7 @@ from data_engine.runtime.running.fetching import (
     with_original,
 )
 from data_engine.runtime.running.state import RunState
-from data_engine.runtime.steps.run_steps import run_sink, run_steps
+from data_engine.runtime.steps.run_steps import run_steps
 
 MOST_UNSTABLE_ATTEMPTS = 3
 CHANGED_WHILE_READ = "it changed while it was being read"
@@ -101,42 +101,6 @@ def unreadable(run: RunState, key: str, listed: FileVersion, cause: OSError) -> 
     )
     unread = replace(file, revision="unread") if file.revision == listed.revision else file
     return Finished(key, [(base, unread.with_setback(setback))], error=error)
-
-
-def run_late_sinks(attempt: Attempt) -> FlowExecutionError | None:
-    """Run the sinks that waited for the outputs. If one fails, the rows stay, and it is still owed."""
-    context, flow, file = attempt.context, attempt.flow, attempt.file
-    last_values = context.current, context.objects
-    # If the process dies, this is what the ledger is left saying.
-    died = failures.error_for(flow, attempt.file_name, "the process died while its sink was running")
-    crash = failures.setback_for(
-        file, "sinks", "crash", died, code=flow.version, inputs=as_given(attempt.run.inputs)
-    )
-    attempt.save(
-        replace(file.with_setback(crash), version=attempt.sinks.noted_in(file.version, started=True))
-    )
-    try:
-        for sink in attempt.sinks.late:
-            with ExitStack() as scope:
-                attempt.listen(scope)
-                scope.callback(attempt.mirror.undo)
-                context.current, context.objects = sink.current, sink.objects
-                attempt.step_label = sink.step.label
-                run_sink(sink.step, attempt)
-                done = recording.with_sinks_work(attempt)
-                attempt.save(done.without("sinks") if done.version.sinks == "done" else done)
-                attempt.mirror.keep()
-    except failures.STEP_ERRORS as cause:
-        attempt.file = replace(attempt.file, setbacks=file.setbacks)
-        if failures.pause_reason(cause):
-            attempt.save(attempt.file)
-            raise
-        failed, error = recording.with_failure(attempt, "sinks", cause)
-        attempt.save(failed)
-        return error
-    finally:
-        context.current, context.objects = last_values
-    return None
 
 
 def _attempt(attempt: Attempt) -> Finished:
