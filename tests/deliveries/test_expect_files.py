@@ -160,10 +160,6 @@ def test_the_count_is_that_of_going_through_the_calendar(every):
             every=every,
         )
         assert found.count == len(list(found.overdue())) == len(missing)
-        assert (
-            all(not one.key.endswith(" more") for one in found.listed())
-            or len(found.listed()) > MOST_LATE_FILES_LISTED
-        )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Flows with so many files or runs that a tick or a run must not spend time on each."""
 
 import shutil
+import time
 from collections import Counter
+from datetime import date
 from unittest.mock import Mock
 
 import dagster as dg
@@ -71,6 +73,17 @@ def come_to_rest(site, looks):
     looks.clear()
     site.tick()
     assert not looks
+
+
+def test_an_idle_flow_notices_at_once_that_a_file_has_become_late(site, looks, monkeypatch):
+    monkeypatch.setattr(idle, "SHORTEST_TRUST", 100 * 86400)
+    site.flow("inbox(pattern='{who}_{day:%Y-%m-%d}.csv').expect_files(every='day', within='1h').read()")
+    for who in "ab":
+        site.drop(f"{who}_{date.today()}.csv")
+    come_to_rest(site, looks)
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 3 * 86400)
+    assert " late" in site.tick().skip_message
 
 
 def test_an_inbox_with_many_kept_outputs_and_few_files_comes_to_rest(site, looks):

@@ -45,14 +45,24 @@ def one():
     return None
 
 
-def test_every_method_that_is_overridden_is_still_dagsters(site):
-    assert isinstance(site.instance.event_log_storage, storage.EventLog)
-    assert isinstance(site.instance.run_storage, storage._Runs)
+def test_dagster_still_calls_every_method_that_is_overridden(site, monkeypatch):
+    called = set()
+
+    def spy_on(ours, name):
+        real = getattr(ours, name)
+        monkeypatch.setattr(ours, name, lambda *given, **options: called.add(name) or real(*given, **options))
+        return name
+
     overridden = {
-        storage._Runs: ["connect"],
-        storage.EventLog: ["_connect", "_has_asset_key_index_cols_on_connection", "has_table", "store_event"],
+        spy_on(ours, name)
+        for ours in (storage._Runs, storage.EventLog)
+        for name in list(vars(ours))
+        if not name.startswith(("__", "_abc")) and callable(getattr(ours.__base__, name, None))
     }
-    assert all(hasattr(ours.__base__, name) for ours, names in overridden.items() for name in names)
+    with dg.DagsterInstance.from_config(str(site.home)) as instance:
+        assert dg.materialize([one], instance=instance).success
+        instance.wipe_assets([one.key])
+    assert called == overridden != set()
 
 
 def test_on_another_version_of_dagster_it_is_the_stock_storage(tmp_path, monkeypatch):

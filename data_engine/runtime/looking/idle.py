@@ -8,7 +8,9 @@ would find nothing either, so a tick skips it. The digest decides nothing else.
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
+from zoneinfo import ZoneInfo
 
 from data_engine.errors import DataEngineError
 from data_engine.model.address import is_url
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 FEWEST_FILES = 1000
 """With fewer files and fewer in the ledger than this, a whole look costs too little to be worth saving."""
 SHORTEST_TRUST = 60
-"""Seconds after which a whole look is made anyway, because a file can become late with nothing changing.
+"""Seconds after which a whole look is made anyway, since a digest cannot cover all that Dagster knows.
 If a hundred times the duration of the last whole look is longer, that is used instead."""
 
 
@@ -86,6 +88,9 @@ class IdleDigest:
         parts += [str(ledger.sequence(opened.id)), repr(ledger.leases(opened.id))]
         parts += [dependencies.value(name) for name in note["uses"]]
         parts += [tree_digest(located(folder, opened.home)) for folder in note["folders"]]
+        if expected := opened.flow.expected_files:  # A file can become late with nothing changing.
+            zone = ZoneInfo(opened.flow.trigger.timezone) if opened.flow.trigger.timezone else None
+            parts.append(str(expected.cutoff(datetime.fromtimestamp(time.time(), zone).replace(tzinfo=None))))
         if opened.flow.places.is_mailbox:
             parts.append(repr(cast("MailSource", opened.source).mailbox.state()))
         for database in note["databases"]:
