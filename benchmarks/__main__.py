@@ -2,6 +2,7 @@ import argparse
 import os
 import platform
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks import (
@@ -17,11 +18,14 @@ from benchmarks import (
 
 CASES = {
     "table": into_a_table.against_dlt,
+    "declared-table": partial(into_a_table.against_dlt, is_declared=True),
     "burst": under_the_daemon.burst,
     "latency": under_the_daemon.latency,
     "bad-files": failures.bad_files,
     "workbooks": inside_a_run.workbooks,
     "small-files": inside_a_run.small_files,
+    "by-hand": inside_a_run.by_hand,
+    "sink": inside_a_run.sink,
     "memory": inside_a_run.memory,
     "tick": scale.idle_tick,
     "history": scale.long_history,

@@ -15,6 +15,12 @@ import polars as pl
 from benchmarks.kit import READ_EXCEL, Row, fill, history, medians, timed
 from tests.support.site import Site
 
+WRITE_BY_HAND = """
+def write(context):
+    context.current.write_parquet(path := context.mirror.with_suffix(".parquet"))
+    return path
+"""
+
 
 def workbooks(root: Path) -> Iterator[Row]:
     site = Site(root)
@@ -45,7 +51,29 @@ def small_files(root: Path) -> Iterator[Row]:
         partial(_afresh, site, lambda: list(bare_loop())),
         partial(_run, site),
     )
-    yield Row("1,000 x 100 rows inside a run", run, loop, at_most=2.5)
+    yield Row("1,000 x 100 rows inside a run", run, loop, at_most=2.2)
+
+
+def by_hand(root: Path) -> Iterator[Row]:
+    site = Site(root)
+    files = fill(site.inbox, 200, 5_000)
+    site.flow(f"inbox(max_parallel=2).{READ_EXCEL}.step(write)", WRITE_BY_HAND)
+    loop, once = medians(
+        5,
+        partial(_afresh, site, lambda: list(_bare_loop(site, files))),
+        partial(_afresh, site, site.load().run_once),
+    )
+    yield Row("200 x 5,000 rows written by a step, through run_once()", once, loop, at_most=1.25)
+
+
+def sink(root: Path) -> Iterator[Row]:
+    site = Site(root)
+    for number in range(1_000):
+        site.drop(f"{number}.csv", n=range(number, number + 500))
+    for name, last in (("with", ".sink(lambda context: None)"), ("without", "")):
+        site.flow(f"inbox().read().write_table('db.duckdb', 'rows'){last}", name=name)
+    runs = (partial(_afresh, site, site.load(name).run_once) for name in ("with", "without"))
+    yield Row("1,000 files with a sink that does nothing, against none", *medians(5, *runs), at_most=1.2)
 
 
 def memory(root: Path) -> Iterator[Row]:
@@ -106,6 +134,6 @@ def _seconds(instance: dg.DagsterInstance, result: dg.ExecuteInProcessResult) ->
 
 
 def _start_afresh(site: Site) -> None:
-    for folder in (site.out, *site.root.rglob(".state")):
+    for folder in (site.out, site.workspace / "databases", *site.root.rglob(".state")):
         shutil.rmtree(folder, ignore_errors=True)
     os.sync()  # Otherwise a run would pay for flushing what the one before it wrote.

@@ -84,8 +84,8 @@ def _ticks(site: Site, count: int) -> Generator[Row, None, float]:
         yield Row(f"Idle tick over {count:,} done files", idle, bare, at_most=3)
         yield Row("  in a new process", _tick_in_a_new_process(site, count, due=0), bare, at_most=6)
         site.drop("new.csv")
-        yield Row("  a tick that finds a new file", _tick(site, count + 1, due=1), bare)
-    yield Row("  the same in a new process", _tick_in_a_new_process(site, count + 1, due=1), bare)
+        yield Row("  a tick that finds a new file", _tick(site, count + 1, due=1), bare, at_most=4)
+    yield Row("  the same in a new process", _tick_in_a_new_process(site, count + 1, due=1), bare, at_most=6)
     return idle
 
 
