@@ -11,6 +11,7 @@ import dagster as dg
 from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.launches import ActiveRun
+from data_engine.runtime.board.page import keep_board, keep_board_without_a_look
 from data_engine.runtime.looking.idle import IdleDigest
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
@@ -63,12 +64,14 @@ class Looker:
         return LookWithRuns(opened, look, active)
 
     def look_and_report(self, instance: dg.DagsterInstance, *, count_queued: bool = True) -> LookWithRuns:
-        """Look, and bring the flow's partitions, events and checks in Dagster up to date."""
+        """Look, and bring the flow's partitions, events and checks in Dagster, and its board, up to date."""
         try:
             seen = self.look(instance, count_queued=count_queued)
         except DataEngineError as error:
             self._reporter.report_error(instance, error)
+            keep_board_without_a_look(self._loaded.workspace, self._loaded.short_name, error)
             raise
+        keep_board(seen.opened, seen.look)
         self._partitions.sync(instance, seen.opened, seen.look)
         self._reporter.report(instance, seen.opened, seen.look, self._partitions.chosen, is_busy=seen.is_busy)
         return seen

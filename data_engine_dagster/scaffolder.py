@@ -11,7 +11,9 @@ STARTER = Path(__file__).parent / "starter"
 def starter_files(folder: str) -> dict[Path, bytes]:
     """The files in a folder of the starter project, by their path inside it."""
     files = (
-        path for path in sorted((STARTER / folder).rglob("*")) if path.suffix in (".py", ".csv", ".xlsx")
+        path
+        for path in sorted((STARTER / folder).rglob("*"))
+        if path.suffix in (".py", ".csv", ".xlsx", ".toml")
     )
     return {path.relative_to(STARTER / folder): path.read_bytes() for path in files}
 

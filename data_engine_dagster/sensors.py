@@ -11,6 +11,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import seconds
 from data_engine.planning.launches import Occasion, what_starts
 from data_engine.runtime.alerting.sending import alert_about_files
+from data_engine.runtime.board.page import keep_board_without_a_look
 from data_engine.runtime.feedback.giving import give_feedback
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
@@ -79,6 +80,7 @@ def broken_sensor(project: Project, broken: BrokenFlow, asset: dg.AssetsDefiniti
             (f"{broken.id} does not load. {error} {MEND_AND_RELOAD}" for error in still),
             f"{broken.id} has been mended or removed. Choose Reload definitions for that to take effect.",
         )
+        keep_board_without_a_look(broken.workspace, broken.name, message)
         report_checks(context.instance, asset.key, {HEALTH_CHECK: verdict_for_error(message)})
         return dg.SkipReason(naming.printable(message))
 

@@ -11,7 +11,7 @@ import dagster as dg
 from data_engine.model import display
 from data_engine.model.address import without_secrets
 from data_engine.model.spec import FlowSpec
-from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteParquet, WriteTable
+from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteExcel, WriteParquet, WriteTable
 from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine_dagster.naming import identifier, job_name, key_part, markdown_text
 from data_engine_dagster.outputs import ALL, assets_of_op
@@ -90,6 +90,8 @@ def _flow_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
         metadata["dagster/table_name"] = step.name
     elif isinstance(step, StoredCall):
         kinds, description = {"polars"}, f"A step of {data.name}, kept so that it can be run alone."
+    elif isinstance(step, WriteExcel):
+        kinds, description = {"excel"}, f"Workbooks that {data.name} writes. Its rows list them."
     elif is_rejects:
         kinds, description = (
             {"parquet"},

@@ -18,6 +18,8 @@ class Workspace:
     neighbours: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The `[workspaces]` table of workspace.toml: the path of each workspace that is not beside this one."""
     alerts: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    board: str = field(default="", compare=False)
+    """The path at which to keep its board, as it was written."""
 
     @property
     def name(self) -> str:

@@ -108,7 +108,7 @@ class Lateness:
 
     def is_on_its_way(self, awaited: AwaitedFile) -> bool:
         """Whether the file is there, and has yet to be tried."""
-        return any(file.state != "failed" for file in self._candidates(awaited))
+        return any(file.state not in ("failed", "rejected") for file in self._candidates(awaited))
 
     def overdue(self) -> Iterator[AwaitedFile]:
         """Every late file, the newest first."""
@@ -186,7 +186,7 @@ class Lateness:
     def _hint(self, awaited: AwaitedFile, name: str) -> str:
         """Names a file that may have been meant as the awaited one."""
         if there := self._candidates(awaited):
-            how = "failed" if there[-1].state == "failed" else "has not loaded yet"
+            how = {"failed": "failed", "rejected": "was rejected"}.get(there[-1].state, "has not loaded yet")
             return f"; {there[-1].name} is there, but {how}"
         in_period = self._files.get(awaited.period, {})
         if unlisted := [in_period[group][0].name for group in in_period if group not in self.groups]:

@@ -16,17 +16,18 @@ def open_workspace(folder: str | os.PathLike[str]) -> Workspace:
     settings = read_toml(file) if file.is_file() else {}
     bases = {"workspace": root, MODULES: root / MODULES}
     base, neighbours = settings.pop("paths_relative_to", "workspace"), settings.pop("workspaces", {})
-    alerts = settings.pop("alerts", [])
+    alerts, board = settings.pop("alerts", []), settings.pop("board", "")
     if (
         settings
         or not (isinstance(base, str) and base in bases and isinstance(neighbours, dict))
         or not (isinstance(alerts, list) and all(isinstance(url, str) for url in alerts))
+        or not isinstance(board, str)
     ):
         raise FlowValidationError(
-            f'{file} takes only paths_relative_to ("workspace" or "{MODULES}"), alerts (a list of URLs) '
-            "and a [workspaces] table."
+            f'{file} takes only paths_relative_to ("workspace" or "{MODULES}"), alerts (a list of URLs), '
+            "board (a path) and a [workspaces] table."
         )
-    return Workspace(root, bases[base], neighbours, tuple(alerts))
+    return Workspace(root, bases[base], neighbours, tuple(alerts), board)
 
 
 def workspace_folders(path: Path) -> list[Path]:

@@ -4,6 +4,7 @@ import dotenv
 import typer
 
 from data_engine_dagster.cli import (
+    board,
     closing,
     deciding,
     init,
@@ -30,6 +31,7 @@ def _start() -> None:
 
 app.command()(run.run)
 app.command()(status.status)
+app.command()(board.board)
 app.command("list")(showing.list_flows)
 app.command()(showing.show)
 app.command()(showing.preview)

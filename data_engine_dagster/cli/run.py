@@ -15,6 +15,7 @@ from data_engine.errors import FlowValidationError
 from data_engine.model.inputs import parse_inputs
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.alerting.sending import alert_about_loading
+from data_engine.runtime.board.page import keep_board_without_a_look
 from data_engine_dagster.cli.arguments import (
     Flows,
     Inputs,
@@ -87,6 +88,8 @@ def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], proc
             os._exit(130)  # This ends the runs' processes too, without waiting for their steps.
     for workspace in project.workspaces:
         alert_about_loading(workspace, project.broken)
+    for one in project.broken:
+        keep_board_without_a_look(one.workspace, one.name, one.error)
     for flow in flows:
         result = results[flow.id]
         typer.echo(f"{flow.id}: {result.summary}")

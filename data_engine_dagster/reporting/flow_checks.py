@@ -13,6 +13,7 @@ import dagster as dg
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load, WriteTable
 from data_engine.planning.rejects import rows_set_aside
+from data_engine.runtime.board.grid import grid_of
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.looking.look import INBOX_QUESTION, Look
 from data_engine.runtime.open_flow import OpenFlow
@@ -146,14 +147,15 @@ def _no_duplicates(look: Look, opened: OpenFlow) -> Verdict:
 
 
 def _files_arrived(look: Look, opened: OpenFlow) -> Verdict:
-    if not (look.lateness and look.late):
-        return Verdict(True)
-    count = look.lateness.count
-    return Verdict(
-        False,
-        f"{count} {'file is' if count == 1 else 'files are'} late.",
-        {"late": _text_table(("file", "reason"), ((late.key, late.reason) for late in look.late))},
-    )
+    count, metadata = look.lateness.count if look.lateness else 0, {}
+    if count:
+        metadata["late"] = _text_table(("file", "reason"), ((late.key, late.reason) for late in look.late))
+    if (grid := grid_of(look, MOST_ROWS)).periods:
+        periods = (f"{name} (closed)" if is_closed else name for name, is_closed in grid.periods)
+        rows = ([sender, *(one.state if one else "" for one in cells)] for sender, cells in grid.rows)
+        metadata["grid"] = _text_table((grid.heading or "sender", *periods), rows)
+    said = f"{count} {'file is' if count == 1 else 'files are'} late." if count else ""
+    return Verdict(not count, said, metadata)
 
 
 def _combines_files(project: Project, flow: FlowSpec) -> bool:

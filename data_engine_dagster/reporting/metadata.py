@@ -15,7 +15,7 @@ from data_engine.model.facts import FORMAT
 from data_engine.model.facts_json import to_json
 from data_engine.model.inputs import DateRange
 from data_engine.model.steps import MAIN
-from data_engine.planning.choose import result_for
+from data_engine.planning.choose import mirror_files
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import FrameSummary, Outcome, StepsReport
 from data_engine_dagster.history import RECORD_ENTRY
@@ -52,10 +52,8 @@ def asset_metadata(opened: OpenFlow, output: str, outcome: Outcome) -> Metadata:
     if report:
         metadata |= _entries({f"rows in {name}": one.rows for name, one in report.written.items() if name})
     if (mirror := flow.places.mirror) and file and (success := file.shown):
-        folders = (
-            one for one, target in flow.targets.items() if target.is_folder and result_for(flow, success, one)
-        )
-        names = [flow.file_in_mirror(one, file.key) for one in folders]
+        folders = (one for one, target in flow.targets.items() if target.is_folder)
+        names = [path for one in folders for path in mirror_files(flow, success, one, file.key)]
         names += [one.path.removeprefix(f"{flow.mirror_id}/") for one in file.written if one.is_current]
         metadata |= _entries({"outputs": [mirror.joined(name) for name in names]} if names else {})
     if report:

@@ -38,3 +38,23 @@ def test_the_checks_show_the_resend_the_late_branch_and_the_rejected_row(page, s
 
     page.get_by_text("files_arrived", exact=True).first.click()
     expect(page.get_by_text("1 file is late.")).to_be_visible()
+
+
+def test_the_board_opens_from_disk_and_a_cell_leads_to_its_bad_cells(ui, chromium, screenshots):
+    board = ui.root / "example_data/Output/board.html"
+    eventually(lambda: board.exists() and "South, 2025-02: with rejects" in board.read_text("utf-8"))
+    page = chromium.new_page(viewport={"width": 760, "height": 365})
+    page.goto(board.as_uri())
+    page.screenshot(path=screenshots / "board.png")
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    bad_cell = page.get_by_role("cell", name="tbc", exact=True)
+    expect(bad_cell).to_be_hidden()
+    page.get_by_role("link", name="with rejects").click()
+    expect(bad_cell).to_be_visible()
+    page.get_by_role("link", name="Back").click()
+    expect(bad_cell).to_be_hidden()
+    page.emulate_media(media="print")
+    expect(bad_cell).to_be_visible()
+    page.close()

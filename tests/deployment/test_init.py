@@ -34,6 +34,7 @@ def test_the_new_project_runs_and_keeps_its_history(tmp_path, monkeypatch):
     output = CliRunner().invoke(app, ["run", "--once"]).output
     assert "ran 1; 1 done" in output
     assert "5 done, 1 superseded" in output
+    assert "West, 2025-02: late" in (tmp_path / "new/data/output/board.html").read_text("utf-8")
     assert pl.read_parquet("data/output/orders/january.parquet")["total"].to_list() == [15, 12.5, 24]
     assert "ran 0; 1 done" in CliRunner().invoke(app, ["run", "--once"]).output
 

@@ -90,10 +90,12 @@ def test_a_new_project_gets_the_same_flow_test_and_files():
         **{f"data/sales/{path.name}": path for path in (REPO / SALES).iterdir()},
         **{
             f"workspaces/my_workspace/{name}": REPO / "workspaces/example_workspace" / name
-            for name in ("flow_modules/month_end.py", "tests/test_month_end.py")
+            for name in ("flow_modules/month_end.py", "tests/test_month_end.py", "workspace.toml")
         },
     }
     assert {path.as_posix(): content for path, content in starter_files("month_end").items()} == {
-        name: re.sub(rb"example_data/(Input|Settings)/", b"data/", path.read_bytes())
+        name: re.sub(rb"example_data/(Input|Settings)/", b"data/", path.read_bytes()).replace(
+            b"example_data/Output", b"data/output"
+        )
         for name, path in copies.items()
     }

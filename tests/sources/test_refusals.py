@@ -122,6 +122,15 @@ def test_a_refused_login_is_tried_by_no_flow_for_minutes(files, direct, request,
     assert paused(direct) is None
 
 
+def test_a_mirrors_refused_login_is_not_tried_at_every_look(files, direct, smb):
+    files.flow(
+        f"inbox().mirror(root={smb.address('out').url!r}, storage_options={smb.wrong_options!r}).read()"
+    )
+    assert "It is tried again at" in paused(direct)
+    smb.cable.sent.clear()
+    assert paused(direct) and not smb.cable.sent
+
+
 def test_a_failed_listing_is_tried_less_often_and_as_late_as_the_server_asks(
     files, direct, sharepoint, monkeypatch
 ):

@@ -29,7 +29,10 @@ def lateness_of(listing: Listing, facts: Facts, statuses: Mapping[str, Status]) 
 
 
 def _arrivals(facts: Facts, statuses: Mapping[str, Status]) -> Iterator[tuple[str, float, str]]:
-    """The key, date and state of each arrival. A failed edit has a new date, but only what loaded counts."""
+    """The key, date and state of each arrival. A failed edit has a new date, but only what loaded counts.
+
+    A held file counts as loaded, since its sender has nothing left to do.
+    """
     loaded = {key: time_of(one.file, one.success) for key, one in facts.choice.counting.items()}
     if facts.flow.places.is_batch:
         members = facts.choice.counting[WHOLE].success.members if loaded else {}
@@ -37,10 +40,10 @@ def _arrivals(facts: Facts, statuses: Mapping[str, Status]) -> Iterator[tuple[st
     loaded |= {
         key: facts.files[key].version.time
         for key, one in statuses.items()
-        if one.state == "superseded" and key in facts.files
+        if one.state in ("superseded", "held") and key in facts.files
     }
     yield from ((key, time, "loaded") for key, time in loaded.items())
     for key, listed in facts.listed.items():
         status = statuses.get(key) or statuses.get(WHOLE)
-        if status and status.state not in ("done", "archived", "superseded"):
+        if status and status.state not in ("done", "archived", "superseded", "held"):
             yield key, listed.modified, status.state

@@ -24,6 +24,7 @@ def backing_off(ledger: Ledger, address: Address, *, after_any_failure: bool = T
     """Raise the last error again, without entering the block, until it is time for the next try.
 
     A refused login holds for every folder that has this login, until the flow is given other credentials.
+    Without `after_any_failure`, only that and throttling start a wait.
     """
     if not address.url:
         yield

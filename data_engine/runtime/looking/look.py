@@ -230,6 +230,7 @@ def look_at(
         feeds_others=bool(loaded) or any(not target.is_folder for target in flow.targets.values()),
         leftovers=_leftovers(opened, found) if found else (),
         undelivered=(
+            *notes.get("board", ()),
             *(one["problem"] for one in notes.get("alerts", {}).values() if "problem" in one),
             *notes.get("feedback", {}).get("problems", ()),
         ),

@@ -8,9 +8,11 @@ from functools import cache, partial
 
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import BusyError
+from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Provenance, Receipt, stored_path
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
+from data_engine.runtime.looking.backoff import backing_off
 from data_engine.runtime.looking.resting import Rest
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.storage.folders import ignores_case
@@ -102,9 +104,13 @@ def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[st
         destination.remember(
             one for path, one in seen if path == stored_path(output.location.address, one.name)
         )
+    address = stores.addresses.get(output.location) or Address.from_stored(
+        output.location.address, stores.home
+    )
     while True:
         try:
-            return destination.receipts(output)
+            with backing_off(stores.ledger, address, after_any_failure=False):
+                return destination.receipts(output)
         except BusyError as error:
             if not wait:
                 return None
