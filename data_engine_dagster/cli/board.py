@@ -26,7 +26,8 @@ def board(
         project = open_project()
         flows, broken = select(project, None)
         pages: dict[Workspace | None, list[FlowSpec | BrokenFlow]] = defaultdict(list)
-        for flow in sorted([*flows, *broken], key=lambda one: one.id):
+        every: list[FlowSpec | BrokenFlow] = [*flows, *broken]
+        for flow in sorted(every, key=lambda one: one.id):
             pages[flow.workspace if flow.workspace.board and not to else None].append(flow)
         with open_instance() as instance:
             for keeper, shown in pages.items():

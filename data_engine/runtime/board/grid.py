@@ -1,7 +1,7 @@
 """A look as a grid of senders by periods, or as a list if the files' names give no period."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from itertools import islice
@@ -12,7 +12,7 @@ from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
 from data_engine.planning import periods
 from data_engine.planning.lateness import AwaitedFile
-from data_engine.planning.order import group_of
+from data_engine.planning.order import as_people_count, group_of
 from data_engine.planning.rejects import rows_set_aside
 from data_engine.planning.status import Status
 from data_engine.runtime.looking.look import Look
@@ -108,7 +108,9 @@ def _alone(look: Look, status: Status) -> Cell:
 def _by_period(look: Look, unit: periods.Unit, most_cells: int) -> Grid:
     flow, lateness, closing = look.flow, look.lateness, look.facts.choice.closing
     names = _sender_fields(flow)
-    senders = dict(lateness.groups) if lateness and flow.expected_files and flow.expected_files.each else {}
+    senders: dict[tuple[str, ...], Mapping[str, object]] = {}
+    if lateness and flow.expected_files and flow.expected_files.each:
+        senders |= lateness.groups
     files: dict[AwaitedFile, list[Status]] = defaultdict(list)
     strays = []
     for status in sorted(_files(look)):
@@ -142,13 +144,14 @@ def _by_period(look: Look, unit: periods.Unit, most_cells: int) -> Grid:
     shown = every_period[: max(PERIODS_ABREAST, min(_MOST_PERIODS, most_cells // max(len(groups), 1)))]
     in_trouble = {place.group for place, one in cells.items() if one.state in TROUBLE}
     groups = sorted(groups, key=lambda group: group not in in_trouble)[: most_cells // max(len(shown), 1)]
+    groups.sort(key=lambda group: as_people_count(sender(group)))
     visible = {AwaitedFile(period, group) for period in shown for group in groups}
     others = (*strays, *(one for place, one in cells.items() if place not in visible))
     first_open = closing and periods.period_of(date.fromordinal(closing.last_day.toordinal() + 1), unit)
     return Grid(
         heading=", ".join(names),
         periods=[Period(periods.name_of(one, unit), bool(first_open and one < first_open)) for one in shown],
-        rows=[(sender(group), [cell(AwaitedFile(one, group)) for one in shown]) for group in sorted(groups)],
+        rows=[(sender(group), [cell(AwaitedFile(one, group)) for one in shown]) for group in groups],
         listed=list(islice((one for one in others if one.state in TROUBLE), min(most_cells, _MOST_LISTED))),
         counts=counts + Counter(one.state for one in strays if one.state in TROUBLE),
     )

@@ -113,7 +113,7 @@ def part_of(
         name = short_hash(repr((anchor, cell.title, cell.state, len(cell.files), note, facts, pruned)))
         if not (html := known.get(name)):
             if time.monotonic() > until:
-                break
+                continue
             about = [
                 (
                     grid.name_of(look, one.key),
