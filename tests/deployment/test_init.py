@@ -55,7 +55,7 @@ def test_init_overwrites_nothing(tmp_path):
     result = init(tmp_path)
 
     assert {path.read_text() for path in files} == {"mine"}
-    assert result.output.count("was there already") == len(files) == 14
+    assert result.output.count("was there already") == len(files) == 15
 
 
 def test_a_file_in_place_of_the_folder_is_a_wrong_call(tmp_path):

@@ -39,7 +39,7 @@ def source(name):
 
 def test_every_flow_writes_what_it_describes(recipes):
     docs, invoices = source("docs_flat/docs_march.xlsx"), source("invoices/invoices_february.xlsx")
-    assert {folder.name for folder in recipes.out.iterdir()} == {
+    assert {folder.name for folder in recipes.out.iterdir() if folder.is_dir()} == {
         flow.name for flow in discover_flows(data_root=recipes.workspace)
     }
     assert output(recipes, "example_mirror/docs_march.parquet").equals(docs)
