@@ -1,6 +1,7 @@
 """`write_excel`: workbooks that follow their rows."""
 
 import io
+import itertools
 import shutil
 from datetime import UTC, datetime
 
@@ -15,7 +16,7 @@ from data_engine.runtime.commands import closing
 from data_engine.runtime.history.export import export
 from data_engine.runtime.tick import recover_and_look
 from data_engine.testing import run_flow
-from tests.support.direct import Direct
+from tests.support.direct import Direct, crash_at
 
 BATCH = "inbox(run_as='batch').collect('.csv').map(helpers.read_file).step(lambda c: pl.concat(c.current))"
 
@@ -209,3 +210,22 @@ def test_a_closed_periods_workbook_waits_for_approval(files, direct):
     assert (workbooks(files), direct.states()) == ({"2026-01.xlsx": [1]}, {"2026-01.csv": "held"})
     list(closing.approve(direct.open(), ["2026-01.csv"], by="me", note=""))
     assert workbooks(files) == {"2026-01.xlsx": [2]}
+
+
+@pytest.mark.slow
+def test_a_crash_at_any_point_leaves_no_wrong_workbook(files, direct, no_backoff):
+    files.flow("inbox().read().write_table('db.duckdb', 't').write_excel(by='n')")
+    files.drop("a.csv", 0, 100)
+    direct.sync()
+    for step in itertools.count(1):
+        files.drop("a.csv", step, 100)
+        with crash_at(step) as crashed:
+            direct.sync()
+        direct.sync()
+        assert set(files.outputs()) == {f"a_{step}.xlsx", "a_100.xlsx"}
+        if not crashed:
+            break
+    (files.inbox / "a.csv").rename(files.inbox / "b.csv")
+    direct.sync()
+    assert workbooks(files) == {f"b_{step}.xlsx": [step], "b_100.xlsx": [100]}
+    assert files.load().preview()["n"].to_list() == [step, 100]
