@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from data_engine.ledger import schema
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.ledger.rows import chunks, read_files_where
+from data_engine.ledger.rows import chunks, facts_of, read_files_where
 from data_engine.model.facts import File, Version
 from data_engine.model.facts_json import field_names
+from data_engine.model.places import WHOLE
 
 HISTORY_SECONDS = "history_seconds"
 """The note of how long retired facts are kept. It follows `keep_history` up, and only `prune` lowers it."""
@@ -47,15 +49,17 @@ class Expiry(NamedTuple):
     now: float
     files: Collection[str] = ()
     """All the retired facts of these go."""
+    facts: Collection[str] = ()
+    """The ids of other rows that go if they are retired."""
 
     def takes(self, table: sa.Table) -> sa.ColumnElement[bool]:
         retired = table.c.retired_at
         is_due = retired <= (self.now if table is schema.setbacks else self.before)
-        if self.files:
+        for column, named in ((table.c.file, self.files), (table.c.id, self.facts)):
             ids: sa.BindParameter[list[str]] = sa.bindparam(
-                None, list(self.files), expanding=True, literal_execute=True
+                None, list(named), expanding=True, literal_execute=True
             )
-            is_due |= (retired <= self.now) & table.c.file.in_(ids)
+            is_due |= (retired <= self.now) & column.in_(ids) if named else sa.false()
         is_taken = (table.c.flow == self.flow) & retired.is_not(None) & is_due
         # A version and its original stay for as long as something that was made of them does.
         successes, versions = schema.successes, schema.versions
@@ -130,6 +134,22 @@ class Past:
             )
 
     # Deleting
+
+    def made_with(self, flow: str, files: Collection[str], others: Collection[str]) -> list[str]:
+        """The ids of a batch's facts that have rows of these files. `others` are the names that stay."""
+        if not (files and (batches := self.stories(flow, WHOLE))):
+            return []
+        forgotten = (one for one in self.stories(flow) if one.file.id in files)
+        digests, found = {version.digest for one in forgotten for version in one.versions}, list[str]()
+        for batch, *_ in batches:
+            staying = tuple(
+                one
+                for one in batch.successes
+                if not any(digest in digests and name not in others for name, digest in one.members.items())
+            )
+            going = facts_of(batch).keys() - facts_of(replace(batch, successes=staying)).keys()
+            found += [fact_id for _, fact_id in going]
+        return found
 
     def released(self, expiry: Expiry) -> list[str]:
         """The names in the store that the expiring facts hold."""
@@ -218,7 +238,11 @@ def _stories(connection: sa.Connection, is_wanted: Any) -> list[Story]:
     for span in _spans(connection, is_wanted(schema.spans)):
         if span.file in stories:
             stories[span.file].spans.append(span)
-    return list(stories.values())
+    # The row of a file that has been dropped still says what counted last.
+    return [
+        one if any(not span.until for span in one.spans) else one._replace(file=replace(one.file, counted=""))
+        for one in stories.values()
+    ]
 
 
 def _spans(connection: sa.Connection, is_wanted: sa.ColumnElement[bool]) -> list[Span]:

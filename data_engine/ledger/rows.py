@@ -29,7 +29,7 @@ def write_files(connection: sa.Connection, flow: str, edits: Sequence[Edit], gen
     retired: dict[sa.Table, list[str]] = defaultdict(list)
     now, no_longer_counting = time.time(), []
     for old, new in edits:
-        before, after = _facts_of(old), _facts_of(new)
+        before, after = facts_of(old), facts_of(new)
         for table, fact_id in before.keys() - after.keys():
             retired[table].append(fact_id)
         for (table, fact_id), (fact, more) in after.items():
@@ -110,7 +110,7 @@ def _frozen(row: dict[str, Any], *lists: str) -> dict[str, Any]:
     return row | frozen | ({"columns": columns_from_json(row["columns"])} if "columns" in row else {})
 
 
-def _facts_of(file: File | None) -> dict[tuple[sa.Table, str], tuple[Any, dict[str, str]]]:
+def facts_of(file: File | None) -> dict[tuple[sa.Table, str], tuple[Any, dict[str, str]]]:
     """By table and row id, each of a file's facts, with the columns that are not among its fields."""
     if file is None:
         return {}

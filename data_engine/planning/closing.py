@@ -4,14 +4,16 @@ A change that could reach closed rows is first only a *proposal*. The sync compa
 it. If the closed ones are the same, the change goes ahead. Otherwise that is noted, and the change is held.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 
 from data_engine.model.facts import Decision, File
-from data_engine.model.shape import Shape, as_it_was, shape_of
+from data_engine.model.pattern import FilePattern
+from data_engine.model.shape import Shape, shape_of
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.candidates import Candidate, Groups
 from data_engine.planning.holds import is_withdrawn
@@ -20,6 +22,8 @@ from data_engine.storage.names import short_hash
 
 CLOSINGS = ("close", "reopen")
 """The subject of each of these decisions says all that is closed after it."""
+
+_parsed = cache(FilePattern.parse)
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,10 @@ class Closing:
         return frozenset(self.decision.subject["columns"])
 
     def covers(self, key: str) -> bool:
-        """Whether a file's name gives a closed date, by the present pattern or by the one at closing."""
-        for flow in self._readings:
-            dated = flow.trigger.pattern and flow.trigger.pattern.date_field
-            day = dated and (flow.fields_of(key) or {}).get(dated)
-            if isinstance(day, date) and day.toordinal() <= self.last_day.toordinal():
-                return True
-        return False
+        """Whether a file's name gives a closed date, by the present pattern or by one at closing."""
+        pattern = self.flow.trigger.pattern
+        day = pattern and pattern.date_field and (self.flow.fields_of(key) or {}).get(pattern.date_field)
+        return _is_by(day, self.last_day) or was_closed(self.decision, key, apart_from=pattern)
 
     def forbids_renaming(self, old: str, new: str) -> bool:
         """A rename takes effect at once. One that could reach closed rows is a deletion and a new file."""
@@ -72,15 +73,24 @@ class Closing:
             "rows. Take the edit back, or run data-engine reopen for its first period, and close it again."
         )
 
-    @cached_property
-    def _readings(self) -> list[FlowSpec]:
-        then = as_it_was(self.flow, self.decision.subject["shape"])
-        return [self.flow] if then.trigger.pattern == self.flow.trigger.pattern else [self.flow, then]
-
 
 def closing_of(flow: FlowSpec, decisions: Sequence[Decision]) -> Closing | None:
     last = next((one for one in reversed(decisions) if one.kind in CLOSINGS), None)
     return Closing(flow, last) if last and last.subject.get("last_day") else None
+
+
+def patterns_of(closing: Decision) -> list[str]:
+    """The pattern at closing, and earlier ones by which files that still counted had been closed."""
+    return [*filter(None, [closing.subject["shape"]["pattern"], *closing.subject.get("patterns", ())])]
+
+
+def was_closed(closing: Decision, key: str, apart_from: FilePattern | None = None) -> bool:
+    """Whether a closing covers a file, whatever has become of the flow's code since."""
+    for pattern in (one for one in map(_parsed, patterns_of(closing)) if one != apart_from):
+        fields = pattern.match(key) or pattern.match(re.sub(r"~\d+", "", key)) or {}
+        if _is_by(fields.get(pattern.date_field or ""), date.fromisoformat(closing.subject["last_day"])):
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,8 @@ class Proposal:
 
     before: tuple[Candidate, ...]
     after: Candidate | None
+    closed_at: float = 0
+    """An approval from before the last `close` or `reopen` has been used."""
 
     @cached_property
     def files(self) -> list[File]:
@@ -110,10 +122,18 @@ class Proposal:
         return short_hash(repr(rows))
 
     @cached_property
+    def subject(self) -> dict[str, str]:
+        """That of a decision about it. `bytes` stays the same through edits of the code, unless it is one."""
+        sides = (self.before, [self.after] if self.after else [])
+        was, now = ([(one.file.key, one.success.digest) for one in side] for side in sides)
+        delivery = self.id if was == now else short_hash(repr([was, now]))
+        return {"change": self.id, "bytes": delivery, "of": self.files[0].key}
+
+    @cached_property
     def decision(self) -> Decision | None:
         """What a person has said of it. Once any of its files has had another change, that has lapsed."""
         said = [_last_about_a_change(file, "approve", "reject") for file in self.files]
-        return said[0] if all(one and one.subject["change"] == self.id for one in said) else None
+        return said[0] if all(one and self._is_meant_by(one) for one in said) else None
 
     @property
     def is_approved(self) -> bool:
@@ -127,6 +147,11 @@ class Proposal:
 
     def needs_comparing(self, basis: str) -> bool:
         return not self.decision and not (self.finding and self.finding.subject["basis"] == basis)
+
+    def _is_meant_by(self, said: Decision) -> bool:
+        if said.kind == "approve":
+            return said.subject["change"] == self.id and said.at >= self.closed_at
+        return any(said.subject.get(name) == self.subject[name] for name in ("change", "bytes"))
 
 
 def proposals_of(
@@ -144,7 +169,7 @@ def proposals_of(
         was, now = before.get(group, []), after.get(group)
         if len(was) == 1 and now and now.is_shown:
             continue
-        proposal = Proposal(tuple(was), now)
+        proposal = Proposal(tuple(was), now, closing.decision.at if closing else 0)
         if _is_guarded(proposal.files, closing) or (proposal.decision and not proposal.is_approved):
             found[group] = proposal
     return found
@@ -178,6 +203,10 @@ def basis_of(closing: Closing | None, counting: Mapping[str, Candidate]) -> str:
         return ""
     others = sorted(one.success.id for one in counting.values()) if closing.reaches_all_files else []
     return short_hash(closing.decision.id, *others)
+
+
+def _is_by(day: object, last_day: date) -> bool:
+    return isinstance(day, date) and day.toordinal() <= last_day.toordinal()
 
 
 def _has_left(file: File) -> bool:

@@ -3,12 +3,14 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from data_engine.errors import LostResultError
 from data_engine.ledger.ledger import Ledger, Saved, open_ledger
 from data_engine.ledger.past import HISTORY_FROM, HISTORY_SECONDS
 from data_engine.ledger.rows import Edit
@@ -64,6 +66,15 @@ class Books:
     def syncing(self) -> BaseLock:
         """The lock to hold from choosing until the outputs agree, so that the newest choice prevails."""
         return self.ledger.lock(f"syncing {self.id}", f"The outputs of {self.id}")
+
+    @contextmanager
+    def noting_losses(self) -> Iterator[None]:
+        """If the store turns out to lack something, the next look fills it again as far as it can."""
+        try:
+            yield
+        except LostResultError:
+            self.ledger.set_notes(self.id, {"store": None})
+            raise
 
     def save(
         self,

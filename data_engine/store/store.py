@@ -119,7 +119,10 @@ class Store:
                 raise FileNotFoundError
             yield
         except FileNotFoundError:
-            raise LostResultError(f"The store, {self.name}, lacks a result. It will be made again.") from None
+            raise LostResultError(
+                f"The store lacks {self.path_of(name)}. If it is of a file that is still there, it will be "
+                "made again. Otherwise put it back from a backup."
+            ) from None
 
     def _marker(self) -> dict[str, str]:
         try:

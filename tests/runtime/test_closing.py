@@ -6,13 +6,16 @@ import time
 import pytest
 
 from data_engine import DataEngineError
+from data_engine.runtime.commands.forgetting import forget_vanished, vanished_flows
 from data_engine.runtime.commands.pruning import prune
 from data_engine.runtime.tick import recover_and_look
+from data_engine.workspace.folders import open_workspace
 from tests.runtime.short_flows import BY_HAND, WRITE, dated, values
 from tests.stored.projects import lose
 
 WATCH = "inbox(pattern='{who}_{month:%Y-%m}*.csv', latest_by=('who', 'month'))"
 FLOW = f"{WATCH}.read(){WRITE}"
+TENFOLD = ".step(lambda c: c.current.with_columns(pl.col('n') * 10))"
 MARCH, APRIL = "north_2026-03.csv", "north_2026-04.csv"
 
 
@@ -189,3 +192,109 @@ def test_what_cannot_be_closed_says_why(files, direct, flow, period, why):
     direct.sync()
     with pytest.raises(DataEngineError, match=why):
         direct.decide("close", period)
+
+
+@pytest.mark.slow
+def test_closing_again_keeps_what_an_earlier_pattern_closed(files, direct, closed):
+    closed()
+    files.flow(FLOW.replace("{who}_", "{who}-"))
+    direct.sync()
+    direct.decide("close", "2026-04")
+    assert (held(direct), values(files)) == ([MARCH], [1, 2])
+
+
+@pytest.mark.slow
+def test_an_approval_is_not_used_again_after_the_next_closing(files, direct, closed):
+    closed()
+    for _ in range(2):
+        files.drop(MARCH, id=[1], n=[9])
+        assert held(direct) == [MARCH]
+        direct.decide("approve")
+        direct.decide("reopen", "2026-03")
+        files.drop(MARCH, id=[1, 2], n=[1, 2])
+        direct.sync()
+        direct.decide("close", "2026-03")
+
+
+@pytest.mark.slow
+def test_a_rejected_edit_stays_rejected_through_reopening_and_new_code(files, direct, closed):
+    closed()
+    files.drop(MARCH, id=[1], n=[9])
+    direct.sync()
+    direct.decide("reject")
+    direct.decide("reopen", "2026-03")
+    files.flow(f"{WATCH}.read(){TENFOLD}{WRITE}")
+    assert (held(direct), direct.states()[MARCH], values(files)) == ([], "rejected", [1, 2, 400])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("step", "is_held"), [(TENFOLD, True), (".step(lambda c: c.current)", False)])
+def test_a_table_that_is_renamed_with_an_edit_is_compared(files, direct, closed, step, is_held):
+    closed()
+    files.flow(f"{WATCH}.read(){step}.write_table('db.duckdb', 'sales')")
+    assert (held(direct), values(files, "sales")) == (([MARCH], [400]) if is_held else ([], [1, 2, 40]))
+
+
+@pytest.mark.slow
+def test_a_write_cannot_be_moved_to_another_outputs_rows(files, direct, closed):
+    closed()
+    files.flow(f"{FLOW}{TENFOLD}.write_table('db.duckdb', 'sales')")
+    assert (held(direct), values(files, "sales")) == ([], [10, 20, 400])
+    files.flow(f"{WATCH}.read(){TENFOLD}{WRITE}")
+    assert not direct.tick()
+    assert "rows of another step" in recover_and_look(direct.open()).paused
+    direct.decide("reopen", "2026-03")
+    assert values(files) == [10, 20, 400]
+
+
+@pytest.mark.slow
+def test_a_stored_step_is_closed_too(files, direct, closed):
+    raw = ".step(lambda c: c.current.with_columns(pl.col('n') * {}), save_as='raw', asset=True)"
+    ids = f".step(lambda c: c.current.select('id')){WRITE}"
+    closed(f"{WATCH}.read(){raw.format(1)}{ids}")
+    files.flow(f"{WATCH}.read(){raw.format(10)}{ids}")
+    assert (held(direct), sorted(files.load().output("raw").collect()["n"])) == ([MARCH], [1, 2, 400])
+
+
+@pytest.mark.slow
+def test_the_same_workbooks_are_no_change_after_the_store_is_lost(files, direct, closed):
+    closed(f"{WATCH}.read().write_excel(by='id')")
+    lose(direct, "store")
+    assert held(direct) == []
+    files.drop(MARCH, id=[1, 2], n=[1, 3])
+    lose(direct, "store")
+    assert held(direct) == [MARCH]
+
+
+@pytest.mark.slow
+def test_a_flow_with_no_closed_rows_left_can_be_edited_and_forgotten(files, direct, closed):
+    closed()
+    direct.decide("reopen", "2026-03")
+    module = files.flow(FLOW.replace("'docs'", "'docs', key='id'"))
+    direct.decide("reopen", "2026-03")
+    direct.decide("close", "2026-03")
+    code = module.read_text()
+    module.unlink()
+    with pytest.raises(DataEngineError, match="is closed"):
+        list(forget_vanished(*vanished_flows(open_workspace(files.workspace))))
+    module.write_text(code)
+    direct.decide("reopen", "2026-03")
+    module.unlink()
+    list(forget_vanished(*vanished_flows(open_workspace(files.workspace))))
+    assert values(files) == []
+
+
+@pytest.mark.slow
+def test_the_history_of_a_closed_file_is_not_forgotten_without_approval(files, direct, closed):
+    closed(f"{WATCH}.keep_history('7y').read(){WRITE}")
+    for n in (5, 6):
+        files.drop(MARCH, id=[1], n=[n])
+        direct.sync()
+        direct.decide("approve")
+    (files.inbox / MARCH).unlink()
+    direct.sync()
+    direct.forget(MARCH, history=True)
+    assert files.stored("n") == [[1, 2], [5], [6], [40]]
+    direct.decide("approve")
+    direct.forget(MARCH, history=True)
+    assert files.stored("n") == [[40]]

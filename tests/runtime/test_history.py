@@ -12,7 +12,7 @@ from data_engine import DataEngineError
 from data_engine.runtime.commands.pruning import prune
 from data_engine.runtime.history.export import export
 from data_engine.store.comparing import changed_rows, difference
-from tests.runtime.short_flows import RESENDS, WRITE, dated
+from tests.runtime.short_flows import RESENDS, STACK, WRITE, dated
 from tests.stored.projects import lose
 
 KEPT = "inbox({}).keep_history('7y').read()"
@@ -99,6 +99,10 @@ def test_a_damaged_result_or_original_is_an_error(files, direct, after, suffix):
     with pytest.raises(DataEngineError, match="is damaged"):
         export(direct.open(), files.root / "audit", then)
     assert not list(files.root.glob("*audit*"))
+    after()
+    assert export(direct.open(), files.root / "audit", then)["outputs"][0]["results"][0]["sources"][0][
+        "original"
+    ]
 
 
 def test_history_goes_only_with_prune_or_forget_history(files, direct, after):
@@ -183,3 +187,36 @@ def test_rows_are_compared_whatever_their_order_type_or_spelling():
     after = pl.DataFrame({"net_amount": [None, 1.0, 1.0], "code": ["8", "7", "7"], "tags": [["a"]] * 3})
     assert changed_rows(before, after).rows() == [("removed", 1.0, "7", ["a"])]
     assert str(difference(before, after)) == "0 rows added, 1 removed; the sum of net_amount from 3 to 2"
+
+
+@pytest.mark.slow
+def test_a_table_and_a_file_of_one_name_are_both_exported(files, direct, after):
+    files.flow(f"inbox().read(){WRITE}.step(lambda c: c.current * 10).write_parquet()")
+    after(files.drop("docs.csv", 1))
+    outputs = export(direct.open(), to := files.root / "audit")["outputs"]
+    assert [pl.read_parquet(to / one["path"])["n"].item() for one in outputs] == [10, 1]
+
+
+@pytest.mark.slow
+def test_forgetting_a_files_history_takes_the_batchs_results_that_it_was_in(files, direct, after):
+    files.flow(f"inbox(run_as='batch').keep_history('7y'){STACK}{WRITE}")
+    after(files.drop("a.csv", 1), files.drop("b.csv", 77))
+    after(files.drop("a.csv", 2))
+    then = after((files.inbox / "b.csv").unlink())
+    for n in (3, 4):
+        after(files.drop("a.csv", n))
+    direct.forget("b.csv", history=True)
+    assert (files.stored("n"), shown(files, then)) == ([[2], [3], [4]], [2])
+    with pytest.raises(DataEngineError, match="part of a batch"):
+        files.load().diff("a.csv")
+
+
+@pytest.mark.slow
+def test_diff_does_not_take_a_removed_file_for_one_that_counts(files, after):
+    files.flow(KEPT.format(f"{RESENDS}, on_delete='remove'") + WRITE)
+    after(dated(files.drop("a_sales.csv", 1), 1), files.drop("b_sales.csv"))
+    after((files.inbox / "a_sales.csv").unlink())
+    assert files.load().diff("a_sales.csv")[:, :2].rows() == [("removed", 1)]
+    for n in (2, 3):
+        after(dated(files.drop(f"a_sales{n}.csv", n), n))
+    assert files.load().diff("a_sales3.csv")[:, :2].rows() == [("removed", 2), ("added", 3)]

@@ -11,7 +11,7 @@ from data_engine.model.column_names import name_key
 from data_engine.model.facts import File
 from data_engine.model.shape import shape_of
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.closing import Closing, Proposal
+from data_engine.planning.closing import Closing, Proposal, patterns_of
 from data_engine.planning.holds import about, can_be_held
 from data_engine.runtime.commands.deciding import chosen_among, decided, exclusive_look, name_of
 from data_engine.runtime.looking.look import Look
@@ -31,12 +31,14 @@ def close(opened: OpenFlow, period: str, by: str = "", note: str = "") -> list[s
     flow = opened.flow
     last_day = _days_of(period, flow)[1]
     with exclusive_look(opened) as look:
-        if (closing := opened.closing()) and closing.last_day >= last_day:
-            return [f"{flow.id} is closed up to {closing.last_day} already."]
-        counting = sync(opened).counting
+        counting = sync(opened).counting  # This also finishes a `close` that was cut short.
+        if (earlier := opened.closing()) and earlier.last_day >= last_day:
+            return [f"{flow.id} is closed up to {earlier.last_day} already."]
         results = (result for one in counting.values() for result in one.success.results)
         columns = {name_key(one.name) for some in {one.columns for one in results} for one in some}
         subject = {"last_day": str(last_day), "columns": sorted(columns), "shape": shape_of(flow)}
+        if earlier and any(earlier.covers(key) and flow.fields_of(key) is None for key in counting):
+            subject["patterns"] = patterns_of(earlier.decision)
         closing = Closing(flow, decided("close", subject, by, note))
         closed = [one.file for key, one in counting.items() if closing.covers(key)]
         if not flow.targets or not all(map(can_be_held, closed)):
@@ -61,9 +63,7 @@ def reopen(opened: OpenFlow, period: str, by: str = "", note: str = "") -> list[
     if (closing := opened.closing()) is None:
         return [f"{opened.id} is not closed."]
     first_day = _days_of(period, opened.flow if not closing.obstacle else None)[0]
-    if first_day > closing.last_day:
-        return [f"{opened.id} is closed only up to {closing.last_day}."]
-    last_day = first_day - timedelta(days=1)
+    last_day = min(first_day - timedelta(days=1), closing.last_day)
     earlier = Closing(
         opened.flow, decided("reopen", {**closing.decision.subject, "last_day": str(last_day)}, by, note)
     )
@@ -71,6 +71,8 @@ def reopen(opened: OpenFlow, period: str, by: str = "", note: str = "") -> list[
     is_all_open = closing.obstacle and not any(
         earlier.covers(key) for key, file in opened.files().items() if file.counted
     )
+    if last_day == closing.last_day and not is_all_open:
+        return [f"{opened.id} is closed only up to {closing.last_day}."]
     with opened.syncing():
         opened.save(
             [], decisions=[replace(earlier.decision, subject={}) if is_all_open else earlier.decision]
@@ -137,7 +139,7 @@ class _Words:
     def about_changes(self, proposals: Iterable[Proposal]) -> None:
         for proposal in proposals:
             for file in proposal.files:
-                self._add(file.key, {"change": proposal.id, "of": proposal.files[0].key})
+                self._add(file.key, proposal.subject)
 
     def save(self) -> None:
         before = self._before

@@ -14,7 +14,7 @@ from data_engine.model.receipts import Output, Receipt, stored_path
 from data_engine.model.seams import Change
 from data_engine.model.workspace import Workspace
 from data_engine.planning.candidates import is_kept
-from data_engine.planning.closing import CLOSINGS
+from data_engine.planning.closing import CLOSINGS, was_closed
 from data_engine.runtime.commands.deciding import chosen_among, decided, exclusive_look, name_of
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
@@ -83,7 +83,8 @@ def forget(
         )
         for file in chosen:
             if file.key in closed:
-                yield f"{name_of(opened, file)} is closed: its rows stay until this is approved"
+                again = ". Then forget its history again" if history else ""
+                yield f"{name_of(opened, file)} is closed: its rows stay until this is approved{again}"
             else:
                 yield f"{verb} {name_of(opened, file)}: {_what_goes(file, batch, held, left)}{stays}"
         yield from (f"{verb} the history of {name}" for name in sorted(only_past))
@@ -101,7 +102,8 @@ def forget(
                 if one in opened.flow.targets.values() or one not in left
             ]
             opened.save([], notes={"outputs": [one.stored for one in staying]})
-        _forget_files(opened, chosen, [file.id for file in (*chosen, *past) if history])
+        unclosed = (file for file in chosen if file.key not in closed)
+        _forget_files(opened, chosen, [file.id for file in (*unclosed, *past) if history])
     if unreachable:
         raise UnavailableError(" ".join([*unreachable, "All else was forgotten."]))
 
@@ -132,9 +134,9 @@ def forget_vanished(
             raise DataEngineError(
                 f"Run {live[0].run_id} of {flow.id} is still going. Let it finish, or cancel it."
             )
-        if (closings := stores.ledger.decisions(stores.id, CLOSINGS)) and (
-            last := closings[-1].subject.get("last_day")
-        ):
+        closings = stores.ledger.decisions(stores.id, CLOSINGS)
+        last = closings[-1].subject.get("last_day") if closings else None
+        if last and any(one.counted and was_closed(closings[-1], key) for key, one in stores.files().items()):
             raise DataEngineError(
                 f"{flow.id} is closed up to {last}, so nothing of it is forgotten. Put its module back, and "
                 "run data-engine reopen first."

@@ -24,9 +24,10 @@ def prune(opened: OpenFlow, before: float, dry_run: bool = False) -> Iterator[st
             if not any(one.kind == "own" for one in file.written)
             if not (key in facts.listed or key in facts.choice.counting or file.counted)
         ]
-        for file in old:
-            yield f"{verb} what was kept of {name_of(opened, file)}, which is gone"
         seconds = history_seconds(opened)
+        stays = ". Its history stays" if seconds else ""
+        for file in old:
+            yield f"{verb} what was kept of {name_of(opened, file)}, which is gone{stays}"
         if seconds < opened.notes().get(HISTORY_SECONDS, 0):
             yield f"{verb} the history " + (
                 f"older than {seconds / 86400:g} days" if seconds else "that was kept"

@@ -35,6 +35,8 @@ class Sides(NamedTuple):
 def sides_of(opened: OpenFlow, name: str) -> Sides:
     """It reads only this file's facts, and those of the files that it can replace."""
     file = stories_of(opened, name)[-1].file
+    if file.key and opened.flow.places.is_batch:
+        raise DataEngineError(f'{name} is part of a batch, so it has no rows of its own. Name "(all files)".')
     if file.latest is None:
         raise DataEngineError(
             f"{name} has never been made, so it has no rows to compare. See: data-engine status"

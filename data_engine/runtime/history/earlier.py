@@ -50,7 +50,8 @@ def output(opened: OpenFlow, name: str | None, as_of: When | None, folder: Path)
     if (name or "") not in (names := {*moment.opened.flow.output_names, *opened.flow.output_names}):
         named = ", ".join(sorted(filter(None, names))) or "none with a name"
         raise FlowValidationError(f"{opened.id} has no output {name!r}. It has: {named}.")
-    return moment.rows(name or "", folder)
+    with opened.noting_losses():
+        return moment.rows(name or "", folder)
 
 
 def time_of(when: When | None, flow: FlowSpec) -> float | None:

@@ -13,6 +13,7 @@ from data_engine.errors import DataEngineError, FlowValidationError
 from data_engine.model.facts import Result, Success
 from data_engine.model.files import base_name
 from data_engine.model.steps import MAIN, WriteExcel
+from data_engine.planning.archiving import free_name
 from data_engine.planning.choose import mirror_files
 from data_engine.runtime.history.earlier import Moment, When, as_text, time_of
 from data_engine.runtime.open_flow import OpenFlow
@@ -50,7 +51,10 @@ class _Export:
 
     def write(self) -> dict[str, Any]:
         flow = self._flow
-        outputs = [one for name in flow.writes or [MAIN] for one in self._files_of(name)]
+        # A mirror's files keep their paths, so tables are given theirs last.
+        names = sorted(flow.writes or [MAIN], key=self._is_table)
+        with self._opened.noting_losses():
+            outputs = [one for name in names for one in self._files_of(name)]
         return {
             "flow": flow.id,
             "as_of": as_text(self._moment.at or time.time()),
@@ -65,11 +69,10 @@ class _Export:
         results = {
             key: self._described(key, loaded.shown[key].success, one) for key, one in loaded.results.items()
         }
-        if name in flow.targets and not flow.targets[name].is_folder:
+        if self._is_table(name):
             if results:
-                self._moment.rows(name, self._scratch).sink_parquet(
-                    path := self._made(self._outputs / f"{name}.parquet")
-                )
+                free = free_name(f"{name}.parquet", lambda one: (self._outputs / one).exists())
+                self._moment.rows(name, self._scratch).sink_parquet(path := self._made(self._outputs / free))
                 yield self._entry(name, path, list(results.values()))
             return
         for key, shown in loaded.shown.items():
@@ -85,6 +88,9 @@ class _Export:
                 yield self._entry(
                     name, path, [results.get(key) or self._described(key, shown.success, result)]
                 )
+
+    def _is_table(self, name: str) -> bool:
+        return name in self._flow.targets and not self._flow.targets[name].is_folder
 
     def _entry(self, name: str, path: Path, results: list[dict[str, Any]]) -> dict[str, Any]:
         return {"output": name or self._flow.short_name, **self._file(path), "results": results}

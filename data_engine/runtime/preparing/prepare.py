@@ -15,6 +15,7 @@ from data_engine.runtime.looking.survey import Survey, survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing import catching_up, renaming
 from data_engine.runtime.preparing.taking_over import results_that_are_back, take_over_outputs
+from data_engine.runtime.syncing.closed_rows import moved_output
 
 
 def prepare(opened: OpenFlow) -> dict[str, Any]:
@@ -23,8 +24,8 @@ def prepare(opened: OpenFlow) -> dict[str, Any]:
     Raises `UnavailableError` if the flow has to wait, for a destination or for a person.
     """
     notes = prepare_facts(opened)
-    if (closing := opened.closing()) and closing.obstacle:
-        raise UnavailableError(closing.obstacle)
+    if (closing := opened.closing()) and (why := closing.obstacle or moved_output(opened, closing)):
+        raise UnavailableError(why)
     if opened.flow.version and migrations.needs_respelling(notes):
         with opened.gate():
             if migrations.needs_respelling(opened.notes()):

@@ -9,11 +9,13 @@ import polars as pl
 
 from data_engine.ledger.rows import Edit
 from data_engine.model.column_names import name_key
-from data_engine.model.facts import Decision, File
+from data_engine.model.facts import Decision, File, Result, Success
 from data_engine.model.receipts import Provenance, Receipt
+from data_engine.model.shape import as_it_was, shape_of
 from data_engine.model.spec import FlowSpec
+from data_engine.model.steps import REJECTS
 from data_engine.planning.candidates import Candidate
-from data_engine.planning.choose import Choice, result_for
+from data_engine.planning.choose import Choice, mirror_files, result_for
 from data_engine.planning.closing import Closing, Proposal, basis_of
 from data_engine.planning.copies import receipt_for
 from data_engine.planning.order import rank, time_of
@@ -77,18 +79,24 @@ class ClosedRows:
         before = self._counting
         if not self._flow.rule_of(output).names:
             before = {one.file.key: one for proposal in proposals for one in proposal.before}
-        was, now = self._shown(before, output), self._shown(_with(before, proposals), output)
+        after = _with(before, proposals)
+        was, now = self._shown(before, output), self._shown(after, output)
         for key in sorted(filter(self._closing.covers, {*was, *now})):
             (old, old_rows), (new, new_rows) = (side.get(key, (None, None)) for side in (was, now))
             if old and new and old.content == new.content:
                 if old_rows is None or new_rows is None or old_rows.equals(new_rows):
                     continue
             elif not old and key in before and before[key].success.is_whole:
-                continue  # The output is new.
+                # The output is new. If another has gone, it may be that one under a new name.
+                if not (result := self._left_behind(before[key].success)):
+                    continue
+                old, new_rows = receipt_for(result, Provenance(key=key), output), None
+            elif not old and key in before and self._has_same_workbooks(before[key], after[key], output):
+                continue  # Only the list of them was lost.
             yield key, self._rows(old, old_rows), self._rows(new, new_rows)
 
     def _finding(self, proposals: Sequence[Proposal]) -> str:
-        for output in self._flow.targets:
+        for output in {**self._flow.targets, **self._flow.outputs}:  # A report may load a stored step.
             changed = {}
             for key, *sides in self.around(proposals, output):
                 old, new = map(self._as_at_closing, sides)
@@ -99,10 +107,26 @@ class ClosedRows:
             if changed:
                 olds, news = (pl.concat(alike(*side)) for side in zip(*changed.values(), strict=True))
                 others = [key for key in changed if key != proposals[0].files[0].key][:_MOST_FILES_NAMED]
-                return str(difference(*(without_version_fields(self._flow, one) for one in (olds, news)))) + (
+                moved = difference(*(without_version_fields(self._flow, one) for one in (olds, news)))
+                return str(moved or "only the fields from the file's name differ") + (
                     f", against {', '.join(others)}" if others else ""
                 )
         return ""
+
+    def _left_behind(self, success: Success) -> Result | None:
+        """A result that no output holds any more."""
+        held = [
+            result_for(self._flow, success, name)
+            for name in (*self._flow.targets, *self._flow.outputs, REJECTS)
+        ]
+        return next((one for one in success.results if one.is_declared and one not in held), None)
+
+    def _has_same_workbooks(self, before: Candidate, after: Candidate, output: str) -> bool:
+        was, now = (
+            {path: one.content for path, one in mirror_files(self._flow, success, output, file.key).items()}
+            for file, success, _ in (before, after)
+        )
+        return was == now
 
     def _shown(self, counting: Counting, output: str) -> dict[str, tuple[Receipt, pl.Series | None]]:
         """By key, the result, and the numbers of its rows that show if others can hide some."""
@@ -129,6 +153,23 @@ class ClosedRows:
     def _as_at_closing(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows with none of those columns are compared whole, so that no new file can slip in."""
         return pl.DataFrame([one for one in rows if name_key(one.name) in self._closing.columns] or rows)
+
+
+def moved_output(opened: OpenFlow, closing: Closing) -> str | None:
+    """Why the flow waits, if a write was moved to a frame that is kept already, so that nothing need run."""
+    flow, shapes = opened.flow, [one.subject for one in opened.ledger.decisions(opened.id, ["shape"])]
+    for name in flow.writes if shapes[-1:] != [shape_of(flow)] else ():
+        last = next((one for one in reversed(shapes) if name in one["outputs"]), None)
+        readings = (as_it_was(flow, last), flow) if last else ()
+        for key, file in opened.files().items() if readings else ():
+            was, now = (file.shown and result_for(one, file.shown, name) for one in readings)
+            if was and now and was.content != now.content and closing.covers(key):
+                return (
+                    f"It is closed up to {closing.last_day}, and {name or flow.short_name} would now get the "
+                    "rows of another step. Take the edit back, or run data-engine reopen for its first "
+                    "period, and close it again."
+                )
+    return None
 
 
 def without_version_fields(flow: FlowSpec, rows: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from functools import partial
 
 import polars as pl
 
-from data_engine.errors import LostResultError, OutputPausedError, UnavailableError, describe_error
+from data_engine.errors import OutputPausedError, UnavailableError, describe_error
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import Decision, File, Setback
 from data_engine.model.receipts import Output, Receipt, stored_path
@@ -39,12 +39,8 @@ def sync(
     `fresh` are results that are still in memory, by their names in the store. The files in `retry` are
     offered again although they were refused. With `renew`, one receipt in each output is written anew.
     """
-    with opened.syncing(), without_sharing():
-        try:
-            return _Sync(opened, fresh or {}, renew).run(retry)
-        except LostResultError:
-            opened.ledger.set_notes(opened.id, {"store": None})
-            raise
+    with opened.syncing(), without_sharing(), opened.noting_losses():
+        return _Sync(opened, fresh or {}, renew).run(retry)
 
 
 class _Sync:
