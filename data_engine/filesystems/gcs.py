@@ -1,12 +1,14 @@
 """Google Cloud Storage."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from types import MethodType
 from typing import Any
 
 import aiohttp
 from fsspec.asyn import sync
+from fsspec.callbacks import NoOpCallback
 from gcsfs.core import GCSFileSystem
 from gcsfs.retry import retry_request
 
@@ -34,7 +36,8 @@ class FileSystem(GCSFileSystem):
         return list(sync(self.loop, self._do_list_objects, root, delimiter="" if recursive else "/")[0])
 
     def get_revision(self, path: str, revision: str, target: Path) -> None:
-        self._on_revision(self._get_file_request, path, str(target), revision=revision)
+        download = partial(self._get_file_request, callback=NoOpCallback())
+        self._on_revision(download, path, str(target), revision=revision)
 
     def rm_revision(self, path: str, revision: str) -> None:
         self._on_revision(self._call, "DELETE", "b/{}/o/{}", *path.split("/", 1), revision=revision)
