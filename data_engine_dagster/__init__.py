@@ -1,6 +1,7 @@
 """Data Engine workspaces as Dagster definitions.
 
 Each flow becomes one multi-asset, one job and one sensor, and each of its source files becomes a partition.
+Each of its outputs becomes one asset with no partitions.
 The ledger in `data_engine` decides what runs. This package launches that work as Dagster runs, and reports
 the ledger's records as Dagster events.
 
@@ -10,7 +11,9 @@ Building the definitions:
     definitions.py  The same as a module, for `dagster dev -m`.
     project.py      The flows that were found, their asset keys, and which depends on which.
     translator.py   The hook that decides each asset's key, group and description.
+    outputs.py      Which of a flow's assets its op makes, and which are whole outputs.
     assets.py       A flow's assets and checks. `jobs.py` has its job.
+    deciding.py     The job that approves or rejects held changes.
     naming.py       Turns the names of flows and files into names that Dagster accepts.
 
 Launching runs:

@@ -115,7 +115,7 @@ def broken_asset(project: Project, broken: BrokenFlow, taken: set[dg.AssetKey]) 
     )
     def does_not_load():  # type: ignore[no-untyped-def]  # Dagster would read an annotation as outputs.
         raise dg.Failure(
-            f"{broken.id} does not load. {error} {MEND_AND_RELOAD}", allow_retries=False
+            f"{broken.id} does not load. {error}\n{MEND_AND_RELOAD}", allow_retries=False
         ) from broken.error.__cause__
 
     return does_not_load

@@ -13,6 +13,7 @@ from data_engine_dagster.assets import (
     flow_check_assets,
     whole_output_specs,
 )
+from data_engine_dagster.deciding import deciding_job
 from data_engine_dagster.io_managers import DATABASE_KEY, MIRROR_KEY
 from data_engine_dagster.io_managers.database import DatabaseIOManager
 from data_engine_dagster.io_managers.mirror import MirrorIOManager
@@ -30,10 +31,14 @@ def build_definitions(
     path: str | os.PathLike[str], *, translator: DataEngineTranslator | None = None
 ) -> dg.Definitions:
     """The assets, jobs, sensors and schedules of one workspace, or of a folder of workspaces."""
-    project = Project([path], translator)
+    return definitions_of(logged(Project([path], translator)))
+
+
+def logged(project: Project) -> Project:
+    """The project, once each module that does not load has been named in the log."""
     for broken in project.broken:
         logging.getLogger("data_engine").error("%s does not load. %s", broken.id, broken.error)
-    return definitions_of(project)
+    return project
 
 
 def definitions_of(project: Project) -> dg.Definitions:
@@ -53,6 +58,8 @@ def definitions_of(project: Project) -> dg.Definitions:
             assets.append(executable)
         assets += [*whole_output_specs(project, flow), flow_check_assets(project, flow)]
         jobs.append(job)
+        if flow.places.source and flow.targets:  # Only declared outputs can be held.
+            jobs.append(deciding_job(project, flow))
         triggers.append(flow_sensor(project, flow, job))
         if flow.trigger.mode == "schedule":
             triggers.append(flow_schedule(project, flow, job))

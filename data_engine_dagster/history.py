@@ -17,6 +17,9 @@ RECORD_ENTRY = "data_engine/record"
 
 DATA_VERSION_TAG = "dagster/data_version"
 
+INTERRUPTED_TAG = "data_engine/interrupted"
+"""Marks a run that was cancelled only because its process was told to stop, as by Ctrl+C."""
+
 MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION
 OBSERVATION = dg.DagsterEventType.ASSET_OBSERVATION
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
@@ -66,6 +69,10 @@ class DagsterHistory:
 
     def was_cancelled(self, run_id: str) -> bool:
         return was_cancelled(self.instance, run_id)
+
+    def was_interrupted(self, run_id: str) -> bool:
+        run = self.instance.get_run_by_id(run_id)
+        return run is not None and INTERRUPTED_TAG in run.tags
 
     def _record_before(
         self, event: dg.EventLogRecord, key: dg.AssetKey, kind: dg.DagsterEventType

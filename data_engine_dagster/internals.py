@@ -4,8 +4,9 @@
 """
 
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from dagster._core.instance.utils import RUNLESS_RUN_ID
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
 from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
+from dagster.components.definitions import LazyDefinitions
 
 CheckTarget = AssetCheckEvaluationTargetMaterializationData
 """The materialization that a check is about. The UI ignores an evaluation that does not name the latest."""
@@ -28,6 +30,39 @@ CheckTarget = AssetCheckEvaluationTargetMaterializationData
 
 def check_target(event: dg.EventLogRecord | None) -> CheckTarget | None:
     return event and CheckTarget(storage_id=event.storage_id, run_id=event.run_id, timestamp=event.timestamp)
+
+
+# Definitions
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedSelection(dg.AssetSelection):
+    """Selects `own`, and calls `check` with every asset once all the definitions have been merged."""
+
+    own: Set[dg.AssetKey]
+    check: Callable[[Iterable[Any]], None]
+
+    def resolve_inner(self, asset_graph: Any, allow_missing: bool) -> Set[dg.AssetKey]:
+        self.check(asset_graph.asset_nodes)
+        return self.own
+
+
+def assets_in(repository: dg.RepositoryDefinition) -> Iterable[Any]:
+    """Each has a `key` and its `metadata`."""
+    return repository.asset_graph.asset_nodes
+
+
+def loaded_repositories(values: Sequence[object]) -> list[dg.RepositoryDefinition]:
+    """The repositories that a module's values define, by the rules of `dagster dev`."""
+    found = (
+        [value() for value in values if isinstance(value, LazyDefinitions)]
+        or [value for value in values if isinstance(value, dg.Definitions)]
+        or [value for value in values if isinstance(value, dg.RepositoryDefinition)]
+    )
+    repositories = [one.get_repository_def() if isinstance(one, dg.Definitions) else one for one in found]
+    for repository in repositories:
+        repository.load_all_definitions()
+    return repositories
 
 
 # Reading the history
@@ -219,6 +254,10 @@ def launches_here(instance: dg.DagsterInstance) -> bool:
 def is_switched_off(instance: dg.DagsterInstance, sensor: str) -> bool:
     states = (state for state in instance.all_instigator_state() if state.instigator_name == sensor)
     return any(state.status.name == "STOPPED" for state in states)
+
+
+def start_cancelling(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
+    instance.report_run_canceling(run, message)
 
 
 def end_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:

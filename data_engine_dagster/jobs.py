@@ -1,7 +1,6 @@
 """A flow's job, which sensors, schedules and the command line all launch."""
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Set
 from typing import Any
 
 import dagster as dg
@@ -9,7 +8,7 @@ import dagster as dg
 from data_engine.errors import FlowValidationError
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
-from data_engine_dagster import naming
+from data_engine_dagster import internals, naming
 from data_engine_dagster.io_managers.flow_outputs import FlowOutput, keys_by_output
 from data_engine_dagster.project import Project
 from data_engine_dagster.runs.config import FLOW_TAG
@@ -41,28 +40,18 @@ def _selection(project: Project, flow: FlowSpec, keys: Set[dg.AssetKey]) -> dg.A
         for other, output in (*loaded, *((other, MAIN) for other in project.catalog.upstream(flow)))
         if other.id not in project.flows
     }
-    return _KeyCheckingSelection(flow.id, keys, assumed) if assumed else dg.AssetSelection.assets(*keys)
 
-
-@dataclass(frozen=True, eq=False)
-class _KeyCheckingSelection(dg.AssetSelection):
-    """Selects a flow's assets, and checks the keys that it assumed for flows in other `Definitions`.
-
-    Those flows may have another translator. Dagster resolves a selection after all definitions are merged,
-    which is the first moment at which their real keys can be seen.
-    """
-
-    flow_id: str
-    own: Set[dg.AssetKey]
-    assumed: dict[FlowOutput, dg.AssetKey]
-
-    def resolve_inner(self, asset_graph: Any, allow_missing: bool) -> Set[dg.AssetKey]:
-        real = keys_by_output(asset_graph.asset_nodes)
-        for output, key in self.assumed.items():
+    def check_assumed_keys(assets: Iterable[Any]) -> None:
+        """Flows in other `Definitions` may have another translator."""
+        real = keys_by_output(assets)
+        for output, key in assumed.items():
             if real.get(output, key) != key:
                 raise FlowValidationError(
-                    f"{self.flow_id} loads from {output.workspace.name}/{output.flow} and expects the asset "
+                    f"{flow.id} loads from {output.workspace.name}/{output.flow} and expects the asset "
                     f"{key.to_user_string()}, but it was translated to {real[output].to_user_string()}. "
                     "Give both workspaces one translation, which can tell them apart by data.workspace."
                 )
-        return self.own
+
+    return (
+        internals.CheckedSelection(keys, check_assumed_keys) if assumed else dg.AssetSelection.assets(*keys)
+    )

@@ -28,6 +28,10 @@ def job_name(flow_id: str) -> str:
     return "__".join(map(identifier, flow_id.split("/")))
 
 
+def deciding_job_name(flow_id: str) -> str:
+    return f"{job_name(flow_id)}__approve_or_reject"
+
+
 def op_name(flow_id: str) -> str:
     return f"run_{job_name(flow_id)}"
 

@@ -40,7 +40,11 @@ class Project:
         paths: Iterable[str | os.PathLike[str]],
         translator: DataEngineTranslator | None = None,
         catalog: Catalog | None = None,
+        *,
+        has_resources: bool = True,
     ) -> None:
+        """A project with no definitions of its own has no resources to give to its flows."""
+        self._has_resources = has_resources
         folders = [
             folder for path in paths for folder in workspace_folders(Path(path).expanduser().resolve())
         ]
@@ -49,7 +53,7 @@ class Project:
         self.catalog = catalog or Catalog()
         self._specs: dict[tuple[str, str], dg.AssetSpec] = {}
         found, self.broken = self.catalog.discover(folders)
-        self.flows = {flow.id: flow for flow in self._without_collisions(self._with_a_time_zone(found))}
+        self.flows = {flow.id: flow for flow in self._without_collisions(self._able_to_run(found))}
 
     def spec(self, flow: FlowSpec, output: str = MAIN) -> dg.AssetSpec:
         if (flow.id, output) not in self._specs:
@@ -61,7 +65,8 @@ class Project:
 
     def as_on_disk(self) -> "Project":
         """The project as reloading the definitions would find it."""
-        return Project([one.root for one in self.workspaces], self.translator, self.catalog)
+        roots = [one.root for one in self.workspaces]
+        return Project(roots, self.translator, self.catalog, has_resources=self._has_resources)
 
     def current(self, defined: FlowSpec) -> FlowSpec:
         """The flow as its module is on disk now. `defined` is the flow as the definitions have it."""
@@ -176,11 +181,16 @@ class Project:
                 taken.add(spec.key)
         return specs
 
-    def _with_a_time_zone(self, flows: list[FlowSpec]) -> Iterator[FlowSpec]:
-        """Move each flow whose schedule lacks a time zone to `broken`, and yield the others."""
+    def _able_to_run(self, flows: list[FlowSpec]) -> Iterator[FlowSpec]:
+        """Move each flow that lacks a time zone or its resources to `broken`, and yield the others."""
         for flow in flows:
             try:
                 time_zone(flow.trigger)
+                if flow.resources and not self._has_resources:
+                    raise FlowValidationError(
+                        f"{flow.id} names resources, and this project defines none. Write a module that "
+                        "merges them with build_definitions(), and name it under [tool.dagster]."
+                    )
                 yield flow
             except FlowValidationError as error:
                 self.broken.append(BrokenFlow(flow.workspace, flow.short_name, error))
@@ -191,7 +201,8 @@ class Project:
         for flow in flows:
             keys = self.keys_of(flow)
             # The added space keeps an asset's name from colliding with a job's.
-            names = [naming.job_name(flow.id), *(key.to_python_identifier() + " " for key in keys)]
+            jobs = naming.job_name(flow.id), naming.deciding_job_name(flow.id)
+            names = [*jobs, *(key.to_python_identifier() + " " for key in keys)]
             twice = [name for name in names if name in taken or names.count(name) > 1]
             if not twice:
                 taken.update(dict.fromkeys(names, flow.id))

@@ -77,7 +77,7 @@ def broken_sensor(project: Project, broken: BrokenFlow, asset: dg.AssetsDefiniti
     def on_tick(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         still = (one.error for one in project.as_on_disk().broken if one.id == broken.id)
         message = next(
-            (f"{broken.id} does not load. {error} {MEND_AND_RELOAD}" for error in still),
+            (f"{broken.id} does not load. {str(error).rstrip('.')}. {MEND_AND_RELOAD}" for error in still),
             f"{broken.id} has been mended or removed. Choose Reload definitions for that to take effect.",
         )
         keep_board_without_a_look(broken.workspace, broken.name, message)

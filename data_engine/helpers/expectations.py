@@ -1,4 +1,7 @@
-"""Apply the rules of `expect` to a frame. Errors are stored in Dagster's history, so they quote no values."""
+"""Apply the rules of `expect` to a frame.
+
+Errors are stored in Dagster's history, so they quote a value only where no row number can say which row.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
@@ -7,6 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from data_engine.helpers._arguments import select_columns
+from data_engine.model.receipts import SOURCE_FILE
 from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.reading.messages import ReadError, counted, listed
 from data_engine.reading.rejects import MOST_LISTED, MOST_OF_A_FAILED_FILE, as_line
@@ -62,7 +66,7 @@ def apply_expectations(
     records = (_reject(frame, index, breaches, source_file, origin, own) for index in (~kept).arg_true())
     if wrong_types or count > max_rejects:
         lines = [
-            f"Column {listed(one.names)} {one.problem} in {_where(one.rows, origin)}." for one in breaches
+            f"Column {listed(one.names)} {one.problem} in {_where(one, frame, origin)}." for one in breaches
         ]
         if count > max_rejects > 0:
             lines.append(f"That makes {counted(count, 'bad row')}, and max_rejects is {max_rejects:,}.")
@@ -115,12 +119,16 @@ def _origin(frame: pl.DataFrame, known: pl.DataFrame | None) -> pl.DataFrame:
     )
 
 
-def _where(rows: pl.Series, origin: pl.DataFrame) -> str:
-    indexes = rows.arg_true()
+def _where(breach: _Breach, frame: pl.DataFrame, origin: pl.DataFrame) -> str:
+    indexes = breach.rows.arg_true()
     first = indexes.head(MOST_LISTED)
     places = origin[first].rows()
     more = ", ..." if len(indexes) > MOST_LISTED else ""
-    if any(row is None for _, row in places):
+    if SOURCE_FILE in frame.schema:  # These are loaded rows, which may come from many files.
+        rows = zip(frame[first].iter_rows(named=True), places, strict=True)
+        named = dict.fromkeys(_in_its_file(cells, *place, breach) for cells, place in rows)
+        numbers = "; ".join(named) + more
+    elif any(row is None for _, row in places):
         numbers = f"{_numbered([index + 1 for index in first])}{more} of the frame, not of the file"
     else:
         by_sheet: dict[str | None, list[int]] = {}
@@ -129,6 +137,15 @@ def _where(rows: pl.Series, origin: pl.DataFrame) -> str:
         parts = ((f'sheet "{sheet}", ' if sheet else "") + _numbered(on) for sheet, on in by_sheet.items())
         numbers = "; ".join(parts) + more
     return f"{counted(len(indexes), 'row')} ({numbers})"
+
+
+def _in_its_file(cells: Mapping[str, Any], sheet: str | None, row: int | None, breach: _Breach) -> str:
+    """A row's file, and its number there. Failing that, the repeated value, or else the row's first."""
+    if row is not None:
+        return f"{cells[SOURCE_FILE]}, " + (f'sheet "{sheet}", ' if sheet else "") + f"row {row}"
+    given = [name for name, value in cells.items() if value is not None and not name.startswith("source_")]
+    names = [name for name in breach.names if name in given] or given[:1]
+    return ", ".join([str(cells[SOURCE_FILE]), *(f'{name} "{str(cells[name])[:60]}"' for name in names)])
 
 
 def _numbered(rows: list[int]) -> str:
@@ -151,7 +168,7 @@ def _reject(
     if row is None:
         reason += f" (row {index + 1} of the frame, not of the file)"
     return (
-        source_file,
+        source_file or cell_text(cells.get(SOURCE_FILE)),
         cell_text(sheet),
         row,
         ", ".join(headers[name] for name in names),

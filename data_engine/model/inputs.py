@@ -1,5 +1,6 @@
 """Values that a person gives to a manual flow."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -42,8 +43,10 @@ class DateRangeInput:
         try:
             day = value if isinstance(value, date) else date.fromisoformat(str(value).strip())
         except ValueError:
+            is_well_formed = re.fullmatch(r"\d{4}-\d\d-\d\d", str(value).strip())
+            why = "The calendar has no such day." if is_well_formed else "Write it as YYYY-MM-DD."
             raise FlowValidationError(
-                f"The input {self.name!r} has {value!r}, which is not a date. Write it as YYYY-MM-DD."
+                f"The input {self.name!r} has {value!r}, which is not a date. {why}"
             ) from None
         return day.isoformat()[:10]
 

@@ -108,6 +108,28 @@ class FilePattern:
             self._loose_date_regex and self._loose_date_regex.search(name)
         )
 
+    def why_not(self, key: str) -> str:
+        """What is wrong with a name that does not match."""
+        stem, suffix = posixpath.splitext(key)
+        wanted = posixpath.splitext(self.text)[1]
+        if re.fullmatch(r"\.\w+", wanted) and self.match(stem + wanted) is not None:
+            return f"it has {suffix or 'no extension'}, and the pattern {self.text} takes only {wanted}"
+        if found := self._regex_of_shapes.fullmatch(self._compared(key)):
+            for name, form in self.formats.items():
+                try:
+                    _value(found[name], form)
+                except ValueError:
+                    return f"the calendar has no {found[name]}, the {name} in the pattern {self.text}"
+        return f"{'almost matches' if self.almost_matches(key) else 'does not match'} the pattern {self.text}"
+
+    @cached_property
+    def _regex_of_shapes(self) -> re.Pattern[str]:
+        """The pattern with any digits in its dates."""
+        text = self._regex.pattern
+        for code in "md":
+            text = text.replace(_DATE_CODES[code], _DATE_SHAPES[code])
+        return re.compile(text, self._regex.flags)
+
     def fill(self, values: dict[str, FieldValue]) -> str:
         """The name of a file with these fields. A star stands for what is not known."""
 

@@ -39,6 +39,9 @@ class History(Protocol):
 
     def was_cancelled(self, run_id: str) -> bool: ...
 
+    def was_interrupted(self, run_id: str) -> bool:
+        """Whether the run's process was told to stop, as by Ctrl+C. Nobody meant its work to be dropped."""
+
 
 @dataclass
 class FlowStores(Books):

@@ -77,6 +77,9 @@ def _record_unfinished(opened: OpenFlow, lease: StoredLease) -> None:
     terms = LeaseTerms(**lease.lease)
     sinks = next((one for one in lease.in_flight if "sink_of" in one), None)
     opened.save(list(_finished_sinks(opened, sinks["finished"])) if sinks else [])
+    if opened.history is not None and opened.history.was_interrupted(lease.run_id):
+        opened.save(unfinished(opened, (terms.resume and terms.keys) or (), terms, "its run was interrupted"))
+        return
     if opened.history is not None and opened.history.was_cancelled(lease.run_id):
         return
     if terms.resume:

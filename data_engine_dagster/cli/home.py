@@ -39,7 +39,7 @@ def open_project() -> Project:
             f"{Path.cwd()} has no workspaces folder. "
             "Run this in a project, or make one with: data-engine init DIR"
         )
-    return Project(["workspaces"])
+    return Project(["workspaces"], has_resources=False)
 
 
 def open_repositories() -> list[dg.RepositoryDefinition]:

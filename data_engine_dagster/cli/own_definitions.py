@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from dagster.components.definitions import LazyDefinitions
 
 from data_engine.errors import DataEngineError, describe_error
 from data_engine.workspace.folders import read_toml
+from data_engine_dagster import internals
 from data_engine_dagster.io_managers.flow_outputs import FlowOutput, keys_by_output
 from data_engine_dagster.project import Project
 from data_engine_dagster.translator import DataEngineAssetData, DataEngineTranslator
@@ -41,9 +41,9 @@ def load_repositories(modules: list[str]) -> list[dg.RepositoryDefinition]:
     repositories = []
     for module in modules:
         try:
-            for repository in _repositories_in(list(vars(importlib.import_module(module)).values())):
-                repository.load_all_definitions()
-                repositories.append(repository)
+            repositories += internals.loaded_repositories(
+                list(vars(importlib.import_module(module)).values())
+            )
         except Exception as error:
             raise DataEngineError(
                 f"The project's definitions, {module}, do not load. {_with_causes(error)}"
@@ -53,7 +53,7 @@ def load_repositories(modules: list[str]) -> list[dg.RepositoryDefinition]:
 
 def project_of(repositories: list[dg.RepositoryDefinition]) -> Project:
     """Join the workspaces in these repositories into one project, whichever components defined them."""
-    keys = keys_by_output(node for repository in repositories for node in repository.asset_graph.asset_nodes)
+    keys = keys_by_output(node for repository in repositories for node in internals.assets_in(repository))
     return Project(sorted({place.workspace for place in keys}), _AsDefined(keys))
 
 
@@ -69,15 +69,6 @@ class _AsDefined(DataEngineTranslator):
             return spec
         place = FlowOutput(data.flow.workspace.root, data.name, data.output)
         return spec.replace_attributes(key=self.keys.get(place, spec.key))
-
-
-def _repositories_in(values: list[object]) -> list[dg.RepositoryDefinition]:
-    found = (
-        [value() for value in values if isinstance(value, LazyDefinitions)]
-        or [value for value in values if isinstance(value, dg.Definitions)]
-        or [value for value in values if isinstance(value, dg.RepositoryDefinition)]
-    )
-    return [item.get_repository_def() if isinstance(item, dg.Definitions) else item for item in found]
 
 
 def _with_causes(error: BaseException) -> str:

@@ -84,6 +84,8 @@ def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], proc
             with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
                 results = run_pass(project, instance, flows, progress, processes, force=force, inputs=inputs)
         except KeyboardInterrupt:
+            for process in processes.all:
+                process.interrupt(instance)
             typer.echo("Stopped. What had finished is kept, and the next run resumes.", err=True)
             os._exit(130)  # This ends the runs' processes too, without waiting for their steps.
     for workspace in project.workspaces:

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +24,7 @@ import dagster as dg
 from data_engine.errors import describe_error
 from data_engine_dagster import internals, naming
 from data_engine_dagster.cli.home import open_instance, open_repositories
+from data_engine_dagster.runs.active import close_dead_run, mark_interrupted
 
 
 class RunProcess:
@@ -34,6 +36,7 @@ class RunProcess:
     def __init__(self) -> None:
         self._process: BaseProcess | None = None
         self._has_run = False
+        self._run_id: str | None = None
 
     def start_early(self, *, load: bool) -> None:
         """Fork the process now, where that is safe. With `load`, it loads the definitions at once."""
@@ -47,7 +50,7 @@ class RunProcess:
         process = (
             self._process if self._process and self._process.is_alive() else self._start("spawn", load=True)
         )
-        self._has_run = True
+        self._has_run, self._run_id = True, run_id
         # A process that has not answered is killed, or the next run would be given this run's answer.
         with ExitStack() as unanswered, suppress(EOFError, OSError):
             unanswered.callback(self.kill)
@@ -59,6 +62,16 @@ class RunProcess:
                 unanswered.pop_all()
                 return reason
         return "The run's process died."
+
+    def interrupt(self, instance: dg.DagsterInstance) -> None:
+        """Stop the run that is going, if there is one, because the command is ending."""
+        if (run_id := self._run_id) and (run := instance.get_run_by_id(run_id)) and not run.is_finished:
+            mark_interrupted(instance, run_id)
+            if sys.platform != "win32" and self._process and self._process.pid:
+                with suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGKILL)  # The programs that steps started end too.
+            self.kill()
+            close_dead_run(instance, run_id)
 
     def close(self) -> None:
         """End an idle process. One that has run users' steps gets time to run their exit handlers."""
@@ -148,6 +161,8 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        os.setpgrp()  # Dagster's helper processes would each answer the terminal's Ctrl+C with a traceback.
     threading.Thread(target=wait, daemon=True).start()
 
 

@@ -59,6 +59,7 @@ def waking(project: Project, instance: dg.DagsterInstance, process: RunProcess) 
     try:
         yield
     finally:
+        process.interrupt(instance)
         waker.stopping.set()
         observer.stop()
         process.close()
@@ -111,7 +112,9 @@ class Waker:
             self._process.close()
         [launch] = launches
         partitions.register(instance, seen.opened, launch.keys or ())
-        request, run_id = run_request(project, flow, launch), str(uuid.uuid4())
+        # The run is the one that the sensor would have asked for, so the UI lists it as the sensor's.
+        request = run_request(project, flow, launch, sensor=naming.sensor_name(flow.id))
+        run_id = str(uuid.uuid4())
         partitions.register_key_of(instance, seen.opened, request)
 
         def stop_if_cancelled() -> None:

@@ -1,13 +1,15 @@
 """What became of a file, as Dagster events: a materialization of each asset, or one observation."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import dagster as dg
 
+from data_engine.model.facts import File
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
 from data_engine.planning.choose import result_for
+from data_engine.runtime.history.differences import Resends
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import Outcome
 from data_engine_dagster import internals, naming
@@ -17,6 +19,9 @@ from data_engine_dagster.project import Project
 from data_engine_dagster.reporting.metadata import Metadata, asset_metadata
 from data_engine_dagster.reporting.partitions import partition_of
 
+_MOST_ROWS_COMPARED = 1_000_000
+"""Comparing takes both sets of rows into memory. `data-engine diff` has no limit."""
+
 
 def describe(outcome: Outcome) -> str:
     """What has become of a file whose steps have not just run."""
@@ -25,7 +30,7 @@ def describe(outcome: Outcome) -> str:
     return "Its outputs are as the ledger recorded them." if outcome.state == "done" else outcome.reason
 
 
-@dataclass(frozen=True)
+@dataclass
 class FlowEvents:
     """Builds the events of one flow."""
 
@@ -33,6 +38,7 @@ class FlowEvents:
     opened: OpenFlow
     shared: Metadata = field(default_factory=dict)
     """The metadata that every materialization of one run has."""
+    _known: tuple[Mapping[str, File], Resends] | None = None
 
     @property
     def flow(self) -> FlowSpec:
@@ -47,7 +53,23 @@ class FlowEvents:
             if outcome.report
             else {"note": dg.MetadataValue.text(naming.printable(describe(outcome)))}
         )
-        return note | asset_metadata(self.opened, output, outcome)
+        change = self._change(outcome.file) if output == MAIN and outcome.file else {}
+        return note | change | asset_metadata(self.opened, output, outcome)
+
+    def _change(self, file: File) -> Metadata:
+        """How a resend or an edit differs from what it replaced, in row counts and sums."""
+        has_earlier = len(file.successes) > 1 or self.flow.trigger.latest_by is not None
+        rows = (one.rows for success in file.successes for one in success.results)
+        if not has_earlier or max(rows, default=0) > _MOST_ROWS_COMPARED:
+            return {}
+        if not (self._known and self._known[0].get(file.key) == file):  # A run goes on making files.
+            files = self.opened.files()
+            self._known = files, Resends(self.opened, files)
+        if not (found := self._known[1].difference(file.key)):
+            return {}
+        against, difference = found
+        texts = {"replaces": against, "difference": str(difference)}
+        return {name: dg.MetadataValue.text(naming.printable(text)) for name, text in texts.items()}
 
     def data_version(self, output: str, outcome: Outcome) -> str | None:
         """The digest of the rows, if the asset stands for some. Otherwise each attempt is new data."""

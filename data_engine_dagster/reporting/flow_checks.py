@@ -16,8 +16,9 @@ from data_engine.planning.rejects import rows_set_aside
 from data_engine.runtime.board.grid import grid_of
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.looking.look import INBOX_QUESTION, Look
+from data_engine.runtime.looking.status_rows import file_rows
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine_dagster.naming import markdown_text, printable
+from data_engine_dagster.naming import deciding_job_name, markdown_text, printable
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import status_text
 
@@ -28,8 +29,9 @@ TROUBLE_NOTE = "trouble"
 MOST_ROWS = 1000
 MOST_REJECTS = 100
 _MOST_FILES_NAMED = 100
+_MOST_HELD_SAID = 5
 _LONGEST_TEXT = 300
-_WORST_FIRST = ("failed", "late", "outdated", "ignored", "pending", "settling", "running", "done")
+_WORST_FIRST = ("failed", "held", "late", "outdated", "ignored", "pending", "settling", "running", "done")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def _health(look: Look, opened: OpenFlow) -> Verdict:
         for key, file in look.facts.files.items()
         if file.shown and (file.shown.has_warnings or rows_set_aside(file))
     }
-    every = (*status_text.file_rows(look), *status_text.ignored_rows(look))
+    every = (*file_rows(look), *status_text.ignored_rows(look))
     rows = [row for row in every if row.state != "done" or row.file in noted]
     rows.sort(key=lambda row: (*_WORST_FIRST, row.state).index(row.state))
     metadata: dict[str, dg.MetadataValue[Any]] = {
@@ -88,9 +90,13 @@ def _health(look: Look, opened: OpenFlow) -> Verdict:
     if len(rows) > MOST_ROWS:
         more = f"{len(rows) - MOST_ROWS} more. For all, run: data-engine status {look.flow.id}"
         metadata["not listed"] = dg.MetadataValue.text(more)
-    warnings = (look.stale_upstream, *look.undelivered)
+    held = [f"{row.file or 'The flow'} is held: {row.reason}." for row in rows if row.state == "held"]
+    if held:
+        link = f"/guess/{deciding_job_name(look.flow.id)}/playground"
+        metadata = {"to decide": dg.MetadataValue.url(link), **metadata}
+    warnings = (*held[:_MOST_HELD_SAID], look.stale_upstream, *look.undelivered)
     trouble = [text for text in (status_text.headline(look), *look.problems[:10], *warnings) if text]
-    # A fault in an upstream flow, or in delivering an alert, is only a warning for this flow.
+    # A held change, and a fault upstream or in delivering an alert, are only warnings for this flow.
     is_only_a_warning = bool(trouble) and {*trouble} <= {look.facts.blocked, *warnings} and not look.paused
     severity = dg.AssetCheckSeverity.WARN if is_only_a_warning else dg.AssetCheckSeverity.ERROR
     return Verdict(not trouble, " ".join(trouble), metadata, severity)
@@ -168,7 +174,7 @@ def _combines_files(project: Project, flow: FlowSpec) -> bool:
 FLOW_CHECKS = (
     FlowCheck(
         HEALTH_CHECK,
-        "No file is failed, the flow is not paused, and its folder can be trusted. "
+        "No file is failed or held, the flow is not paused, and its folder can be trusted. "
         "It lists the files that are not done, or have rejects or warnings, each with its reason.",
         _health,
     ),

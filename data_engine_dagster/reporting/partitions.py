@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from data_engine.model.facts import File
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
@@ -19,8 +20,13 @@ MOST_PARTITIONS = 25_000
 """Dagster's UI cannot handle many more. Beyond this, `_most_important` chooses the files that get one."""
 
 _MOST_DELETED_AT_ONCE = 500
-WITHOUT_PARTITION = ("removed", "superseded", "gone")
-"""The states in which a file has no partition."""
+
+
+def has_partition(state: str, file: File | None) -> bool:
+    """A rejected file has none, unless only a change to it was rejected, and its earlier rows still count."""
+    return (
+        bool(file and file.counted) if state == "rejected" else state not in ("removed", "superseded", "gone")
+    )
 
 
 def partitions_def(flow: FlowSpec) -> dg.DynamicPartitionsDefinition | None:
@@ -71,7 +77,7 @@ class PartitionSync:
         wanted = {
             key
             for key, one in look.statuses.items()
-            if key and (one.state not in WITHOUT_PARTITION or one.action)
+            if key and (has_partition(one.state, look.facts.files.get(key)) or one.action)
         }
         self.chosen = _most_important(wanted, look) if len(wanted) > MOST_PARTITIONS else None
         wanted = self.chosen or wanted

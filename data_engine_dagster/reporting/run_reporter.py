@@ -139,7 +139,7 @@ class RunReporter:
 
     def _observe(self, outcome: Outcome) -> Iterator[Any]:
         """Report a change that neither wrote outputs nor failed, such as a file's removal."""
-        if outcome.state in partitions.WITHOUT_PARTITION:
+        if not partitions.has_partition(outcome.state, outcome.file):
             self._without_partition.add(outcome.key)
         if outcome.is_news and not self._scope.is_steps_alone:
             yield self._events.observation(outcome, describe(outcome))

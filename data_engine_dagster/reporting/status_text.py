@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.looking.status_rows import StatusRow
-from data_engine.runtime.looking.status_rows import file_rows as file_rows
 
 
 def ignored_rows(look: Look) -> list[StatusRow]:

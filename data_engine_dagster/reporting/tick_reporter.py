@@ -24,7 +24,7 @@ from data_engine_dagster.reporting import file_checks, flow_checks, whole_output
 from data_engine_dagster.reporting.events import FlowEvents, describe
 from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, TROUBLE_NOTE, FlowCheck, Verdict
 from data_engine_dagster.reporting.partitions import partition_of, partitions_def
-from data_engine_dagster.runs.config import FILES_TAG, FLOW_TAG, files_tag
+from data_engine_dagster.runs.config import FLOW_TAG, labels
 
 RECHECK_STATUSES_SECONDS = 60
 """How often partition statuses are compared with the ledger. Deleting a run changes them, with no event."""
@@ -254,8 +254,7 @@ def _report_in_a_run(
     """
     flow = events.flow
     message = naming.printable("\n".join(one.reason for one in failures))
-    files = files_tag(flow, [one.key for one in failures])
-    tags = {FLOW_TAG: flow.id} | ({FILES_TAG: files} if files else {})
+    tags = {FLOW_TAG: flow.id, **labels(flow, [one.key for one in failures])}
     with internals.recorded_run(instance, report_job, tags, message or None) as run:
         for evaluation in evaluations:
             internals.report_in_run(instance, run, evaluation)

@@ -11,6 +11,7 @@ from data_engine.planning.launches import ActiveRun, Launch
 from data_engine.runtime.lease import LeaseTerms, live_leases, run_lock
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine_dagster import internals, naming
+from data_engine_dagster.history import INTERRUPTED_TAG
 from data_engine_dagster.runs.config import RETRY_TAG, VERSION_TAG, launch_of_run
 
 _Status = dg.DagsterRunStatus
@@ -54,6 +55,16 @@ def is_last_run(instance: dg.DagsterInstance, opened: OpenFlow) -> bool:
 
 def is_from_failure(run: dg.DagsterRun) -> bool:
     return run.parent_run_id is not None and any(tag in run.tags for tag in _FROM_FAILURE_TAGS)
+
+
+def mark_interrupted(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Have a run end as cancelled and not as failed, since none of its files is at fault."""
+    run = instance.get_run_by_id(run_id)
+    if run and not run.is_finished and run.status != _Status.CANCELING:
+        internals.add_tags(instance, run, {INTERRUPTED_TAG: "true"})
+        internals.start_cancelling(
+            instance, run, "Interrupted. What it finished is kept, and the rest will resume."
+        )
 
 
 def close_dead_run(instance: dg.DagsterInstance, run_id: str) -> None:
@@ -106,6 +117,7 @@ def terminated_retries(instance: dg.DagsterInstance, flow: FlowSpec) -> dict[str
     return {
         key: record.end_time or 0
         for record in instance.get_run_records(wanted, ascending=True)
+        if INTERRUPTED_TAG not in record.dagster_run.tags
         for key in launch_of_run(flow, record.dagster_run).keys or ()
     }
 

@@ -12,7 +12,6 @@ from data_engine_dagster.project import Project
 
 PARTITION_TAG = "dagster/partition"
 FLOW_TAG = "data_engine/flow"
-FILES_TAG = "data_engine/files"
 VERSION_TAG = ".dagster/data_engine_version"
 """The UI hides tags with this prefix, which leaves room for the flow and its files."""
 RETRY_TAG = "data_engine/retry"
@@ -42,7 +41,7 @@ def config_schema(flow: FlowSpec) -> dict[str, dg.Field]:
 
 
 def run_request(
-    project: Project, flow: FlowSpec, launch: Launch, *, run_key: str | None = None
+    project: Project, flow: FlowSpec, launch: Launch, *, run_key: str | None = None, sensor: str | None = None
 ) -> dg.RunRequest:
     """The request for one run. A run of one file has a partition key, so that the UI shows it as running."""
     keys = [naming.partition_key(key) for key in launch.keys or ()]
@@ -68,8 +67,9 @@ def run_request(
     partition = [*keys, *map(naming.partition_key, launch.removing)][0] if keyed else None
     # Setting the partition's tag here saves Dagster from looking the partition up.
     tags = {
+        **labels(flow, [*(launch.keys or ()), *launch.removing]),
         **(flow.tags or {}),
-        FILES_TAG: files_tag(flow, [*(launch.keys or ()), *launch.removing]),
+        "dagster/sensor_name": sensor,
         VERSION_TAG: flow.origin.version,
         PARTITION_TAG: partition,
         RETRY_TAG: "true" if launch.is_retry else None,
@@ -82,10 +82,11 @@ def run_request(
     )
 
 
-def files_tag(flow: FlowSpec, keys: Sequence[str]) -> str:
-    """A run's files in a few words, for the list of runs."""
+def labels(flow: FlowSpec, keys: Sequence[str]) -> dict[str, str]:
+    """Tags that name a run's flow and files, short enough for the narrow column of the list of runs."""
     names = [naming.printable(key) for key in dict.fromkeys(keys) if key and flow.places.per_file]
-    return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
+    files = f"{len(names)}, from {names[0]}" if len(names) > 1 else "".join(names)
+    return {"flow": flow.short_name} | ({"files": files} if files else {})
 
 
 def launch_from_config(config: Mapping[str, Any], partitions: list[str] | None) -> Launch:

@@ -25,7 +25,7 @@ from data_engine_dagster.reporting.events import FlowEvents
 from data_engine_dagster.reporting.metadata import inputs_metadata
 from data_engine_dagster.reporting.run_reporter import RunReporter, RunScope
 from data_engine_dagster.reporting.tick_reporter import TickReporter
-from data_engine_dagster.runs.active import as_reexecuted, is_from_failure, is_last_run
+from data_engine_dagster.runs.active import as_reexecuted, is_from_failure, is_last_run, mark_interrupted
 from data_engine_dagster.runs.config import launch_from_config
 from data_engine_dagster.sensors import DEFAULT_TICK_SECONDS, tick_seconds
 
@@ -38,6 +38,9 @@ def materialize(context: dg.AssetExecutionContext, project: Project, defined: Fl
     try:
         yield from _run(context, project, defined)
         return
+    except dg.DagsterExecutionInterruptedError as interruption:
+        mark_interrupted(context.instance, context.run.run_id)
+        raise interruption.with_traceback(None) from None
     except DataEngineError as error:
         message = str(error)
     # This is raised outside the handler, so that the UI shows the message without a chain of causes.

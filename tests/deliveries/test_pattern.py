@@ -110,10 +110,11 @@ def test_status_tells_a_near_miss_from_a_stranger(site):
         "Sales North 2026-03.csv",
         "Copy of Sales_North_2026-03.csv",
         "Slaes_North_2026-3.csv",
-        "Sales_North_2026-03.xlsx",
     ]
-    for name in [*near, "notes.csv"]:
+    for name in [*near, "notes.csv", "Sales_North_2026-03.xlsx", "Sales_North_2026-13.csv"]:
         site.drop(name)
     output = site.command("status", "docs").output
     assert [name for name in near if f"{name}: almost matches the pattern {SALES}" not in output] == []
+    assert f"2026-03.xlsx: it has .xlsx, and the pattern {SALES} takes only .csv" in output
+    assert "2026-13.csv: the calendar has no 2026-13, the month in" in output
     assert "notes.csv: does not match the pattern" in output

@@ -72,6 +72,36 @@ def test_downstream_waits_while_upstream_has_more_to_do(site, chain):
     assert len(site.sync("rollup")) == 1
 
 
+def test_a_check_on_loaded_rows_names_the_source_file_and_the_value(site):
+    site.flow("inbox().read().write_table('db.duckdb', 'rows')")
+    site.flow(f"{UPSTREAM}.load('docs/rows').expect(not_null='category', unique='n')", name="rollup")
+    site.drop("a.csv", product=["Pen", "Gizmo"], category=["Office", None], n=[1, 2])
+    site.drop("b.csv", product=["Ink"], category=["Office"], n=[1])
+    site.sync("docs", "rollup")
+    [(_, reason)] = shown.listed(site, "rollup").values()
+    assert '"category" is empty in 1 row (a.csv, product "Gizmo")' in reason
+    assert '2 rows (a.csv, n "1"; b.csv, n "1")' in reason
+
+
+def test_the_checks_below_follow_a_vanished_folder_and_a_mended_file_although_the_flow_fails(site):
+    site.flow("inbox().read(columns={'n': pl.Int64}).write_parquet()")
+    site.flow(f"{UPSTREAM}.load('docs').check(lambda c: c.current.collect().height == 1)", name="rollup")
+    site.drop("a.csv")
+    site.drop("b.csv", "tbc")
+
+    def warning():
+        site.sync("docs", "rollup")
+        return shown.check(site, "no_failed_files_upstream", "rollup").description
+
+    assert "b.csv failed" in warning()
+    site.drop("b.csv", 2)
+    assert (warning(), shown.check(site, flow="rollup").passed) == (None, False)
+    site.inbox.rename(site.root / "away")
+    assert "cannot be reached" in warning()
+    (site.root / "away").rename(site.inbox)
+    assert warning() is None
+
+
 def test_load_combines_by_name_widens_and_ignores_stray_files(site):
     site.flow("inbox().step(read)")
     site.flow(f"{UPSTREAM}.load('docs')", name="rollup")

@@ -178,14 +178,17 @@ def test_the_starter_under_the_run_command(files):
     try:
         eventually(api.is_up, 180)
 
-        def reports():
-            return [
-                run["status"] for run in api.runs() if run["jobName"] == "example_workspace__month_end_report"
-            ]
+        def wait_for_a_report_after(count):
+            def has_come():
+                time.sleep(1)
+                return api.materializations("example_workspace", "month_end_report") > count and api.is_idle()
 
-        eventually(lambda: time.sleep(1) or (reports() == ["SUCCESS"] and api.is_idle()), 300)
+            eventually(has_come, 300)
+            return api.materializations("example_workspace", "month_end_report")
+
+        reports = wait_for_a_report_after(0)
         (files.root / "example_data/Input/sales/Sales_North_2025-02_resend.xlsx").unlink()
-        eventually(lambda: time.sleep(1) or (reports() == ["SUCCESS"] * 2 and api.is_idle()), 300)
+        wait_for_a_report_after(reports)
 
         nodes = api.query("{ assetNodes { assetKey { path } isMaterializable } }")["assetNodes"]
         everything = [node["assetKey"]["path"] for node in nodes if node["isMaterializable"]]

@@ -14,6 +14,7 @@ from data_engine_dagster.history import MATERIALIZATION, latest_event
 from tests.support.site import REPO
 
 KEY = dg.AssetKey("thing")
+NOT_PUBLIC = {"step_context", "asset_graph", "asset_nodes", "_get_paths_for_partitions"}
 PARTS = dg.StaticPartitionsDefinition(["a", "b"])
 
 
@@ -24,10 +25,8 @@ def nothing():
 
 def private_uses(source):
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Attribute) and (
-            node.attr == "step_context" or (node.attr[0] == "_" and hasattr(dg.UPathIOManager, node.attr))
-        ):
-            yield from () if node.attr.startswith("__") else [node.attr]
+        if isinstance(node, ast.Attribute) and node.attr in NOT_PUBLIC:
+            yield node.attr
         if isinstance(node, ast.ImportFrom) and node.module.startswith("dagster._"):
             yield node.module
         elif isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith("instance"):

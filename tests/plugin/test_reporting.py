@@ -303,7 +303,7 @@ def test_a_materialization_shows_its_inputs_and_a_mistyped_date_is_the_whole_fai
     mistyped = site.launch(config={"inputs": {"period": {"start": "2026-13-01", "end": "2026-01-31"}}})
     [failure] = mistyped.get_step_failure_events()
     error = failure.step_failure_data.error
-    assert "'2026-13-01', which is not a date" in error.message
+    assert "'2026-13-01', which is not a date. The calendar has no such day." in error.message
     assert (error.cause, error.context) == (None, None)
     site.launch(config={"inputs": {"period": {"start": "2026-01-01", "end": "2026-01-31"}}})
     assert site.metadata("docs")["input: period"] == "2026-01-01 to 2026-01-31"

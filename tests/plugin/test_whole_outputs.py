@@ -1,5 +1,7 @@
 """A flow's outputs are whole assets, which are materialized when their rows change and at no other time."""
 
+import runpy
+
 import dagster as dg
 import polars as pl
 import pytest
@@ -131,6 +133,15 @@ def test_a_flows_tags_are_on_its_runs_and_its_resources_reach_its_steps(site):
     )
     by_hand, by_sensor = site.instance.get_runs()
     assert site.calls() == ["EUR"] * 4
-    assert by_sensor.tags["data_engine/files"] == "a.csv and 2 more"
+    assert by_sensor.tags["files"] == "3, from a.csv"
     for run in (by_hand, by_sensor):
         assert (run.tags["team"], run.tags["k8s"]) == ("finance", '{"cpu": 2}')
+
+
+def test_a_flow_that_names_resources_stops_no_other_in_a_project_that_defines_none(site):
+    site.flow("Flow(group='Docs', resources=['rates']).step(read)")
+    site.flow("inbox().read()", name="other")
+    definitions = runpy.run_module("data_engine_dagster.definitions")["defs"]
+    dg.Definitions.validate_loadable(definitions)
+    assert "names resources" in definitions.resolve_assets_def(shown.KEY).get_asset_spec().description
+    assert "names resources" in site.command("list").output

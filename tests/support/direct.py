@@ -44,6 +44,9 @@ class ListedHistory:
     def last_wipe(self, flow):
         return self.wiped_at
 
+    def was_interrupted(self, run_id):
+        return False
+
     def was_cancelled(self, run_id):
         return False
 

@@ -228,11 +228,9 @@ def _apply_pattern(flow: FlowSpec, listing: Listing) -> None:
             flow.fields_of(key) if flow.places.archive or flow.trigger.senders else pattern.match(key)
         ) is None:
             del listing.files[key]
-            if is_near := pattern.almost_matches(key):
+            if pattern.almost_matches(key):
                 listing.near_misses.append(key)
-            listing.ignored[key] = (
-                f"{'almost matches' if is_near else 'does not match'} the pattern {pattern.text}"
-            )
+            listing.ignored[key] = pattern.why_not(key)
 
 
 def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, files: Mapping[str, File]) -> None:

@@ -17,7 +17,7 @@ def build():
         .watch(mode="upstream")
         .mirror(root="../../example_data/Output/month_end_summary")
         .load("month_end/sales")
-        .step(totals)
         .expect(not_null=["category"], label="Every Product Is Known")
+        .step(totals)
         .write_parquet()
     )
