@@ -126,7 +126,7 @@ def _where(breach: _Breach, frame: pl.DataFrame, origin: pl.DataFrame) -> str:
     more = ", ..." if len(indexes) > MOST_LISTED else ""
     if SOURCE_FILE in frame.schema:  # These are loaded rows, which may come from many files.
         rows = zip(frame[first].iter_rows(named=True), places, strict=True)
-        named = dict.fromkeys(_in_its_file(cells, *place, breach) for cells, place in rows)
+        named = dict.fromkeys(_in_its_file(cells, sheet, row, breach) for cells, (sheet, row) in rows)
         numbers = "; ".join(named) + more
     elif any(row is None for _, row in places):
         numbers = f"{_numbered([index + 1 for index in first])}{more} of the frame, not of the file"

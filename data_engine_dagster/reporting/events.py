@@ -73,8 +73,9 @@ class FlowEvents:
 
     def data_version(self, output: str, outcome: Outcome) -> str | None:
         """The digest of the rows, if the asset stands for some. Otherwise each attempt is new data."""
-        shown = outcome.file and outcome.file.shown
-        return shown and (result.content if (result := result_for(self.flow, shown, output)) else shown.id)
+        if not (outcome.file and (shown := outcome.file.shown)):
+            return None
+        return result.content if (result := result_for(self.flow, shown, output)) else shown.id
 
     def materialization(self, output: str, outcome: Outcome) -> dg.AssetMaterialization:
         partition = partition_of(self.flow, outcome.key)

@@ -12,7 +12,7 @@ import dagster as dg
 
 from data_engine.model.facts import File
 from data_engine.model.receipts import Receipt
-from data_engine.model.steps import MAIN, REJECTS
+from data_engine.model.steps import MAIN, REJECTS, WriteExcel
 from data_engine.planning.rejects import rejects_of
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
@@ -78,7 +78,9 @@ def _receipts(look: Look, name: str) -> list[Receipt] | None:
     target = look.flow.targets[name]
     if not (look.found and target in look.found.ours):
         return None
-    return [one for one in look.found.ours[target].values() if one.output == name or not target.is_folder]
+    held = [one for one in look.found.ours[target].values() if one.output == name or not target.is_folder]
+    is_lost = not held and look.facts.unsynced  # It is about to be filled again, which changes nothing.
+    return None if is_lost else held
 
 
 def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Content:
@@ -86,7 +88,9 @@ def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Conten
         (one.of.key, one.name, one.content, one.rows, one.casts, one.rank, one.key_columns, one.order_by)
         for one in receipts
     )
-    target = look.flow.targets.get(name)
+    version, target = short_hash(repr(parts)), look.flow.targets.get(name)
+    if isinstance(look.flow.outputs.get(name), WriteExcel):
+        return Content(version, {"workbooks": dg.MetadataValue.int(len(receipts))}, bool(receipts))
     # Other flows may write to the same table.
     others = look.found.others[target].values() if look.found and target and not target.is_folder else ()
     metadata: Metadata = {
@@ -95,7 +99,7 @@ def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Conten
     }
     if columns := _columns(receipts):
         metadata["dagster/column_schema"] = dg.MetadataValue.table_schema(dg.TableSchema(columns))
-    return Content(short_hash(repr(parts)), metadata, bool(receipts))
+    return Content(version, metadata, bool(receipts))
 
 
 def _columns(receipts: Collection[Receipt]) -> list[dg.TableColumn]:
@@ -113,7 +117,7 @@ def _hand_written(file: File) -> Iterator[str]:
     """Marks that change when what the file's steps wrote by themselves does."""
     if (shown := file.shown) is None:
         return
-    yield from (result.content for result in shown.results if not result.is_declared)
+    yield from (result.content for result in shown.results if result.path or result.match)
     # The ledger has no digest of other files, or of what own SQL did, so each attempt counts as a change.
     digested = {result.path for result in shown.results}
     has_other_files = any(one.is_current and one.path not in digested for one in file.written)

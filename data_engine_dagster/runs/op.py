@@ -38,9 +38,9 @@ def materialize(context: dg.AssetExecutionContext, project: Project, defined: Fl
     try:
         yield from _run(context, project, defined)
         return
-    except dg.DagsterExecutionInterruptedError as interruption:
+    except dg.DagsterExecutionInterruptedError:
         mark_interrupted(context.instance, context.run.run_id)
-        raise interruption.with_traceback(None) from None
+        raise
     except DataEngineError as error:
         message = str(error)
     # This is raised outside the handler, so that the UI shows the message without a chain of causes.

@@ -3,12 +3,15 @@
 import os
 import signal
 import subprocess
+import sys
 
 import dagster as dg
 import pytest
 
 from tests.support.dev import Api, free_port, kill_tree
 from tests.support.site import DATA_ENGINE, eventually
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It sends POSIX signals.")
 
 HANG = """
 def hang(context):
@@ -73,10 +76,14 @@ def test_a_dropped_files_run_is_the_sensors_and_is_interrupted_quietly(site):
     assert assert_interrupted_and_resumed(site).tags["dagster/sensor_name"] == "ws__docs_sensor"
 
 
-@pytest.mark.server
-def test_a_run_that_the_daemon_launched_is_interrupted_too(site):
-    site.flow("inbox().step(hang)", HANG)
+@pytest.mark.slow
+def test_a_run_whose_own_process_gets_the_signal_is_interrupted_too(site):
+    """That is what Ctrl+C does to a run that the daemon launched."""
+    site.flow("inbox().step(hang)", HANG.replace("time.sleep", "os.kill(os.getpid(), 2)\n        time.sleep"))
     site.drop("a.csv")
-    printed = press_ctrl_c_during_a_step(site, "run", "--port", str(free_port()))
-    print(printed)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        site.launch(request=site.tick().run_requests[0])
+    finally:
+        signal.signal(signal.SIGINT, usual)
     assert_interrupted_and_resumed(site)

@@ -78,10 +78,11 @@ def test_a_burst_is_one_materialization_unless_it_never_ends(site, monkeypatch):
     "steps",
     [
         READ,
+        f"{READ}.write_excel()",
         f"{READ}.step(lambda c: c.current.write_parquet(c.mirror.with_suffix('.parquet')))",
         f"{READ}.step(lambda c: c.current.write_csv(c.mirror.with_suffix('.csv')))",
     ],
-    ids=["declared", "parquet by hand", "text by hand"],
+    ids=["declared", "workbook", "parquet by hand", "text by hand"],
 )
 def test_all_follows_the_unnamed_and_hand_written_outputs(site, steps):
     site.flow(f"inbox(){steps}")
@@ -103,10 +104,11 @@ def test_only_the_output_that_changed_is_materialized_and_a_refill_is_no_change(
         "inbox(mode='manual').read(columns={'n': pl.Int64}, max_rejects=5).write_table('db.duckdb', 't')"
     )
     site.drop("a.csv", "1", "tbc")
-    site.launch()  # No sensor ticks in this test.
+    site.launch()  # No sensor has to tick for a run by hand.
     site.drop("a.csv", "1", "n/a")
     site.launch()
     (site.workspace / "databases/db.duckdb").unlink()
+    site.tick()
     site.launch()
     assert (row_counts(site), len(told(site, "rejects"))) == ([1], 2)
     assert told(site)[0].metadata["dagster/column_schema"].value.columns == [dg.TableColumn("n", "Int64")]
