@@ -12,7 +12,9 @@ from data_engine_dagster.runs.config import FLOW_TAG
 
 _COMMANDS = {"approve": approve, "reject": reject}
 _CONFIG = {
-    "decision": dg.Field(dg.Enum("Decision", [dg.EnumValue(name) for name in _COMMANDS])),
+    "decision": dg.Field(
+        dg.Enum("Decision", [dg.EnumValue(name) for name in _COMMANDS]), description="approve or reject"
+    ),
     "files": dg.Field([str], default_value=[], description="As all_files_ok names them, or [] for all held."),
     "note": dg.Field(str, default_value="", description="Why. It is kept with the decision."),
     "by": dg.Field(str, default_value="", description="Your name. The default is the run's user."),
