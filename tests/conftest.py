@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("tests.runtime.history", "tests.runtime.closing_h
 pytest_plugins = ["tests.support.servers", "tests.support.postgres"]
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
 os.environ.pop("DAGSTER_HOME", None)
 
 

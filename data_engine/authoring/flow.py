@@ -25,6 +25,7 @@ from data_engine.model.pattern import FilePattern
 from data_engine.model.spec import FlowOrigin, FlowSpec
 from data_engine.model.steps import Step
 from data_engine.model.trigger import Mode, OnCodeChange, OnDelete, RunAs, Trigger, clock_times
+from data_engine.model.warehouses import DltDestination, url_of
 from data_engine.runtime.commands.preview import preview
 from data_engine.runtime.commands.run_once import run_once
 from data_engine.runtime.commands.status import status_frame
@@ -345,7 +346,7 @@ class Flow(FlowSpec):
 
     def write_table(
         self,
-        database: PathLike,
+        database: PathLike | DltDestination,
         table: str,
         use: str | None = None,
         save_as: str | None = None,
@@ -357,20 +358,25 @@ class Flow(FlowSpec):
     ) -> Self:
         """Replace this file's rows in a table (all rows, in a batch), once all steps have succeeded.
 
-        `database` is a DuckDB file or a URL.
+        `database` is a DuckDB file, a URL, or a dlt destination.
         """
         name = expand(arguments.text(table, "table"))
         require(
             re.fullmatch(r"[^.]+(\.[^.]+)?", name), f'table must be "table" or "schema.table", not {name!r}.'
         )
-        written = arguments.path_text(database, "database")
+        options = {"destination": database} if isinstance(database, DltDestination) else {}
+        written = url_of(options["destination"]) if options else arguments.path_text(database, "database")
         if not is_url(written) and not written.startswith("${"):
             refuse_login(written)
             written = arguments.relative_path(written, "database")
         common = self._common(use, save_as, label, f"Write {name}")
         return self._with_step(
             kinds.WriteTable(
-                name=name, database=written, **_rule_arguments(key, order_by, replace_by), **common
+                name=name,
+                database=written,
+                storage_options=options,
+                **_rule_arguments(key, order_by, replace_by),
+                **common,
             )
         )
 

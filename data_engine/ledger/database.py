@@ -231,7 +231,8 @@ def _connect(url: str) -> Any:
     connection.execute(
         "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3; "
         "SET default_transaction_isolation = 'read committed'; SET extra_float_digits = 1; "
-        "SET idle_session_timeout = 0"  # A connection that holds a lock is idle for as long as a step takes.
+        # A connection that holds a lock is idle for as long as a step takes. Postgres 13 has no such limit.
+        "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
     )
     connection.autocommit = False
     return connection

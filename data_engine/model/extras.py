@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from data_engine.errors import FlowValidationError
 
-_LIBRARIES = {"postgres": "psycopg", "delta": "deltalake", "mail": "imapclient"}
+_LIBRARIES = {"postgres": "psycopg", "delta": "deltalake", "warehouse": "dlt", "mail": "imapclient"}
 """The library that each kind needs. The kind is also the name of the extra."""
 
 

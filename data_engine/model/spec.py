@@ -255,5 +255,5 @@ class FlowSpec:
                 "delta", Address.resolve(step.database, self.places.base, step.storage_options)
             )
         if is_url(written := expand_place(step.database)):
-            return DestinationSpec(scheme_of(written), Address(url=written))
+            return DestinationSpec(scheme_of(written), Address(url=written, options=step.storage_options))
         return DestinationSpec("duckdb", Address((self.workspace.root / "databases" / written).resolve()))

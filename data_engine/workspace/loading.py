@@ -98,8 +98,8 @@ def check_runnable(flow: FlowSpec) -> None:
         if address and address.url:
             protocol_of(address)  # This reports a missing extra now.
     # Resolving the destinations also reports a missing environment variable now.
-    for destination in flow.destinations.values():
-        require_destination(*destination)
+    for name, destination in flow.destinations.items():
+        require_destination(*destination, name)
     _require_one_login_each(flow)
 
 

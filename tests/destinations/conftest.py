@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.mariadb import mariadb, mariadb_port  # noqa: F401
 from tests.support.places import Place
 
 

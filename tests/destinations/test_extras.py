@@ -6,7 +6,7 @@ import pytest
 from data_engine.errors import DataEngineError
 from data_engine.ledger.database import LedgerDatabase
 
-LIBRARIES = {"psycopg", "deltalake", "s3fs", "adlfs"}
+LIBRARIES = {"psycopg", "deltalake", "s3fs", "adlfs", "dlt"}
 WATCH = "Flow(group='D').watch(mode='manual', source='../../inbox').read()"
 
 
@@ -14,6 +14,7 @@ WATCH = "Flow(group='D').watch(mode='manual', source='../../inbox').read()"
     ("extra", "library", "write"),
     [
         ("postgres", "psycopg", "write_table('postgresql://me:hunter2@127.0.0.1:1/db', 't')"),
+        ("warehouse", "dlt", "write_table('mysql://me:hunter2@127.0.0.1:1/db', 's.t')"),
         ("delta", "deltalake", "write_delta('t')"),
         ("s3", "s3fs", "mirror(root='s3://bucket/out').write_parquet()"),
     ],

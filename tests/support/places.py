@@ -4,26 +4,38 @@ import multiprocessing
 from dataclasses import replace
 from multiprocessing.managers import BaseManager
 
-import polars as pl
 import pytest
 
 from data_engine.destinations import open_destination
 from data_engine.model.address import Address
-from data_engine.model.receipts import Location, Output, Provenance
-from data_engine.planning.copies import receipt_for
-from data_engine.runtime.syncing.changes import change_between
-from data_engine.store.results import result_of
+from data_engine.model.receipts import Location, Output
+from data_engine.model.warehouses import url_of
+from data_engine.testing import contract
 from tests.support.servers import Cable, s3_options
 
 server, slow = pytest.mark.server, pytest.mark.slow
 TABLES = ["duckdb", pytest.param("delta", marks=slow), pytest.param("postgres", marks=server)]
+WAREHOUSES = [pytest.param("dlt duckdb", marks=slow)]
+WAREHOUSES += [pytest.param(kind, marks=server) for kind in ("mysql", "dlt postgres")]
 REMOTE = [
     pytest.param(kind, marks=server)
     for kind in ("postgres", "delta on s3", "parquet on s3", "parquet on azure")
 ]
-EVERY = ["parquet", *TABLES[:2], *REMOTE]
+EVERY = ["parquet", *TABLES[:2], *REMOTE, *WAREHOUSES]
 EVERY += [pytest.param(f"parquet on {kind}", marks=server) for kind in ("sftp", "smb", "gcs", "sharepoint")]
-FLOW = "ws/docs"
+
+_NOWHERE = {"short duration", "huge", "object"}
+_NOT_TO_THE_NANOSECOND = _NOWHERE | {"nanoseconds", "nanoseconds of a day"}
+_NOT_IN_A_WAREHOUSE = _NOT_TO_THE_NANOSECOND | {"duration", "nul", "not finite", "two\nlines"}
+_NOT_IN_A_WAREHOUSE |= {"struct", "lists", "texts", "binaries", "array"}
+REFUSED = {
+    "duckdb": _NOWHERE,
+    "delta": _NOT_TO_THE_NANOSECOND | {"time", "duration"},
+    "postgres": _NOT_TO_THE_NANOSECOND | {"struct", "lists", "nul", "é" * 32, "xmin"},
+    "mysql": _NOT_IN_A_WAREHOUSE,
+    "dlt duckdb": _NOT_IN_A_WAREHOUSE,
+    "dlt postgres": _NOT_IN_A_WAREHOUSE | {"é" * 32, "xmin"},
+}
 
 
 def delta_options(port):
@@ -44,14 +56,24 @@ class _CableElsewhere(Cable):
 _Elsewhere.register("cable", _CableElsewhere)
 
 
-class Place:
-    """One output, which is changed as a sync would change it. Its results are in memory."""
-
+class Place(contract.Place):
     def __init__(self, kind, request, folder):
-        self.kind, self.server, self._store = kind.split()[0], None, {}
+        self.kind, self.server, table = kind.split()[0], None, "t"
         if kind == "postgres":
             self.server = request.getfixturevalue("postgres")
             self.address = Address(url=self.server.url)
+        elif kind == "mysql":
+            self.server = request.getfixturevalue("mariadb")
+            self.address, table = Address(url=self.server.url), f"{self.server.name}.t"
+        elif self.kind == "dlt":
+            import dlt
+
+            self._file, table = folder / "db.duckdb", "s.t"
+            self.server = request.getfixturevalue("postgres") if kind == "dlt postgres" else None
+            given = getattr(dlt.destinations, kind.split()[1])(
+                self.server.url if self.server else str(self._file)
+            )
+            self.address = Address(url=url_of(given), options={"destination": given})
         elif " on " in kind:
             self.server = request.getfixturevalue(kind.split()[-1])
             options = self.server.options
@@ -63,69 +85,29 @@ class Place:
             self.address = Address(url=f"{self.server.url}/t", options=options)
         else:
             self.address = Address(folder / ("db.duckdb" if kind == "duckdb" else "t"))
-        self.output = Output(
-            Location(self.kind, self.address.stored(folder)), "" if self.kind == "parquet" else "t"
+            self._file = self.address.path
+        output = Output(
+            Location(self.kind, self.address.stored(folder)), "" if self.kind == "parquet" else table
         )
-        self.destination = open_destination(self.kind, self.address)
+        refuses = REFUSED.get(kind, ())
+        super().__init__(open_destination(self.kind, self.address), output, refuses)
+        if self.kind == "parquet":
+            self.not_in_names = '\\"*?' if kind.endswith("smb") else "\\"
 
-    def make(self, file, frame, *, key=(), order_by=(), flow=FLOW, version="1"):
-        """Keep a file's result, and give its receipt. With no `file`, a batch's. Later names rank later."""
-        result, content = result_of(frame, flow)
-        self._store[result.stored] = content
-        receipt = receipt_for(result, Provenance(flow=flow, key=file, version=version), self.output.table)
-        if self.output.is_folder:
-            return replace(receipt, name=f"{file or 'all'}.parquet")
-        return replace(receipt, file=file, key_columns=tuple(key), order_by=tuple(order_by), rank=file)
-
-    def change(self, *coming, remove=(), lasting=()):
-        """What puts these receipts of one flow in their slots, and empties the slots of `remove`."""
-        flow = [*coming, *remove][0].of.flow
-        before = {one.slot_in(self.output): one for one in self.receipts() if one.of.flow == flow}
-        slots = {one.slot_in(self.output) for one in (*coming, *remove)}
-        after = {slot: one for slot, one in before.items() if slot not in slots}
-        after |= {one.slot_in(self.output): one for one in coming}
-        return change_between(before, after, slots, self._read_result, lasting)
-
-    def _read_result(self, name, columns):
-        return pl.read_parquet(self._store[name], columns=columns)
-
-    def apply(self, change):
-        self.destination.apply(self.output, change)
-
-    def sync(self, *coming, **options):
-        self.apply(self.change(*coming, **options))
-
-    def put(self, file, frame, **details):
-        self.sync(receipt := self.make(file, frame, **details))
-        return receipt
-
-    def receipts(self):
-        """By key, without the signatures that a folder adds."""
-        found = self.destination.receipts(self.output).values()
-        return sorted((replace(one, signature="", checksum="") for one in found), key=lambda one: one.of.key)
-
-    def read(self, receipts=None):
-        return self.destination.rows(self.output, receipts or self.receipts()).collect()
-
-    def values(self, *columns):
-        """Sorted values of one column, or rows of several."""
-        rows = sorted(self.read().select(columns).rows(), key=repr) if self.receipts() else []
-        return rows if len(columns) > 1 else [value for (value,) in rows]
-
-    def delete_by_hand(self, condition):
+    def delete_by_hand(self, column, value):
         if self.kind == "delta":
             import deltalake
 
-            deltalake.DeltaTable(self.address.path).delete(condition)
+            deltalake.DeltaTable(self.address.path).delete(f"{column} = {value!r}")
         else:
-            self.sql(f"DELETE FROM t WHERE {condition}")
+            self.sql(f"DELETE FROM {self.output.table} WHERE {column} = {value!r}")
 
     def sql(self, statement):
         import duckdb
 
         if self.server:
             return self.server.sql(statement)
-        with duckdb.connect(self.address.path) as connection:
+        with duckdb.connect(self._file) as connection:
             return connection.execute(statement).fetchall()
 
 

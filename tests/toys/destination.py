@@ -4,8 +4,7 @@ from collections import defaultdict
 
 import polars as pl
 
-from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW
-from data_engine.model.seams import Limits
+from data_engine.destinations import Limits
 
 DATABASES = defaultdict(dict)
 
@@ -25,7 +24,7 @@ class ToyDestination:
         for receipt in change.remove:
             self._slots.pop(receipt.table_slot, None)
         for receipt, frame in change.rows():
-            owner = {SOURCE_FILE: pl.lit(receipt.file), SOURCE_FLOW: pl.lit(receipt.of.flow)}
+            owner = {"source_file": pl.lit(receipt.file), "source_flow": pl.lit(receipt.of.flow)}
             self._slots[receipt.table_slot] = receipt, frame.with_columns(**owner)
 
     def rows(self, output, receipts):

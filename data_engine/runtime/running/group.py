@@ -20,6 +20,8 @@ MOST_BYTES = 64 << 20
 SHORTEST_WAIT, LONGEST_WAIT = 1.0, 10.0
 """Seconds for which a finished unit may wait for others to share its sync. Between these, the wait is ten
 times as long as the last sync took, so that a slow destination takes only a tenth of the run."""
+BILLED_WAIT = 60.0
+"""The wait if a destination bills for each load."""
 
 
 class Group:
@@ -28,7 +30,9 @@ class Group:
     def __init__(self, run: RunState, sync: Callable[[dict[str, pl.DataFrame]], Choice]) -> None:
         self._run, self._sync = run, sync
         self._waiting: list[Finished] = []
-        self._bytes, self._oldest, self._wait = 0, 0.0, SHORTEST_WAIT
+        limits = (run.opened.destination(output).limits for output in run.opened.flow.targets.values())
+        self._shortest = BILLED_WAIT if any(one.bills_for_queries for one in limits) else SHORTEST_WAIT
+        self._bytes, self._oldest, self._wait = 0, 0.0, self._shortest
         self._adding, self._flushing = threading.Lock(), threading.Lock()
         self._synced: deque[Finished] = deque()
 
@@ -54,7 +58,7 @@ class Group:
                 return
             attempts = [one.attempt for one in group if one.attempt]
             choice = self._sync({name: frame for one in attempts for name, frame in one.made.frames.items()})
-            self._wait = min(max(10 * (time.monotonic() - started), SHORTEST_WAIT), LONGEST_WAIT)
+            self._wait = max(min(10 * (time.monotonic() - started), LONGEST_WAIT), self._shortest)
             self._finish(group, choice)
 
     def save(self) -> list[Finished]:

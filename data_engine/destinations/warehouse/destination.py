@@ -1,0 +1,98 @@
+"""The destination for a table in a warehouse, which is named by a dlt destination or a SQLAlchemy URL."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import polars as pl
+from dlt.common.destination import Destination
+
+from data_engine.destinations.shared.replacement import Replacement, owner_of
+from data_engine.destinations.shared.table_rows import inserts
+from data_engine.destinations.warehouse import types
+from data_engine.destinations.warehouse.connection import Connection
+from data_engine.destinations.warehouse.table import SOURCE_ID, WarehouseTable
+from data_engine.destinations.warehouse.writing import Writing
+from data_engine.errors import DataEngineError, DataError, UnavailableError
+from data_engine.model.address import Address
+from data_engine.model.arguments import require
+from data_engine.model.receipts import Output, Receipt
+from data_engine.model.seams import Change, Limits
+from data_engine.model.warehouses import DLT_SCHEMES
+
+_one_at_a_time = threading.RLock()
+"""dlt has one active pipeline in a process."""
+
+
+class WarehouseDestination:
+    def __init__(self, address: Address) -> None:
+        self._address, self._dlt = address, _dlt_destination(address)
+        can = self._dlt.capabilities()
+        self._fold = can.casefold_identifier
+        self.limits = Limits(
+            longest_name=can.max_column_identifier_length,
+            reserved_names=frozenset({SOURCE_ID}),
+            exactly=partial(types.storable, can=can),
+            bills_for_queries=True,
+            has_locks=False,
+        )
+
+    def receipts(self, output: Output) -> dict[str, Receipt]:
+        with self._table(output) as table:
+            return {one.table_slot: one for one in table.receipts()}
+
+    def apply(self, output: Output, change: Change) -> None:
+        with _one_at_a_time, self._table(output) as table:
+            plan = Replacement(table, change, partial(inserts, change, self.limits), types.nearest_type)
+            if plan.schema and (change.remove or change.receipts):
+                Writing(table, change, plan).run()
+
+    def rows(self, output: Output, receipts: Sequence[Receipt]) -> pl.LazyFrame:
+        owners, batches = {owner_of(one) for one in receipts if one.file}, [r for r in receipts if r.is_batch]
+        with self._table(output) as table:
+            frames = table.rows(None, table.condition(owners, batches))
+            return pl.concat([pl.DataFrame(schema=table.schema), *frames]).lazy()
+
+    def probe(self) -> None:
+        with self._errors(), Connection(self._dlt, "data_engine").client as client:
+            client.is_storage_initialized()
+
+    @contextmanager
+    def _table(self, output: Output) -> Iterator[WarehouseTable]:
+        schema, _, name = output.table.partition(".")
+        with self._errors(), (db := Connection(self._dlt, self._fold(schema))).client:
+            yield WarehouseTable(db, name, self._fold)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        """Only a refusal of values fails a file. Drivers share the names of those classes, and no base."""
+        try:
+            yield
+        except Exception as error:
+            causes = list(_causes(error))
+            if ours := next((one for one in causes if isinstance(one, DataEngineError)), None):
+                raise ours from None
+            said = " ".join(str(causes[-1]).partition("DETAIL")[0].split())[:500].rstrip(".")
+            classes = {kind.__name__ for one in causes for kind in type(one).__mro__}
+            if classes & {"DataError", "IntegrityError"} or "constraint" in said.lower():
+                raise DataError(f"{self._address} refused the rows. It said: {said}.") from None
+            raise UnavailableError(f"{self._address} cannot be used ({said}).") from None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = getattr(error, "client_exception", None) or error.__cause__
+
+
+def _dlt_destination(address: Address) -> Any:
+    scheme, _, rest = address.url.partition("://")
+    if scheme == "dlt":
+        require(address.options, f"Only a flow that declares {address} can reach it.")
+        return address.options["destination"]
+    if scheme in ("mysql", "mariadb"):  # SQLAlchemy's default driver has to be compiled.
+        scheme += "+pymysql"
+    kind = scheme if scheme in DLT_SCHEMES else "sqlalchemy"
+    return Destination.from_reference(kind, credentials=f"{scheme}://{rest}")

@@ -1,0 +1,133 @@
+"""One change to a table. dlt loads two work tables, and one transaction moves their rows into place.
+
+Not every warehouse rolls that back, so each receipt is marked pending first, and confirmed last.
+"""
+
+import json
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+import polars as pl
+from dlt.destinations.exceptions import DatabaseException
+
+from data_engine.destinations.shared.replacement import OWNER, Replacement
+from data_engine.destinations.warehouse.table import PENDING, RECEIPTS, SOURCE_ID, WarehouseTable
+from data_engine.errors import DataError
+from data_engine.model.receipts import SOURCE_FILE
+from data_engine.model.seams import Change
+from data_engine.storage.names import short_hash
+from data_engine.storage.widening import spelling_in
+
+_RECEIPT_COLUMNS = pl.Schema(dict.fromkeys(("table_id", "slot", "load_id", "receipt"), pl.String()))
+
+
+class Writing:
+    def __init__(self, table: WarehouseTable, change: Change, plan: Replacement) -> None:
+        self._table, self._db, self._change, self._plan = table, table.db, change, plan
+        self._rows, self._notes = f"_data_engine_rows_{table.id}", f"_data_engine_notes_{table.id}"
+        self._columns = {**plan.schema, SOURCE_ID: pl.String()}
+        self._places = {name: f"c{place}" for place, name in enumerate(self._columns)}
+        self._load, self._sums, self._filled = secrets.token_hex(8), Counter[str](), set[str]()
+        staying = (name for name in table.schema if spelling_in(plan.schema, name))
+        self._retyped = [name for name in staying if plan.schema.get(name) != table.schema[name]]
+        plan.is_rewrite = change.is_batch or bool(self._retyped)  # Dropping a column takes no rewrite here.
+
+    def run(self) -> None:
+        table, db = self._table, self._db
+        self._require_own_rows()
+        if not table.has_receipts:
+            db.declare(RECEIPTS, _RECEIPT_COLUMNS)
+        elif not table.spellings:  # If a person has dropped the table, its old receipts stand for nothing.
+            db.run(f"DELETE FROM {table.own_receipts}")
+        db.sql.drop_tables(self._rows, self._notes)
+        try:
+            work = pl.Schema({self._places[name]: dtype for name, dtype in self._columns.items()})
+            db.load({self._rows: work, self._notes: _RECEIPT_COLUMNS}, self._frames(), [self._receipts()])
+            self._change_columns()
+            with db.sql.begin_transaction():
+                self._copy_receipts(PENDING)
+                self._replace_rows()
+                self._copy_receipts(self._load)
+                slots = f"{db.column('slot')} IN (SELECT {db.column('slot')} FROM {db.table(self._notes)})"
+                is_old = f"{db.column('load_id')} <> '{self._load}'"
+                db.run(f"DELETE FROM {table.own_receipts} AND {slots} AND {is_old}")
+        finally:  # If the server has gone, this fails too, so that no file gets the blame.
+            db.sql.drop_tables(self._rows, self._notes)
+        for name in table.schema.keys() - self._columns.keys() - set(self._retyped):
+            with suppress(DatabaseException):  # A column that a view uses stays, empty.
+                db.run(f"ALTER TABLE {table.sql} DROP COLUMN {table.column(name)}")
+
+    def _require_own_rows(self) -> None:
+        """Rows with no id are a person's or another program's, and the store could not bring them back."""
+        table, had_batch = self._table, any(one.is_batch for one in self._change.remove)
+        if (self._retyped and not had_batch) or (SOURCE_FILE in table.schema and not table.has_ids):
+            no_id = f"{table.column(SOURCE_ID)} IS NULL" if table.has_ids else "1 = 1"
+            if self._db.run(f"SELECT COUNT(*) FROM {table.sql} WHERE {no_id}")[0][0]:
+                widen = "".join(f', or make "{name}" {self._columns.get(name)}' for name in self._retyped)
+                raise DataError(f"Some rows of {table} came from no flow through dlt. Delete them{widen}.")
+
+    def _frames(self) -> Iterator[pl.DataFrame]:
+        for frame in self._plan.rows():
+            self._sums.update(_sums_of(frame))
+            self._filled |= {column.name for column in frame if column.count()}
+            ids = pl.lit(None, pl.String)
+            if not self._change.is_batch and set(OWNER) <= set(frame.columns):
+                owner = pl.concat_str(OWNER, separator="\0")
+                known = {
+                    one: short_hash(one) for one in frame.select(owner.unique().drop_nulls()).to_series()
+                }
+                ids = owner.replace_strict(known, return_dtype=pl.String)
+            yield frame.with_columns(ids.alias(SOURCE_ID)).rename(self._places)
+
+    def _receipts(self) -> pl.DataFrame:
+        """Retyping a column empties it for a moment, so then every file's receipt is pending."""
+        intact = [one for one in self._plan.receipts if one.is_intact]
+        coming, rows = intact if self._retyped else self._change.receipts, set()
+        for load, receipts in (PENDING, [*self._change.remove, *coming]), (self._load, coming):
+            for one in receipts:
+                rows.add((self._table.id, short_hash(one.table_slot), load, json.dumps(one.to_json())))
+        return pl.DataFrame(list(rows), _RECEIPT_COLUMNS, orient="row")
+
+    def _copy_receipts(self, load: str) -> None:
+        notes = f"{self._db.table(self._notes)} WHERE {self._db.column('load_id')} = '{load}'"
+        self._db.run(f"INSERT INTO {self._db.table(RECEIPTS)} SELECT * FROM {notes}")
+
+    def _change_columns(self) -> None:
+        """dlt cannot change a type, so the column is dropped and added. Its values are in the work table."""
+        table = self._table
+        if not (names := [*self._retyped, *(name for name in self._columns if name not in table.spellings)]):
+            return
+        try:
+            for name in self._retyped:
+                self._copy_receipts(PENDING)
+                self._db.run(f"ALTER TABLE {table.sql} DROP COLUMN {table.column(name)}")
+                del table.spellings[name]
+            self._db.declare(table.name, {table.spelling(name): kind for name, kind in self._columns.items()})
+        except DatabaseException as error:
+            raise DataError(f"Of the columns {json.dumps(names)}, {table} refuses one: {error}") from None
+        table.has_ids = True
+
+    def _replace_rows(self) -> None:
+        """A column that no file has is left to its default."""
+        table, db, plan = self._table, self._db, self._plan
+        where = "1 = 1" if plan.is_rewrite else plan.condition
+        db.run(f"DELETE FROM {table.sql} WHERE {where}")
+        if not self._sums:
+            return
+        given = {name.lower() for one in self._change.receipts for name in one.column_names}
+        names = [name for name in plan.schema if name.lower() in given or name in self._filled]
+        into = ", ".join(table.column(name) for name in (*names, SOURCE_ID))
+        values = ", ".join(db.column(self._places[name]) for name in (*names, SOURCE_ID))
+        db.run(f"INSERT INTO {table.sql} ({into}) SELECT {values} FROM {db.table(self._rows)}")
+        # The rows are read back, since a driver or a column's type may round or cut them with no error.
+        stored = table.stream({name: plan.schema[name] for name in names}, where)
+        sums = sum(map(_sums_of, stored), Counter[str]())
+        if name := next((name for name in names if sums[name] != self._sums[name]), None):
+            raise DataError(f'Column "{name}" of {table} would change these values. Widen it, or round them.')
+
+
+def _sums_of(frame: pl.DataFrame) -> Counter[str]:
+    """For each column a checksum, in which the order of the rows plays no part."""
+    return Counter({one.name: int(one.hash().cast(pl.Int128).sum()) for one in frame if frame.height})
