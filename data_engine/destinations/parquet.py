@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import BinaryIO
 
 import polars as pl
@@ -14,6 +15,8 @@ from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
 from data_engine.model.steps import WORKBOOK
+from data_engine.storage.batches import Rows, as_parquet, gathered
+from data_engine.storage.contents import Content, stream_of
 from data_engine.storage.fingerprints import digest_of_stream
 
 FOOTER_KEY = "data_engine.receipt"
@@ -61,10 +64,10 @@ class ParquetDestination:
         # Deletions come first: where case is ignored, Report.parquet and report.parquet are one file.
         staying = {receipt.name for receipt in change.receipts}
         self._folder.delete([old.name for old in change.remove if old.name not in staying])
-        waiting: list[tuple[Receipt, bytes]] = []
+        waiting: list[tuple[Receipt, Content]] = []
         size = 0
-        for receipt, frame in change.rows():
-            waiting.append((receipt, content := _file_of(frame, receipt)))
+        for receipt, batches in groupby(change.rows(), key=lambda pair: pair[0]):
+            waiting.append((receipt, content := _file_of(gathered(one for _, one in batches), receipt)))
             if (size := size + len(content)) >= _BYTES_IN_MEMORY:
                 self._write(waiting)
                 waiting, size = [], 0
@@ -85,11 +88,11 @@ class ParquetDestination:
     def probe(self) -> None:
         self._folder.probe()
 
-    def _write(self, files: list[tuple[Receipt, bytes]]) -> None:
+    def _write(self, files: list[tuple[Receipt, Content]]) -> None:
         self._folder.write({receipt.name: content for receipt, content in files})
         signatures = self._folder.signatures([receipt.name for receipt, _ in files])
         for receipt, content in files:
-            signature, checksum = signatures.get(receipt.name, ""), digest_of_stream(io.BytesIO(content))
+            signature, checksum = signatures.get(receipt.name, ""), digest_of_stream(stream_of(content))
             self._known[receipt.name] = signature, replace(receipt, signature=signature, checksum=checksum)
 
     def _inspect(self, name: str, signature: str, known: Receipt | None) -> Receipt | None:
@@ -121,11 +124,10 @@ class ParquetDestination:
         return replace(stored, signature=signature, is_intact=not is_damaged)
 
 
-def _file_of(frame: pl.DataFrame, receipt: Receipt) -> bytes:
-    if receipt.ending:
-        return workbooks.with_receipt(frame.item(), receipt)
-    frame.write_parquet(buffer := io.BytesIO(), metadata={FOOTER_KEY: json.dumps(receipt.to_json())})
-    return buffer.getvalue()
+def _file_of(rows: Rows, receipt: Receipt) -> Content:
+    if receipt.ending and isinstance(rows, pl.DataFrame):
+        return workbooks.with_receipt(rows.item(), receipt)
+    return as_parquet(rows, metadata={FOOTER_KEY: json.dumps(receipt.to_json())})
 
 
 def _workbook_footer(file: BinaryIO) -> dict[str, str] | None:

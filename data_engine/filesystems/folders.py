@@ -11,6 +11,7 @@ from data_engine.errors import RefusedLoginError, ThrottledError, UnavailableErr
 from data_engine.filesystems.connections import connected
 from data_engine.filesystems.protocols import protocol_of
 from data_engine.model.address import Address
+from data_engine.storage.contents import Content, write_to
 from data_engine.storage.folders import Folder, LocalFolder
 from data_engine.storage.names import short_hash
 
@@ -76,7 +77,7 @@ class RemoteFolder:
                 with suppress(FileNotFoundError):
                     fs.rm_file(f"{root}/{name}")
 
-    def write(self, files: Mapping[str, bytes], *, durable: bool = True) -> None:
+    def write(self, files: Mapping[str, Content], *, durable: bool = True) -> None:
         if not files:
             return
         with self.blaming_the_file(), connected(self._address) as (fs, root):
@@ -101,16 +102,18 @@ class RemoteFolder:
             self._upload(fs, {(path := f"{root}/.{token_hex(4)}.tmp"): b"probe"})
             fs.rm_file(path)
 
-    def _upload(self, fs: Any, files: Mapping[str, bytes]) -> None:
+    def _upload(self, fs: Any, files: Mapping[str, Content]) -> None:
         """Write each file atomically. An object store does that itself. Elsewhere, a draft is renamed."""
         try:
             if self._protocol.is_object_store:
-                fs.pipe(files, batch_size=16)
+                fs.pipe({path: one for path, one in files.items() if isinstance(one, bytes)}, batch_size=16)
+                for path in (path for path, one in files.items() if not isinstance(one, bytes)):
+                    _put(fs, path, files[path])
                 return
             for path, content in files.items():
                 folder, _, name = path.rpartition("/")
                 fs.makedirs(folder or "/", exist_ok=True)
-                fs.pipe_file(draft := f"{folder}/.{short_hash(name)}.tmp", content)
+                _put(fs, draft := f"{folder}/.{short_hash(name)}.tmp", content)
                 fs.mv(draft, path)
         except FileNotFoundError:
             raise UnavailableError(f"The bucket or share of {self._address} is missing. Create it.") from None
@@ -143,6 +146,14 @@ class RemoteFolder:
             (entry[name] for name in (*self._protocol.tags, "mtime", "created") if entry.get(name)), ""
         )
         return f"{entry['size']}:{tag}".replace('"', "")
+
+
+def _put(fs: Any, path: str, content: Content) -> None:
+    if isinstance(content, bytes):
+        fs.pipe_file(path, content)
+        return
+    with TemporaryDirectory(prefix="data-engine-") as folder:  # fsspec uploads only a file with a name.
+        fs.put_file(str(write_to(Path(folder, "copy"), content)), path)
 
 
 def _is_listed(name: str, ending: str | tuple[str, ...]) -> bool:

@@ -4,12 +4,13 @@ import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import sqlalchemy as sa
 
 from data_engine.ledger.database import LedgerDatabase
 from data_engine.ledger.schema import chunks
+from data_engine.storage.contents import Content, stream_of
 from data_engine.storage.names import short_hash
 
 PART = 8 << 20
@@ -52,21 +53,24 @@ class LedgerFolder:
             copy.seek(0)
             yield cast(BinaryIO, copy)
 
-    def write(self, files: Mapping[str, bytes], *, durable: bool = True) -> None:
-        rows = [
-            {"id": self._id(name), "folder": self._folder, "name": json.dumps(self._prefix + name)}
-            | {
-                "part": start // PART,
-                "signature": str(len(content)),
-                "content": content[start : start + PART],
-            }
-            for name, content in files.items()
-            for start in range(0, max(len(content), 1), PART)
-        ]
-        if rows:
-            with self._database.writing(durable=durable) as connection:
-                connection.execute(chunks.delete().where(self._among(list(files))))
-                connection.execute(chunks.insert(), rows)
+    def write(self, files: Mapping[str, Content], *, durable: bool = True) -> None:
+        if not files:
+            return
+        with self._database.writing(durable=durable) as connection:
+            connection.execute(chunks.delete().where(self._among(list(files))))
+            waiting: list[dict[str, Any]] = []
+            for row in (row for name, content in files.items() for row in self._rows(name, content)):
+                if waiting and len(waiting[-1]["content"]) == PART:
+                    connection.execute(chunks.insert(), waiting)
+                    waiting = []
+                waiting.append(row)
+            connection.execute(chunks.insert(), waiting)
+
+    def _rows(self, name: str, content: Content) -> Iterator[dict[str, Any]]:
+        size, stream = len(content), stream_of(content)
+        file = {"id": self._id(name), "folder": self._folder, "name": json.dumps(self._prefix + name)}
+        for start in range(0, max(size, 1), PART):
+            yield file | {"part": start // PART, "signature": str(size), "content": stream.read(PART)}
 
     def delete(self, names: Sequence[str]) -> None:
         if names:

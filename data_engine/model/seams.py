@@ -70,7 +70,7 @@ class Change:
     keys_out: pl.DataFrame | None = None
     """Single rows to delete, by their `source_flow`, `source_file` and key."""
     rows: Callable[[], Iterator[tuple[Receipt, pl.DataFrame]]] = lambda: iter(())
-    """The rows to add. It reads one result at a time, and may be called again."""
+    """The rows to add. A large result comes as several frames in a row. It may be called again."""
     receipts: Sequence[Receipt] = ()
     """The receipts to store, each in the place of the one in its slot."""
     reshapes: bool = False

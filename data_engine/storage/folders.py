@@ -11,6 +11,7 @@ from typing import BinaryIO, Protocol
 
 from data_engine.errors import UnavailableError
 from data_engine.storage.atomic import draft_of, flush
+from data_engine.storage.contents import Content, write_to
 
 
 class Folder(Protocol):
@@ -24,7 +25,7 @@ class Folder(Protocol):
     def open(self, name: str) -> AbstractContextManager[BinaryIO]:
         """A seekable reader. Raises `FileNotFoundError` if there is no such file."""
 
-    def write(self, files: Mapping[str, bytes], *, durable: bool = True) -> None:
+    def write(self, files: Mapping[str, Content], *, durable: bool = True) -> None:
         """Add or replace files, each whole or not at all. Unless `durable`, a power cut may lose them."""
 
     def delete(self, names: Sequence[str]) -> None: ...
@@ -60,14 +61,14 @@ class LocalFolder:
     def open(self, name: str) -> BinaryIO:
         return (self.root / name).open("rb")
 
-    def write(self, files: Mapping[str, bytes], *, durable: bool = True) -> None:
+    def write(self, files: Mapping[str, Content], *, durable: bool = True) -> None:
         drafts = {name: self._draft(name) for name in files}
         folders = {draft.parent for draft in drafts.values()}
         try:
             for folder in folders:
                 folder.mkdir(parents=True, exist_ok=True)
             for name, draft in drafts.items():
-                draft.write_bytes(files[name])
+                write_to(draft, files[name])
             flush(drafts.values() if durable else ())
             for name, draft in drafts.items():
                 draft.replace(self.root / name)

@@ -16,6 +16,7 @@ from data_engine.ledger.past import HISTORY_FROM, HISTORY_SECONDS
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import Decision, File, now_as_sequence
 from data_engine.model.workspace import state_of
+from data_engine.storage.contents import Content
 from data_engine.storage.locks import BaseLock
 from data_engine.store.log import Entry, Log
 from data_engine.store.store import Store, area_of
@@ -80,7 +81,7 @@ class Books:
         self,
         edits: Sequence[Edit],
         *,
-        objects: Mapping[str, bytes] | None = None,
+        objects: Mapping[str, Content] | None = None,
         decisions: Sequence[Decision] = (),
         notes: Mapping[str, Any] | None = None,
     ) -> Sequence[File]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from data_engine.storage.batches import batches_in, write_batches
 from data_engine.storage.widening import combine, conform
 
 
@@ -28,21 +29,25 @@ def scan_stacked(copies: Mapping[Path, str], names_as: str | None = None) -> pl.
 
 def _make_alike(copies: Mapping[Path, str], schemas: Mapping[Path, pl.Schema]) -> None:
     """Rewrite the files with one schema. It is chosen from a sample of each, so that memory stays low."""
-    samples = {label: _first_values(_scan(path).collect()) for path, label in copies.items()}
-    while True:
-        target = combine(samples).schema
-        misfit = next((path for path in copies if conform(_scan(path).collect(), target) is None), None)
-        if misfit is None:
-            break
-        assert samples[copies[misfit]].height == 1, "A type that was chosen for these rows holds them."
-        # Given all of this file's rows, `combine` finds a type that holds them or names the conflict.
-        samples[copies[misfit]] = _scan(misfit).collect()
+    samples = {
+        label: _first_values(pl.concat(map(_first_values, batches_in(path))))
+        for path, label in copies.items()
+    }
+    while misfit := _first_misfit(copies, target := combine(samples).schema):
+        # Given the rows that do not fit, `combine` finds a type that holds them or names the conflict.
+        label, batch = misfit
+        samples[label] = pl.concat([samples[label], batch])
     for path in copies:
         if schemas[path] != target:
-            conformed = conform(_scan(path).collect(), target)
-            assert conformed is not None
-            conformed.write_parquet(draft := path.with_suffix(".tmp"))
-            draft.replace(path)
+            conformed = (conform(batch, target) for batch in batches_in(path))
+            write_batches(path.with_suffix(".tmp"), (one for one in conformed if one is not None)).replace(
+                path
+            )
+
+
+def _first_misfit(copies: Mapping[Path, str], target: pl.Schema) -> tuple[str, pl.DataFrame] | None:
+    batches = ((label, batch) for path, label in copies.items() for batch in batches_in(path))
+    return next(((label, batch) for label, batch in batches if conform(batch, target) is None), None)
 
 
 def _first_values(frame: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,6 @@ Whoever adds to an area, or deletes from it, holds its lock until the ledger agr
 take an object that a run has just put there and is about to record.
 """
 
-import io
 import json
 import os
 import shutil
@@ -21,6 +20,8 @@ from data_engine.ledger.folder import LedgerFolder
 from data_engine.ledger.ledger import Ledger
 from data_engine.model.address import Address
 from data_engine.model.facts import new_id
+from data_engine.storage.batches import batches_in
+from data_engine.storage.contents import Content, copy_of, stream_of
 from data_engine.storage.fingerprints import digest_of, digest_of_stream
 from data_engine.storage.folders import Folder, LocalFolder
 from data_engine.storage.locks import BaseLock
@@ -65,7 +66,7 @@ class Store:
     def lock(self, area: str) -> BaseLock:
         return self._ledger.lock(f"store {area}", "The store")
 
-    def put(self, objects: Mapping[str, bytes]) -> None:
+    def put(self, objects: Mapping[str, Content]) -> None:
         """The caller holds the area's lock."""
         self._objects.write(objects)
 
@@ -85,14 +86,15 @@ class Store:
         """Where an object is, for people."""
         return f"{self.name}/objects/{name}"
 
-    def read(self, name: str) -> bytes:
+    def batches(self, name: str, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+        """A result's rows. A large one is read from a copy, which outlasts any clean-up."""
         with self._reading(name), self._objects.open(name) as file:
-            content = file.read()
-        self._check(name, digest_of_stream(io.BytesIO(content)))
-        return content
+            content = copy_of(file)
+        self._check(name, digest_of_stream(stream_of(content)))
+        return batches_in(content, columns)
 
     def frame(self, name: str, columns: list[str] | None = None) -> pl.DataFrame:
-        return pl.read_parquet(self.read(name), columns=columns)
+        return pl.concat(self.batches(name, columns))
 
     def copy(self, name: str, target: Path) -> Path:
         """Put an object at `target`, where it outlasts any clean-up."""
@@ -105,7 +107,7 @@ class Store:
         """A damaged object is moved out of the way. It is then lost, and is made again if it can be."""
         if digest != PurePosixPath(name).stem:
             with self._reading(name), self._objects.open(name) as file:
-                self.folder.under("damaged").write({name: file.read()})
+                self.folder.under("damaged").write({name: copy_of(file)})
             self._objects.delete([name])
             raise LostResultError(
                 f"{self.path_of(name)} is damaged: it does not have its digest. It was moved to the store's "

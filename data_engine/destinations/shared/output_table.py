@@ -39,8 +39,8 @@ class OutputTable:
         is_batch = change.is_batch
         if is_batch and stored.columns and stored.has_rows("true"):
             raise table_rows.not_ours_to_replace(stored)
-        for frame in table_rows.inserts(change, limits):
-            if is_batch and stored.columns:
+        for place, frame in enumerate(table_rows.inserts(change, limits)):
+            if is_batch and stored.columns and place == 0:
                 stored.empty_for(frame)
             if change.reshapes and stored.columns and frame.height:
                 stored.retype_empty_columns(frame)

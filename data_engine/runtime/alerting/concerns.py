@@ -127,7 +127,9 @@ class FlowConcerns:
 
         def explain(key: str) -> str:
             found = resends.difference(key)
-            return f"has replaced {found[0]}: {found[1]}." if found else "has replaced an earlier file."
+            if not found:
+                return "has replaced an earlier file. Its rows are not kept, or are too many to compare."
+            return f"has replaced {found[0]}: {found[1]}."
 
         for key, (file, success, _) in facts.choice.counting.items():
             if file.version.seen_at > facts.now - _RESENDS_ARE_NEWS_FOR and resends.replaced(key):

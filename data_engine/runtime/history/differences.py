@@ -24,6 +24,9 @@ from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.syncing.closed_rows import ClosedRows, without_version_fields
 from data_engine.store.comparing import Difference, alike, difference
 
+MOST_CELLS = 10_000_000
+"""Rows are compared in memory."""
+
 
 class Sides(NamedTuple):
     before: pl.DataFrame
@@ -70,7 +73,7 @@ class Resends:
         return earlier if is_other else None
 
     def sides(self, key: str) -> Sides | None:
-        """`None` unless the file has replaced something, and both sets of rows are still kept."""
+        """`None` unless the file has replaced something, and both sets of rows are kept and not too many."""
         with suppress(DataEngineError):
             if (earlier := self.replaced(key)) and (latest := self._files[key].latest):
                 return _sides(self._opened, Candidate(self._files[key], latest), earlier)
@@ -111,7 +114,7 @@ def _held_sides(opened: OpenFlow, key: str) -> Sides | None:
     choice = opened.choose(opened.files())
     if not ((proposal := choice.proposals.get(key)) and choice.closing):
         return None
-    closed = ClosedRows(opened.flow, choice.closing, choice, opened.store.frame)
+    closed = ClosedRows(opened.flow, choice.closing, choice, opened.store.batches)
     olds, news = [pl.DataFrame()], [pl.DataFrame()]
     for _, *both in closed.around([proposal], _main_output(opened.flow)):
         old, new = (without_version_fields(opened.flow, one) for one in both)
@@ -149,4 +152,8 @@ def _rows(opened: OpenFlow, success: Success) -> pl.DataFrame:
     result: Result | None = loaded_result(opened.flow, success, _main_output(opened.flow))
     if result is None:
         raise DataEngineError(f"{opened.id} has kept no rows of {success.key or 'this run'} to compare.")
+    if result.rows * len(result.columns) > MOST_CELLS:
+        raise DataEngineError(
+            f"{success.key or opened.id} has too many rows to compare. The limit is {MOST_CELLS:,} cells."
+        )
     return without_version_fields(opened.flow, opened.store.frame(result.stored))

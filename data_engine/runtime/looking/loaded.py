@@ -21,8 +21,9 @@ from data_engine.planning.copies import receipt_for
 from data_engine.planning.order import rank, time_of
 from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.storage.batches import write_batches
 from data_engine.storage.names import short_hash
-from data_engine.store.results import with_casts
+from data_engine.store.results import shown_rows
 from data_engine.store.stacking import scan_stacked
 from data_engine.store.winners import rows_that_show
 
@@ -159,14 +160,14 @@ class LoadedOutput:
             raise DataError(self._nothing_to_load())
         folder.mkdir(parents=True)
         store, receipts = self.opened.store, [self.receipts[key] for key in in_order(self.receipts)]
-        shown = rows_that_show(store.frame, receipts, self._rule) if self._rule.names else None
+        shown = rows_that_show(store.batches, receipts, self._rule) if self._rule.names else None
         chosen = [place for place, one in enumerate(receipts) if keys is None or one.of.key in keys]
         copies = {}
         for place in chosen or [0]:
             receipt, copy = receipts[place], folder / f"{place}.parquet"
             if receipt.casts or (shown is not None and len(shown[place]) < receipt.rows):
-                frame = with_casts(store.frame(receipt.of.result), receipt.casts)
-                (frame if shown is None else frame[shown[place]]).write_parquet(copy)
+                own = None if shown is None else shown[place]
+                write_batches(copy, shown_rows(store.batches(receipt.of.result), receipt.casts, own))
             else:
                 store.copy(receipt.of.result, copy)
             copies[copy] = as_valid_text(self.flow.places.file_name(receipt.of.key) or self.flow.short_name)

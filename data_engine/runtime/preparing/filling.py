@@ -16,6 +16,7 @@ from data_engine.model.facts import File, Result, Success
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Output, Receipt, as_valid_text
 from data_engine.runtime.looking.survey import Survey, survey
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.storage.contents import Content
 from data_engine.storage.fingerprints import digest_of
 from data_engine.storage.names import located
 from data_engine.store.results import result_of
@@ -35,7 +36,7 @@ def fill_store(opened: OpenFlow, found: Survey) -> None:
     for some in chunks(lacking, _FILES_AT_ONCE):
         wanted = {file.id: dict(_best_copies(file, there, copies.get(file.key, ()))) for file in some}
         frames = dict(_read_back(opened, [copy for one in wanted.values() for copy in one.values()]))
-        objects, edits = dict[str, bytes](), list[Edit]()
+        objects, edits = dict[str, Content](), list[Edit]()
         for file in some:
             read_back = {result: (frames[copy], copy[1]) for result, copy in wanted[file.id].items()}
             successes = (
@@ -130,7 +131,7 @@ def _filled(
     success: Success,
     there: set[str],
     read_back: Mapping[Result, tuple[pl.DataFrame, Receipt]],
-    objects: dict[str, bytes],
+    objects: dict[str, Content],
 ) -> Success:
     """The success with the results that could be had. Their bytes are added to `objects`."""
     results, is_whole = [], success.is_whole

@@ -1,6 +1,5 @@
 """Fetching a unit's files as local paths, and checking that they did not change while its steps ran."""
 
-import io
 import secrets
 import shutil
 import threading
@@ -20,6 +19,7 @@ from data_engine.model.steps import Collect, Map
 from data_engine.planning.batch import members_of
 from data_engine.runtime.looking.listing import fetch, version_now
 from data_engine.runtime.running.state import RunState
+from data_engine.storage.contents import copy_of, stream_of
 from data_engine.storage.fingerprints import digest_of, digest_of_stream
 from data_engine.store.store import object_name
 
@@ -129,7 +129,9 @@ def with_original(run: RunState, base: File | None, file: File, path: Path) -> F
     if file.version.original:
         return None
     with suppress(FileNotFoundError):
-        if digest_of_stream(io.BytesIO(content := path.read_bytes())) == file.version.digest:
+        with path.open("rb") as source:
+            content = copy_of(source)
+        if digest_of_stream(stream_of(content)) == file.version.digest:
             version = replace(file.version, original=object_name(run.opened.id, file.version.digest, ""))
             edits = [(base, replace(file, version=version))]
             return next(iter(run.opened.save(edits, objects={version.original: content})), None)

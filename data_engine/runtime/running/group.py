@@ -14,6 +14,7 @@ from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.late_sinks import LateSinks
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import Finished
+from data_engine.storage.batches import Rows
 
 MOST_UNITS = 500
 MOST_BYTES = 64 << 20
@@ -27,7 +28,7 @@ BILLED_WAIT = 60.0
 class Group:
     """Gathers a run's finished units from all its threads. The thread that fills it syncs it."""
 
-    def __init__(self, run: RunState, sync: Callable[[dict[str, pl.DataFrame]], Choice]) -> None:
+    def __init__(self, run: RunState, sync: Callable[[dict[str, Rows]], Choice]) -> None:
         self._run, self._sync = run, sync
         self._waiting: list[Finished] = []
         limits = (run.opened.destination(output).limits for output in run.opened.flow.targets.values())

@@ -7,6 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from data_engine.model.facts import Result
+from data_engine.storage.batches import Rows
+from data_engine.storage.contents import Content
 from data_engine.store.results import result_of
 
 item_rejects: ContextVar[list[pl.DataFrame] | None] = ContextVar("item_rejects", default=None)
@@ -18,8 +20,8 @@ class Made:
     id: str
     """The id that the attempt has in the ledger, if it succeeds."""
     results: list[Result] = field(default_factory=list)
-    objects: dict[str, bytes] = field(default_factory=dict)
-    frames: dict[str, pl.DataFrame] = field(default_factory=dict)
+    objects: dict[str, Content] = field(default_factory=dict)
+    frames: dict[str, Rows] = field(default_factory=dict)
     """These two are by name in the store. The frames save the first sync from reading them back."""
     rejects: list[pl.DataFrame] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -29,7 +31,7 @@ class Made:
     own_sql: bool = False
     """A step that is no sink has changed a database."""
 
-    def add(self, frame: pl.DataFrame, flow_id: str, details: Result) -> Result:
+    def add(self, frame: Rows, flow_id: str, details: Result) -> Result:
         """Keep a frame as a result. `details` says which output it is for."""
         same = (one for one in self.results if self.frames.get(one.stored) is frame)
         if (made := next(same, None)) is None:
@@ -50,7 +52,7 @@ class Made:
         self.results.append(result)
         return result
 
-    def take_objects(self) -> dict[str, bytes]:
+    def take_objects(self) -> dict[str, Content]:
         """What is still to be put in the store."""
         objects, self.objects = self.objects, {}
         return objects

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import polars as pl
 
+from data_engine.storage.batches import Rows
 from data_engine.errors import FlowExecutionError, UnavailableError
 from data_engine.model.files import in_order
 from data_engine.model.inputs import as_given, parse_inputs
@@ -203,7 +204,7 @@ class Run:
     def _planned(self, *actions: str) -> list[str]:
         return sorted(key for key, status in self.look.statuses.items() if status.action in actions)
 
-    def _sync(self, fresh: Mapping[str, pl.DataFrame]) -> Choice:
+    def _sync(self, fresh: Mapping[str, Rows]) -> Choice:
         """A run's first sync also offers again the refused results whose time has come."""
         statuses = self.look.statuses.values() if self._progress.choice is None else ()
         retry = [

@@ -4,20 +4,30 @@ import polars as pl
 
 from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowValidationError
+from data_engine.storage.batches import Rows, batches_of, computed
 
 
-def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
-    """The current value as an eager frame. A lazy one is computed only once, but is passed on as lazy."""
+def current_rows(context: FlowContext, call: str) -> Rows:
+    """The current value, on disk if it is lazy and large. A lazy one is computed once, and stays lazy."""
     value = context.current
     if isinstance(value, pl.LazyFrame):
-        value = value.collect()
-        context.current = value.lazy()
+        context.current = (rows := computed(value)).lazy()
+        return rows
     if not isinstance(value, pl.DataFrame):
         raise FlowValidationError(
             f"{call}() needs a Polars frame, and was given {type(value).__name__}. "
             "Return a frame from the step before it, or name one with use=."
         )
     return value
+
+
+def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
+    """The current value, whole and in memory."""
+    return in_memory(current_rows(context, call))
+
+
+def in_memory(rows: Rows, columns: list[str] | None = None) -> pl.DataFrame:
+    return pl.concat(batches_of(rows, columns))
 
 
 def row_hashes(frame: pl.DataFrame) -> pl.Series:

@@ -1,6 +1,5 @@
 """The steps that make results for declared outputs. Nothing is written to a destination here."""
 
-import io
 from pathlib import Path
 
 import polars as pl
@@ -14,12 +13,14 @@ from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.steps.checks import quoted, require_keys, require_ranges
-from data_engine.runtime.steps.frames import current_frame
+from data_engine.runtime.steps.frames import current_rows, in_memory
+from data_engine.storage.batches import Rows, batches_in, batches_of, gathered
+from data_engine.storage.contents import copy_of, stream_of
 from data_engine.storage.fingerprints import digest_of_stream
 
 
 def write_parquet(step: WriteParquet, attempt: Attempt) -> None:
-    flow, frame = attempt.flow, current_frame(attempt.context, "write_parquet")
+    flow, frame = attempt.flow, current_rows(attempt.context, "write_parquet")
     assert flow.places.mirror
     name = flow.file_in_mirror(step.name, attempt.file.key)
     await_in_mirror(attempt, step.label, name)
@@ -36,23 +37,20 @@ def await_in_mirror(attempt: Attempt, label: str, name: str) -> None:
 def write_table(step: WriteTable, attempt: Attempt) -> None:
     flow, frame = (
         attempt.flow,
-        current_frame(attempt.context, "write_delta" if step.is_delta else "write_table"),
+        current_rows(attempt.context, "write_delta" if step.is_delta else "write_table"),
     )
     if missing := [name for name in step.order_by if not same_column(frame.columns, name)]:
         raise DataError(
             f"There is no column {quoted(missing)} to order by. The frame has {quoted(frame.columns)}."
         )
-    if step.key:
-        require_keys(frame, [same_column(frame.columns, name) or name for name in step.key])
-    if step.replace_by:
-        require_ranges(frame, [same_column(frame.columns, name) or name for name in step.replace_by])
+    for names, require in ((step.key, require_keys), (step.replace_by, require_ranges)):
+        if own := [same_column(frame.columns, name) or name for name in names]:
+            has_all = set(own) <= set(frame.columns)
+            require(in_memory(frame, own) if has_all else pl.DataFrame(schema=frame.schema), own)
     kind, address = flow.destinations[step.name]
-    fitted(
-        frame,
-        attempt.run.opened.destination(flow.targets[step.name]).limits,
-        step.name,
-        by_file=flow.places.rows_by_file,
-    )
+    limits = attempt.run.opened.destination(flow.targets[step.name]).limits
+    for batch in batches_of(frame):
+        fitted(batch, limits, step.name, by_file=flow.places.rows_by_file)
     if kind == "duckdb" and address.path:
         attempt.databases.awaiting.add(address.path)
     keep(attempt, step.name, frame, str(address))
@@ -61,7 +59,7 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
 def store_result(step: StoredCall, attempt: Attempt) -> None:
     """Keep the result of a stored step, if it is a frame."""
     if isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame) and attempt.flow.origin.workspace:
-        keep(attempt, step.name, current_frame(attempt.context, "step"))
+        keep(attempt, step.name, current_rows(attempt.context, "step"))
 
 
 def store_rejects(attempt: Attempt) -> None:
@@ -106,18 +104,18 @@ def keep_hand_written_frame(attempt: Attempt) -> None:
     if not returned and len(files) != 1:
         return
     file = files[(returned or list(files))[-1]]
-    content = (path := Path(opened.home, file.path).resolve()).read_bytes()
-    frame = pl.read_parquet(content)
+    with (path := Path(opened.home, file.path).resolve()).open("rb") as source:
+        frame = gathered(batches_in(content := copy_of(source)))
     made.results = [one for one in made.results if not one.path]
     made.add(
         frame,
         opened.id,
-        Result(content=digest_of_stream(io.BytesIO(content)), path=file.path, by_sink=file.by_sink),
+        Result(content=digest_of_stream(stream_of(content)), path=file.path, by_sink=file.by_sink),
     )
     attempt.report.written[MAIN] = FrameSummary(frame.height, frame.schema, str(path))
 
 
-def keep(attempt: Attempt, output: str, frame: pl.DataFrame, where: str = "") -> None:
+def keep(attempt: Attempt, output: str, frame: Rows, where: str = "") -> None:
     details = Result(output=output, origin=attempt.flow.origins.get(output, ""), content="")
     result = attempt.made.add(frame, attempt.flow.id, details)
     where = where or attempt.run.opened.store.path_of(result.stored)

@@ -12,7 +12,7 @@ from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_val
 from data_engine.model.seams import Change
 from data_engine.model.steps import Rule
 from data_engine.planning.copies import Receipts
-from data_engine.store.results import with_casts
+from data_engine.store.results import shown_rows
 from data_engine.store.winners import (
     PLACE,
     ROW,
@@ -116,9 +116,8 @@ def _change_of_keys(
 
     def rows() -> Iterator[tuple[Receipt, pl.DataFrame]]:
         yield from change.rows()
-        yield from (
-            (recounted[place], _rows_of(receipts[place], shown, read)) for place, shown in gains.items()
-        )
+        for place, shown in gains.items():
+            yield from _rows_of(recounted[place], shown, read)
 
     keys_out = owners[moved[PLACE]].hstack(moved.select(rule.key))
     return replace(change, keys_out=keys_out, rows=rows, receipts=[*change.receipts, *recounted.values()])
@@ -139,7 +138,7 @@ def _change(
     had, has = (_names_in(some) for some in (going, after.values()))
     return Change(
         remove=[*going, *coming],
-        rows=lambda: ((one, _rows_of(one, shown.get(one.file), read)) for one in coming),
+        rows=lambda: (rows for one in coming for rows in _rows_of(one, shown.get(one.file), read)),
         receipts=coming,
         reshapes=reshapes,
         abandoned=frozenset(had - has if reshapes and has else ()),
@@ -161,9 +160,10 @@ def _shares(
     return shares
 
 
-def _rows_of(receipt: Receipt, shown: pl.Series | None, read: Reader) -> pl.DataFrame:
-    frame = with_casts(read(receipt.of.result, None), receipt.casts)
-    return frame if shown is None or len(shown) == frame.height else frame[shown]
+def _rows_of(
+    receipt: Receipt, shown: pl.Series | None, read: Reader
+) -> Iterator[tuple[Receipt, pl.DataFrame]]:
+    return ((receipt, batch) for batch in shown_rows(read(receipt.of.result, None), receipt.casts, shown))
 
 
 def _require_keys(

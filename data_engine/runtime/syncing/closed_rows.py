@@ -53,7 +53,7 @@ class ClosedRows:
     def __init__(self, flow: FlowSpec, closing: Closing, choice: Choice, read: Reader) -> None:
         self._flow, self._closing, self._casts = flow, closing, choice.casts
         self._counting: Counting = choice.counting
-        keys = lru_cache(maxsize=None)(lambda name, columns: read(name, list(columns)))
+        keys = lru_cache(maxsize=None)(lambda name, columns: list(read(name, list(columns))))
         self._read: Reader = lambda name, columns: keys(name, tuple(columns)) if columns else read(name, None)
         self.findings: dict[str, str] = {}
         """By a proposal's id, what it would do to closed rows."""
@@ -147,7 +147,7 @@ class ClosedRows:
     def _rows(self, receipt: Receipt | None, shown: pl.Series | None) -> pl.DataFrame:
         if receipt is None:
             return pl.DataFrame()
-        frame = with_casts(self._read(receipt.of.result, None), receipt.casts)
+        frame = with_casts(pl.concat(self._read(receipt.of.result, None)), receipt.casts)
         return frame if shown is None else frame[shown]
 
     def _as_at_closing(self, rows: pl.DataFrame) -> pl.DataFrame:

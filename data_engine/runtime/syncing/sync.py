@@ -4,7 +4,7 @@ A crash anywhere is mended by doing it again, since each destination's receipts 
 """
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -24,19 +24,20 @@ from data_engine.runtime.syncing.changes import change_between
 from data_engine.runtime.syncing.closed_rows import checked_choice
 from data_engine.runtime.syncing.copying import Copier, Refusals
 from data_engine.runtime.syncing.tidying import record_what_counts
+from data_engine.storage.batches import Rows, batches_of
 from data_engine.storage.locks import without_sharing
 
 
 def sync(
     opened: OpenFlow,
     *,
-    fresh: Mapping[str, pl.DataFrame] | None = None,
+    fresh: Mapping[str, Rows] | None = None,
     retry: Collection[str] = (),
     renew: bool = False,
 ) -> Choice:
     """Make the outputs hold what counts, and give that choice.
 
-    `fresh` are results that are still in memory, by their names in the store. The files in `retry` are
+    `fresh` are results that the run still has, by their names in the store. The files in `retry` are
     offered again although they were refused. With `renew`, one receipt in each output is written anew.
     """
     with opened.syncing(), without_sharing(), opened.noting_losses():
@@ -44,7 +45,7 @@ def sync(
 
 
 class _Sync:
-    def __init__(self, opened: OpenFlow, fresh: Mapping[str, pl.DataFrame], renew: bool) -> None:
+    def __init__(self, opened: OpenFlow, fresh: Mapping[str, Rows], renew: bool) -> None:
         self._opened, self._fresh, self._renew, self._started = opened, fresh, renew, time.time()
         self._has_removed = False
         self._paused: OutputPausedError | None = None
@@ -147,8 +148,12 @@ class _Sync:
             self._opened.save([(file, file.with_setback(replace(one, subject=""))) for file, one in refused])
         )
 
-    def _read(self, name: str, columns: list[str] | None) -> pl.DataFrame:
-        return self._fresh[name] if name in self._fresh else self._opened.store.frame(name, columns)
+    def _read(self, name: str, columns: list[str] | None) -> Iterable[pl.DataFrame]:
+        return (
+            batches_of(self._fresh[name], columns)
+            if name in self._fresh
+            else self._opened.store.batches(name, columns)
+        )
 
     def _note_paths(self, folder: Output, files: Mapping[str, File]) -> None:
         """Tell the ledger which files in the mirror are this flow's, so that no look has to open them."""
