@@ -9,6 +9,8 @@
 3. `values/` gives each column its type, and sets aside the rows that do not fit. That makes a `TypedTable`.
 4. `stacking.py` joins the tables of several sheets, or of a zip's members, into one frame.
 
+With `lazy=True`, `in_parts.py` takes each part of the file through steps 2 and 3.
+
 One rule holds throughout: declared options decide, and where a file could still mean two things it is
 refused. `inspection/trials.py` tries the options that may settle it. `layouts.py` holds each sender's.
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any, Literal, overload
 
 import polars as pl
 
@@ -18,7 +19,11 @@ from data_engine.storage.unit_hooks import inform, warn
 OnReject = Callable[[pl.DataFrame], object]
 
 
-def read_file(
+@overload
+def read_file(path: str | PathLike[str], *, lazy: Literal[False] = False, **options: Any) -> pl.DataFrame: ...
+@overload
+def read_file(path: str | PathLike[str], *, lazy: Literal[True], **options: Any) -> pl.LazyFrame: ...
+def read_file(  # type: ignore[misc]
     path: str | PathLike[str],
     *,
     layouts: str | PathLike[str] | Sequence[Options] | None = None,
@@ -48,11 +53,13 @@ def read_file(
     decimal_comma: bool | None = None,
     max_rejects: int | str = 0,
     on_reject: OnReject | None = None,
-) -> pl.DataFrame:
+    lazy: bool = False,
+) -> pl.DataFrame | pl.LazyFrame:
     """Read the table in a workbook, text file, Parquet file or archive, or raise `DataError` to say why not.
 
     `columns` names the columns that must be there, with their types. Most other options are needed only where
-    the file could mean two things, and the error then gives those that read it.
+    the file could mean two things, and the error then gives those that read it. With `lazy`, the file is
+    read and checked now, a part at a time, and its rows wait on disk.
     """
     options = dict(locals())
     del options["path"], options["layouts"]
@@ -91,9 +98,11 @@ def read_source(path: Path, key: str | None, options: Options, layouts: Sequence
     elif rejects.height and not listener:
         count, listing = counted(rejects.height, "bad row"), outcome.rejects.listing()
         warn(f"{outcome.place}: set aside {count}.\n{listing}\nPass on_reject to get them as a frame.")
+    rows = outcome.in_parts.rows if outcome.in_parts else outcome.frame
     reading = Reading(
         path=path,
-        frame=outcome.frame,
+        frame=rows.lazy() if outcome.in_parts else outcome.frame,
+        height=rows.height,
         origin=outcome.origin,
         headers={name: header for table in outcome.tables[::-1] for name, header in table.headers.items()},
         rejects=rejects,

@@ -34,8 +34,9 @@ class Reading:
     """One successful call of `read_file`."""
 
     path: Path
-    frame: pl.DataFrame
+    frame: pl.DataFrame | pl.LazyFrame
     """The same object that `read_file` returns."""
+    height: int
     origin: Callable[[], pl.DataFrame]
     """Gives `source_sheet` and `source_row` for each row of `frame`, with nulls where they are unknown."""
     headers: Mapping[str, str]

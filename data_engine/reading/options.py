@@ -46,6 +46,7 @@ class ReadOptions:
     date_format: str | None = None
     decimal_comma: bool | None = None
     max_rejects: int | str = 0
+    lazy: bool = False
     area: Area | None = None
     """Where `range` is. For a name, that is known only once the workbook is open."""
 
@@ -100,6 +101,12 @@ def checked_options(given: Options) -> ReadOptions:
         )
     if options.other_columns != "keep" and not options.columns:
         raise ValueError(f"other_columns={options.other_columns!r} needs columns.")
+    if options.lazy and not options.columns:
+        raise ValueError("lazy=True needs columns, since a type cannot be inferred from a part of a file.")
+    if options.lazy and (whole := [name for name in ("range", "until", "totals") if getattr(options, name)]):
+        raise ValueError(
+            f"lazy=True cannot be used with {whole[0]}. Use header_row and skip, or read it whole."
+        )
     if options.locale and options.decimal_comma is None:
         options = replace(options, decimal_comma=options.locale.decimal_comma)
     return options.within(area) if options.range and (area := parse_area(options.range)) else options
@@ -210,6 +217,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
         'names with their labels, as in {"centre": "Cost centre"}',
     ),
     "origin": _FLAG,
+    "lazy": _FLAG,
     "separator": (lambda v: _valid(v, str, re.compile(r"[\x01-\t -!#-~]").fullmatch), "one ASCII character"),
     "encoding": (lambda v: _valid(v, str, codecs.lookup), 'the name of an encoding, such as "cp1252"'),
     "password": (_password, "text"),

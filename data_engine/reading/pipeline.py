@@ -1,9 +1,9 @@
 """Take one file through the four steps, with one set of options."""
 
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import NamedTuple, Self
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from data_engine.reading.formats import BUNDLES
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.opening import Content, contents
 from data_engine.reading.formats.records import Records
+from data_engine.reading.in_parts import parquet_in_parts, text_parts
 from data_engine.reading.layout.data_rows import data_rows, name_columns
 from data_engine.reading.layout.header import Header, find_header
 from data_engine.reading.layout.outside_cells import SheetFinder, outside_cells
@@ -22,6 +23,13 @@ from data_engine.reading.rejects import Rejects
 from data_engine.reading.stacking import check_same_table, stacked
 from data_engine.reading.table import Grid
 from data_engine.reading.values.typed import Infer, TypedTable, add_cells, typed_table
+from data_engine.storage.batches import Rows, Spool, gathered
+
+
+class InParts(NamedTuple):
+    rows: Rows
+    numbers: Spool
+    """Each row's number in the file."""
 
 
 @dataclass
@@ -34,6 +42,8 @@ class Outcome:
     error: ReadError | None = None
     tables: list[TypedTable] = field(default_factory=list)
     frame: pl.DataFrame = field(default_factory=pl.DataFrame)
+    in_parts: InParts | None = None
+    """With `lazy=True`, this takes the place of `frame`, and the tables have no rows."""
 
     @classmethod
     def refused(cls, error: ReadError) -> Self:
@@ -41,6 +51,12 @@ class Outcome:
         return cls({}, error.place, rejects, error)
 
     def origin(self) -> pl.DataFrame:
+        if self.in_parts:
+            return (
+                self.in_parts.numbers.lazy()
+                .select(source_sheet=pl.lit(None, pl.String), source_row="row")
+                .collect()
+            )
         return pl.concat(
             pl.select(source_sheet=pl.lit(table.place.sheet, pl.String), source_row=table.rows.cast(pl.Int64))
             for table in self.tables
@@ -51,7 +67,10 @@ def read_once(path: Path, given: Options) -> Outcome:
     options = checked_options(given)
     outcome = Outcome(given, PlaceInFile(path.name), Rejects(path.name, options.max_rejects))
     try:
-        outcome.tables = _tables(path, outcome.place, options, outcome.rejects)
+        if options.lazy:
+            outcome.in_parts = _in_parts(path, options, outcome)
+        else:
+            outcome.tables = _tables(path, outcome.place, options, outcome.rejects)
     except ReadError as error:
         outcome.rejects.fail(error)
     except UnicodeError as error:
@@ -62,7 +81,7 @@ def read_once(path: Path, given: Options) -> Outcome:
             outcome.place.error(problem, 'Save it as "CSV UTF-8", or name its encoding', *tries)
         )
     outcome.error = outcome.rejects.error()
-    if not outcome.error:
+    if not (outcome.error or options.lazy):
         outcome.frame = stacked(outcome.tables)
     return outcome
 
@@ -77,21 +96,47 @@ def _tables(path: Path, place: PlaceInFile, options: ReadOptions, rejects: Rejec
         tables = without_summaries(named, options)
         for table in tables:
             table.add("source_member", pl.Series([table.place.file.partition("/")[2]]), "a zip")
-    for table in tables:
-        if options.origin or (selects_several(options.sheet) and table.place.sheet is not None):
-            option = "origin" if options.origin else "sheet"
-            table.add("source_sheet", pl.Series([table.place.sheet], dtype=pl.String), option)
-        if options.origin:
-            table.add("source_row", table.rows.cast(pl.Int64), "origin")
-    return tables
+    return [_with_origin(table, options) for table in tables]
+
+
+def _with_origin(table: TypedTable, options: ReadOptions) -> TypedTable:
+    if options.origin or (selects_several(options.sheet) and table.place.sheet is not None):
+        option = "origin" if options.origin else "sheet"
+        table.add("source_sheet", pl.Series([table.place.sheet], dtype=pl.String), option)
+    if options.origin:
+        table.add("source_row", table.rows.cast(pl.Int64), "origin")
+    return table
+
+
+def _in_parts(path: Path, options: ReadOptions, outcome: Outcome) -> InParts:
+    numbers = Spool(pl.Schema({"row": pl.Int64}))
+
+    def as_frame(table: TypedTable) -> pl.DataFrame:
+        numbers.add(table.rows.cast(pl.Int64).to_frame("row"))
+        outcome.tables.append(replace(table, rows=table.rows.clear(), columns={}, as_written={}))
+        return stacked([_with_origin(table, options)])
+
+    with closing(contents(path, outcome.place, options)) as opened:
+        if isinstance(content := next(opened), DelimitedText):
+            parts = text_parts(content, options, outcome.rejects)
+        else:
+            _require_only_records(outcome.place, options)
+            parts = parquet_in_parts(path, outcome.place, options, outcome.rejects)
+        rows = gathered(map(as_frame, parts))
+    outcome.place.notes[:] = dict.fromkeys(outcome.place.notes)
+    return InParts(rows, numbers)
+
+
+def _require_only_records(place: PlaceInFile, options: ReadOptions) -> None:
+    for name in ("cells", "labels", "range", "until", "totals", "skip"):
+        if getattr(options, name):
+            raise place.error(f"this kind of file holds only records, so {name} does not apply")
 
 
 def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
     rejects.missing = None
     if isinstance(content, Records):
-        for name in ("cells", "labels", "range", "until", "totals", "skip"):
-            if getattr(options, name):
-                raise content.place.error(f"this kind of file holds only records, so {name} does not apply")
+        _require_only_records(content.place, options)
         table = content.read(options, rejects)
         declared = declared_names(unique_names(table.headers), options, table.place, rejects)
         name_columns(table, declared, options, rejects)

@@ -49,6 +49,7 @@ class Rejects:
     _problems: int = 0
     _found: list[tuple[RawTable, Sequence[BadRows]]] = field(default_factory=list)
     _others: list[_BadRow] = field(default_factory=list)
+    _freed: list[_BadRow] = field(default_factory=list)
 
     def add(self, table: RawTable, bad_rows: Sequence[BadRows]) -> pl.Series:
         """Record the table's bad rows, and return their indexes."""
@@ -56,6 +57,12 @@ class Rejects:
         self.count += len(bad := _indexes(bad_rows))
         self._problems += sum(len(group.indexes) for group in bad_rows)
         return bad
+
+    def free_tables(self) -> None:
+        """Describe the bad rows so far, so that their tables need not stay in memory."""
+        rows = [row for one in self._found for row in _described(*one)]
+        self._freed += sorted(rows, key=lambda row: row.problems[0].place.row or 0)
+        self._found = []
 
     def add_unparsed(self, place: PlaceInFile, text: str, reason: str, advice: str) -> None:
         """Record a line that could not be split into cells."""
@@ -91,7 +98,8 @@ class Rejects:
 
     def _in_order(self, most: int | None) -> list[_BadRow]:
         """The problems from the top of each sheet, which is not the order in which they were found."""
-        rows = self._others[:most] + [row for one in self._found for row in islice(_described(*one), most)]
+        rows = self._others[:most] + self._freed[:most]
+        rows += [row for one in self._found for row in islice(_described(*one), most)]
         sheets: dict[tuple[str, str | None], int] = {}
 
         def order(row: _BadRow) -> tuple[bool, int, int]:

@@ -35,6 +35,14 @@ class BadRows(NamedTuple):
     advice: str
 
 
+class Part(NamedTuple):
+    """Where a table stands in a file that is read in several parts."""
+
+    sums_above: dict[int, float]
+    """By position, the sum of each column of figures in the earlier parts."""
+    is_last: bool
+
+
 @dataclass
 class RawTable:
     """Columns of cells as they were written, by their position in the file.
@@ -57,6 +65,7 @@ class RawTable:
     """The text of each such row's values beyond the header."""
     width: int = 0
     """How many values the header's line has."""
+    part: Part | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,9 +99,8 @@ class RawTable:
         return replace(self, columns=dict(self.columns))
 
     def reversed(self) -> Self:
-        return replace(
-            self, rows=self.rows.reverse(), columns={at: c.reversed() for at, c in self.columns.items()}
-        )
+        columns = {at: cells.reversed() for at, cells in self.columns.items()}
+        return replace(self, rows=self.rows.reverse(), columns=columns, part=None)
 
     def without(self, numbers: Collection[int]) -> Self:
         table = self.copy()

@@ -14,3 +14,4 @@ BUNDLES = (".zip", *MAILS)
 PROBLEMS_SHEET = "Problems to correct"
 """The first sheet of the workbook that `feedback` gives a sender."""
 DATA_FILES = (*WORKBOOKS, *TEXTS, ".parquet", *(f"{suffix}.gz" for suffix in TEXTS))
+LAZY_FILES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet")

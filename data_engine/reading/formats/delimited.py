@@ -81,6 +81,12 @@ class DelimitedText(Grid):
         return self._top[:height]
 
     def below(self, header_row: int, area: Area | None) -> RawTable:
+        width, frames = self.frames_below(header_row, area)
+        frame = pl.concat(list(frames) or [pl.DataFrame(schema=_schema(width))], how="diagonal")
+        return self.table_of(frame, header_row + 1, width, area)
+
+    def frames_below(self, header_row: int, area: Area | None) -> tuple[int, Iterator[pl.DataFrame]]:
+        """How many values the header's line has, and the cells of each block below it."""
         self._stream.seek(0)
         reader = csv.reader(self._stream, delimiter=self.separator, skipinitialspace=True)
         skipped, start = list(islice(reader, header_row)), reader.line_num
@@ -99,10 +105,11 @@ class DelimitedText(Grid):
             )
         else:
             body = self._body(above)
-        frames = list(self._frames(body, header_row + 1, width, padded=padded))
-        frame = pl.concat(frames, how="diagonal") if frames else pl.DataFrame(schema=_schema(width))
+        return width, self._frames(body, header_row + 1, width, padded=padded)
+
+    def table_of(self, frame: pl.DataFrame, first_row: int, width: int, area: Area | None) -> RawTable:
         columns = {at: Cells(frame[str(at)]) for at in (area.positions if area else range(width))}
-        rows = row_numbers(header_row + 1, frame.height)
+        rows = row_numbers(first_row, frame.height)
         table = RawTable(self.place, rows, columns, separator=self.separator, width=width)
         if "length" in frame.columns:
             table.lengths, table.surplus = frame["length"].fill_null(width), frame[str(width)]

@@ -28,15 +28,19 @@ class UnpackBudget:
 
     packed: int
     place: PlaceInFile
+    is_lazy: bool = False
+    """Whether the bytes only go to disk, so that their ratio to the file is the only limit."""
     spent: int = 0
 
     def spend(self, size: int, *, is_all: bool = True) -> None:
         """Count `size` more bytes. `is_all` is false while more may follow."""
         self.spent += size
-        if self.spent > min(MAX_UNPACKED, max(RATIO_APPLIES_FROM, MAX_RATIO * self.packed)):
+        is_out_of_ratio = self.spent > max(RATIO_APPLIES_FROM, MAX_RATIO * self.packed)
+        if is_out_of_ratio or (self.spent > MAX_UNPACKED and not self.is_lazy):
             raise self.place.error(
                 f"the file unpacks to {'' if is_all else 'over '}{self.spent >> 20:,} MiB. "
-                f"The limit is {MAX_UNPACKED >> 20:,} MiB, and {MAX_RATIO} times the file's own size",
+                f"The limit is {MAX_RATIO} times the file's own size, "
+                f"and {MAX_UNPACKED >> 20:,} MiB unless it is a .gz that is read with lazy=True",
                 "Split the file, or save the data as CSV with no compression",
             )
 

@@ -9,7 +9,16 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 
 import webencodings
 
-from data_engine.reading.formats import BUNDLES, DATA_FILES, MAILS, PROBLEMS_SHEET, TEXTS, WORKBOOKS, records
+from data_engine.reading.formats import (
+    BUNDLES,
+    DATA_FILES,
+    LAZY_FILES,
+    MAILS,
+    PROBLEMS_SHEET,
+    TEXTS,
+    WORKBOOKS,
+    records,
+)
 from data_engine.reading.formats.archives import gunzipped, mail_members, zip_members
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.limits import UnpackBudget
@@ -31,9 +40,11 @@ def contents(path: Path, place: PlaceInFile, options: ReadOptions) -> Generator[
         raise place.error(
             "this kind of file cannot be read", f"Save it as one of {kinds}, or text as .csv.gz"
         )
+    if options.lazy and not path.name.lower().endswith(LAZY_FILES):
+        raise place.error(f"lazy=True reads only {', '.join(LAZY_FILES)}", "Save it as CSV, or read it whole")
     if not path.is_file():
         raise place.error(f"there is no such file in {path.parent}", "Check the path")
-    budget = UnpackBudget(path.stat().st_size, place)
+    budget = UnpackBudget(path.stat().st_size, place, options.lazy)
     with path.open("rb") as whole:
         members: Iterable[tuple[PlaceInFile, IO[bytes]]] = [(place, whole)]
         if (suffix := path.suffix.lower()) in BUNDLES:

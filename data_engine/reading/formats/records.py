@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
@@ -13,8 +14,10 @@ from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.table import RawTable, row_numbers
 from data_engine.reading.values.cells import Cells
+from data_engine.storage.batches import batches_in
 
 _ADVICE = "Correct it, or export the file again"
+_NOT_PARQUET = "the file is truncated, damaged or not Parquet"
 
 
 @dataclass
@@ -42,8 +45,24 @@ def _read_parquet(stream: IO[bytes], place: PlaceInFile) -> RawTable:
         arrow = ParquetFile(stream).read()
         named = list(zip(arrow.column_names, map(pl.Series, arrow.columns), strict=True))
     except (pl.exceptions.PolarsError, OSError) as error:
-        raise place.error("the file is truncated, damaged or not Parquet", "Export it again") from error
-    rows = row_numbers(1, len(named[0][1]) if named else 0)
+        raise place.error(_NOT_PARQUET, "Export it again") from error
+    return _of_columns(named, 1, place)
+
+
+def parquet_parts(path: Path, place: PlaceInFile) -> Iterator[RawTable]:
+    first_row = 1
+    try:
+        for batch in batches_in(path):
+            yield _of_columns([(column.name, column) for column in batch], first_row, place)
+            first_row += batch.height
+    except pl.exceptions.DuplicateError as error:
+        raise place.error("two columns have one name", "Rename one, or do without lazy=True") from error
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise place.error(_NOT_PARQUET, "Export it again") from error
+
+
+def _of_columns(named: list[tuple[str, pl.Series]], first_row: int, place: PlaceInFile) -> RawTable:
+    rows = row_numbers(first_row, len(named[0][1]) if named else 0)
     columns = {at: Cells(values) for at, (_, values) in enumerate(named)}
     return RawTable(place, rows, columns, dict(enumerate(name for name, _ in named)))
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from data_engine.reading.formats import TEXTS
+from data_engine.reading.formats.limits import MAX_RATIO
 from data_engine.reading.inspection.tables import tables_in
 from data_engine.reading.messages import Options, ReadError, counted, listed, printable
 from data_engine.reading.options import overlaid
@@ -18,6 +20,7 @@ _MOST_SHOWN = 6
 _DEEPEST = 5
 _MOST_TRIALS, _FEWEST_TRIALS = 120, 4
 _BYTES_OF_TRIALS = 100 << 20
+_LARGEST_LAZY_TRIAL = 32 << 20
 
 
 class Way(NamedTuple):
@@ -40,6 +43,11 @@ class Way(NamedTuple):
 
 
 def add_advice(error: ReadError, path: Path, options: Options) -> None:
+    size = path.stat().st_size * (1 if path.suffix.lower() in TEXTS else MAX_RATIO) if path.is_file() else 0
+    if options.get("lazy") and size > _LARGEST_LAZY_TRIAL:  # A trial reads the whole file into memory.
+        error.args = ("\n".join([str(error), *(f"Try {as_arguments(one)}." for one in error.tries)]),)
+        return
+    options = {**options, "lazy": False}
     ways = Trials(path, options).ways_round(error) if error.tries or error.is_about_place else []
     lines = [str(error), *(f"{way}." for way in ways[:_MOST_SHOWN])]
     if not ways and (error.tries or error.is_about_place):

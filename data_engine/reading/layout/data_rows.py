@@ -44,6 +44,9 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
         # A total may or may not count the rows that are left out.
         again, still = find_totals(with_skipped.without(wordy), options)
         totals, error = (totals, error) if still or not again else (again, None)
+    if totals and table.part and not table.part.is_last:
+        problem = "this row looks like a subtotal, which lazy=True cannot check"
+        error = table.place.at(totals[0]).error(problem, "Name its label in skip", {"drop_total": False})
     if error:
         rejects.fail(error)
     table.leave_out(totals, "a total")

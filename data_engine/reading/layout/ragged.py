@@ -26,7 +26,7 @@ def ragged_rows(table: RawTable) -> Iterator[BadRows]:
     kinds = ColumnKinds(
         table, (lengths == max((n for n in counts if n <= width), default=width)).arg_true().head(20)
     )
-    if usual <= width and _drops_empty_ends(table, lengths, named, kinds):
+    if usual <= width and not table.part and _drops_empty_ends(table, lengths, named, kinds):
         bad = (lengths > width) | ((lengths < named) & _seems_shifted(table, kinds))
     bad |= table.surplus.is_not_null()
     for length in sorted(counts):

@@ -56,7 +56,12 @@ class _Rows:
     @cached_property
     def _figures(self) -> dict[int, pl.Series]:
         converter = ColumnConverter(self.table, self._options)
-        return {at: converter.figures(self.table.columns[at]) for at in self._numeric}
+        figures = {at: converter.figures(self.table.columns[at]) for at in self._numeric}
+        # The first row brings forward the sums of the earlier parts.
+        for at, above in self.table.part.sums_above.items() if self.table.part else ():
+            if at in figures:
+                figures[at] = figures[at].cast(pl.Float64).clone().scatter(0, (figures[at][0] or 0) + above)
+        return figures
 
     def suspects(self) -> Suspects:
         if declared := self._options.totals:

@@ -135,7 +135,7 @@ class Attempt:
         self.made.notes += [WARNING + one.text if one.is_warning else one.text for one in reading.notes]
         if reading.rejects.height:
             self.made.reject(self.under_its_key(reading.rejects) if is_own else reading.rejects)
-        if reading.rejects.height and not reading.frame.height:
+        if reading.rejects.height and not reading.height:
             raise every_row_rejected(reading.path.name, reading.rejects)
         self.last_reading, self.fetched.being_read = reading, None
         if reading.error_cells:

@@ -8,9 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import polars as pl
-
-from data_engine.storage.batches import Rows
 from data_engine.errors import FlowExecutionError, UnavailableError
 from data_engine.model.files import in_order
 from data_engine.model.inputs import as_given, parse_inputs
@@ -38,6 +35,7 @@ from data_engine.runtime.scratch import scratch_folder
 from data_engine.runtime.steps.unit_cache import prune_debug
 from data_engine.runtime.syncing.sync import sync
 from data_engine.runtime.syncing.tidying import clean_up
+from data_engine.storage.batches import Rows
 
 LONGEST_SETTLING = 60
 """Seconds, on top of `settle`, for which a run waits for files that keep changing."""

@@ -30,19 +30,25 @@ from data_engine.runtime.running.fetching import (
     fetch_the_rest,
 )
 from data_engine.runtime.steps.frames import current_frame
+from data_engine.storage.batches import batches_of, computed
 from data_engine.storage.widening import cast_exactly
 
 _MOST_NAMED = 50
 
 
-def read(step: kinds.Read, attempt: Attempt) -> pl.DataFrame:
+def read(step: kinds.Read, attempt: Attempt) -> pl.DataFrame | pl.LazyFrame:
     """Read the unit's file, and add the fields of its name as columns."""
     assert attempt.source_path
     if step.layouts:
         attempt.uses.note("layouts", f"{step.layouts}\n{attempt.file_name}")
     layouts = load_layouts(attempt.flow.workspace.root / step.layouts) if step.layouts else None
     reading = read_source(attempt.source_path, attempt.file_name, step.options, layouts)
-    frame = with_fields(reading.frame, attempt)
+    frame = reading.frame
+    frame = (
+        with_fields(frame, attempt)
+        if isinstance(frame, pl.DataFrame)
+        else _lazily_with_fields(frame, attempt)
+    )
     if attempt.last_reading:
         attempt.last_reading = replace(attempt.last_reading, frame=frame)
     return frame
@@ -76,6 +82,25 @@ def with_fields(frame: pl.DataFrame, attempt: Attempt) -> pl.DataFrame:
     return pl.DataFrame([*frame]).with_columns(added) if added else frame
 
 
+def _lazily_with_fields(frame: pl.LazyFrame, attempt: Attempt) -> pl.LazyFrame:
+    pattern, schema = attempt.flow.trigger.pattern, frame.collect_schema()
+    if not (pattern and pattern.fields):
+        return frame
+    own = [name for name in schema if name.casefold() in map(str.casefold, pattern.fields)]
+    for batch in batches_of(computed(frame), own) if own else ():
+        with_fields(batch, attempt)
+    # A row with a value in each column that has one, and an empty row, show what the fields become.
+    sample = frame.select(pl.col(own or schema.names()[:1]).max()).collect()
+    fields = with_fields(pl.concat([sample, sample.clear(1)]), attempt).tail(1)
+    return frame.with_columns(
+        pl.col(one.name).fill_null(pl.lit(one).first())
+        if schema.get(one.name) == one.dtype
+        else pl.lit(one).first()
+        for one in fields
+        if one.count()
+    )
+
+
 def _agrees(column: pl.Series, value: FieldValue, form: str) -> pl.Series:
     """Which cells agree with a field's value. Empty cells do, and so does any day of a month field."""
     if isinstance(value, str | int):
@@ -92,9 +117,10 @@ def _agrees(column: pl.Series, value: FieldValue, form: str) -> pl.Series:
 
 def expect(step: kinds.Expect, attempt: Attempt) -> object:
     """Check the current frame. Rows that fail, up to `max_rejects`, become rejects."""
-    frame, reading = current_frame(attempt.context, "expect"), attempt.last_reading
+    given, reading = attempt.context.current, attempt.last_reading
+    frame = current_frame(attempt.context, "expect")
     # The rows' places in the file are known only while the frame is the one that was read.
-    origin = reading.origin if reading and reading.frame is frame else None
+    origin = reading.origin if reading and reading.frame is given else None
     good, rejects, kept = apply_expectations(
         frame,
         columns=step.columns,
@@ -106,13 +132,16 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
         headers=reading.headers if reading else None,
     )
     if not rejects.height:
+        if reading and origin:
+            attempt.last_reading = replace(reading, frame=attempt.context.current)
         return attempt.context.current
     attempt.made.rejects.append(rejects)
     if not good.height:
         raise every_row_rejected(attempt.file_name or attempt.flow.short_name, rejects)
+    passed = good.lazy() if isinstance(given, pl.LazyFrame) else good
     if reading and origin:
-        attempt.last_reading = replace(reading, frame=good, origin=partial(origin().filter, kept))
-    return good.lazy() if isinstance(attempt.context.current, pl.LazyFrame) else good
+        attempt.last_reading = replace(reading, frame=passed, origin=partial(origin().filter, kept))
+    return passed
 
 
 def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:

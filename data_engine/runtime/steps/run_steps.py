@@ -84,7 +84,8 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
             with cache_version(attempt, number) as version:
                 return run_incremental(step, version, attempt)
         case kinds.Read() if attempt.synthetic:
-            return reading.with_fields(synthetic_frame(_declared_at(number, attempt), step.label), attempt)
+            frame = reading.with_fields(synthetic_frame(_declared_at(number, attempt), step.label), attempt)
+            return frame.lazy() if step.options.get("lazy") else frame
         case kinds.Read():
             return reading.read(step, attempt)
         case kinds.Load():

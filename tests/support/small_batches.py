@@ -1,0 +1,14 @@
+import pytest
+
+from data_engine.reading.formats import delimited
+from data_engine.storage import batches, contents
+from data_engine.destinations.shared import table_rows
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Make a hundred rows a large file."""
+    monkeypatch.setattr(batches, "BATCH_CELLS", 120)
+    monkeypatch.setattr(contents, "MOST_IN_MEMORY", 100)
+    monkeypatch.setattr(delimited, "BLOCK", 640)
+    monkeypatch.setattr(table_rows, "ROWS_IN_MEMORY", 50)
