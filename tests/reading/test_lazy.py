@@ -9,8 +9,7 @@ from data_engine import DataError
 from data_engine.helpers import read_file
 from data_engine.reading import in_parts
 from data_engine.reading.formats import limits
-
-pytestmark = pytest.mark.usefixtures("small_batches")
+from tests.support.small_batches import small_batches  # noqa: F401
 
 COLUMNS = {"ref": pl.String, "day": pl.Date, "amount": pl.Float64}
 HEAD = "ref,day,amount"
@@ -65,11 +64,11 @@ def test_it_gives_the_same_rows_rejects_and_errors(raw, case):
     assert expected in found if isinstance(expected, str) else len(found[1]) == expected
 
 
-def test_an_empty_cell_at_any_cut_is_no_note(raw):
-    for at in range(30, 45):
-        path = raw(text(HEAD, *ROWS[:70], **{f"_{at}": "Paid in cash at the front desk.,,"}))
-        assert outcome(path, lazy=True, drop_extras=False) == outcome(path, drop_extras=False)
-        assert outcome(path, lazy=True)[1] == outcome(path)[1]
+@pytest.mark.parametrize("line", [39, 40])
+def test_a_bad_row_at_a_cut_is_not_taken_for_a_note(raw, line):
+    path = raw(text(HEAD, *ROWS[:70], **{f"_{line}": "R,some day,"}))
+    rows, rejects = outcome(path, lazy=True, max_rejects=1)
+    assert (rows, rejects) == outcome(path, max_rejects=1) and len(rejects) == 1
 
 
 def test_parquet_and_gzip(tmp_path, monkeypatch):

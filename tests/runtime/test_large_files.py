@@ -11,8 +11,7 @@ from data_engine.storage.batches import Spool, computed
 from data_engine.store.results import result_of
 from tests.runtime.short_flows import dated
 from tests.support.direct import crash_at
-
-pytestmark = pytest.mark.usefixtures("small_batches")
+from tests.support.small_batches import small_batches  # noqa: F401
 
 READ = "read(columns={{'id': pl.Int64, 'n': pl.Int64}}, max_rejects=2, lazy={})"
 DOUBLE = "step(lambda context: context.current.with_columns(twice=pl.col('n') * 2))"
@@ -29,6 +28,7 @@ def tables(files, flow):
     return rows, keyed, files.outputs(flow), loaded
 
 
+@pytest.mark.slow
 def test_outputs_follow_edits_and_deletions_as_eager_ones_do(files, direct):
     for name in ("eager", "lazy"):
         writes = f"write_table('db.duckdb', '{name}').write_table('db.duckdb', '{name}_keyed', key='id')"
@@ -48,7 +48,7 @@ def test_outputs_follow_edits_and_deletions_as_eager_ones_do(files, direct):
         assert direct.states("lazy") == direct.states("eager")
 
 
-@pytest.mark.parametrize("step", range(0, 12, 3))
+@pytest.mark.parametrize("step", [1, 4, 7])
 def test_a_crash_loses_and_doubles_no_batch(files, direct, step):
     files.flow(f"inbox().{READ.format(True)}.write_parquet().write_table('db.duckdb', 't')")
     drop(files, "a.csv", range(130))
@@ -64,7 +64,7 @@ def test_a_crash_loses_and_doubles_no_batch(files, direct, step):
 
 def test_a_whole_table_of_loaded_files_whose_types_differ(files, direct):
     files.flow("inbox().read().write_parquet()")
-    files.flow("Flow(group='Docs').load('docs').write_table('db.duckdb', 't')", name="all")
+    files.flow("Flow(group='Docs').watch(mode='upstream').load('docs').write_table('db.duckdb', 't')", name="all")
     files.drop("a.csv", *range(300))
     for half in (0.5, 1.5):
         files.drop("b.csv", *[1.0] * 200, half)

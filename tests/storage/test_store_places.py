@@ -72,6 +72,21 @@ def stored(direct):
     return direct.open().store.names_in(area_of("ws/docs"))
 
 
+@on(S3, LEDGER)
+def test_large_results_and_originals_pass_through_the_disk(files, where, monkeypatch):
+    monkeypatch.setattr("data_engine.storage.batches.BATCH_CELLS", 50)
+    monkeypatch.setattr("data_engine.storage.contents.MOST_IN_MEMORY", 100)
+    read = "read(lazy=True, columns={'n': pl.Int64})"
+    files.flow(f"inbox().keep_history('1y').{read}.write_table('db.duckdb', 't')")
+    original = files.drop("a.csv", *range(200)).read_bytes()
+    (direct := Direct(files)).sync()
+    (files.workspace / "databases" / "db.duckdb").unlink()
+    direct.sync()
+    assert values(files) == list(range(200))
+    name = direct.open().files()["a.csv"].version.original
+    assert direct.open().store.copy(name, files.root / "copy").read_bytes() == original
+
+
 @on("folder", S3, LEDGER)
 def test_results_are_kept_there_until_they_are_forgotten(files, where):
     direct = load(files)

@@ -5,9 +5,9 @@ from data_engine.storage import batches, contents
 from data_engine.destinations.shared import table_rows
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    """Make a hundred rows a large file."""
+    """Make a hundred rows a large file, in each module that imports this."""
     monkeypatch.setattr(batches, "BATCH_CELLS", 120)
     monkeypatch.setattr(contents, "MOST_IN_MEMORY", 100)
     monkeypatch.setattr(delimited, "BLOCK", 640)
