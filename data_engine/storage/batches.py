@@ -57,6 +57,7 @@ class Spool:
 
 
 Rows: TypeAlias = pl.DataFrame | Spool
+AnyRows: TypeAlias = Rows | Iterator[pl.DataFrame]
 
 
 def gathered(frames: Iterable[pl.DataFrame]) -> Rows:
@@ -85,9 +86,15 @@ def computed(frame: pl.LazyFrame) -> Rows:
     return gathered(chain([next(batches, pl.DataFrame(schema=schema))], batches))
 
 
-def batches_of(rows: Rows, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+def batches_of(rows: AnyRows, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
     """With `columns`, the batches have at least those."""
-    return rows.batches(columns) if isinstance(rows, Spool) else iter([rows])
+    if isinstance(rows, Spool):
+        return rows.batches(columns)
+    return iter([rows]) if isinstance(rows, pl.DataFrame) else rows
+
+
+def in_memory(rows: AnyRows, columns: list[str] | None = None) -> pl.DataFrame:
+    return rows if isinstance(rows, pl.DataFrame) else pl.concat(batches_of(rows, columns))
 
 
 def batches_in(source: Content | Path, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:

@@ -1,13 +1,13 @@
 """Turning a frame into a result, and giving a result's rows the types that their columns have now."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import polars as pl
 
 from data_engine.errors import DataError
 from data_engine.model.facts import RESPELT, Column, Result
-from data_engine.storage.batches import Rows, Spool, as_parquet
+from data_engine.storage.batches import AnyRows, Rows, Spool, as_parquet, batches_of
 from data_engine.storage.contents import Content, stream_of
 from data_engine.storage.fingerprints import digest_of_stream
 from data_engine.storage.widening import EXACT_IN_FLOAT, cast_exactly
@@ -40,12 +40,10 @@ def with_casts(frame: pl.DataFrame, casts: Sequence[Column]) -> pl.DataFrame:
     return pl.DataFrame([one.alias(names.get(one.name, one.name)) for one in columns])
 
 
-def shown_rows(
-    batches: Iterable[pl.DataFrame], casts: Sequence[Column], shown: pl.Series | None
-) -> Iterator[pl.DataFrame]:
+def shown_rows(rows: AnyRows, casts: Sequence[Column], shown: pl.Series | None) -> Iterator[pl.DataFrame]:
     """A result's batches with their casts. `shown` has the numbers of the rows to keep, in order."""
     start = 0
-    for batch in batches:
+    for batch in batches_of(rows):
         frame, stop = with_casts(batch, casts), start + batch.height
         own = None if shown is None else shown[shown.search_sorted(start) : shown.search_sorted(stop)]
         yield frame if own is None or len(own) == frame.height else frame[own - start]

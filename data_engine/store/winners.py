@@ -1,6 +1,6 @@
 """Which rows of several results show, in a table with `key=` or `replace_by=`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -9,14 +9,15 @@ from data_engine.model.column_names import same_column
 from data_engine.model.facts import RESPELT
 from data_engine.model.receipts import Receipt
 from data_engine.model.steps import Rule
+from data_engine.storage.batches import AnyRows, in_memory
 from data_engine.storage.widening import combine
 from data_engine.store.results import with_casts
 
 PLACE, ROW, _RANK = "\0place", "\0row", "\0rank"
 """No stored column can have these names."""
 
-Reader = Callable[[str, list[str] | None], Iterable[pl.DataFrame]]
-"""Gives some columns, or all, of the result with this name in the store, in one batch or more."""
+Reader = Callable[[str, list[str] | None], AnyRows]
+"""Gives some columns, or all, of the result with this name in the store."""
 
 
 def keys_of(read: Reader, receipts: Sequence[Receipt], rule: Rule) -> pl.DataFrame:
@@ -115,7 +116,8 @@ def _keys_in(read: Reader, receipt: Receipt, place: int, rule: Rule) -> pl.DataF
     """The columns are spelled as the rule spells them. One that the result lacks is null."""
     own = {name: same_column([column.name for column in receipt.columns], name) for name in rule.names}
     types = [one for one in receipt.casts if one.type != RESPELT]
-    frame = with_casts(pl.concat(read(receipt.of.result, [*{*filter(None, own.values())}] or None)), types)
+    wanted = [*{*filter(None, own.values())}] or None
+    frame = with_casts(in_memory(read(receipt.of.result, wanted), wanted), types)
     columns = [
         (frame[one] if one else pl.repeat(None, frame.height, eager=True)).alias(name)
         for name, one in own.items()

@@ -72,7 +72,9 @@ def test_a_bad_row_at_a_cut_is_not_taken_for_a_note(raw, line):
 
 
 def test_parquet_and_gzip(tmp_path, monkeypatch):
-    pl.read_csv(text(HEAD, *ROWS, _99="R,never,1").encode()).with_row_index().write_parquet(tmp_path / "a.parquet")
+    pl.read_csv(text(HEAD, *ROWS, _99="R,never,1").encode()).with_row_index().write_parquet(
+        tmp_path / "a.parquet"
+    )
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(BAD.encode()))
     eager = {path: outcome(path, max_rejects=4) for path in tmp_path.glob("a.*")}
     assert sorted(len(rejects) for _, rejects in eager.values()) == [1, 4]

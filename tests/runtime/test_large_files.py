@@ -1,7 +1,5 @@
 """Lazy frames of many batches give the outputs that eager ones do."""
 
-import os
-
 import polars as pl
 import pytest
 
@@ -64,7 +62,9 @@ def test_a_crash_loses_and_doubles_no_batch(files, direct, step):
 
 def test_a_whole_table_of_loaded_files_whose_types_differ(files, direct):
     files.flow("inbox().read().write_parquet()")
-    files.flow("Flow(group='Docs').watch(mode='upstream').load('docs').write_table('db.duckdb', 't')", name="all")
+    files.flow(
+        "Flow(group='Docs').watch(mode='upstream').load('docs').write_table('db.duckdb', 't')", name="all"
+    )
     files.drop("a.csv", *range(300))
     for half in (0.5, 1.5):
         files.drop("b.csv", *[1.0] * 200, half)
@@ -90,7 +90,9 @@ def test_a_step_that_stays_lazy_is_never_whole_in_memory(files, direct, monkeypa
 def test_fields_and_expect_say_what_they_say_of_an_eager_frame(files, direct):
     for name in ("eager", "lazy"):
         read = READ.format(name == "lazy")
-        files.flow(f"inbox(pattern='{{n:d}}_{{part}}.csv').{read}.expect(unique='id').write_parquet()", name=name)
+        files.flow(
+            f"inbox(pattern='{{n:d}}_{{part}}.csv').{read}.expect(unique='id').write_parquet()", name=name
+        )
     files.drop("7_good.csv", id=range(150), n=[None, 7] * 75)
     files.drop("7_other.csv", id=range(150), n=[7] * 149 + [8])
     files.drop("7_twice.csv", id=[*range(149), 3], n=[7] * 150)

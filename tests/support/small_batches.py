@@ -1,8 +1,8 @@
 import pytest
 
+from data_engine.destinations.shared import table_rows
 from data_engine.reading.formats import delimited
 from data_engine.storage import batches, contents
-from data_engine.destinations.shared import table_rows
 
 
 @pytest.fixture(autouse=True)

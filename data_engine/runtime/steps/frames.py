@@ -4,7 +4,7 @@ import polars as pl
 
 from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowValidationError
-from data_engine.storage.batches import Rows, batches_of, computed
+from data_engine.storage.batches import Rows, computed, in_memory
 
 
 def current_rows(context: FlowContext, call: str) -> Rows:
@@ -24,10 +24,6 @@ def current_rows(context: FlowContext, call: str) -> Rows:
 def current_frame(context: FlowContext, call: str) -> pl.DataFrame:
     """The current value, whole and in memory."""
     return in_memory(current_rows(context, call))
-
-
-def in_memory(rows: Rows, columns: list[str] | None = None) -> pl.DataFrame:
-    return pl.concat(batches_of(rows, columns))
 
 
 def row_hashes(frame: pl.DataFrame) -> pl.Series:

@@ -13,8 +13,8 @@ from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.steps.checks import quoted, require_keys, require_ranges
-from data_engine.runtime.steps.frames import current_rows, in_memory
-from data_engine.storage.batches import Rows, batches_in, batches_of, gathered
+from data_engine.runtime.steps.frames import current_rows
+from data_engine.storage.batches import Rows, batches_in, batches_of, gathered, in_memory
 from data_engine.storage.contents import copy_of, stream_of
 from data_engine.storage.fingerprints import digest_of_stream
 

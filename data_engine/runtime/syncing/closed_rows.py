@@ -20,6 +20,7 @@ from data_engine.planning.closing import Closing, Proposal, basis_of
 from data_engine.planning.copies import receipt_for
 from data_engine.planning.order import rank, time_of
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.storage.batches import in_memory
 from data_engine.store.comparing import alike, difference
 from data_engine.store.results import with_casts
 from data_engine.store.winners import Reader, rows_that_show
@@ -53,7 +54,9 @@ class ClosedRows:
     def __init__(self, flow: FlowSpec, closing: Closing, choice: Choice, read: Reader) -> None:
         self._flow, self._closing, self._casts = flow, closing, choice.casts
         self._counting: Counting = choice.counting
-        keys = lru_cache(maxsize=None)(lambda name, columns: list(read(name, list(columns))))
+        keys = lru_cache(maxsize=None)(
+            lambda name, columns: in_memory(read(name, list(columns)), list(columns))
+        )
         self._read: Reader = lambda name, columns: keys(name, tuple(columns)) if columns else read(name, None)
         self.findings: dict[str, str] = {}
         """By a proposal's id, what it would do to closed rows."""
@@ -147,7 +150,7 @@ class ClosedRows:
     def _rows(self, receipt: Receipt | None, shown: pl.Series | None) -> pl.DataFrame:
         if receipt is None:
             return pl.DataFrame()
-        frame = with_casts(pl.concat(self._read(receipt.of.result, None)), receipt.casts)
+        frame = with_casts(in_memory(self._read(receipt.of.result, None)), receipt.casts)
         return frame if shown is None else frame[shown]
 
     def _as_at_closing(self, rows: pl.DataFrame) -> pl.DataFrame:

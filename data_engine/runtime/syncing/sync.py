@@ -4,11 +4,9 @@ A crash anywhere is mended by doing it again, since each destination's receipts 
 """
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
-
-import polars as pl
 
 from data_engine.errors import OutputPausedError, UnavailableError, describe_error
 from data_engine.ledger.rows import Edit
@@ -24,7 +22,7 @@ from data_engine.runtime.syncing.changes import change_between
 from data_engine.runtime.syncing.closed_rows import checked_choice
 from data_engine.runtime.syncing.copying import Copier, Refusals
 from data_engine.runtime.syncing.tidying import record_what_counts
-from data_engine.storage.batches import Rows, batches_of
+from data_engine.storage.batches import AnyRows, Rows
 from data_engine.storage.locks import without_sharing
 
 
@@ -148,12 +146,8 @@ class _Sync:
             self._opened.save([(file, file.with_setback(replace(one, subject=""))) for file, one in refused])
         )
 
-    def _read(self, name: str, columns: list[str] | None) -> Iterable[pl.DataFrame]:
-        return (
-            batches_of(self._fresh[name], columns)
-            if name in self._fresh
-            else self._opened.store.batches(name, columns)
-        )
+    def _read(self, name: str, columns: list[str] | None) -> AnyRows:
+        return self._fresh[name] if name in self._fresh else self._opened.store.batches(name, columns)
 
     def _note_paths(self, folder: Output, files: Mapping[str, File]) -> None:
         """Tell the ledger which files in the mirror are this flow's, so that no look has to open them."""

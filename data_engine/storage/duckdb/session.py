@@ -93,6 +93,10 @@ class DuckDBSession:
                 raise _inexact(series)  # That type holds microseconds.
         return view, types
 
+    def release(self, view: str) -> None:
+        """Free a registered frame, which otherwise stays in memory until the transaction ends."""
+        self._connection.unregister(view)
+
     def sql_type(self, dtype: pl.DataType) -> str:
         return self.register_frame(pl.Series(dtype=dtype).to_frame())[1][0]
 

@@ -127,6 +127,7 @@ class DuckDBTable(SqlTable[DuckDBSession]):
                 f"INSERT INTO {self.sql} ({', '.join(map(quote, sources))}) "
                 f"SELECT {', '.join(sources.values())} FROM {view}"
             )
+            self.session.release(view)
         except (duckdb.ConstraintException, duckdb.ConversionException) as error:
             raise DataError(f"The rows do not fit {self}, which is unchanged. {error}") from error
 
