@@ -33,6 +33,7 @@ def chain(site, request):
     return request.param
 
 
+@pytest.mark.slow
 def test_edits_removals_and_renames_reach_downstream_and_nothing_else_does(site, chain):
     loaded = key("docs", chain.partition("/")[2] or "all")
     assert site.definitions.resolve_asset_graph().get(key("rollup")).parent_keys == {loaded}
@@ -147,6 +148,7 @@ def test_a_poll_flow_runs_again_when_its_lookup_changes(site):
         assert (site.calls(), site.outputs()) == (["a.csv"], {"a.parquet": [2 * rate]})
 
 
+@pytest.mark.slow
 def test_run_once_goes_in_dependency_order_and_a_failure_stops_only_what_depends_on_it(site):
     site.flow("inbox(source='../../inbox/a.csv').read().expect(unique='n').write_parquet()", name="z_first")
     site.flow(f"{UPSTREAM}.load('z_first').step(total)", TOTAL, "m_second")
@@ -164,6 +166,7 @@ def test_run_once_goes_in_dependency_order_and_a_failure_stops_only_what_depends
     assert "waits for ws/z_first, which failed" in site.tick("m_second").skip_message
 
 
+@pytest.mark.slow
 def test_run_once_runs_independent_flows_side_by_side(site):
     meet = """
         def meet(context):

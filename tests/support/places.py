@@ -92,7 +92,7 @@ class Place(contract.Place):
         refuses = REFUSED.get(kind, ())
         super().__init__(open_destination(self.kind, self.address), output, refuses)
         if self.kind == "parquet":
-            self.not_in_names = '\\"*?' if kind.endswith("smb") else "\\"
+            self.not_in_names = '\\"*?' if kind.endswith(("smb", "sharepoint")) else "\\"
 
     def delete_by_hand(self, column, value):
         if self.kind == "delta":
