@@ -89,7 +89,7 @@ class Connection:
 
 
 def _dlt_schema(name: str, tables: Mapping[str, Mapping[str, pl.DataType]]) -> dlt.Schema:
-    schema = dlt.Schema(name, normalizers={"names": "direct"})  # type: ignore[typeddict-item]
+    schema = dlt.Schema(name, normalizers={"names": "direct"})
     for table, columns in tables.items():
         declared = new_table(table, columns=[types.dlt_column(*one) for one in columns.items()])
         # dlt takes a schema that it has seen before to be in place, although the table may have been dropped.
