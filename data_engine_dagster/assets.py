@@ -19,6 +19,7 @@ from data_engine_dagster.project import Project
 from data_engine_dagster.reporting.file_checks import check_specs
 from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, checks_of
 from data_engine_dagster.reporting.partitions import partitions_def
+from data_engine_dagster.runs.active import is_from_failure
 from data_engine_dagster.runs.config import config_schema
 from data_engine_dagster.runs.op import materialize
 from data_engine_dagster.translator import MEND_AND_RELOAD, DataEngineAssetData
@@ -74,6 +75,10 @@ def flow_check_assets(project: Project, flow: FlowSpec) -> dg.AssetsDefinition:
                     metadata=verdict.metadata,
                     severity=verdict.severity,
                 )
+        # Dagster counts the asset as done if any file succeeded, and a green run would suggest a mend.
+        if is_from_failure(context.run) and seen.look.counts["failed"]:
+            message = f"{flow.id} still has failed files. To run them again, materialize their partitions."
+            raise dg.Failure(message, allow_retries=False)
 
     return check_flow
 

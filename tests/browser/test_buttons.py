@@ -94,6 +94,13 @@ def test_from_asset_failure_runs_the_failed_file_unless_another_succeeded(ui, pr
     assert ui.outcome(ui.reexecute(alone, "FROM_ASSET_FAILURE")) == "FAILURE"
     assert (project.calls(), ui.partitions("ws", "docs")["red"]) == ([FEBRUARY] * 2, [FEBRUARY])
 
+    # A run from Materialize has also left the checks undone, so Dagster runs those alone.
+    both = {"dagster/asset_partition_range_start": JANUARY, "dagster/asset_partition_range_end": FEBRUARY}
+    assert ui.outcome(by_hand := ui.materialize([["ws", "docs"]], both)) == "FAILURE"
+    assert ui.outcome(ui.reexecute(by_hand, "FROM_ASSET_FAILURE")) == "FAILURE"
+    assert (project.calls(), ui.partitions("ws", "docs")["red"]) == ([JANUARY, FEBRUARY], [FEBRUARY])
+    assert (ui.materializations("ws", "docs", "t"), unsynced(ui)) == (1, [])
+
 
 def test_a_deleted_partition_returns_with_no_run(ui, project):
     delete = """mutation($at: RepositorySelector!, $keys: [String!]!) { deleteDynamicPartitions(

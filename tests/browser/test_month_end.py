@@ -27,7 +27,7 @@ def test_the_checks_show_the_resend_the_late_branch_and_the_rejected_row(page, s
     def row(name):
         return page.get_by_role("row").filter(has=page.get_by_text(name, exact=True)).last
 
-    page.set_viewport_size({"width": 1400, "height": 700})
+    page.set_viewport_size({"width": 1400, "height": 800})
     page.goto("/assets/example_workspace/month_end?view=checks&checkDetail=all_files_ok")
     page.get_by_text("Hide navigation").click()
     expect(row("Sales_North_2025-02.xlsx")).to_contain_text("replaced by Sales_North_2025-02_resend.xlsx")

@@ -33,7 +33,7 @@ def test_the_lineage_graph_leads_from_the_folder_to_the_report(ui, page, screens
     page.get_by_text("Hide navigation").click()
     page.reload()
 
-    labels = ("Excel", "claims_clean", "all_claims", "totals", "claims_summary", "claims_report")
+    labels = ("claims", "claims_clean", "all_claims", "totals", "claims_summary", "claims_report")
     cards = [page.get_by_text(label, exact=True).first for label in labels]
     for card in cards:
         expect(card).to_be_visible()

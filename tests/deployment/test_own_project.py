@@ -75,7 +75,7 @@ def test_the_command_and_a_translator_share_one_history(sample):
     (sample.root / "pyproject.toml").write_text('[tool.dagster]\nmodule_name = "mine"\n')
 
     assert "ran 1; 1 done" in sample.cli("run", "--once").stdout
-    assert sample.instance.all_asset_keys() == [ORDERS]
+    assert set(sample.instance.all_asset_keys()) == {ORDERS, dg.AssetKey([*ORDERS.path, "all"])}
     assert "ran 0; 1 done" in sample.cli("run", "--once").stdout
 
 
@@ -107,7 +107,7 @@ def test_the_command_sees_every_component_wherever_its_workspace_is(site):
     assert "bad/typo: does not load" in output
     assert site.outputs("report") == {"report.parquet": [1, 2]}, output
     keys = {key.to_user_string() for key in site.instance.all_asset_keys()}
-    assert keys == {"office/ws/docs", "office/other/report"}
+    assert keys == {"office/ws/docs", "office/ws/docs/all", "office/other/report"}
     status = site.cli("status", "docs", "report", "--json").stdout
     assert [row["state"] for row in json.loads(status[status.index("[\n") :])] == ["done", "done"]
 
@@ -123,7 +123,7 @@ def test_a_load_across_separate_definitions_has_its_edge_and_its_history(site, t
         defs.resolve_job_def(job).execute_in_process(QUIET, instance=site.instance)
 
     report = defs.resolve_asset_graph().get(dg.AssetKey([*prefix, "other", "report"]))
-    assert report.parent_keys == {dg.AssetKey([*prefix, "ws", "docs"])}
+    assert report.parent_keys == {dg.AssetKey([*prefix, "ws", "docs", "all"])}
     assert site.outputs("report") == {"report.parquet": [1, 2]}
 
 
@@ -151,7 +151,7 @@ def test_the_command_says_why_components_with_different_translations_do_not_load
     dg_project(site, first=translated, second=plain)
     result = site.cli("run", "--once")
     assert result.returncode == 1
-    assert "expects the asset ws/docs, but it was translated to office/ws/docs" in result.stdout
+    assert "expects the asset ws/docs/all, but it was translated to office/ws/docs/all" in result.stdout
 
 
 @pytest.mark.parametrize(
