@@ -40,7 +40,7 @@ def test_the_lineage_graph_leads_from_the_folder_to_the_report(ui, page, screens
     lefts = [card.bounding_box()["x"] for card in cards]
     assert lefts == sorted(set(lefts))
     expect(page.get_by_text("75% filled (1 failed)")).to_have_count(1)
-    strip = {"x": 140, "y": cards[1].bounding_box()["y"] - 30, "width": 2190, "height": 230}
+    strip = {"x": 140, "y": cards[1].bounding_box()["y"] - 130, "width": 2190, "height": 430}
     page.screenshot(path=screenshots / "lineage.png", clip=strip)
 
 
