@@ -1,4 +1,4 @@
-"""The contract of a `Source`, as far as a place that is only read can keep it, and what is special to mail."""
+"""What is special to a mailbox as a `Source`. It also runs the contract in `tests/sources`."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -99,29 +99,6 @@ def test_a_look_asks_only_for_what_is_new_even_in_another_process(mailbox, cable
     mailbox.put(mail({"new.csv": b"1"}))
     mailboxes._shared.cache_clear()
     assert {line.split()[2] for line in commands() if "FETCH" in line} == {"6"}
-
-
-def test_a_server_that_goes_away_is_unavailable_until_it_is_back(mailbox, cable, tmp_path, monkeypatch):
-    monkeypatch.setattr(login, "TIMEOUT", 2)
-    mailbox.put(mail({"a.csv": b"1" * 300_000}))
-    source = source_at(mailbox.address(port=cable.port, scheme="imap"))
-    cable.cut_after = 100_000
-    with pytest.raises(UnavailableError, match="/INBOX cannot be used"):
-        listed(source)
-    cable.mend()
-    file = by_name(source)["a.csv"]
-    cable.cut_after = 100_000
-    with pytest.raises(UnavailableError):
-        source.fetch(file, tmp_path)
-    assert not list(tmp_path.iterdir())
-    cable.mend()
-    listed(source)
-    cable.cut()  # As a server closes an idle connection.
-    cable.mend()
-    assert source.fetch(file, tmp_path).read_bytes() == b"1" * 300_000
-    cable.is_silent = True
-    with pytest.raises(UnavailableError, match="timed out"):
-        listed(source)
 
 
 def test_a_missing_folder_a_wrong_password_and_an_unknown_certificate_are_never_an_empty_mailbox(mailbox):

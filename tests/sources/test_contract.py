@@ -1,4 +1,4 @@
-"""What every `Source` promises, on every kind of store."""
+"""What every `Source` promises, on every kind of store. A mailbox keeps the promises about reading."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,14 @@ import pytest
 from data_engine.errors import UnavailableError
 from data_engine.filesystems import protocols
 from data_engine.sources import open_source
+from tests.support.mail import MailByName, dovecot, imap, mailbox
 from tests.support.servers import REMOTE
+
+__all__ = ["dovecot", "imap", "mailbox"]
+
+IMAP = pytest.param("imap", marks=pytest.mark.server)
+store_or_mailbox = pytest.mark.parametrize("store", ["local", "memory", *REMOTE, IMAP], indirect=True)
+remote_or_mailbox = pytest.mark.parametrize("remote", [*REMOTE, IMAP], indirect=True)
 
 
 @pytest.fixture(params=["local", "memory", *REMOTE])
@@ -27,25 +34,34 @@ def listed(source, **options):
     return {file.key: file for page in source.list(**options) for file in page.files}
 
 
+def source_at(address):
+    return MailByName(address) if str(address).startswith("imap:") else open_source(address)
+
+
 def source_with(store, files):
     for key, content in files.items():
         store.put(f"inbox/{key}", content)
-    return open_source(store.address())
+    return source_at(store.address())
 
 
-def test_a_listing_has_every_file_outside_hidden_folders(store):
-    source = source_with(
-        store, {"a.csv": b"one", "empty.csv": b"", "x/y/b.csv": b"three", ".git/c.csv": b"1"}
-    )
+@store_or_mailbox
+def test_a_listing_has_every_file_and_stat_agrees(store):
+    source = source_with(store, {"a.csv": b"one", "empty.csv": b"", "x/y/b.csv": b"three"})
     store.put("inbox2/other.csv", b"1")
     files = listed(source)
     assert {key: file.size for key, file in files.items()} == {"a.csv": 3, "empty.csv": 0, "x/y/b.csv": 5}
     assert all(abs(file.modified - time.time()) < 2e6 for file in files.values())
-    assert listed(source, recursive=False).keys() == {"a.csv", "empty.csv"}
     assert {key: source.stat(key)[:3] for key in files} == {key: file[:3] for key, file in files.items()}
     assert [source.stat(key) for key in ("no.csv", "x", "no/b.csv", "a.csv/b.csv")] == [None] * 4
 
 
+def test_a_listing_leaves_out_hidden_folders_and_if_asked_all_folders(store):
+    source = source_with(store, {"a.csv": b"1", "x/b.csv": b"1", ".git/c.csv": b"1"})
+    assert listed(source).keys() == {"a.csv", "x/b.csv"}
+    assert listed(source, recursive=False).keys() == {"a.csv"}
+
+
+@store_or_mailbox
 def test_each_change_shows_at_once_and_nothing_else_changes_a_revision(store, tmp_path):
     source = source_with(store, {"same.csv": b"1", "edited.csv": b"2", "deleted.csv": b"3"})
     before = listed(source)
@@ -85,10 +101,12 @@ def test_names_are_never_patterns_or_urls(store, tmp_path):
     assert store.contents("inbox") == {}
 
 
+@store_or_mailbox
 def test_a_download_is_the_listed_revision_or_nothing(store, tmp_path):
     source = source_with(store, {"x/big.csv": bytes(range(256)) * 5000, "edited.csv": b"1", "gone.csv": b"1"})
     files, folder = listed(source), tmp_path / "downloads"
-    assert source.fetch(files["x/big.csv"], folder).read_bytes() == bytes(range(256)) * 5000
+    big = source.fetch(files["x/big.csv"], folder)
+    assert big.read_bytes() == bytes(range(256)) * 5000
     store.put("inbox/edited.csv", b"2")
     store.remove("inbox/gone.csv")
     if store.address().path:
@@ -97,7 +115,8 @@ def test_a_download_is_the_listed_revision_or_nothing(store, tmp_path):
     for key in ("edited.csv", "gone.csv"):
         with pytest.raises(FileNotFoundError):
             source.fetch(files[key], folder)
-    assert [path for path in folder.rglob("*") if path.is_file()] == [folder / "x/big.csv"]
+    assert [path for path in folder.rglob("*") if path.is_file()] == [big]
+    assert isinstance(source, MailByName) or big == folder / "x/big.csv"
 
 
 def test_storing_and_archiving_replace_nothing(store, tmp_path):
@@ -143,6 +162,7 @@ def test_a_missing_folder_is_an_error_and_a_prefix_with_no_keys_is_empty(store):
         listed(open_source(address))
 
 
+@store_or_mailbox
 def test_many_threads_may_use_one_source(store, tmp_path):
     contents = {f"{n}.csv": str(n).encode() * 2000 for n in range(24)}
     source = source_with(store, contents)
@@ -154,27 +174,34 @@ def test_many_threads_may_use_one_source(store, tmp_path):
         assert list(fetched) == list(contents.values())
 
 
+@remote_or_mailbox
 def test_a_server_that_goes_away_is_unavailable_until_it_is_back(remote, tmp_path):
     source = source_with(remote, {"a.csv": b"1" * 300_000})
     file, folder = listed(source)["a.csv"], tmp_path / "downloads"
     remote.cable.cut_after = 100_000
-    for call in (lambda: source.fetch(file, folder), lambda: listed(source), lambda: source.delete(file)):
+    changes = [] if isinstance(source, MailByName) else [lambda: source.delete(file)]
+    for call in (lambda: source.fetch(file, folder), lambda: listed(source), *changes):
         with pytest.raises(UnavailableError, match="/inbox cannot be used"):
             call()
-    assert not list(folder.iterdir())
+    assert not list(folder.glob("*"))
     remote.cable.mend()
     assert source.fetch(file, folder).read_bytes() == b"1" * 300_000
 
 
+@remote_or_mailbox
 def test_a_listing_that_is_cut_short_gives_nothing(remote):
-    source = source_with(remote, {f"{n % 2}/a rather long name, {n}.csv": b"1" for n in range(30)})
-    assert len(listed(source)) == 30
+    listed(source := source_with(remote, {"a.csv": b"1"}))
+    source_with(remote, {f"{n % 2}/a rather long name, {n}.csv": b"1" for n in range(30)})
     remote.cable.cut_after = 2500
     with pytest.raises(UnavailableError):
         next(source.list())
+    remote.cable.mend()
+    assert len(listed(source)) == 31
 
 
-@pytest.mark.parametrize("remote", [one for one in REMOTE if one.values[0] in ("sftp", "smb")], indirect=True)
+@pytest.mark.parametrize(
+    "remote", [*(one for one in REMOTE if one.values[0] in ("sftp", "smb")), IMAP], indirect=True
+)
 def test_a_connection_that_the_server_closed_while_idle_is_opened_again(remote):
     source = source_with(remote, {"a.csv": b"1"})
     listed(source)
@@ -184,9 +211,11 @@ def test_a_connection_that_the_server_closed_while_idle_is_opened_again(remote):
     assert listed(source).keys() == {"a.csv"}
 
 
+@remote_or_mailbox
 def test_a_silent_server_times_out(remote, monkeypatch):
     source = source_with(remote, {"a.csv": b"1"})
     monkeypatch.setattr(protocols, "TIMEOUT", 1)
+    monkeypatch.setattr("data_engine.sources.mail.login.TIMEOUT", 1)
     listed(source)
     remote.cable.is_silent = True
     with ThreadPoolExecutor() as pool:
@@ -197,10 +226,10 @@ def test_a_silent_server_times_out(remote, monkeypatch):
             remote.cable.cut()
 
 
-@pytest.mark.parametrize("remote", [one for one in REMOTE if one.values[0] != "s3"], indirect=True)
+@pytest.mark.parametrize("remote", [*(one for one in REMOTE if one.values[0] != "s3"), IMAP], indirect=True)
 def test_refused_credentials_are_not_taken_for_a_missing_file(remote, tmp_path):
     file = listed(source_with(remote, {"a.csv": b"1"}))["a.csv"]
-    source = open_source(replace(remote.address(), options=remote.wrong_options))
+    source = source_at(replace(remote.address(), options=remote.wrong_options))
     for call in (lambda: listed(source), lambda: source.stat("a.csv"), lambda: source.fetch(file, tmp_path)):
         with pytest.raises(UnavailableError, match="credentials"):
             call()

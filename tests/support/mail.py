@@ -23,8 +23,10 @@ from urllib.parse import parse_qsl
 import pytest
 
 from data_engine.model.address import Address
+from data_engine.model.files import Page
+from data_engine.model.mail import MailRevision
 from tests.support.dev import free_port
-from tests.support.servers import program, running
+from tests.support.servers import cable_to, program, running
 
 PASSWORD = "a-dummy-password"
 CLIENT_SECRET = "a-dummy-client-secret"
@@ -252,6 +254,59 @@ def mailbox(dovecot):
     box = Mailbox(dovecot)
     yield box
     box.client.shutdown()
+
+
+class MailStore:
+    """A mailbox as the `Store` of the shared contract. A file is a mail, with its name as the subject."""
+
+    def __init__(self, mailbox, cable):
+        self.mailbox, self.cable, self.wrong_options = mailbox, cable, {"password": "a-wrong-password"}
+        self.url = mailbox.url("", port=cable.port, scheme="imap").rstrip("/")
+        self._numbers = {}
+
+    def address(self):
+        return Address(url=f"{self.url}/inbox")
+
+    def put(self, name, content):
+        folder, _, key = name.partition("/")
+        if name in self._numbers:
+            self.remove(name)
+        if folder == "inbox":
+            self.mailbox.put(mail({key: content}, subject=key))
+            self.mailbox.client.select_folder("INBOX")
+            self._numbers[name] = max(self.mailbox.client.search())
+
+    def remove(self, name):
+        self.mailbox.client.delete_messages(self._numbers.pop(name))
+        self.mailbox.client.expunge()
+
+
+class MailByName:
+    """A `MailSource`, with each key spelt as the name that `MailStore.put` was given."""
+
+    def __init__(self, address):
+        from data_engine.sources.mail.source import MailSource
+
+        self._source, self._keys = MailSource(address, [NORTH]), {}
+
+    def list(self, **options):
+        return (Page([self._named(file) for file in page.files]) for page in self._source.list(**options))
+
+    def stat(self, key):
+        return (file := self._source.stat(self._keys.get(key, key))) and self._named(file)
+
+    def fetch(self, file, folder):
+        return self._source.fetch(file._replace(key=self._keys.get(file.key, file.key)), folder)
+
+    def _named(self, file):
+        self._keys[name := MailRevision.parse(file.revision).subject] = file.key
+        return file._replace(key=name)
+
+
+@pytest.fixture
+def imap(mailbox):
+    with cable_to(mailbox.server.plain_port) as cable:
+        yield MailStore(mailbox, cable)
 
 
 class Outbox:
