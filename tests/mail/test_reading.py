@@ -163,3 +163,12 @@ def test_the_sender_is_the_one_address_and_never_the_name_beside_it(written, sen
 def test_only_the_receiving_servers_own_verdict_is_believed(results, is_forged):
     summary = summary_of(*(f"Authentication-Results: {one}" for one in results), f"From: {NORTH}")
     assert ("forged" in summary.distrust) == is_forged
+
+
+def test_a_verdict_that_is_too_long_to_read_lets_nothing_in():
+    verdict = "mx; " + "dkim=pass header.d=else.example; " * 150 + "dmarc=fail"
+    assert "too long" in summary_of(f"Authentication-Results: {verdict}", f"From: {NORTH}").distrust
+
+
+def test_a_subject_that_cannot_be_decoded_stops_nothing():
+    assert summary_of("Subject: =?utf-7?q?+2AA-?=", f"From: {NORTH}").folder.startswith(NORTH)

@@ -9,6 +9,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from email.headerregistry import HeaderRegistry
 from email.message import Message
 from itertools import count, islice
@@ -56,7 +57,9 @@ def check_size(size: int) -> None:
 
 def decoded(header: str) -> str:
     """A header's text on one line, with its encoded words spelled out."""
-    text = str(HeaderRegistry()("subject", re.sub(r"[\r\n]", "", header[:2000])))
+    text = re.sub(r"[\r\n]", "", header[:2000])
+    with suppress(UnicodeError):  # Some encodings can spell half of a character.
+        text = str(HeaderRegistry()("subject", text))
     return "".join(sign if sign.isprintable() else " " for sign in text).strip()
 
 

@@ -13,6 +13,7 @@ from data_engine.model.mail import ADDRESS, MailRevision, folder_of_mail
 from data_engine.reading.formats.mails import attachments, check_size, decoded, raw_headers
 
 _QUOTED_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|\((?:\\.|[^()\\])*\)')
+_LONGEST_VERDICT = 4000
 
 
 class Summary(NamedTuple):
@@ -72,7 +73,11 @@ def _distrust(headers: Message, sender: str | None) -> str:
     )
     if is_reply or headers.get_content_type() == "multipart/report":
         return "its mail is an automatic reply"
-    failed = _failed_check(raw_headers(headers, "authentication-results"), sender.partition("@")[2])
+    results = raw_headers(headers, "authentication-results")
+    # A sender can lengthen a verdict with signatures, so reading only its start could miss a failure.
+    if any(len(one) > _LONGEST_VERDICT for one in results):
+        return "its mail's Authentication-Results are too long to check"
+    failed = _failed_check(results, sender.partition("@")[2])
     return f"the receiving server marks its mail as forged ({failed})" if failed else ""
 
 
@@ -105,4 +110,4 @@ def _failed_check(results: list[str], domain: str) -> str | None:
 
 def _plain(header: str) -> str:
     """The header less its comments and quoted texts, which may repeat what the sender wrote."""
-    return re.sub(r" ?= ?", "=", _QUOTED_OR_COMMENT.sub(" ", header[:4000].lower()))
+    return re.sub(r" ?= ?", "=", _QUOTED_OR_COMMENT.sub(" ", header.lower()))
