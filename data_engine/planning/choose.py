@@ -27,6 +27,8 @@ class Choice:
     """By key."""
     unfit: dict[str, str] = field(default_factory=dict)
     """For each key, why the file's latest result cannot count."""
+    misfits: dict[str, Column] = field(default_factory=dict)
+    """For those of them that disagree with other files on a column, its `Verdict.wanted`."""
     casts: dict[tuple[str, str], tuple[Column, ...]] = field(default_factory=dict)
     """By key and output, the columns that must be given another type."""
     set_apart: Mapping[str, Hold] = field(default_factory=dict)
@@ -64,7 +66,7 @@ def choose(
     if waiting:
         allowed = allowed_candidates(groups, choice.counting, proposals, waiting, closing)
         again = _first_that_fit(flow, allowed, mirror, closing)
-        choice = replace(again, unfit=again.unfit | choice.unfit)
+        choice = replace(again, unfit=again.unfit | choice.unfit, misfits=again.misfits | choice.misfits)
     by_key = {file.key: one for one in waiting.values() for file in one.files}
     return replace(choice, set_apart=set_apart, proposals=by_key, closing=closing)
 
@@ -90,6 +92,8 @@ def _first_that_fit(flow: FlowSpec, candidates: Groups, mirror: Mirror, closing:
             misfit = next((f"{key}: {one.misfit}" for one in verdicts.values() if one.misfit), "")
             if why := misfit or paths.claim(candidate):
                 choice.unfit.setdefault(key, why)
+                for wanted in (one.wanted for one in verdicts.values() if one.wanted):
+                    choice.misfits.setdefault(key, wanted)
                 continue
             choice.counting[key] = candidate
             choice.casts.update({(key, name): one.casts for name, one in verdicts.items() if one.casts})

@@ -40,6 +40,8 @@ class Voter(NamedTuple):
 class Verdict(NamedTuple):
     casts: tuple[Column, ...] = ()
     misfit: str = ""
+    wanted: Column | None = None
+    """The column that does not fit, with the winning answer as its type."""
 
 
 class Kinds:
@@ -113,7 +115,8 @@ class Kinds:
             elif wanted != answer:
                 return Verdict(
                     misfit=f'column "{column.name}" holds {answer} here but {wanted} in {other}. Correct its '
-                    f'cells, or declare it as text in read(columns={{"{column.name}": pl.String}}).'
+                    f'cells, or declare it as text in read(columns={{"{column.name}": pl.String}}).',
+                    wanted=Column(column.name, wanted),
                 )
         return Verdict(tuple(casts))
 

@@ -16,6 +16,7 @@ from data_engine.runtime.feedback import giving, letters
 from data_engine.runtime.tick import recover_and_look
 from tests.support.direct import Direct
 from tests.support.mail import NORTH, PASSWORD, SOUTH, Outbox, server_context, write_certificate
+from tests.support.servers import cable_to
 
 READ = ".read(columns={'n': pl.Int64})"
 CONTACTS = {"branch": {"North": NORTH, "South": [SOUTH, "boss@south.example"]}}
@@ -133,6 +134,11 @@ def bad_lookup(context):
 def test_a_failure_that_is_ours_is_not_the_senders_to_mend(files, steps):
     assert feedback_on(files, "a.csv", b"n\n1\n2\n", READ + steps, LOOKUP) is None
     assert Direct(files).states() == {"a.csv": "failed"}
+
+
+@pytest.mark.slow
+def test_a_file_that_is_named_as_a_bad_lookup_is_not_told_its_problems(files):
+    assert feedback_on(files, "prices.csv", b"n\n1\n", f"{READ}.step(bad_lookup)", LOOKUP) is None
 
 
 def test_a_value_is_quoted_only_if_the_file_itself_has_it(files):
@@ -285,3 +291,100 @@ def test_a_file_that_becomes_late_gets_one_reminder(files, outbox, monkeypatch):
     assert [(one["Subject"], SOUTH in one.recipients) for one in found] == [
         (f"Reminder: South_{today}.csv is late", True)
     ]
+
+
+KEYED = ".write_table('db.duckdb', 't', key=('branch', 'id'))"
+
+
+def keyed_feedback(site, content, steps=""):
+    site.flow(f"inbox(pattern='{{branch}}.csv').read(){steps}{KEYED}.feedback(folder='../../feedback')")
+    (site.inbox / "North.csv").write_bytes(content)
+    assert settle(site).counts == {"failed": 1}
+    return [problems_in(openpyxl.load_workbook(one)) for one in site.root.glob("feedback/*")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", ["", ".step(lambda context: context.current.filter(pl.col('n') > 0))"])
+def test_a_repeated_or_empty_key_is_told(files, steps):
+    [problems] = keyed_feedback(files, b"ID,n,town\nx,0,p\nx,0,p\na,9,p\nb,5,p\na,2,p\n,1,q\n", steps)
+    assert [row[1:5] for row in problems][-3:] == [
+        ["A4", "ID", "a", 'Another row has the same "ID"'],
+        ["A6", "ID", "a", 'Another row has the same "ID"'],
+        ["A7", "ID", "", '"ID" is empty'],
+    ]
+    assert len(problems) == (3 if steps else 5)
+
+
+@pytest.mark.slow
+def test_a_key_that_a_step_repeats_is_ours(files):
+    assert keyed_feedback(files, b"id\na\nb\n", ".step(lambda c: pl.concat([c.current] * 2))") == []
+
+
+@pytest.mark.slow
+def test_text_among_what_other_files_hold_as_numbers_is_told_without_naming_them(files):
+    def books(steps):
+        files.flow(f"inbox().read(){steps}.write_table('db.duckdb', 't').feedback(folder='../../feedback')")
+        assert settle(files).counts == {"done": 1, "failed": 1}
+        return [openpyxl.load_workbook(one) for one in files.root.glob("feedback/*")]
+
+    (files.inbox / "SECRET.csv").write_bytes(b"id,Amount\nz,7\n")
+    (files.inbox / "a.csv").write_bytes(b"id,Amount\na,1\nb,tbc\nc,3\n")
+    [book] = books("")
+    assert problems_in(book) == [["", "B3", "Amount", "tbc", "The value is not a number", "A number"]]
+    assert not [cell for cell in cells_of(book) if "SECRET" in cell.value]
+    (files.inbox / "SECRET.csv").write_bytes(b"id,day\nz,2026-03-01\n")
+    (files.inbox / "a.csv").write_bytes(b"id,day\na,2026-03-02\nb,soon\n")
+    assert [row[1:4] for row in problems_in(*books(""))] == [["B3", "day", "soon"]]
+    ours = "c.current.select(n=pl.lit('x' if c.current.height > 1 else 1))"
+    assert books(f".step(lambda c: {ours})") == []
+
+
+@pytest.mark.server
+def test_files_that_an_edit_lets_in_or_makes_fail_while_held_get_no_mail(files, outbox):
+    files.drop("North_1.csv", n=[1], m=["x"])
+    shutil.copy(files.inbox / "North_1.csv", files.inbox / "North_1 - Copy.csv")
+    files.drop("South-1.csv", "x")
+    mailing(files, outbox.url)
+    files.drop("North_2.csv", n=[2], m=["x"])
+    shutil.copy(files.inbox / "North_2.csv", files.inbox / "North_2 - Copy.csv")
+    assert settle(files).counts == {"done": 2, "held": 2}
+    stricter = ".read(columns={'n': pl.Int64, 'm': pl.Int64})"
+    assert mailing(files, outbox.url, stricter).counts == {"failed": 4}
+    assert outbox.take() == []
+    assert mailing(files, outbox.url, stricter, pattern="{branch}-1.csv").counts["failed"] == 1
+    assert outbox.take() == []
+    files.drop("South-1.csv", "y")
+    settle(files)
+    assert len(outbox.take()) == 1
+
+
+@pytest.mark.server
+def test_a_mail_that_is_cut_short_before_its_end_is_sent_again(files, outbox, monkeypatch):
+    monkeypatch.setattr(giving, "RETRY_AFTER", 0)
+    with cable_to(outbox.port) as cable:
+        mailing(files, outbox.url.replace(str(outbox.port), str(cable.port)))
+        files.drop("North_1.csv", "x")
+        outbox.on_recipient = lambda: setattr(cable, "cut_after", len("250 OK\r\n"))
+        assert "cannot be used" in settle(files).undelivered[0]
+        assert cable.sent.lower().endswith(b"data\r\n")
+        outbox.on_recipient = lambda: None
+        cable.mend()
+        assert (settle(files).undelivered, len(outbox.take())) == ((), 1)
+
+
+@pytest.mark.server
+def test_smtps_signs_in_over_checked_tls(files, monkeypatch):
+    from aiosmtpd.smtp import AuthResult
+
+    def check(server, session, envelope, mechanism, login):
+        logins.append(login.password.decode())
+        return AuthResult(success=True)
+
+    monkeypatch.setattr(giving, "RETRY_AFTER", 0)
+    logins, certificate = [], write_certificate(files.root / "cert.pem")
+    with Outbox(authenticator=check, auth_require_tls=False, ssl_context=server_context(certificate)) as safe:
+        mailing(files, url := safe.url.replace("smtp://", f"smtps://me:{PASSWORD}@"))
+        files.drop("North_1.csv", "x")
+        assert ("CERTIFICATE_VERIFY_FAILED" in settle(files).undelivered[0], logins) == (True, [])
+        assert mailing(files, f"{url}&ca_file={certificate}").undelivered == ()
+        assert (len(safe.take()), logins) == (1, [PASSWORD])

@@ -277,3 +277,16 @@ def test_the_manuals_mail_flow_answers_a_bad_workbook(files, mailbox, outbox, mo
     settle(files)
     [answer] = outbox.take()
     assert [row[1] for row in problems_in(attached(answer))] == ["D5", "C7"]
+
+
+def test_old_mail_of_a_new_sender_or_of_another_folder_is_not_answered(files, mailbox, outbox):
+    def failures(**options):
+        files.flow(f"{mailbox.watch(**options)}{READ}{WRITE}.feedback(smtp={outbox.url!r})")
+        return settle(files).counts["failed"]
+
+    mailbox.client.create_folder("Old")
+    mailbox.put(mail({"a.csv": csv("x")}, SOUTH))
+    mailbox.put(mail({"b.csv": csv("y")}), folder="Old")
+    assert (failures(senders=NORTH), failures(), outbox.take()) == (0, 1, [])
+    assert failures(source=mailbox.url("Old"))
+    assert outbox.take() == []

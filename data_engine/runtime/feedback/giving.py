@@ -17,7 +17,7 @@ from data_engine.model.feedback import SmtpServer
 from data_engine.model.files import base_name
 from data_engine.model.mail import MailRevision
 from data_engine.runtime.feedback import letters, owing
-from data_engine.runtime.feedback.problems import problems_of
+from data_engine.runtime.feedback.problems import cells_of_another_kind, problems_of
 from data_engine.runtime.feedback.record import Record
 from data_engine.runtime.looking.listing import fetch
 from data_engine.runtime.looking.look import Look
@@ -54,13 +54,13 @@ class _Round:
         self._problems: list[str] = []
 
     def run(self) -> None:
-        """The note says whether mail is on, what has failed and until when it rests, and the `problems`."""
+        """The note has the source for which mail is on, what rests after a failure, and the `problems`."""
         assert self._flow.feedback_to
         before, smtp = self._opened.notes().get("feedback", {}), self._flow.feedback_to.smtp
-        note: dict[str, Any] = {"mails": bool(smtp)}
+        note: dict[str, Any] = {"mails": bool(smtp) and self._flow.source_id}
         self._record.blameless &= {one.id for one in self._bad}
         if smtp:
-            self._settle(is_first=not (before.get("mails") and self._record.since))
+            self._settle(is_first=before.get("mails") != note["mails"] or not self._record.since)
             note["smtp"] = _tried(partial(self._mail, SmtpServer.parse(smtp)), before.get("smtp"))
             self._problems += self._record.troubles.values()
         note["folder"] = _tried(self._fill_folder, before.get("folder"))
@@ -78,16 +78,18 @@ class _Round:
         """Only a version's first verdict is mailed, so new code or a new lookup sends nothing."""
         record, facts = self._record, self._look.facts
         versions = {file.version.id for file in facts.files.values()}
-        unread = {short_hash(key, one.revision) for key, one in facts.listed.items() if facts.is_unread(key)}
+        unread = [(key, one.revision) for key, one in facts.listed.items() if facts.is_unread(key)]
+        ignored = set(map(short_hash, self._look.listing.ignored))
         if is_first:
-            record.settled = versions | unread
+            record.settled = versions | {short_hash(*one) for one in unread}
         if is_first or record.code != self._flow.origin.digest:
             record.code, record.since = self._flow.origin.digest, facts.now
-        # A file that was there at first has a version only once it has been read.
+        # A file that was there at first, or was ignored, has a version only once it has been read.
         unsettled = (file for file in facts.files.values() if file.version.id not in record.settled)
-        old = {file.version.id for file in unsettled if short_hash(file.key, file.revision) in record.settled}
+        old = {file.version.id for file in unsettled if record.settled & _marks(file.key, file.revision)}
         good = owing.judged_versions(self._look) - {one.file.version.id for one in self._bad}
-        record.settled = (record.settled | old | good) & (versions | unread)
+        current = versions.union(*(_marks(*one) for one in unread))
+        record.settled = (record.settled | old | good) & current | ignored
 
     def _mail(self, server: SmtpServer) -> None:
         record, late = self._record, list(owing.reminders(self._look, self._record.since))
@@ -166,7 +168,12 @@ class _Round:
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 path = fetch(self._opened, look.listing, look.listing.files[name], Path(scratch))
-                problems, own = problems_of(self._flow, name, path, self._opened.store.frame(bad.rejects))
+                rejects = (
+                    cells_of_another_kind(self._flow, name, path, bad.misfit)
+                    if bad.misfit
+                    else self._opened.store.frame(bad.rejects)
+                )
+                problems, own = problems_of(self._flow, name, path, rejects)
             if problems:
                 return workbook_of(base_name(name), bad.outcome, problems, own)
             self._record.blameless.add(bad.id)
@@ -181,6 +188,11 @@ class _Round:
         if self._record != self._saved:
             self._record.save(self._opened)
             self._saved = deepcopy(self._record)
+
+
+def _marks(key: str, revision: str) -> set[str]:
+    """What stands for a file with no version yet: if it was ignored, and if it was there at first."""
+    return {short_hash(key), short_hash(key, revision)}
 
 
 def _workbook_name(name: str) -> str:

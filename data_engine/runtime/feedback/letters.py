@@ -1,5 +1,6 @@
 """Wording the mails to senders, and handing them to an SMTP server."""
 
+import re
 import smtplib
 import ssl
 from collections.abc import Callable, Iterator, Sequence
@@ -95,13 +96,14 @@ def send(
     answers = sorted(smtp.rcpt(one) for one in letter.to)
     code, said = next((one for one in answers if 400 <= one[0] < 500), answers[0])
     if code < 400:
+        code, said = smtp.docmd("data")
+    if code < 400:
+        # A server drops a mail that lacks its last line, so one cut short before that can be repeated.
+        smtp.send(re.sub(rb"(?m)^\.", b"..", content))
         before_handing_over()
-        try:
-            code, said = smtp.data(content)
-        except smtplib.SMTPDataError as refusal:
-            return refusal.smtp_code, str(refusal)
-        if code < 400:
-            code, said = answers[-1]
+        code, said = smtp.docmd(".")
+    if code < 400:
+        code, said = answers[-1]
     return code, said.decode(errors="replace")
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from data_engine.model.facts import File
+from data_engine.model.facts import Column, File
+from data_engine.model.files import base_name
 from data_engine.model.mail import MailRevision, is_among, sender_of
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import REJECTS
@@ -25,10 +26,12 @@ class BadFile(NamedTuple):
     rejects: str
     """Their name in the store."""
     has_failed: bool
+    misfit: Column | None = None
+    """In place of rejects, a column of text, with the kind that other files give it."""
 
     @property
     def id(self) -> str:
-        return short_hash(self.file.version.id, self.rejects, str(self.has_failed))
+        return short_hash(self.file.version.id, self.rejects, str(self.misfit or self.has_failed))
 
     @property
     def outcome(self) -> str:
@@ -42,15 +45,24 @@ def bad_files(look: Look) -> Iterator[BadFile]:
     facts = look.facts
     for file in (facts.files[key] for key in sorted(facts.listed.keys() & facts.files.keys())):
         failure, latest = file.setback("steps"), file.latest
-        if look.statuses[file.key].state in _OVER:
+        if look.statuses[file.key].state in _OVER or _is_named_as_a_lookup(file):
             continue
         if failure and failure.rejects:
             yield BadFile(file, failure.rejects, True)
+        elif not failure and file.key in facts.choice.misfits:
+            yield BadFile(file, "", True, facts.choice.misfits[file.key])
         elif (
             not failure and latest and latest.version == file.version.id and REJECTS not in look.flow.outputs
         ):
             rejects = (one for one in latest.results if one.output == REJECTS and one.rows and one.stored)
             yield from (BadFile(file, one.stored, False) for one in islice(rejects, 1))
+
+
+def _is_named_as_a_lookup(file: File) -> bool:
+    """Rejects call a lookup by its base name, so this file's could not be told from that one's."""
+    attempt = file.setback("steps") or file.latest
+    used = (name.partition(":") for name in (attempt.uses if attempt else ()))
+    return any(kind == "lookup" and base_name(path) == base_name(file.key) for kind, _, path in used)
 
 
 def judged_versions(look: Look) -> set[str]:
@@ -59,7 +71,7 @@ def judged_versions(look: Look) -> set[str]:
         file.version.id
         for key, file in look.facts.files.items()
         if key in look.statuses
-        and look.statuses[key].state in (*_OVER, "failed", "done", "archived", "outdated")
+        and look.statuses[key].state in (*_OVER, "failed", "done", "archived", "outdated", "held")
         if not (file.setback("read") or ((one := file.setback("steps")) and has_retries_left(one)))
     }
 

@@ -10,15 +10,19 @@ from typing import NamedTuple
 
 import polars as pl
 
+from data_engine.model.column_names import same_column
+from data_engine.model.facts import Column
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Call, Incremental, Load, Map, Read
+from data_engine.reading import load_layouts
+from data_engine.reading.file import choose_layout
 from data_engine.reading.formats import BUNDLES
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.opening import contents
 from data_engine.reading.formats.records import Records
 from data_engine.reading.messages import PlaceInFile, ReadError
 from data_engine.reading.options import checked_options
-from data_engine.reading.rejects import bad_cells_in
+from data_engine.reading.rejects import NO_REJECTS, bad_cells_in
 from data_engine.reading.table import SEARCHED_ROWS, Grid, Row
 
 MOST_PROBLEMS = 1000
@@ -27,6 +31,7 @@ MOST_CELLS = 200_000
 LARGEST_FILE = 10 << 20
 """A larger file's rows are not copied, since a look must not take long."""
 
+_TYPE_OF_KIND = {"numbers": pl.Float64, "dates": pl.Datetime, "true or false": pl.Boolean, "times": pl.Time}
 _OURS = re.compile(
     r"the column is .*, not |the column is missing from the frame|there is no such file"
     r"|.*(would add another|does not apply|the flow lacks its password)$"
@@ -116,6 +121,20 @@ def problems_of(
             if _is_about(own, one)
         ]
     return [_worded(one, own) for one in found], own
+
+
+def cells_of_another_kind(flow: FlowSpec, name: str, path: Path, wanted: Column) -> pl.DataFrame:
+    """The rejects that the file would have, if `read` declared a column with the kind that others give it."""
+    read = next((step for step in flow.steps if isinstance(step, Read)), None)
+    if not read or wanted.type not in _TYPE_OF_KIND or path.stat().st_size > LARGEST_FILE:
+        return NO_REJECTS
+    options = {option: value for option, value in read.options.items() if option != "on_reject"}
+    if same_column(list(declared := options.get("columns") or {}), wanted.name):
+        return NO_REJECTS
+    options["columns"] = {**declared, wanted.name: _TYPE_OF_KIND[wanted.type]}
+    layouts = load_layouts(flow.workspace.root / read.layouts) if read.layouts else None
+    rejects = choose_layout(path, name, options, layouts)[1].rejects.frame(name, MOST_PROBLEMS)
+    return rejects.drop_nulls("value")  # If the file lacks the column, a step has made it.
 
 
 def _is_about(own: OwnFile, problem: Problem) -> bool:

@@ -6,9 +6,11 @@ import polars as pl
 
 from data_engine.destinations.shared.table_rows import fitted
 from data_engine.errors import DataError
+from data_engine.helpers.expectations import apply_expectations
 from data_engine.model.column_names import same_column
 from data_engine.model.facts import Result
 from data_engine.model.steps import MAIN, REJECTS, StoredCall, WriteParquet, WriteTable
+from data_engine.reading import ReadError
 from data_engine.reading.listener import REJECTS_SCHEMA
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import FrameSummary
@@ -46,7 +48,12 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
     for names, require in ((step.key, require_keys), (step.replace_by, require_ranges)):
         if own := [same_column(frame.columns, name) or name for name in names]:
             has_all = set(own) <= set(frame.columns)
-            require(in_memory(frame, own) if has_all else pl.DataFrame(schema=frame.schema), own)
+            keys = in_memory(frame, own) if has_all else pl.DataFrame(schema=frame.schema)
+            try:
+                require(keys, own)
+            except DataError:
+                _reject_bad_keys(attempt, keys, own, must_differ=require is require_keys)
+                raise
     kind, address = flow.destinations[step.name]
     limits = attempt.run.opened.destination(flow.targets[step.name]).limits
     for batch in batches_of(frame):
@@ -54,6 +61,34 @@ def write_table(step: WriteTable, attempt: Attempt) -> None:
     if kind == "duckdb" and address.path:
         attempt.databases.awaiting.add(address.path)
     keep(attempt, step.name, frame, str(address))
+
+
+def _reject_bad_keys(attempt: Attempt, frame: pl.DataFrame, key: list[str], *, must_differ: bool) -> None:
+    """List the file's rows that gave the frame an empty or repeated key, unless a step is to blame."""
+    reading, pattern = attempt.last_reading, attempt.flow.trigger.pattern
+    key = [name for name in key if not (pattern and name in pattern.fields)]
+    # A lazy reading may be too large to hold.
+    if not (
+        key and reading and reading.path == attempt.source_path and isinstance(reading.frame, pl.DataFrame)
+    ):
+        return
+    if not all(name in frame.schema and reading.frame.schema.get(name) == frame[name].dtype for name in key):
+        return
+    is_bad = pl.any_horizontal(pl.all().is_null()) | (pl.struct(pl.all()).is_duplicated() & must_differ)
+    rows = reading.frame.select(key).hash_rows().is_in(frame.select(key).filter(is_bad).hash_rows().implode())
+    try:
+        apply_expectations(
+            reading.frame.filter(rows),
+            columns={},
+            not_null=key,
+            unique=[key] if must_differ else [],
+            max_rejects=0,
+            source_file=attempt.file_name,
+            origin=reading.origin().filter(rows),
+            headers=reading.headers,
+        )
+    except ReadError as error:
+        attempt.made.reject(error.rejects)
 
 
 def store_result(step: StoredCall, attempt: Attempt) -> None:
