@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -22,7 +22,8 @@ class WorkingDays:
 
     @classmethod
     def of(cls, holidays: str | Collection[str | date] | None) -> Self:
-        if isinstance(holidays, Collection) and not isinstance(holidays, str):
+        # A calendar of the package `holidays` is a mapping that lists only the years it has been asked about.
+        if isinstance(holidays, Collection) and not isinstance(holidays, str | Mapping):
             return cls(
                 days_off=frozenset(day for one in holidays for day in _days(*span_of(one, "A holiday")))
             )

@@ -20,6 +20,7 @@ Each = Mapping[str, Collection[str | int] | Mapping[Any, Mapping[str, Day]]]
 MOST_COMBINATIONS = 10_000
 _LONGEST = {"month": 31, "quarter": 92}
 """In days, the periods that a name may give in place of a day."""
+_DAY = timedelta(days=1)
 _EXAMPLE = 'as in each={"branch": ["North", "South"]}'
 
 
@@ -63,7 +64,10 @@ class ExpectedFiles:
                 f'within must be 1 to 999 working days, as in "3wd", not {within!r}.',
             )
         else:
-            seconds(within, "within")
+            require(
+                seconds(within, "within") < seconds("1000d") or every != "weekday",
+                f"within must be under 1,000 working days, not {within!r}.",
+            )
         require(
             holidays is None or in_working_days or every == "weekday",
             'holidays change nothing here. Say every="weekday", or count working days, as in within="3wd".',
@@ -84,15 +88,27 @@ class ExpectedFiles:
 
     def deadline(self, day_after: date) -> datetime:
         """When the files become late of the period that ends just before this day."""
-        if not self.within.endswith("wd"):
+        if not self._working_time:
             return datetime.combine(day_after, time()) + timedelta(seconds=seconds(self.within))
-        last = self.working_days.shift(day_after - timedelta(days=1), int(self.within[:-2]))
-        return datetime.combine(last + timedelta(days=1), time())
+        days, on_the_last = self._working_time
+        last = self.working_days.shift(day_after - _DAY, days)
+        return datetime.combine(last, time()) + on_the_last
+
+    @cached_property
+    def _working_time(self) -> tuple[int, timedelta] | None:
+        """If only working days count: on which of them the time is up, and how long after its start."""
+        if self.within.endswith("wd"):
+            return int(self.within[:-2]), _DAY
+        if self.every != "weekday":
+            return None
+        whole_days, rest = divmod(timedelta(seconds=seconds(self.within)), _DAY)
+        return (whole_days + 1, rest) if rest or not whole_days else (whole_days, _DAY)
 
     def cutoff(self, now: datetime) -> date:
         """The periods that ended before this day are past their deadline."""
-        if self.within.endswith("wd"):
-            return self.working_days.shift(now.date(), -int(self.within[:-2]))
+        if self._working_time:
+            days, on_the_last = self._working_time
+            return self.working_days.shift((now - on_the_last).date() + _DAY, -days)
         return (now - min(timedelta(seconds=seconds(self.within)), now - datetime.min)).date()
 
     def check_against(self, trigger: Trigger) -> None:

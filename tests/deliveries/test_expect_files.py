@@ -49,8 +49,8 @@ def test_a_file_is_late_from_the_moment_that_its_time_is_up():
     ("every", "now", "expected"),
     [
         ("day", "2026-03-09 09:00", ["bank_2026-03-08.csv", "bank_2026-03-07.csv", "bank_2026-03-06.csv"]),
-        ("weekday", "2026-03-07 08:59", []),
-        ("weekday", "2026-03-07 09:00", ["bank_2026-03-06.csv"]),
+        ("weekday", "2026-03-09 08:59", []),
+        ("weekday", "2026-03-09 09:00", ["bank_2026-03-06.csv"]),
         ("weekday", "2026-03-10 08:59", ["bank_2026-03-06.csv"]),
         ("weekday", "2026-03-10 09:00", ["bank_2026-03-09.csv", "bank_2026-03-06.csv"]),
         ("week", "2026-03-16 08:59", []),
@@ -61,6 +61,21 @@ def test_a_file_is_late_from_the_moment_that_its_time_is_up():
 def test_periods_after_a_file_of_thursday_the_fifth(every, now, expected):
     found = lateness(["bank_2026-03-05.csv"], now, text=DAILY, every=every, within="9h", each=None)
     assert [found.name_of(slot) for slot in found.overdue()] == expected
+
+
+@pytest.mark.parametrize(
+    ("within", "due", "said"),
+    [
+        ("9h", "2026-04-07 09:00", "2026-04-07 09:00"),
+        ("1d", "2026-04-08", "the end of 2026-04-07"),
+        ("33h", "2026-04-08 09:00", "2026-04-08 09:00"),
+    ],
+)
+def test_the_time_for_a_weekdays_file_runs_only_on_working_days(within, due, said):
+    options = {"text": DAILY, "every": "weekday", "within": within, "each": None, "holidays": "GB-ENG"}
+    just_before = str(datetime.fromisoformat(due) - timedelta(seconds=1))
+    assert late(["bank_2026-04-01.csv"], just_before, **options) == {}
+    assert late(["bank_2026-04-01.csv"], due, **options) == {"bank_2026-04-02.csv": f"was due by {said}"}
 
 
 def test_no_statement_is_due_for_a_holiday_and_fridays_is_due_on_the_next_working_day():
@@ -147,9 +162,9 @@ def test_the_count_is_that_of_going_through_the_calendar(every):
         today, days = rng.choice(days), [day for day in days if every != "weekday" or day.weekday() < 5]
         sent = {(rng.choice(BRANCHES["branch"]), day) for day in rng.sample(days, rng.randint(1, 30))}
         first = period_of(min(day for _, day in sent))
-        over = {
-            period_of(day) for day in days if first <= period_of(day) < period_of(today - timedelta(days=3))
-        }
+        counted = (day for back in range(1, 9) if (day := today - timedelta(days=back)).weekday() < 5)
+        cutoff = list(counted)[2] if every == "weekday" else today - timedelta(days=3)
+        over = {period_of(day) for day in days if first <= period_of(day) < period_of(cutoff)}
         missing = {(branch, one) for branch in BRANCHES["branch"] for one in over} - {
             (branch, period_of(day)) for branch, day in sent
         }
@@ -167,6 +182,8 @@ def test_the_count_is_that_of_going_through_the_calendar(every):
     [
         ("", "every='year', within='1d'", "weekday"),
         ("", "every='day', within='1.5wd'", "working days"),
+        ("", "every='weekday', within='1000d'", "working days"),
+        ("", "every='day', within='1wd', holidays=__import__('holidays').GB()", "GB-ENG"),
         ("", "every='day', within='1d', holidays='GB'", "change nothing"),
         ("", "every='day', within='1wd', holidays='England'", "GB-ENG"),
         ("", "every='day', within='1wd', holidays=['2026-02-30']", "A holiday must be a date"),
