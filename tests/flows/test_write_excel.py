@@ -4,11 +4,13 @@ import io
 import itertools
 import shutil
 from datetime import UTC, datetime
+from zipfile import ZipFile
 
 import openpyxl
 import polars as pl
 import pytest
 import xlsxwriter
+from openpyxl.pivot import cache, fields, record, table
 
 from data_engine import FlowValidationError
 from data_engine.planning import present
@@ -138,6 +140,35 @@ def test_a_templates_sheet_may_have_several_tables(files):
     assert [cell.value for cell in north[4]] == [1, "North", None, None, "North", 6]
     assert (north.tables["lines"].ref, north.print_area) == ("A3:B6", "'Report'!$A$1:$F$6")
     assert (other["B4"].data_type, other["A5"].value) == ("s", None)
+
+
+def test_no_chart_or_pivot_table_keeps_the_rows_that_were_in_the_template(files):
+    (path := files.workspace / "templates/report.xlsx").parent.mkdir()
+    with xlsxwriter.Workbook(path) as book:
+        sheet, chart = book.add_worksheet("Report"), book.add_chart({"type": "bar"})
+        pl.DataFrame({"n": [71717, 0], "branch": "South"}).write_excel(book, sheet)
+        chart.add_series({"name": "=Report!$B$2", "values": "=Report!$A$2:$A$3"})
+        sheet.insert_chart("H1", chart)
+        sheet.write_column("E2", ["South", 71717])
+    book = openpyxl.load_workbook(path)
+    pivot = table.TableDefinition("sums", 1, dataCaption="Sum", location=table.Location("E1:E3", 1, 1, 0))
+    pivot.cache = cache.CacheDefinition(
+        cacheSource=cache.CacheSource(
+            "worksheet", worksheetSource=cache.WorksheetSource("A1:B3", sheet="Report")
+        )
+    )
+    pivot.cache.records = record.RecordList(r=[record.Record([fields.Number(v=71717)])])
+    book.active.add_pivot(pivot)
+    book.save(path)
+
+    files.flow("inbox().read().write_excel(template='report.xlsx', by='branch')")
+    rows = pl.DataFrame({"n": range(5), "branch": ["North"] * 2 + ["West"] * 3})
+    mirror = run_flow("docs", files={"a.csv": rows}, data_root=files.workspace).mirror
+    with ZipFile(io.BytesIO(mirror["a_North.xlsx"])) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    assert not [name for name, part in parts.items() if b"71717" in part or b"South" in part]
+    made = openpyxl.load_workbook(io.BytesIO(mirror["a_West.xlsx"])).active._pivots[0].cache
+    assert (made.refreshOnLoad, made.cacheSource.worksheetSource.ref) == (True, "A1:B4")
 
 
 @pytest.mark.parametrize(

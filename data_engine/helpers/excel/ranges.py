@@ -72,6 +72,9 @@ def adjust_ranges(workbook: Any, refill: Refill) -> None:
     for sheet in (*workbook.worksheets, *workbook.chartsheets):
         for chart in sheet._charts:
             _adjust_chart(chart, refill)
+    sources = (pivot.cache.cacheSource.worksheetSource for _, pivot in _pivots(workbook))
+    for source in {id(one): one for one in sources if one.ref}.values():  # Pivot tables may share one.
+        source.ref = refill.adjusted_formula(source.ref, source.sheet)
     for sheet in workbook.worksheets:
         _adjust_rules(sheet, refill)
         _adjust_formulas(sheet, refill)
@@ -89,11 +92,33 @@ def _adjust_chart(chart: Any, refill: Refill) -> None:
         for series in plot.series:
             # Skip the series' name. It is one cell, which must not grow with a table of one row.
             for source in _data_sources(series, skipped=series.tx):
-                if (adjusted := refill.adjusted_formula(source.f, None, single_cells=True)) != source.f:
-                    source.f = adjusted
-                    for cache in ("numCache", "strCache", "multiLvlStrCache"):
-                        if hasattr(source, cache):  # The cache still holds the template's values.
-                            setattr(source, cache, None)
+                source.f = refill.adjusted_formula(source.f, None, single_cells=True)
+
+
+def drop_copied_values(workbook: Any) -> None:
+    """Charts and pivot tables hold copies of the template's rows. Excel makes new ones on opening."""
+    charts = (chart for sheet in (*workbook.worksheets, *workbook.chartsheets) for chart in sheet._charts)
+    for series in (series for chart in charts for plot in chart._charts for series in plot.series):
+        for source in _data_sources(series, skipped=None):
+            for copied in ("numCache", "strCache", "multiLvlStrCache"):
+                if hasattr(source, copied) and not re.search(
+                    r"\[[1-9]", source.f
+                ):  # [1] is another workbook.
+                    setattr(source, copied, None)
+    for sheet, pivot in _pivots(workbook):
+        cache = pivot.cache
+        cache.records = cache.id = cache.recordCount = None
+        cache.saveData, cache.refreshOnLoad, cache.missingItemsLimit = False, True, 0
+        for place in CellRange(pivot.location.ref).cells:
+            sheet._cells.pop(place, None)
+
+
+def _pivots(workbook: Any) -> Iterator[tuple[Any, Any]]:
+    """The pivot tables over this workbook's own cells, each after its sheet."""
+    for sheet in workbook.worksheets:
+        for pivot in sheet._pivots:
+            if pivot.cache.cacheSource.worksheetSource:
+                yield sheet, pivot
 
 
 def _data_sources(part: Any, skipped: Any) -> Iterator[Any]:

@@ -23,7 +23,7 @@ from openpyxl.worksheet.table import Table, TableColumn, TableStyleInfo
 
 from data_engine.errors import DataError, FlowValidationError
 from data_engine.helpers._arguments import refuse_repeats
-from data_engine.helpers.excel.ranges import Refill, adjust_ranges
+from data_engine.helpers.excel.ranges import Refill, adjust_ranges, drop_copied_values
 from data_engine.helpers.excel.sheets import (
     MAX_TEXT,
     CheckedSheet,
@@ -84,6 +84,7 @@ def fill_template(
     refuse_repeats(filled, "The list of tables")
     for worksheet, sheet in zip(worksheets, sheets, strict=True):
         _fill_cells(worksheet, sheet)
+    drop_copied_values(workbook)
     workbook.template = False
     workbook.calculation.fullCalcOnLoad = True
     workbook.save(file)
