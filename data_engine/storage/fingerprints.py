@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 from typing import BinaryIO, cast
+from zipfile import BadZipFile, ZipFile
 
 Signature = tuple[int, int, int]
 """A file's size, modification time and change time. While these are the same, the file counts as unedited."""
@@ -33,6 +34,17 @@ def signature_of_database(path: Path) -> tuple[Signature | None, Signature | Non
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return digest_of_stream(file)
+
+
+def digests_of_document(path: Path) -> dict[str, str]:
+    """Of the parts of an Office file that hold its content, and not its properties. Empty for other files."""
+    try:
+        with ZipFile(path) as archive:
+            parts = [name for name in archive.namelist() if name.startswith(("xl/", "word/", "ppt/"))]
+            own = (name for name in parts if "/_rels/" not in name)
+            return {name: digest_of_stream(cast(BinaryIO, archive.open(name))) for name in own}
+    except BadZipFile:
+        return {}
 
 
 def digest_of_stream(file: BinaryIO) -> str:

@@ -12,11 +12,13 @@ import pytest
 
 from data_engine.errors import UnavailableError
 from data_engine.filesystems import connected
+from data_engine.filesystems.folders import RemoteFolder
 from data_engine.model.address import Address
 from data_engine.runtime.looking import backoff
 from data_engine.runtime.tick import recover_and_look
+from data_engine.sources.local import LocalSource
 from tests.sources.test_contract import listed, source_with
-from tests.support.direct import Direct
+from tests.support.direct import Crash, Direct
 from tests.support.fake_apis import FakeApi
 from tests.support.servers import azure_options, s3_options
 
@@ -163,6 +165,27 @@ def test_an_archive_on_sharepoint_runs_a_file_once_and_a_refused_name_holds_up_n
     files.flow(f"{watching}.step(read).step(lambda c: c.current * 2).sink(lambda c: note('sent'))")
     direct.sync()
     assert files.calls() == ["a 09:00.csv", "b.xlsx"]
+
+
+@pytest.mark.parametrize(("meanwhile", "state"), [(None, "archived"), (3, "failed")])
+def test_a_move_to_sharepoint_that_was_cut_short_ends_if_the_sheets_there_are_the_files(
+    files, direct, sharepoint, monkeypatch, meanwhile, state
+):
+    def crash(*_):
+        raise Crash
+
+    watching = f"inbox(archive={sharepoint.address('archive').url!r}, storage_options={sharepoint.options!r})"
+    files.flow(f"{watching}.step(read)")
+    original = files.drop("b.xlsx", 2)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(LocalSource, "delete", crash)
+        direct.sync()
+    if meanwhile:
+        other = files.drop("../other.xlsx", meanwhile).read_bytes()
+        RemoteFolder(sharepoint.address("archive")).write({"b.xlsx": other})
+    direct.sync()
+    assert (direct.states(), original.exists()) == ({"b.xlsx": state}, bool(meanwhile))
+    assert files.calls() == ["b.xlsx"]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from data_engine.runtime.running.fetching import FileChangedError, fetch_file, w
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import unreadable
 from data_engine.sources.remote import RemoteSource
-from data_engine.storage.fingerprints import digest_of
+from data_engine.storage.fingerprints import digest_of, digests_of_document
 
 
 def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
@@ -91,7 +91,7 @@ def archive(run: RunState, keys: Sequence[str]) -> None:
         for _, file in named:
             listed = run.facts.listed[file.key]._replace(key=file.inbox_name)
             try:
-                if stored := _move(run, file, listed):
+                if stored := _move(run, file, listed, is_rewritten=is_rewritten):
                     # A file that was replaced just as it was moved keeps its old revision, and so is read
                     # again.
                     is_same = (is_rewritten or stored.size == listed.size) and (
@@ -133,7 +133,7 @@ def _to_read(facts: Facts, statuses: Mapping[str, Status]) -> list[str]:
     return sorted(key for key in keys if facts.is_certain(key) and statuses[key].action)
 
 
-def _move(run: RunState, file: File, listed: FileVersion) -> FileVersion | None:
+def _move(run: RunState, file: File, listed: FileVersion, *, is_rewritten: bool) -> FileVersion | None:
     """Move one file, and give its version in the archive, or `None` if it has changed since it loaded."""
     source, to = run.opened.source, run.opened.archive
     if (now := source.stat(listed.key)) is None or now.revision != file.revision:
@@ -142,10 +142,14 @@ def _move(run: RunState, file: File, listed: FileVersion) -> FileVersion | None:
     try:
         source.archive(listed, to, file.key, folder / "moving")
     except FileExistsError:
-        # An earlier move may have copied the file and then been cut short. Equal bytes prove that.
-        there = to.stat(file.key)
-        if there is None or digest_of(to.fetch(there, folder / "there")) != file.version.digest:
+        # An earlier move may have copied the file and then been cut short. Equal bytes prove that, or equal
+        # content where the server writes its own properties into a document.
+        if (there := to.stat(file.key)) is None:
             raise
+        if digest_of(copy := to.fetch(there, folder / "there")) != file.version.digest:
+            content = is_rewritten and digests_of_document(copy)
+            if not content or content != digests_of_document(source.fetch(listed, folder / "here")):
+                raise
         source.delete(listed)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
