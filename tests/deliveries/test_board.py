@@ -168,3 +168,30 @@ def test_the_command_and_the_check_show_the_grid_and_a_broken_flow_is_not_shown_
     site.command("run", "--once")
     html = (site.workspace / "kept.html").read_text("utf-8")
     assert "This flow is not working" in html and not rows_in(html)
+
+
+@pytest.mark.slow
+def test_a_replaced_file_is_not_said_to_count_and_its_rows_go_when_it_is_forgotten(files, direct, deliver):
+    lists = ".step(lambda c: c.current.with_columns(both=pl.concat_list('n', 'n')))"
+    files.flow(f"inbox(pattern='{{who}}_{{v:d}}.csv', latest_by=('who',)).read(){lists}")
+    deliver("a_1.csv", 71717, at=0)
+    direct.sync()
+    deliver("a_2.csv", 2, at=1)
+    assert rows_in(html := board(direct)) == ["a_2.csv ✓ loaded", "a_1.csv ↷ replaced"]
+    assert "[71717, 71717]" in details_in(html)["a_2.csv: loaded"]
+    (files.inbox / "a_1.csv").unlink()
+    direct.sync()
+    direct.forget("a_1.csv")
+    assert "71717" not in board(direct)
+
+
+@pytest.mark.slow
+def test_every_tick_adds_details_however_long_its_look_took_and_no_fault_stops_it(files, direct, monkeypatch):
+    monkeypatch.setattr(page, "_SECONDS_OF_A_TICK", 0)
+    files.flow("inbox().read()")
+    files.drop("a.csv", 1)
+    files.drop("b.csv", 2)
+    assert [len(details_in(board(direct))) for _ in range(2)] == [1, 2]
+    monkeypatch.setattr(page, "part_of", lambda *_: 1 / 0)
+    board(direct)
+    assert "The board cannot be written" in recover_and_look(direct.open()).notices[0]

@@ -83,15 +83,17 @@ def _what_changed(status: Status, file: File, opened: OpenFlow, resends: Resends
 
 def _table(title: str, summary: str, frame: pl.DataFrame) -> Table:
     """Columns with no value are left out."""
-    filled = [one.name for one in frame if any(value not in (None, "") for value in one.head(MOST_ROWS))]
+    texts = {one.name: list(map(_text_of, one.head(MOST_ROWS).to_list())) for one in frame}
+    filled = [name for name, values in texts.items() if any(values)]
     if len(filled) > _MOST_COLUMNS:
         summary += f" The first {_MOST_COLUMNS} of {len(filled)} columns are shown."
-    shown = frame.head(MOST_ROWS)[filled[:_MOST_COLUMNS]]
-    rows = [list(map(_text_of, row)) for row in shown.iter_rows()]
-    return Table(title, summary, shown.columns, rows, max(frame.height - MOST_ROWS, 0))
+    shown = filled[:_MOST_COLUMNS]
+    rows = list(map(list, zip(*(texts[name] for name in shown), strict=True)))
+    return Table(title, summary, shown, rows, max(frame.height - MOST_ROWS, 0))
 
 
 def _text_of(value: object) -> str:
-    if isinstance(value, datetime) and value.tzinfo:
+    # The years 1 and 9999 stand for "no date", and may not exist in this machine's time zone.
+    if isinstance(value, datetime) and value.tzinfo and 1970 < value.year < 3000:
         return as_time(value)
     return "" if value is None else str(value)

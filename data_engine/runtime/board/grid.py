@@ -25,6 +25,7 @@ MARKS = {
     "waiting": "…",
     "resent": "↻",
     "loaded": "✓",
+    "replaced": "↷",
     "rejected": "⊘",
     "removed": "∅",
 }
@@ -127,6 +128,7 @@ def _by_period(look: Look, unit: periods.Unit, most_cells: int) -> Grid:
 
     def cell(place: AwaitedFile) -> Cell | None:
         states = {_state_of(look, one) for one in files.get(place, ())}
+        states |= {"resent"} if {"loaded", "replaced"} <= states else set()
         is_late = bool(lateness and lateness.is_late(place))
         if not (states := states | {"late"} if is_late and "waiting" not in states else states):
             return None
@@ -179,11 +181,13 @@ def _state_of(look: Look, status: Status) -> str:
         return status.state
     if status.state in ("pending", "settling", "running"):
         return "waiting"
+    if status.state == "superseded":
+        return "replaced"
     file = look.facts.files.get(status.key)
     if file and rows_set_aside(file):
         return "with rejects"
     is_edited = file and look.flow.places.unit_has_file and len({one.digest for one in file.successes}) > 1
-    return "resent" if status.state == "superseded" or is_edited else "loaded"
+    return "resent" if is_edited else "loaded"
 
 
 def _day_of(look: Look, key: str) -> date:

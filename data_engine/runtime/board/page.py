@@ -48,7 +48,7 @@ def keep_board(opened: OpenFlow, look: Look) -> None:
             if (part := part_of(opened, look, flows, kept.get("details", {}), _SECONDS_OF_A_TICK)) != kept:
                 _keep_part(flow.workspace, flow.short_name, part)
             _assemble(flow.workspace)
-    except (OSError, DataEngineError) as error:
+    except Exception as error:  # No value in a file, and no full share, may keep the flow from running.
         problem = [f"The board cannot be written. {describe_error(error)}"]
     if opened.notes().get("board") != problem:
         opened.ledger.set_notes(opened.id, {"board": problem})
@@ -98,31 +98,35 @@ def part_of(
 
     The cells that need a person get their details first, while the flow's share of the page lasts.
     """
-    room, until = MOST_BYTES // max(flows, 1), time.monotonic() + seconds
+    room = MOST_BYTES // max(flows, 1)
     shown = grid.grid_of(look, min(room // _BYTES_FOR_A_CELL, _MOST_CELLS))
     anchors = {cell: f"c{short_hash(opened.id, repr(cell.place))[:10]}" for cell in shown.cells}
     room -= _size(_macros().flow(look, shown, anchors, ""))
     files, pruned = look.facts.files, opened.notes().get(HISTORY_FROM)
-    resends, made, links = cache(lambda: Resends(opened, files)), {}, {}
+    resends, made, links = Resends(opened, files), {}, {}
     for cell, anchor in anchors.items():
         statuses = sorted(
             cell.files, key=lambda one: (one.state not in grid.TROUBLE, one.state == "superseded")
         )[:_MOST_FILES_OF_A_CELL]
         facts = [(one[:3], one.key in files and files[one.key].sequence) for one in statuses]
-        note = grid.note_on(look, cell)
-        name = short_hash(repr((anchor, cell.title, cell.state, len(cell.files), note, facts, pruned)))
+        # What a file replaced may be in another cell, and during a pause the store may be out of reach.
+        replaced = [other.success.id for one in statuses if (other := resends.replaced(one.key))]
+        note, sources = grid.note_on(look, cell), (facts, replaced, pruned, bool(look.paused))
+        name = short_hash(repr((anchor, cell.title, cell.state, len(cell.files), note, sources)))
         if not (html := known.get(name)):
-            if time.monotonic() > until:
+            if seconds < 0:
                 continue
+            started = time.perf_counter()
             about = [
                 (
                     grid.name_of(look, one.key),
                     one.reason.removeprefix(f"{look.flow.short_name}: "),
-                    tables_about(one, files.get(one.key), opened, resends()),
+                    tables_about(one, files.get(one.key), opened, resends),
                 )
                 for one in statuses
             ]
             html = str(_macros().details(anchor, cell, note, about))
+            seconds -= time.perf_counter() - started
         if (room := room - _size(html)) < 0:
             break
         made[name], links[cell] = html, anchor
