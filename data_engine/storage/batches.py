@@ -12,7 +12,7 @@ from polars.io.plugins import register_io_source
 
 from data_engine.storage.contents import Content, OnDisk, stream_of, write_to
 
-BATCH_CELLS = 1_000_000
+BATCH_CELLS = 500_000
 
 _SPOOL = "_data_engine_spool"
 

@@ -71,7 +71,7 @@ def _described(column: pl.Series) -> Column:
 
 def _described_in_batches(rows: Spool) -> tuple[Column, ...]:
     """What `_described` would say of each whole column."""
-    by_column = zip(*(map(_described, batch) for batch in rows.batches()), strict=True)
+    by_column = zip(*(list(map(_described, batch)) for batch in rows.batches()), strict=True)
     columns = []
     for (name, dtype), parts in zip(rows.schema.items(), by_column, strict=True):
         traits = {one.trait for one in parts if one.type != "Null"}

@@ -10,5 +10,6 @@ def small_batches(monkeypatch):
     """Make a hundred rows a large file, in each module that imports this."""
     monkeypatch.setattr(batches, "BATCH_CELLS", 120)
     monkeypatch.setattr(contents, "MOST_IN_MEMORY", 100)
+    monkeypatch.setattr("data_engine.storage.duckdb.session.LARGE_FRAME", 40)
     monkeypatch.setattr(delimited, "BLOCK", 640)
     monkeypatch.setattr(table_rows, "ROWS_IN_MEMORY", 50)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 Connect = Callable[[Path], AbstractContextManager["DuckDBPyConnection"]]
 
+LARGE_FRAME = 50_000
+_FINDS_VARIABLES = "SELECT current_setting('enable_external_access') AND current_setting('python_enable_replacements')"
 _SHARING_VIOLATION = 32
 
 
@@ -39,6 +41,8 @@ class DuckDBSession:
     def __init__(self, connection: DuckDBPyConnection, path: Path, file: Path, *, writes: bool) -> None:
         self._connection = connection
         self._numbers = count()
+        self._lent: object = None
+        self._memory_limit = ""
         self.path = path
         self.file = file
         self.writes = writes
@@ -47,6 +51,7 @@ class DuckDBSession:
         self.catalog: str = self.run("SELECT current_database()")[0][0]
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        _data_engine_lent = self._lent  # DuckDB finds it by this name.
         rows = self._connection.execute(sql, values).fetchall()
         if sql.startswith("DELETE") and rows != [(0,)]:
             self.deletions.add(sql)
@@ -84,18 +89,34 @@ class DuckDBSession:
 
     def register_frame(self, frame: pl.DataFrame) -> tuple[str, list[str]]:
         view = f"_data_engine_frame_{next(self._numbers)}"
-        columns = [storable(series).alias(f"c{place}") for place, series in enumerate(frame)]
-        self._connection.register(view, pl.DataFrame(columns).to_arrow())
+        self._connection.register(view, _as_arrow(frame))
         types = [str(kind) for kind in self._connection.sql(f"FROM {view}").types]
-        for series, kind in zip(frame, types, strict=True):
-            may_round = kind == "TIMESTAMP WITH TIME ZONE" and getattr(series.dtype, "time_unit", "") == "ns"
-            if may_round and (series.to_physical() % 1000).max():
-                raise _inexact(series)  # That type holds microseconds.
+        _require_exact(frame, types)
         return view, types
 
-    def release(self, view: str) -> None:
-        """Free a registered frame, which otherwise stays in memory until the transaction ends."""
-        self._connection.unregister(view)
+    @contextmanager
+    def lending(self, frame: pl.DataFrame) -> Iterator[tuple[str, list[str]]]:
+        """Like `register_frame`, for `run` within the block. A large frame's memory is then given back.
+
+        DuckDB keeps a registered frame until the transaction ends, but not one that it finds in a variable.
+        """
+        if frame.height < LARGE_FRAME or self.run(_FINDS_VARIABLES) != [(True,)]:
+            yield self.register_frame(frame)
+            return
+        _require_exact(frame, types := self.register_frame(frame.clear())[1])
+        self._lent = _as_arrow(frame)
+        yield "_data_engine_lent", types
+        self._lent = None
+        self._empty_cache()
+
+    def _empty_cache(self) -> None:
+        """DuckDB caches what it writes, up to its memory limit. A limit that stayed low would fail indexes."""
+        import duckdb
+
+        with self._connection.cursor() as other, suppress(duckdb.Error):
+            self._memory_limit = self._memory_limit or self.run("SELECT current_setting('memory_limit')")[0][0]
+            other.execute("SET memory_limit = '200MB'")
+            other.execute("SET memory_limit = ?", [self._memory_limit])
 
     def sql_type(self, dtype: pl.DataType) -> str:
         return self.register_frame(pl.Series(dtype=dtype).to_frame())[1][0]
@@ -115,6 +136,17 @@ class DuckDBSession:
         finally:
             self.run("BEGIN")
         return True
+
+
+def _require_exact(frame: pl.DataFrame, types: Sequence[str]) -> None:
+    for series, kind in zip(frame, types, strict=True):
+        may_round = kind == "TIMESTAMP WITH TIME ZONE" and getattr(series.dtype, "time_unit", "") == "ns"
+        if may_round and (series.to_physical() % 1000).max():
+            raise _inexact(series)  # That type holds microseconds.
+
+
+def _as_arrow(frame: pl.DataFrame) -> object:
+    return pl.DataFrame([storable(one).alias(f"c{place}") for place, one in enumerate(frame)]).to_arrow()
 
 
 def _imported(frame: pl.DataFrame, intervals: list[bool]) -> pl.DataFrame:

@@ -111,25 +111,27 @@ class DuckDBTable(SqlTable[DuckDBSession]):
             return
         check_column_names(frame.columns, self)
         try:
-            view, types = self.session.register_frame(frame)
-            if not self.columns:
-                self._create(dict(zip(frame.columns, types, strict=True)))
-            sources = {}
-            for place, (series, given) in enumerate(zip(frame, types, strict=True)):
-                name = self.find(series.name) or self._add_column(series.name, given)
-                if series.null_count() == len(series):
-                    sources[name] = "NULL"
-                    continue
-                if self.columns[name] != given:
-                    self._widen_if_needed(name, view, f"c{place}", given)
-                sources[name] = _cast(f"c{place}", given, self.columns[name])
-            self.session.run(
-                f"INSERT INTO {self.sql} ({', '.join(map(quote, sources))}) "
-                f"SELECT {', '.join(sources.values())} FROM {view}"
-            )
-            self.session.release(view)
+            with self.session.lending(frame) as (view, types):
+                self._insert(frame, view, types)
         except (duckdb.ConstraintException, duckdb.ConversionException) as error:
             raise DataError(f"The rows do not fit {self}, which is unchanged. {error}") from error
+
+    def _insert(self, frame: pl.DataFrame, view: str, types: list[str]) -> None:
+        if not self.columns:
+            self._create(dict(zip(frame.columns, types, strict=True)))
+        sources = {}
+        for place, (series, given) in enumerate(zip(frame, types, strict=True)):
+            name = self.find(series.name) or self._add_column(series.name, given)
+            if series.null_count() == len(series):
+                sources[name] = "NULL"
+                continue
+            if self.columns[name] != given:
+                self._widen_if_needed(name, view, f"c{place}", given)
+            sources[name] = _cast(f"c{place}", given, self.columns[name])
+        self.session.run(
+            f"INSERT INTO {self.sql} ({', '.join(map(quote, sources))}) "
+            f"SELECT {', '.join(sources.values())} FROM {view}"
+        )
 
     def _create(self, columns: dict[str, str]) -> None:
         self.session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(self.session.catalog, self.schema)}")
