@@ -41,6 +41,9 @@ def stream_of(content: Content) -> BinaryIO:
 
 
 def write_to(path: Path, content: Content) -> Path:
-    with path.open("wb") as file:
-        shutil.copyfileobj(stream_of(content), file)
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    else:
+        with path.open("wb") as file:
+            shutil.copyfileobj(stream_of(content), file)
     return path

@@ -39,8 +39,8 @@ class UnpackBudget:
         if is_out_of_ratio or (self.spent > MAX_UNPACKED and not self.is_lazy):
             raise self.place.error(
                 f"the file unpacks to {'' if is_all else 'over '}{self.spent >> 20:,} MiB. "
-                f"The limit is {MAX_RATIO} times the file's own size, "
-                f"and {MAX_UNPACKED >> 20:,} MiB unless it is a .gz that is read with lazy=True",
+                f"The limit is {MAX_UNPACKED >> 20:,} MiB, except for a .gz with lazy=True, "
+                f"and {MAX_RATIO} times the file's own size",
                 "Split the file, or save the data as CSV with no compression",
             )
 

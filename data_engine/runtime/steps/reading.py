@@ -1,6 +1,7 @@
 """The steps that bring rows in and vet them: `read`, `collect` and `expect`."""
 
 import secrets
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -29,8 +30,8 @@ from data_engine.runtime.running.fetching import (
     feeds_only_a_cache,
     fetch_the_rest,
 )
-from data_engine.runtime.steps.frames import current_frame
-from data_engine.storage.batches import batches_of, computed
+from data_engine.runtime.steps.frames import current_rows
+from data_engine.storage.batches import Spool, batches_of, computed, in_memory
 from data_engine.storage.widening import cast_exactly
 
 _MOST_NAMED = 50
@@ -118,11 +119,15 @@ def _agrees(column: pl.Series, value: FieldValue, form: str) -> pl.Series:
 def expect(step: kinds.Expect, attempt: Attempt) -> object:
     """Check the current frame. Rows that fail, up to `max_rejects`, become rejects."""
     given, reading = attempt.context.current, attempt.last_reading
-    frame = current_frame(attempt.context, "expect")
+    rows = current_rows(attempt.context, "expect")
     # The rows' places in the file are known only while the frame is the one that was read.
     origin = reading.origin if reading and reading.frame is given else None
+    if reading and origin:
+        attempt.last_reading = replace(reading, frame=attempt.context.current)
+    if isinstance(rows, Spool) and _all_pass(step, rows):
+        return attempt.context.current
     good, rejects, kept = apply_expectations(
-        frame,
+        in_memory(rows),
         columns=step.columns,
         not_null=step.not_null,
         unique=step.unique,
@@ -132,8 +137,6 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
         headers=reading.headers if reading else None,
     )
     if not rejects.height:
-        if reading and origin:
-            attempt.last_reading = replace(reading, frame=attempt.context.current)
         return attempt.context.current
     attempt.made.rejects.append(rejects)
     if not good.height:
@@ -142,6 +145,18 @@ def expect(step: kinds.Expect, attempt: Attempt) -> object:
     if reading and origin:
         attempt.last_reading = replace(reading, frame=passed, origin=partial(origin().filter, kept))
     return passed
+
+
+def _all_pass(step: kinds.Expect, rows: Spool) -> bool:
+    """Whether no row breaks a rule. Only the columns of `unique` are in memory whole."""
+    check = partial(apply_expectations, max_rejects=0, source_file=None, origin=None)
+    with suppress(ReadError, pl.exceptions.ColumnNotFoundError):
+        for batch in rows.batches():
+            check(batch, columns=step.columns, not_null=step.not_null, unique=())
+        for key in step.unique:
+            check(in_memory(rows, list(key)), columns={}, not_null=(), unique=[key])
+        return True
+    return False
 
 
 def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 Connect = Callable[[Path], AbstractContextManager["DuckDBPyConnection"]]
 
 LARGE_FRAME = 50_000
-_FINDS_VARIABLES = "SELECT current_setting('enable_external_access') AND current_setting('python_enable_replacements')"
+_FINDS_VARIABLES = (
+    "SELECT current_setting('enable_external_access') AND current_setting('python_enable_replacements')"
+)
 _SHARING_VIOLATION = 32
 
 
@@ -110,11 +112,13 @@ class DuckDBSession:
         self._empty_cache()
 
     def _empty_cache(self) -> None:
-        """DuckDB caches what it writes, up to its memory limit. A limit that stayed low would fail indexes."""
+        """DuckDB caches what it writes, up to its memory limit. Indexes need that to stay high."""
         import duckdb
 
         with self._connection.cursor() as other, suppress(duckdb.Error):
-            self._memory_limit = self._memory_limit or self.run("SELECT current_setting('memory_limit')")[0][0]
+            self._memory_limit = (
+                self._memory_limit or self.run("SELECT current_setting('memory_limit')")[0][0]
+            )
             other.execute("SET memory_limit = '200MB'")
             other.execute("SET memory_limit = ?", [self._memory_limit])
 
