@@ -12,6 +12,7 @@ from tests.support.direct import crash_at
 from tests.support.small_batches import small_batches  # noqa: F401
 
 READ = "read(columns={{'id': pl.Int64, 'n': pl.Int64}}, max_rejects=2, lazy={})"
+UPSTREAM = "Flow(group='Docs').watch(mode='upstream').load('docs')"
 DOUBLE = "step(lambda context: context.current.with_columns(twice=pl.col('n') * 2))"
 
 
@@ -62,14 +63,32 @@ def test_a_crash_loses_and_doubles_no_batch(files, direct, step):
 
 def test_a_whole_table_of_loaded_files_whose_types_differ(files, direct):
     files.flow("inbox().read().write_parquet()")
-    files.flow(
-        "Flow(group='Docs').watch(mode='upstream').load('docs').write_table('db.duckdb', 't')", name="all"
-    )
+    files.flow(f"{UPSTREAM}.write_table('db.duckdb', 't')", name="all")
     files.drop("a.csv", *range(300))
     for half in (0.5, 1.5):
         files.drop("b.csv", *[1.0] * 200, half)
         direct.sync(), direct.sync("all")
         assert files.sql("SELECT count(*), sum(n) FROM t") == [(501, sum(range(300)) + 200 + half)]
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("kind", ["postgres", "delta"])
+def test_other_tables_get_every_batch(files, direct, postgres, kind):
+    for name, first in (
+        ("docs", f"inbox().{READ.format(True)}"),
+        ("all", f"{UPSTREAM}.step(lambda c: c.current.select('id'))"),
+    ):
+        write = (
+            f"write_delta('{name}')" if kind == "delta" else f"write_table({postgres.url!r}, '{name}_rows')"
+        )
+        files.flow(f"{first}.{write}", name=name)
+    for height in (200, 130):
+        drop(files, "a.csv", range(height))
+        for name in ("docs", "all"):
+            direct.sync(name)
+            [table] = (opened := direct.open(name)).flow.targets.values()
+            receipts = list((destination := opened.destination(table)).receipts(table).values())
+            assert sorted(destination.rows(table, receipts).collect()["id"]) == list(range(height))
 
 
 def test_a_step_that_stays_lazy_is_never_whole_in_memory(files, direct, monkeypatch):

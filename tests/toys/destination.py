@@ -1,6 +1,7 @@
 """A destination in one file: `toy://name` is a dictionary of slots, each with a receipt and its rows."""
 
 from collections import defaultdict
+from itertools import groupby
 
 import polars as pl
 
@@ -23,7 +24,8 @@ class ToyDestination:
     def apply(self, output, change):
         for receipt in change.remove:
             self._slots.pop(receipt.table_slot, None)
-        for receipt, frame in change.rows():
+        for receipt, batches in groupby(change.rows(), key=lambda pair: pair[0]):
+            frame = pl.concat(batch for _, batch in batches)
             owner = {"source_file": pl.lit(receipt.file), "source_flow": pl.lit(receipt.of.flow)}
             self._slots[receipt.table_slot] = receipt, frame.with_columns(**owner)
 

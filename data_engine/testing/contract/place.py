@@ -1,6 +1,6 @@
 """One output under test, which is changed as a sync would change it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from data_engine.model.receipts import Output, Provenance, Receipt
 from data_engine.model.seams import Change, Destination
 from data_engine.planning.copies import receipt_for
 from data_engine.runtime.syncing.changes import change_between
+from data_engine.storage.batches import batches_in
+from data_engine.storage.contents import Content
 from data_engine.store.results import result_of
 
 
@@ -21,7 +23,7 @@ class Place:
 
     def __init__(self, destination: Destination, output: Output, refuses: Collection[str] = ()) -> None:
         self.destination, self.output, self.refuses = destination, output, set(refuses)
-        self._store: dict[str, bytes] = {}
+        self._store: dict[str, Content] = {}
 
     def delete_by_hand(self, column: str, value: int | str) -> None:
         """Delete the rows with this value, as a person would. A subclass says how."""
@@ -82,5 +84,7 @@ class Place:
         rows = sorted(self.read(receipts).select(columns).rows(), key=repr) if receipts else []
         return rows if len(columns) > 1 else [value for (value,) in rows]
 
-    def _read_result(self, name: str, columns: list[str] | None) -> pl.DataFrame:
-        return pl.read_parquet(self._store[name], columns=columns)
+    def _read_result(self, name: str, columns: list[str] | None) -> Iterator[pl.DataFrame]:
+        """In several frames, as a large result comes."""
+        for batch in batches_in(self._store[name], columns):
+            yield from (batch[:1], batch[1:]) if batch.height > 1 else [batch]
