@@ -3,6 +3,7 @@
 import shutil
 import time
 
+import dagster as dg
 import pytest
 
 from data_engine import DataEngineError
@@ -163,6 +164,36 @@ def test_a_lost_ledger_leaves_the_period_closed(files, direct, closed, lost):
         shutil.rmtree(files.root / "workspaces/.state")
     files.drop(MARCH, id=[1, 2], n=[1, 3])
     assert (held(direct), values(files)) == ([MARCH], [1, 2, 40])
+
+
+def test_dagsters_events_alone_keep_the_period_closed(files, direct, closed):
+    closed()
+    direct.sync()
+    lose(direct, "outputs")
+    shutil.rmtree(files.root / "workspaces/.state")
+    files.drop("south_2026-02.csv", id=[9], n=[9])
+    assert "south_2026-02.csv" in held(direct) and 9 not in values(files)
+
+
+def test_a_held_withdrawal_can_be_refused(files, direct, closed):
+    closed()
+    assert "its rows stay until" in direct.decide("reject", MARCH)[0]
+    assert direct.decide("reject") == [f"rejected {MARCH}'s withdrawal, so it goes on counting"]
+    assert (held(direct), direct.states()[MARCH], values(files)) == ([], "done", [1, 2, 40])
+
+
+@pytest.mark.slow
+def test_a_stored_step_that_is_run_alone_cannot_change_closed_rows(site):
+    step = ".step(lambda c: c.current.select(pl.col('n') * int(os.environ['RATE'])), save_as='scaled', asset=True)"
+    site.flow(f"{WATCH}.read(){step}{WRITE}")
+    site.drop(MARCH, 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RATE", "1")
+        site.sync()
+        site.command("close", "docs", "2026-03")
+        patch.setenv("RATE", "2")
+        alone = site.launch(asset_selection=[dg.AssetKey(["ws", "docs", "scaled"])], partition_key=MARCH)
+    assert (alone.success, site.load().output("scaled").collect().item()) == (False, 1)
 
 
 def test_an_edit_of_the_pattern_or_the_key_cannot_get_past(files, direct, closed):

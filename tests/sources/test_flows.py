@@ -160,6 +160,8 @@ def test_an_inbox_is_emptied_into_an_archive(site, request, store, other, downlo
     for number in (1, 2, 2):
         drop(store, export=number)
         site.sync()
+    assert site.command("approve", "docs").stdout == "approved export~3.csv\n"
+    site.sync()
     assert store.contents("inbox") == {}
     assert archive.contents("archive") == {
         "export.csv": b"n\n1\n",

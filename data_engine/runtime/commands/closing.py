@@ -8,11 +8,11 @@ from typing import Any
 from data_engine.errors import DataEngineError, FlowValidationError
 from data_engine.model.calendars import span_of
 from data_engine.model.column_names import name_key
-from data_engine.model.facts import File
+from data_engine.model.facts import Decision, File, new_id
 from data_engine.model.shape import shape_of
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.closing import Closing, Proposal, patterns_of
-from data_engine.planning.holds import about, can_be_held
+from data_engine.planning.holds import about, can_be_held, is_withdrawn
 from data_engine.runtime.commands.deciding import chosen_among, decided, exclusive_look, name_of
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
@@ -43,7 +43,7 @@ def close(opened: OpenFlow, period: str, by: str = "", note: str = "") -> list[s
         closed = [one.file for key, one in counting.items() if closing.covers(key)]
         if not flow.targets or not all(map(can_be_held, closed)):
             raise DataEngineError(f"{flow.id} cannot be closed. {_ONLY_DECLARED}")
-        opened.save([], decisions=[closing.decision])
+        _record(opened, closing.decision)
         sync(opened)
     files = "1 file" if len(closed) == 1 else f"{len(closed)} files"
     unloaded = (one for key, one in look.statuses.items() if closing.covers(key))
@@ -74,9 +74,7 @@ def reopen(opened: OpenFlow, period: str, by: str = "", note: str = "") -> list[
     if last_day == closing.last_day and not is_all_open:
         return [f"{opened.id} is closed only up to {closing.last_day}."]
     with opened.syncing():
-        opened.save(
-            [], decisions=[replace(earlier.decision, subject={}) if is_all_open else earlier.decision]
-        )
+        _record(opened, replace(earlier.decision, subject={}) if is_all_open else earlier.decision)
     with exclusive_look(opened):
         sync(opened)
     return [f"{opened.id} is open from {first_day}."]
@@ -110,9 +108,13 @@ def reject(opened: OpenFlow, names: Collection[str] = (), by: str = "", note: st
             if (one.latest and opened.flow.places.unit_has_file) or (key and opened.flow.places.is_batch)
         }
         chosen = chosen_among(opened, loaded | waiting if names else waiting, names, "has not loaded")
+        staying = []
         for file in chosen:
             proposal = facts.choice.proposals.get(file.key)
-            if proposal and proposal.files[0].key == file.key and file.counted:
+            if proposal and file.counted and is_withdrawn(file):  # It is the withdrawal that is refused.
+                words.about_files([file], kind="approve")
+                staying.append(file.key)
+            elif proposal and proposal.files[0].key == file.key and file.counted:
                 words.about_changes([proposal])
             elif can_be_held(file):
                 words.about_files([file])
@@ -122,7 +124,22 @@ def reject(opened: OpenFlow, names: Collection[str] = (), by: str = "", note: st
         proposals = opened.choose(opened.files()).proposals
     held = {key for key, one in proposals.items() if not one.decision}
     but = ", but its rows stay until their removal from the closed period is approved"
-    return [f"rejected {name_of(opened, file)}{but if file.key in held else ''}" for file in chosen]
+    endings = dict.fromkeys(held, but) | dict.fromkeys(staying, "'s withdrawal, so it goes on counting")
+    return [f"rejected {name_of(opened, file)}{endings.get(file.key, '')}" for file in chosen]
+
+
+def _record(opened: OpenFlow, decision: Decision) -> None:
+    """One file's facts carry a copy, which goes with them into Dagster's events, in case all else is lost."""
+    counting = [one for one in opened.files().values() if one.counted]
+    bearers = sorted(counting, key=lambda one: one.version.time)[:1]
+    copy = replace(decision, id=new_id())
+    opened.save(
+        [(one, replace(one, decisions=(*one.decisions, copy))) for one in bearers], decisions=[decision]
+    )
+    told = opened.ledger.told(opened.id)
+    opened.ledger.set_told(
+        opened.id, {one.key: told[one.key]._replace(reason="closing") for one in bearers if one.key in told}
+    )
 
 
 class _Words:
@@ -132,9 +149,9 @@ class _Words:
         self._opened, self._said, self._before = opened, (kind, by, note), opened.files()
         self.files = dict(self._before)
 
-    def about_files(self, files: Iterable[File]) -> None:
+    def about_files(self, files: Iterable[File], kind: str = "") -> None:
         for file in files:
-            self._add(file.key, about(file))
+            self._add(file.key, about(file), kind)
 
     def about_changes(self, proposals: Iterable[Proposal]) -> None:
         for proposal in proposals:
@@ -147,9 +164,9 @@ class _Words:
         sync(self._opened)
         clean_up(self._opened)
 
-    def _add(self, key: str, subject: Mapping[str, Any]) -> None:
-        kind, by, note = self._said
-        decision = decided(kind, subject, by, note)
+    def _add(self, key: str, subject: Mapping[str, Any], kind: str = "") -> None:
+        command, by, note = self._said
+        decision = decided(kind or command, subject, by, note)
         self.files[key] = replace(self.files[key], decisions=(*self.files[key].decisions, decision))
 
 

@@ -12,6 +12,7 @@ from data_engine.model.facts import Decision, Success
 from data_engine.model.places import WHOLE
 from data_engine.model.receipts import as_valid_text
 from data_engine.model.steps import REJECTS
+from data_engine.planning.closing import CLOSINGS
 from data_engine.runtime.open_flow import OpenFlow
 
 _TIME = pl.Datetime("us", "UTC")
@@ -48,7 +49,7 @@ def _rows_of(opened: OpenFlow, story: Story) -> list[dict[str, Any]]:
     for row in rows:
         row["file"] = as_valid_text(opened.flow.places.file_name(row["file"]) or "(all files)")
         row["decisions"] = []
-    for decision in (one for one in story.file.decisions if one.kind != "hold"):
+    for decision in (one for one in story.file.decisions if one.kind not in ("hold", *CLOSINGS)):
         # A decision is about the last version that had been made by then.
         place = max((at for at, (made, _) in enumerate(entries) if made[0] <= decision.at), default=0)
         rows[place]["decisions"].append(_said(decision, story.file.key))

@@ -1,14 +1,16 @@
 """Filling a lost ledger, or an older one that was put back, from the store's log and Dagster's events."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from data_engine.ledger.database import require_known_format
 from data_engine.ledger.past import HISTORY_FROM
 from data_engine.ledger.rows import Edit
-from data_engine.model.facts import FORMAT, Decision, File, now_as_sequence
+from data_engine.model.facts import FORMAT, Decision, File, new_id, now_as_sequence
 from data_engine.model.facts_json import file_from_json
+from data_engine.planning.closing import CLOSINGS
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.store.books import Books
 
@@ -58,6 +60,7 @@ def from_history(opened: OpenFlow) -> None:
         for lost in {data["ledger"] for data in newer} - {opened.store.ledger_id}
     ]
     adopted = [Decision(kind="adopt", subject=subject, at=0) for subject in subjects]
+    adopted += _lost_closings(opened, files.values())
     news: dict[str, Any] = {"history_read": True}
     if newer:
         results = (one for file in files.values() for success in file.successes for one in success.results)
@@ -68,6 +71,12 @@ def from_history(opened: OpenFlow) -> None:
             **_to_check_against_receipts(notes, sequence),
         }
     opened.ledger.save(opened.id, _edits(known, files), decisions=adopted, notes=news, as_recovered=True)
+
+
+def _lost_closings(opened: OpenFlow, files: Iterable[File]) -> list[Decision]:
+    known = {one.at for one in opened.ledger.decisions(opened.id, CLOSINGS)}
+    copies = (one for file in files for one in file.decisions if one.kind in CLOSINGS)
+    return [replace(one, id=new_id()) for one in copies if one.at not in known]
 
 
 def _replay(books: Books, since: int) -> None:

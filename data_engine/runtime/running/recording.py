@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from data_engine.errors import FlowExecutionError, describe_error
+from data_engine.errors import DataError, FlowExecutionError, describe_error
 from data_engine.model.facts import File, Result, SetbackKind, Stage, Success
 from data_engine.model.inputs import as_given
 from data_engine.model.steps import MAIN, REJECTS
@@ -84,6 +84,11 @@ def with_stored_steps(attempt: Attempt) -> File:
     file, given = attempt.base or attempt.file, attempt.made.results
     if (success := file.shown or file.latest) is None:
         return file
+    closing, known = attempt.run.facts.choice.closing, {one.content for one in success.results}
+    if closing and closing.covers(file.key) and not known.issuperset(one.content for one in given):
+        raise DataError(
+            "The step gives other rows in a closed period. Run the whole flow, which holds the change."
+        )
     return file.with_success(
         replace(success, results=(*(one for one in success.results if not _is_given(one, given)), *given))
     )
