@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import polars as pl
@@ -152,6 +152,7 @@ def _one_of(*choices: str) -> tuple[Callable[[Any], Any], str]:
     return lambda value: _valid(value, str, choices.__contains__), f"one of {listed(choices)}"
 
 
+@lru_cache(typed=True)
 def _dtype(value: Any) -> pl.DataType:
     """A Polars type, or its name, as a layout's TOML has it."""
     if isinstance(value, str) and (found := _TYPE.fullmatch(value)):

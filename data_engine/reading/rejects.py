@@ -80,6 +80,8 @@ class Rejects:
 
     def error(self) -> ReadError | None:
         """Why the file fails, if it does."""
+        if not self.count:
+            return self.failure
         share = str(self.max_rejects).partition("%")
         if self.count <= Fraction(share[0].strip()) * (Fraction(self.rows, 100) if share[1] else 1):
             return self.failure

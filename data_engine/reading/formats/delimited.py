@@ -12,7 +12,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from typing import IO, AnyStr, TextIO, TypeVar
 
 import polars as pl
@@ -33,7 +33,7 @@ _MOST_THREADS = 8
 _WIDEST_PATTERN = 200
 _WORTH_POLARS = 1 << 16
 _SPECIAL_STARTS = (codecs.BOM_UTF8, b"x^")
-
+_EVERY_BYTE = bytes(range(256))
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
@@ -62,9 +62,7 @@ class DelimitedText(Grid):
         self._values = self._padding = 0
 
     def top(self, height: int) -> list[Row]:
-        rows = [
-            as_row(one[2:-1] if one[:2] == '="' else one for one in row) for row in self._first_rows(height)
-        ]
+        rows = [as_row(map(_unwrapped, row) if '="' in "".join(row) else row) for row in self._first_rows(height)]
         return [{}, *rows[1:]] if self._stated and rows else rows
 
     def value(self, row: int, position: int) -> str | None:
@@ -208,6 +206,11 @@ class DelimitedText(Grid):
             ) from error
 
 
+def _unwrapped(cell: str) -> str:
+    """The code in `="0042"`."""
+    return cell[2:-1] if cell.startswith('="') else cell
+
+
 def _blocks(stream: IO[AnyStr], size: int) -> Iterator[AnyStr]:
     """Cut the stream into blocks of about `size`, each of whole lines."""
     while block := stream.read(size) + stream.readline():
@@ -238,7 +241,7 @@ def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | Non
     """The block's cells, or `None` if the block is not regular."""
     quoted = b'"' in data
     if len(data) < _WORTH_POLARS and not quoted:
-        return _split(data.decode(), separator, width)
+        return _split(data, separator, width)
     # Polars would drop a byte-order mark, and unpack a block that starts as zlib's data does.
     if data.startswith(_SPECIAL_STARTS) or (quoted and not _is_well_quoted(data.decode(), separator, width)):
         return None
@@ -262,19 +265,21 @@ def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | Non
     return frame
 
 
-def _split(block: str, separator: str, width: int) -> pl.DataFrame | None:
+def _split(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
     """Split a small block that has no quotes. That takes less time than starting Polars' CSV reader does."""
-    block = block.replace("\r\n", "\n") if "\r" in block else block
-    lines = block.removesuffix("\n").split("\n")
-    if "\r" in block or set(map(str.count, lines, repeat(separator))) != {width - 1}:
+    data = (data.replace(b"\r\n", b"\n") if b"\r" in data else data).removesuffix(b"\n")
+    marks = data.translate(None, _EVERY_BYTE.translate(None, f"{separator}\r\n".encode())) + b"\n"
+    line = f"{separator * (width - 1)}\n".encode()
+    if marks.count(line) * len(line) != len(marks):
         return None
-    return _as_columns(separator.join(lines).split(separator), width)
+    return _as_columns(data.decode().replace("\n", separator).split(separator), width)
 
 
 def _as_columns(cells: Sequence[str | None], width: int) -> pl.DataFrame:
     """Cut the cells of successive rows into columns, in which an empty cell is null."""
-    columns = (pl.Series(str(at), cells[at::width], dtype=pl.String) for at in range(width))
-    return pl.DataFrame([one.set(empty, None) if (empty := one == "").sum() else one for one in columns])
+    columns = (cells[at::width] for at in range(width))
+    with_nulls = (texts if all(texts) else [text or None for text in texts] for texts in columns)
+    return pl.DataFrame([pl.Series(str(at), texts, dtype=pl.String) for at, texts in enumerate(with_nulls)])
 
 
 def _is_well_quoted(block: str, separator: str, width: int) -> bool:

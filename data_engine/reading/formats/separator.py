@@ -21,7 +21,10 @@ def find_separator(lines: list[str], options: ReadOptions, place: PlaceInFile) -
     The sniffers of DuckDB and the standard library take decimal commas for separators, or give up at a title.
     """
     text = "".join(lines)
-    scores = {separator: _evenness(lines, separator) for separator in _SEPARATORS if separator in text}
+    present = [separator for separator in _SEPARATORS if separator in text]
+    if len(present) == 1 and len(options.names) != 1 and _evenness(lines[:1], present[0]):
+        return present[0]
+    scores = {separator: _evenness(lines, separator) for separator in present}
     if not any(scores.values()) or len(options.names) == 1:
         return ONE_COLUMN
     separator, *rivals = (one for one, score in scores.items() if score == max(scores.values()))

@@ -12,7 +12,7 @@ import polars as pl
 from data_engine.reading.values import numbers
 from data_engine.reading.values.text_kinds import is_error
 
-_EPOCH = date(1970, 1, 1).toordinal()
+EPOCH = date(1970, 1, 1).toordinal()
 _NO_INDEXES = pl.Series(dtype=pl.UInt32)
 
 
@@ -40,7 +40,7 @@ class Cells:
             days = (
                 [day and day.toordinal() for day in cells] if has_gaps else list(map(date.toordinal, cells))
             )
-            return cls((pl.Series(days, dtype=pl.Int32) - _EPOCH).cast(pl.Date))
+            return cls((pl.Series(days, dtype=pl.Int32) - EPOCH).cast(pl.Date))
         if kinds <= {date, datetime}:
             moments = [datetime.combine(cell, time()) if type(cell) is date else cell for cell in cells]
             return cls(pl.Series(moments, dtype=pl.Datetime("us")))
@@ -173,10 +173,10 @@ def cell_text(cell: Any) -> str | None:
     """A cell as text, with nothing rounded away."""
     if cell is None or type(cell) is str:
         return cell
-    if type(cell) in (date, int):
-        return str(cell)
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
+    if type(cell) in (date, int):
+        return str(cell)
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, datetime):

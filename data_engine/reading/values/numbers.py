@@ -15,8 +15,7 @@ _CODE = (
     "|RON|RUB|SAR|SEK|SGD|THB|TRY|UAH|USD|ZAR|(?:R|US|A|C)\\$|kr\\.?|zł|Kč|Ft|Fr\\.|₹)"
 )
 _DASH = "[-\u2013\u2014]"
-
-
+_UNIT = re.compile(f"{_CODE}|{_CURRENCY}")
 _AMOUNT = re.compile(rf"[-+\u2212(\s]*[.,]?\d(?:[\d.,'\u2019\s]|[eE][-+]?\d)*[-%)\s]*|{_DASH}{{1,2}}")
 
 
@@ -26,7 +25,7 @@ def may_be_number(text: str) -> bool:
 
 def may_be_amount(text: str) -> bool:
     """Like `may_be_number`, with the spellings of accounts."""
-    return bool(_AMOUNT.fullmatch(re.sub(f"{_CODE}|{_CURRENCY}", "", text).strip()))
+    return bool(_AMOUNT.fullmatch(_UNIT.sub("", text).strip()))
 
 
 def from_accounts(text: pl.Series) -> pl.Series:
