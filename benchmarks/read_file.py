@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -67,6 +68,10 @@ def peak(reader: str, path: Path) -> float:
     return json.loads(subprocess.check_output([sys.executable, "-c", PEAK, reader, path])) / 1000
 
 
+def ratios(label: str, ours: tuple[float, float], theirs: tuple[float, float]) -> str:
+    return f"{label:<52}{ours[0] * 1000:>9.1f} ms{ours[0] / theirs[0]:>6.2f}x, processor {ours[1] / theirs[1]:.2f}x"
+
+
 def compare(label: str, path: Path, repeats: int, *, clean: Path | None = None, threads: int = 1) -> None:
     baseline: Callable[[Path], pl.DataFrame] = read_excel if path.suffix == ".xlsx" else pl.read_csv
 
@@ -79,7 +84,7 @@ def compare(label: str, path: Path, repeats: int, *, clean: Path | None = None, 
     as_text = pl.col("day").cast(pl.String)
     assert read_file(path).with_columns(as_text).equals(baseline(clean or path).with_columns(as_text))
     ours, theirs = seconds(repeats, lambda: read(read_file, path), lambda: read(baseline, clean or path))
-    line = f"{label:<44}{ours[0] * 1000:>9.1f} ms{ours[0] / theirs[0]:>6.2f}x, processor {ours[1] / theirs[1]:.2f}x"
+    line = ratios(label, ours, theirs)
     if path.stat().st_size > 100e6:
         memory = peak("ours", path)
         line += f", peak {memory:,.0f} MB {memory / peak('polars', clean or path):.2f}x"
@@ -115,10 +120,11 @@ def text_files(folder: Path, *, quick: bool) -> None:
     small, medium, large = (write_csv(folder / f"{n}.csv", n) for n in (500, rows // 10, rows))
     compare("500 rows", small, 200)
     schema = read_file(small).schema
-    ours, theirs = seconds(
-        200, lambda: read_file(small, range="A1:F", columns=schema), lambda: pl.read_csv(small, schema=schema)
-    )
-    print(f"{'500 rows, both sides told the types':<44}{ours[0] * 1000:>9.1f} ms{ours[0] / theirs[0]:>6.2f}x")
+    for label, layout in (("columns", {}), ("columns and range", {"range": "A1:F"})):
+        declared = partial(read_file, small, columns=schema, **layout)
+        assert declared().equals(pl.read_csv(small, schema=schema))
+        times = seconds(400, declared, partial(pl.read_csv, small, schema=schema))
+        print(ratios(f"500 rows with {label}, against a schema", *times))
     compare("20 MB", medium, 9)
     compare("200 MB", large, 5)
     growth(small, medium, large)

@@ -21,7 +21,8 @@ from data_engine.reading.names import declared_names, unique_names
 from data_engine.reading.options import ReadOptions, checked_options, selects_several
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.stacking import check_same_table, stacked
-from data_engine.reading.table import Grid
+from data_engine.reading.table import Grid, RawTable
+from data_engine.reading.tidy import tidy_table
 from data_engine.reading.values.typed import Infer, TypedTable, add_cells, typed_table
 from data_engine.storage.batches import Rows, Spool, gathered
 
@@ -88,8 +89,11 @@ def read_once(path: Path, given: Options) -> Outcome:
 
 def _tables(path: Path, place: PlaceInFile, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
     """The file's tables: one, or one for each chosen sheet and each file in a zip or a mail."""
-    with closing(contents(path, place, options)) as opened:
-        tables = [table for content in opened for table in _read(content, options, rejects)]
+    if (tidy := tidy_table(path, place, options)) is not None:
+        tables = [_typed(tidy, options, rejects, "all")]
+    else:
+        with closing(contents(path, place, options)) as opened:
+            tables = [table for content in opened for table in _read(content, options, rejects)]
     if path.suffix.lower() in BUNDLES:
         check_same_table(tables, options)
         named = [(PurePosixPath(table.place.file).name.partition(".")[0], table) for table in tables]
@@ -137,12 +141,8 @@ def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[Type
     rejects.missing = None
     if isinstance(content, Records):
         _require_only_records(content.place, options)
-        table = content.read(options, rejects)
-        declared = declared_names(unique_names(table.headers), options, table.place, rejects)
-        name_columns(table, declared, options, rejects)
-        rejects.rows += len(table)
         infer: Infer = "none" if content.suffix == ".parquet" else "dates"
-        return [typed_table(table, options, rejects, infer=infer)]
+        return [_typed(content.read(options, rejects), options, rejects, infer)]
     if isinstance(content, DelimitedText):
         if options.range and not options.area:
             raise content.place.error(f'only a workbook can have a range called "{options.range}"')
@@ -154,6 +154,14 @@ def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[Type
         for one in chosen_sheets(content, options)
     ]
     return without_summaries(tables, options, named_sheets(content, options))
+
+
+def _typed(table: RawTable, options: ReadOptions, rejects: Rejects, infer: Infer) -> TypedTable:
+    """Name and type the columns of a table that has only rows of data."""
+    declared = declared_names(unique_names(table.headers), options, table.place, rejects)
+    name_columns(table, declared, options, rejects)
+    rejects.rows += len(table)
+    return typed_table(table, options, rejects, infer=infer)
 
 
 def _read_grid(

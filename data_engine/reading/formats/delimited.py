@@ -241,7 +241,8 @@ def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | Non
     """The block's cells, or `None` if the block is not regular."""
     quoted = b'"' in data
     if len(data) < _WORTH_POLARS and not quoted:
-        return _split(data, separator, width)
+        cells = split_unquoted(data.decode(), separator, width)
+        return _as_columns(cells, width) if cells else None
     # Polars would drop a byte-order mark, and unpack a block that starts as zlib's data does.
     if data.startswith(_SPECIAL_STARTS) or (quoted and not _is_well_quoted(data.decode(), separator, width)):
         return None
@@ -265,14 +266,14 @@ def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | Non
     return frame
 
 
-def _split(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
-    """Split a small block that has no quotes. That takes less time than starting Polars' CSV reader does."""
-    data = (data.replace(b"\r\n", b"\n") if b"\r" in data else data).removesuffix(b"\n")
-    marks = data.translate(None, _EVERY_BYTE.translate(None, f"{separator}\r\n".encode())) + b"\n"
+def split_unquoted(block: str, separator: str, width: int) -> list[str] | None:
+    """The cells of successive rows, if each has `width`. For a small block, that is quicker than Polars."""
+    block = (block.replace("\r\n", "\n") if "\r" in block else block).removesuffix("\n")
+    marks = block.encode().translate(None, _EVERY_BYTE.translate(None, f"{separator}\r\n".encode())) + b"\n"
     line = f"{separator * (width - 1)}\n".encode()
-    if marks.count(line) * len(line) != len(marks):
+    if marks != line * (len(marks) // len(line)):
         return None
-    return _as_columns(data.decode().replace("\n", separator).split(separator), width)
+    return block.replace("\n", separator).split(separator)
 
 
 def _as_columns(cells: Sequence[str | None], width: int) -> pl.DataFrame:

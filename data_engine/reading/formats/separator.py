@@ -12,7 +12,7 @@ from data_engine.reading.values.text_kinds import is_label
 ONE_COLUMN = "\x1f"
 """The separator of a file with one column: a control character that no value holds."""
 
-_SEPARATORS = "\t;|,"
+SEPARATORS = "\t;|,"
 
 
 def find_separator(lines: list[str], options: ReadOptions, place: PlaceInFile) -> str:
@@ -21,7 +21,7 @@ def find_separator(lines: list[str], options: ReadOptions, place: PlaceInFile) -
     The sniffers of DuckDB and the standard library take decimal commas for separators, or give up at a title.
     """
     text = "".join(lines)
-    present = [separator for separator in _SEPARATORS if separator in text]
+    present = [separator for separator in SEPARATORS if separator in text]
     if len(present) == 1 and len(options.names) != 1 and _evenness(lines[:1], present[0]):
         return present[0]
     scores = {separator: _evenness(lines, separator) for separator in present}

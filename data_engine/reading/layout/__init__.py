@@ -1,6 +1,6 @@
 """Step 2: find the table among a grid's cells.
 
 `sheet_choice.py` chooses the sheets and `header.py` finds the header. `data_rows.py` then takes the rows
-below it, except those that `extras.py`, `totals.py` and `ragged.py` recognise. `summaries.py` looks for
-a whole sheet that is a total of the others.
+below it, except those that `extras.py`, `totals.py` and `ragged.py` recognise. `statistics.py` notices
+averages and counts, and `summaries.py` a whole sheet that is a total of the others.
 """

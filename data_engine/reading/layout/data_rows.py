@@ -9,6 +9,7 @@ from data_engine.reading.formats.limits import check_text
 from data_engine.reading.layout import extras
 from data_engine.reading.layout.header import Header
 from data_engine.reading.layout.ragged import ragged_rows
+from data_engine.reading.layout.statistics import check_statistics
 from data_engine.reading.layout.totals import find_totals
 from data_engine.reading.messages import counted, listed
 from data_engine.reading.names import declared_names, unique_names
@@ -52,6 +53,7 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     table.leave_out(totals, "a total")
     if options.has_extras:
         extras.drop_notes_and_titles(table, wordy, totals, options)
+        check_statistics(table, options)
     rejects.rows += len(table)
     _keep_used_columns(table, options)
     if bad_rows := list(ragged_rows(table)):

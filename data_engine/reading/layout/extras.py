@@ -4,12 +4,18 @@ An extra could also be data, so it is an error. `drop_extras=True` leaves out on
 apart from the table. It never leaves out a row of figures or a column.
 """
 
+from itertools import pairwise
+
+import polars as pl
+
 from data_engine.model.column_names import name_key
+from data_engine.reading.addresses import Area
 from data_engine.reading.layout.column_kinds import ColumnKinds
 from data_engine.reading.layout.header import Header
 from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import RawTable, Row, is_caption, label_pattern
+from data_engine.reading.values.dates import may_be_date
 from data_engine.reading.values.text_kinds import form_of, is_label, is_placeholder, is_value, mentions_total
 
 _LONGEST_SUMMARY = 8
@@ -85,18 +91,57 @@ def check_first_row(table: RawTable, header: Header, options: ReadOptions) -> No
 
 
 def check_beside(table: RawTable, header: Header) -> None:
-    """Refuse columns beyond an empty one, unless they have the same rows and add only figures to them."""
+    """Refuse columns beyond an empty one, unless they have the same rows and no labels of their own."""
     used = sorted({at for at, cells in table.columns.items() if cells.values.count()} | header.names.keys())
-    for edge in (at for at in used[2:-1] if at - 1 not in used):
-        sides = [{at for at in used if (at < edge) == is_left} for is_left in (True, False)]
-        kinds = ColumnKinds.of(table, 0, len(table))
-        left, right = map(table.filled, sides)
-        rows_differ = right.sum() and ((left > 1) & (right == 0) | (right > 1) & (left == 0)).any()
-        has_own_labels = edge in kinds.words and all(kinds.values & side for side in sides)
-        if rows_differ or has_own_labels or not all(header.names.keys() & side for side in sides):
+    for edge in (at for at in used[1:] if at - 1 not in used):
+        sides = [at for at in used if at < edge], [at for at in used if at >= edge]
+        if _are_two_tables(table, header, *sides):
             place = table.place.at(header.last_row, header.names.get(edge))
             problem = "there seems to be a second table beside the first, beyond an empty column"
-            raise place.error(problem, "", *[_KEEP] * (header.names.keys() >= {*used}), search=True)
+            areas = [Area(header.first_row, side[0], None, side[-1]) for side in sides]
+            tries: list[Options] = [{"range": str(area)} for area in areas if area.left in header.names]
+            as_one = [_KEEP] if header.names.keys() >= {*used} else []
+            raise place.error(problem, "", *tries, *as_one, search=len(tries) < 2)
+
+
+def _are_two_tables(table: RawTable, header: Header, left: list[int], right: list[int]) -> bool:
+    on_left, on_right = table.filled(left), table.filled(right)
+    if len(right) == 1:
+        goes_on = ((on_right > 0) & (on_left == 0)).any() and ((on_right > 0) & (on_left > 0)).any()
+        return goes_on or _is_short_list(table, header, right[0], on_left > 1)
+    if len(left) == 1:
+        return _is_short_list(table, header, left[0], on_right > 1)
+    if on_right.sum() and ((on_left > 1) & (on_right == 0) | (on_right > 1) & (on_left == 0)).any():
+        return True
+    if header.names.keys().isdisjoint(left) or header.names.keys().isdisjoint(right):
+        return True
+    kinds = ColumnKinds.of(table, 0, len(table))
+    if right[0] in kinds.words:
+        return not (kinds.values.isdisjoint(left) or kinds.values.isdisjoint(right))
+    return _is_key(table, header, right[0], left[0])
+
+
+def _is_short_list(table: RawTable, header: Header, at: int, is_record: pl.Series) -> bool:
+    """Whether the column fills one unbroken run of the rows beside it, and stops short of the others."""
+    records = is_record.arg_true()
+    if len(records) and any(map(mentions_total, table.row(records[-1]).values())):
+        records = records.head(-1)
+    own = table.columns[at].values.gather(records).is_not_null().arg_true() if at in table.columns else []
+    if not 0 < len(own) < len(records) or own[-1] - own[0] >= len(own):
+        return False
+    # A name above the list is a cell of it, unless it is in the header's row.
+    return bool(own[0] == 0) if at in header.names else len(own) > 1
+
+
+def _is_key(table: RawTable, header: Header, at: int, first: int) -> bool:
+    """Whether a column of figures labels its rows: it counts up, or is named as the first column is."""
+    if at in header.names and name_key(header.names[at]) == name_key(header.names.get(first, "")):
+        return True
+    texts = [table.row(index).get(at, "") for index in range(min(len(table), _LONGEST_SUMMARY))]
+    numbers = [int(text) for text in texts if len(text) < 9 and text.isdecimal()]
+    counts_up = len(numbers) == len(texts) > 2 and {b - a for a, b in pairwise(numbers)} == {1}
+    has_dates = any(map(may_be_date, texts[:1])) and len({*texts}) == len(texts) > 2 and texts == sorted(texts)
+    return counts_up or has_dates
 
 
 def check_after_gaps(table: RawTable, header: Header) -> None:
@@ -160,8 +205,7 @@ def drop_notes_and_titles(
             raise _doubt(table, table.index_of(first), "a note below the table", _DROP, *as_data)
         table.leave_out(notes, "a note below the table", is_warning=not options.drop_extras)
     titles = {number: str(*row.values()) for number, row in wordy.items() if number < last}
-    has_codes = all(min(wordy[number]) in kinds.codes | kinds.values for number in titles)
-    if titles and (unlike & titles.keys() or _are_sections(titles, table, apart, options, has_codes)):
+    if titles and (unlike & titles.keys() or _are_sections(titles, table, apart, options, kinds)):
         if not (options.drop_extras and apart.issuperset(titles)):
             skip = {"skip": [*options.skip, *dict.fromkeys(titles.values())]}
             tries = [_DROP if apart.issuperset(titles) else skip, _KEEP]
@@ -169,15 +213,30 @@ def drop_notes_and_titles(
         table.leave_out(titles, "a section title")
 
 
+def _is_lone_title(table: RawTable, index: int, kinds: ColumnKinds) -> bool:
+    """Whether the only row of one text is written unlike its column, or is alone in having no figures."""
+    ((at, text),) = table.row(index).items()
+    if at in kinds.codes:
+        return not form_of(text) or " " in text
+    beside = [table.row(one).get(at, "") for one in (index - 1, index + 1) if one >= 0]
+    if text.endswith(":") or (text.isupper() and len(text) > 4 and not any(map(str.isupper, beside))):
+        return True
+    others_are_full = all(table.columns[one].values.null_count() == 1 for one in kinds.values)
+    return bool(kinds.values) and others_are_full and len(table.headers) > 2 and len(table) > 3
+
+
 def _are_sections(
-    titles: dict[int, str], table: RawTable, apart: set[int], options: ReadOptions, has_codes: bool
+    titles: dict[int, str], table: RawTable, apart: set[int], options: ReadOptions, kinds: ColumnKinds
 ) -> bool:
     """Whether rows of one text look like the titles of sections, and not like data with empty cells."""
     opens, width, texts = min(titles) == table.rows[0], len(table.headers), list(titles.values())
     if table.lengths is not None and options.max_rejects:
         return False  # They are short rows, which will be rejected.
-    if apart.issuperset(titles) or len(titles) == 1:
-        return apart.issuperset(titles) and (len(titles) > 1 or (width > 2 and not opens))
+    if apart.issuperset(titles) and (len(titles) > 1 or (width > 2 and not opens)):
+        return True
+    if len(titles) == 1:
+        return _is_lone_title(table, table.index_of(min(titles)), kinds)
+    has_codes = all(min(table.row(table.index_of(number))) in kinds.codes | kinds.values for number in titles)
     # Titles differ and are not more of a column's codes, and the rows between them are well filled.
     are_codes = has_codes and all(form_of(text) and " " not in text for text in texts)
     are_names = len({*texts}) > (1 if opens else len(texts) - 1) and not are_codes

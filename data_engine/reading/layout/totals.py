@@ -222,6 +222,8 @@ class _Rows:
         """Whether a bare row that adds up can be nothing but a total."""
         if len(words := self._words(index)) > 1 and not self._empty(index):
             return False
+        if kinds.is_rarer_total(self.labels.get(index, "")):
+            return False
         # A label such as `Total Energies` may be a company's, and a row with none may have lost it.
         is_labelled = self._leads(index) if index in self.labels else not words
         return self._says_total(index) or (

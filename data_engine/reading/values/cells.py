@@ -55,6 +55,18 @@ class Cells:
                 return cls(pl.Series(cells, dtype=dtype))
         return cls(pl.Series(list(map(cell_text, cells)), dtype=pl.String), cells)
 
+    @classmethod
+    def of_texts(cls, texts: list[str]) -> Self:
+        """A column of text that has no empty cell."""
+        cells = cls(pl.Series(values=texts, dtype=pl.String))
+        cells.texts = texts
+        return cells
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The filled cells of a short column of text."""
+        return [text for text in self.values.to_list() if text is not None]
+
     @property
     def is_text(self) -> bool:
         return self.values.dtype == pl.String and self.plain is None
@@ -133,7 +145,7 @@ class Cells:
 
     def free_caches(self) -> None:
         """Free the cached copies of the column, which add up in a large file."""
-        for name in ("text", "stripped", "with_point", "with_comma"):
+        for name in ("text", "texts", "stripped", "with_point", "with_comma"):
             vars(self).pop(name, None)
 
     def matching(self, pattern: str) -> pl.Series:

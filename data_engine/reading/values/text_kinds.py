@@ -10,15 +10,21 @@ ERROR_CELL = (
 )
 # Arithmetic decides whether a row is a total. These words only add certainty: a labelled row that adds up is
 # dropped without asking, and one that does not add up is reported.
-TOTAL_STEMS = "total|totaal|sum|somme|gesamt"
+_RARER_TOTALS = (
+    "totaux|razem|ogółem|celkem|összesen|yhteensä|samtals|toplam|ukupno|skupaj|jumlah|tổng cộng|"
+    "итого|всего|усього|σύνολο|المجموع|الإجمالي"
+)
+_UNSPACED_TOTALS = "合計|合计|総計|總計|总计|小計|小计|합계|총계|소계"
+TOTAL_STEMS = f"total|totaal|sum|somme|gesamt|{_RARER_TOTALS}|{_UNSPACED_TOTALS}"
+AVERAGE_STEMS = "average|avg|mean|durchschnitt|mittelwert|moyenne|promedio|gemiddelde|średnia|среднее"
 
 _TOTAL = (
-    r"(?:grand |sub[- ]?|sous-|zwischen|end|ins)?"
-    r"(?:total[set]?|totaal|sum|summ?a|somme|summe|gesamt\w*)"
+    r"(?:grand |sub[- ]?|sous-|zwischen|end|eind|ins|del|genel |ara )?"
+    rf"(?:total(?:[seit]|es)?|totaal|sum|summ?a|somme|summe|gesamt\w*|{_RARER_TOTALS}|{_UNSPACED_TOTALS})"
 )
 _ONLY_TOTAL = re.compile(rf"\W*{_TOTAL}\W*$|\W*(?:sub[- ]?|grand )total\b", re.IGNORECASE)
 # After another word, "sum" is plain English, as in "lump sum".
-_HAS_TOTAL = re.compile(rf"\b(?!(?<=\w[ -])sum\b){_TOTAL}\b", re.IGNORECASE)
+_HAS_TOTAL = re.compile(rf"(?:\b(?!(?<=\w[ -])sum\b){_TOTAL}|{_UNSPACED_TOTALS})\b", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
     r"n[/.]?a\.?|nan|null|none|nil|tb[acd]|unknown|\\N|[-\u2013\u2014?.]", re.IGNORECASE
 )
@@ -64,6 +70,11 @@ def is_error(text: str) -> bool:
 def mentions_total(text: str) -> bool:
     """Whether the text has a word for a total, as `North total` and the company `Total Energies` do."""
     return bool(_HAS_TOTAL.search(text))
+
+
+def is_rarer_total(text: str) -> bool:
+    """Whether the text has a word such as `Razem`, which raises a doubt but is never taken as proof."""
+    return bool(re.search(f"{_RARER_TOTALS}|{_UNSPACED_TOTALS}", text, re.IGNORECASE))
 
 
 def ends_in_total(text: str) -> bool:
