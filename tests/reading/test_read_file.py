@@ -237,7 +237,7 @@ def test_a_total_may_count_its_rows(saved):
         ("id,amount / a,10.5 / b,20.25 / Total,31", 3, 2),
         ("id,amount / a,10.5 / b,20.25 / Total claims,31", 3, 2),
         ("id,unit,amount / a,EUR,1 / b,EUR,2 / Total,EUR,3", 3, 2),
-        ("id,unit,amount / a,x,4 / b,x,5 / c,x,6 / Celkem,,15", 4, 3),
+        ("id,unit,amount / a,x,4 / b,x,5 / c,x,6 / Kokku,,15", 4, 3),
     ],
 )
 def test_a_total_in_doubt_needs_drop_total(saved, layout, kept, dropped):

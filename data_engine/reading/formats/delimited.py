@@ -62,7 +62,9 @@ class DelimitedText(Grid):
         self._values = self._padding = 0
 
     def top(self, height: int) -> list[Row]:
-        rows = [as_row(map(_unwrapped, row) if '="' in "".join(row) else row) for row in self._first_rows(height)]
+        rows = [
+            as_row(map(_unwrapped, row) if '="' in "".join(row) else row) for row in self._first_rows(height)
+        ]
         return [{}, *rows[1:]] if self._stated and rows else rows
 
     def value(self, row: int, position: int) -> str | None:

@@ -126,7 +126,7 @@ def _is_short_list(table: RawTable, header: Header, at: int, is_record: pl.Serie
     records = is_record.arg_true()
     if len(records) and any(map(mentions_total, table.row(records[-1]).values())):
         records = records.head(-1)
-    own = table.columns[at].values.gather(records).is_not_null().arg_true() if at in table.columns else []
+    own = table.filled([at]).gather(records).cast(pl.Boolean).arg_true()
     if not 0 < len(own) < len(records) or own[-1] - own[0] >= len(own):
         return False
     # A name above the list is a cell of it, unless it is in the header's row.
@@ -140,7 +140,9 @@ def _is_key(table: RawTable, header: Header, at: int, first: int) -> bool:
     texts = [table.row(index).get(at, "") for index in range(min(len(table), _LONGEST_SUMMARY))]
     numbers = [int(text) for text in texts if len(text) < 9 and text.isdecimal()]
     counts_up = len(numbers) == len(texts) > 2 and {b - a for a, b in pairwise(numbers)} == {1}
-    has_dates = any(map(may_be_date, texts[:1])) and len({*texts}) == len(texts) > 2 and texts == sorted(texts)
+    has_dates = (
+        any(map(may_be_date, texts[:1])) and len({*texts}) == len(texts) > 2 and texts == sorted(texts)
+    )
     return counts_up or has_dates
 
 
@@ -219,7 +221,7 @@ def _is_lone_title(table: RawTable, index: int, kinds: ColumnKinds) -> bool:
     if at in kinds.codes:
         return not form_of(text) or " " in text
     beside = [table.row(one).get(at, "") for one in (index - 1, index + 1) if one >= 0]
-    if text.endswith(":") or (text.isupper() and len(text) > 4 and not any(map(str.isupper, beside))):
+    if text.endswith(":") or (text.isupper() and len(text) > 4 and not all(map(str.isupper, beside))):
         return True
     others_are_full = all(table.columns[one].values.null_count() == 1 for one in kinds.values)
     return bool(kinds.values) and others_are_full and len(table.headers) > 2 and len(table) > 3

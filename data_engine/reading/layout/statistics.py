@@ -40,7 +40,9 @@ def check_statistics(table: RawTable, options: ReadOptions) -> None:
     last = len(table) - 1
     if is_trailer(row := table.row(last), last):
         raise _doubt(table, {last: row[min(row)]}, "a count of the rows", options)
-    labelled = {int(index) for cells in table.columns.values() for index in cells.matching(f"(?i){AVERAGE_STEMS}")}
+    labelled = {
+        int(index) for cells in table.columns.values() for index in cells.matching(f"(?i){AVERAGE_STEMS}")
+    }
     start, found = 0, {}
     for index in [*sorted(labelled - {last})[:_MOST_CHECKED], last]:
         if (label := _only_label(table, index)) and _is_statistic(table, start, index, label, options):
@@ -55,7 +57,9 @@ def is_trailer(row: Row, rows_above: int) -> bool:
     if not all(map(is_value, rest)):
         return False
     counts = {str(rows_above + more) for more in range(3)}
-    has_count = any(text.replace(",", "").lstrip("0") in counts for text in [*rest, *re.findall(r"\d+", label)])
+    has_count = any(
+        text.replace(",", "").lstrip("0") in counts for text in [*rest, *re.findall(r"\d+", label)]
+    )
     return bool(_SURE_COUNT.fullmatch(label) or (rows_above > 1 and has_count and _COUNT.fullmatch(label)))
 
 

@@ -56,7 +56,7 @@ def _may_have_special_cells(cells: Cells) -> bool:
     if str(values.min()) < "$" or str(values.max()) >= "\x85":
         return True  # Blanks and error cells sort before "$", and the other kinds of space after "\x85".
     if len(values) <= _SHORT:
-        text = "\n".join(cells.texts).casefold()
+        text = "\n".join(set(cells.texts)).casefold()
         return any(map(text.__contains__, _STEMS.split("|")))
     parts = (values.slice(start, _JOINED_ROWS) for start in range(0, len(values), _JOINED_ROWS))
     has_stem = pl.first().str.join("\n").str.contains(f"(?i){_STEMS}")
