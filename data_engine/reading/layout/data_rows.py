@@ -9,6 +9,7 @@ from data_engine.reading.formats.limits import check_text
 from data_engine.reading.layout import extras
 from data_engine.reading.layout.header import Header
 from data_engine.reading.layout.ragged import ragged_rows
+from data_engine.reading.layout.side_tables import check_beside
 from data_engine.reading.layout.statistics import check_statistics
 from data_engine.reading.layout.totals import find_totals
 from data_engine.reading.messages import counted, listed
@@ -38,7 +39,7 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     body = table.without(wordy)
     if options.has_extras:
         if not options.area:
-            extras.check_beside(table, header)
+            check_beside(table, header)
         extras.check_after_gaps(body, header)
     totals, error = find_totals(body, options)
     if error and len(with_skipped) > len(table):

@@ -90,62 +90,6 @@ def check_first_row(table: RawTable, header: Header, options: ReadOptions) -> No
         raise _doubt(table, 0, "a row of units, or the lower half of the header", _DROP, {"header_row": rows})
 
 
-def check_beside(table: RawTable, header: Header) -> None:
-    """Refuse columns beyond an empty one, unless they have the same rows and no labels of their own."""
-    used = sorted({at for at, cells in table.columns.items() if cells.values.count()} | header.names.keys())
-    for edge in (at for at in used[1:] if at - 1 not in used):
-        sides = [at for at in used if at < edge], [at for at in used if at >= edge]
-        if _are_two_tables(table, header, *sides):
-            place = table.place.at(header.last_row, header.names.get(edge))
-            problem = "there seems to be a second table beside the first, beyond an empty column"
-            areas = [Area(header.first_row, side[0], None, side[-1]) for side in sides]
-            tries: list[Options] = [{"range": str(area)} for area in areas if area.left in header.names]
-            as_one = [_KEEP] if header.names.keys() >= {*used} else []
-            raise place.error(problem, "", *tries, *as_one, search=len(tries) < 2)
-
-
-def _are_two_tables(table: RawTable, header: Header, left: list[int], right: list[int]) -> bool:
-    on_left, on_right = table.filled(left), table.filled(right)
-    if len(right) == 1:
-        goes_on = ((on_right > 0) & (on_left == 0)).any() and ((on_right > 0) & (on_left > 0)).any()
-        return goes_on or _is_short_list(table, header, right[0], on_left > 1)
-    if len(left) == 1:
-        return _is_short_list(table, header, left[0], on_right > 1)
-    if on_right.sum() and ((on_left > 1) & (on_right == 0) | (on_right > 1) & (on_left == 0)).any():
-        return True
-    if header.names.keys().isdisjoint(left) or header.names.keys().isdisjoint(right):
-        return True
-    kinds = ColumnKinds.of(table, 0, len(table))
-    if right[0] in kinds.words:
-        return not (kinds.values.isdisjoint(left) or kinds.values.isdisjoint(right))
-    return _is_key(table, header, right[0], left[0])
-
-
-def _is_short_list(table: RawTable, header: Header, at: int, is_record: pl.Series) -> bool:
-    """Whether the column fills one unbroken run of the rows beside it, and stops short of the others."""
-    records = is_record.arg_true()
-    if len(records) and any(map(mentions_total, table.row(records[-1]).values())):
-        records = records.head(-1)
-    own = table.filled([at]).gather(records).cast(pl.Boolean).arg_true()
-    if not 0 < len(own) < len(records) or own[-1] - own[0] >= len(own):
-        return False
-    # A name above the list is a cell of it, unless it is in the header's row.
-    return bool(own[0] == 0) if at in header.names else len(own) > 1
-
-
-def _is_key(table: RawTable, header: Header, at: int, first: int) -> bool:
-    """Whether a column of figures labels its rows: it counts up, or is named as the first column is."""
-    if at in header.names and name_key(header.names[at]) == name_key(header.names.get(first, "")):
-        return True
-    texts = [table.row(index).get(at, "") for index in range(min(len(table), _LONGEST_SUMMARY))]
-    numbers = [int(text) for text in texts if len(text) < 9 and text.isdecimal()]
-    counts_up = len(numbers) == len(texts) > 2 and {b - a for a, b in pairwise(numbers)} == {1}
-    has_dates = (
-        any(map(may_be_date, texts[:1])) and len({*texts}) == len(texts) > 2 and texts == sorted(texts)
-    )
-    return counts_up or has_dates
-
-
 def check_after_gaps(table: RawTable, header: Header) -> None:
     """Refuse a row that follows an empty one, and is unlike the rows above it."""
     if len(table) < 2 or table.rows[-1] - table.rows[0] < len(table):

@@ -1,0 +1,78 @@
+"""Notice a second table beside the first. An empty column between them could also be a mere spacer."""
+
+from itertools import pairwise
+
+import polars as pl
+
+from data_engine.model.column_names import name_key
+from data_engine.reading.addresses import Area
+from data_engine.reading.layout.column_kinds import ColumnKinds
+from data_engine.reading.layout.header import Header
+from data_engine.reading.table import RawTable
+from data_engine.reading.values.dates import may_be_date
+from data_engine.reading.values.text_kinds import mentions_total
+
+_SAMPLE = 8
+
+
+def check_beside(table: RawTable, header: Header) -> None:
+    """Refuse columns beyond an empty one, unless they have the same rows and no labels of their own."""
+    used = sorted({at for at, cells in table.columns.items() if cells.values.count()} | header.names.keys())
+    as_one = [{"drop_extras": False}] if header.names.keys() >= {*used} else []
+    problem = "there seems to be a second table beside the first, beyond an empty column"
+    for edge in (at for at in used[1:] if at - 1 not in used):
+        left, right = [at for at in used if at < edge], [at for at in used if at >= edge]
+        place = table.place.at(header.last_row, header.names.get(edge))
+        if len(left) > 1 and len(right) > 1 and _are_two_tables(table, header, left, right):
+            raise place.error(problem, "", *as_one, search=True)
+        if _has_slight_table(table, header, left, right):
+            # A search for tables would join the two.
+            sides = [side for side in (left, right) if side[0] in header.names]
+            ranges = [{"range": str(Area(header.first_row, side[0], None, side[-1]))} for side in sides]
+            raise place.error(problem, "", *ranges, *as_one)
+
+
+def _are_two_tables(table: RawTable, header: Header, left: list[int], right: list[int]) -> bool:
+    kinds, on_left, on_right = ColumnKinds.of(table, 0, len(table)), table.filled(left), table.filled(right)
+    rows_differ = on_right.sum() and ((on_left > 1) & (on_right == 0) | (on_right > 1) & (on_left == 0)).any()
+    has_own_labels = right[0] in kinds.words and all(kinds.values & {*side} for side in (left, right))
+    return bool(rows_differ) or has_own_labels or any(map(header.names.keys().isdisjoint, (left, right)))
+
+
+def _has_slight_table(table: RawTable, header: Header, left: list[int], right: list[int]) -> bool:
+    """Whether one side is a list with rows of its own, or figures with a key of their own."""
+    on_left, on_right = table.filled(left), table.filled(right)
+    if len(left) == 1:
+        return _is_short_list(table, header, left[0], on_right > 1)
+    if len(right) > 1:
+        return _is_key(table, header, right[0], left[0])
+    beside = on_left.filter(on_right > 0)
+    goes_on = len(beside) > 1 and beside[0] and not beside[-1]
+    return bool(goes_on) or _is_short_list(table, header, right[0], on_left > 1)
+
+
+def _is_short_list(table: RawTable, header: Header, at: int, is_record: pl.Series) -> bool:
+    """Whether the column fills one unbroken run of the rows beside it, and stops short of the others."""
+    records = is_record.arg_true()
+    if len(records) and any(map(mentions_total, table.row(records[-1]).values())):
+        records = records.head(-1)
+    own = table.filled([at]).gather(records).cast(pl.Boolean).arg_true()
+    if not 0 < len(own) < len(records) or own[-1] - own[0] >= len(own):
+        return False
+    # A name above the list is a cell of it, unless it is in the header's row.
+    return bool(own[0] == 0) if at in header.names else len(own) > 1
+
+
+def _is_key(table: RawTable, header: Header, at: int, first: int) -> bool:
+    """Whether a column of figures labels its rows: it counts up, or is named as the first column is."""
+    if at in header.names and name_key(header.names[at]) == name_key(header.names.get(first, "")):
+        return True
+    texts = [table.row(index).get(at, "") for index in range(min(len(table), _SAMPLE))]
+    numbers = [int(text) for text in texts if len(text) < 9 and text.isdecimal()]
+    counts_up = len(numbers) == len(texts) > 2 and {b - a for a, b in pairwise(numbers)} == {1}
+    has_dates = (
+        any(map(may_be_date, texts[:1])) and len({*texts}) == len(texts) > 2 and texts == sorted(texts)
+    )
+    return counts_up or has_dates
+
+
