@@ -4,18 +4,12 @@ An extra could also be data, so it is an error. `drop_extras=True` leaves out on
 apart from the table. It never leaves out a row of figures or a column.
 """
 
-from itertools import pairwise
-
-import polars as pl
-
 from data_engine.model.column_names import name_key
-from data_engine.reading.addresses import Area
 from data_engine.reading.layout.column_kinds import ColumnKinds
 from data_engine.reading.layout.header import Header
 from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import RawTable, Row, is_caption, label_pattern
-from data_engine.reading.values.dates import may_be_date
 from data_engine.reading.values.text_kinds import form_of, is_label, is_placeholder, is_value, mentions_total
 
 _LONGEST_SUMMARY = 8

@@ -2,8 +2,6 @@
 
 from itertools import pairwise
 
-import polars as pl
-
 from data_engine.model.column_names import name_key
 from data_engine.reading.addresses import Area
 from data_engine.reading.layout.column_kinds import ColumnKinds
@@ -41,26 +39,27 @@ def _are_two_tables(table: RawTable, header: Header, left: list[int], right: lis
 
 def _has_slight_table(table: RawTable, header: Header, left: list[int], right: list[int]) -> bool:
     """Whether one side is a list with rows of its own, or figures with a key of their own."""
-    on_left, on_right = table.filled(left), table.filled(right)
     if len(left) == 1:
-        return _is_short_list(table, header, left[0], on_right > 1)
+        return _is_short_list(table, header, left[0], right)
     if len(right) > 1:
         return _is_key(table, header, right[0], left[0])
-    beside = on_left.filter(on_right > 0)
+    beside = table.filled(left).filter(table.filled(right) > 0)
     goes_on = len(beside) > 1 and beside[0] and not beside[-1]
-    return bool(goes_on) or _is_short_list(table, header, right[0], on_left > 1)
+    return bool(goes_on) or _is_short_list(table, header, right[0], left)
 
 
-def _is_short_list(table: RawTable, header: Header, at: int, is_record: pl.Series) -> bool:
-    """Whether the column fills one unbroken run of the rows beside it, and stops short of the others."""
-    records = is_record.arg_true()
-    if len(records) and any(map(mentions_total, table.row(records[-1]).values())):
-        records = records.head(-1)
-    own = table.filled([at]).gather(records).cast(pl.Boolean).arg_true()
-    if not 0 < len(own) < len(records) or own[-1] - own[0] >= len(own):
+def _is_short_list(table: RawTable, header: Header, at: int, others: list[int]) -> bool:
+    """Whether the column fills one unbroken run of rows, below which the other columns go on as before."""
+    own = (table.filled([at]) > 0).arg_true()
+    if not len(own) or own[-1] - own[0] >= len(own):
         return False
-    # A name above the list is a cell of it, unless it is in the header's row.
-    return bool(own[0] == 0) if at in header.names else len(own) > 1
+    if at not in header.names:
+        return 1 < len(own) < len(table)  # The list's first cell may be its name.
+    if own[0] or len(own) == len(table):
+        return False
+    below = table.row(len(own))
+    goes_on = table.rows[len(own)] == table.rows[own[-1]] + 1 and len(below) >= min(len(others), 3)
+    return goes_on and not any(map(mentions_total, below.values()))
 
 
 def _is_key(table: RawTable, header: Header, at: int, first: int) -> bool:
@@ -74,5 +73,3 @@ def _is_key(table: RawTable, header: Header, at: int, first: int) -> bool:
         any(map(may_be_date, texts[:1])) and len({*texts}) == len(texts) > 2 and texts == sorted(texts)
     )
     return counts_up or has_dates
-
-
