@@ -38,7 +38,8 @@ def check_statistics(table: RawTable, options: ReadOptions) -> None:
     if options.drop_total is False or not len(table):
         return
     last = len(table) - 1
-    if is_trailer(row := table.row(last), last):
+    rows_above = table.rows[last] - 2 if table.part else last
+    if _ends_file(table, last) and is_trailer(row := table.row(last), rows_above):
         raise _doubt(table, {last: row[min(row)]}, "a count of the rows", options)
     labelled = {
         int(index) for cells in table.columns.values() for index in cells.matching(f"(?i){AVERAGE_STEMS}")
@@ -63,6 +64,10 @@ def is_trailer(row: Row, rows_above: int) -> bool:
     return bool(_SURE_COUNT.fullmatch(label) or (rows_above > 1 and has_count and _COUNT.fullmatch(label)))
 
 
+def _ends_file(table: RawTable, index: int) -> bool:
+    return index == len(table) - 1 and (not table.part or table.part.is_last)
+
+
 def _only_label(table: RawTable, index: int) -> str | None:
     """The one cell that is no figure and does not repeat the row above, if the row has just one."""
     row, above = table.row(index), table.row(index - 1)
@@ -74,7 +79,9 @@ def _is_statistic(table: RawTable, start: int, index: int, label: str, options: 
     """Whether the row's figures are what its label says, of the rows from `start` or from the top."""
     converter, extreme = ColumnConverter(table, options), _EXTREME.fullmatch(label)
     columns = [converter.figures(cells) for cells in table.columns.values() if cells.holds_figures]
-    is_last = index == len(table) - 1
+    is_last = _ends_file(table, index)
+    if is_last and table.part and (extreme or _MEAN.search(label)):
+        return True  # The rows that would tell are no longer in memory.
     for first in {0, start}:
         groups = [(one[index], one[first:index]) for one in columns if one[index] is not None]
         groups = [(figure, group) for figure, group in groups if group.count() > 1]
