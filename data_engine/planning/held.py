@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from data_engine.planning.closing import Proposal, basis_of
 from data_engine.planning.facts import Facts
-from data_engine.planning.holds import Hold
+from data_engine.planning.holds import Delivery, Hold, hold_on
 from data_engine.planning.resends import superseded
 from data_engine.planning.status import Action, Status
 
@@ -31,6 +31,17 @@ def judge_held(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status
         status = statuses.get(key)
         if status and status.state in _AT_REST and not status.action and key not in changed:
             changed[key] = status_of(key, hold)
+    # A rejected file that fails needs nobody's attention any more.
+    for key, file in facts.files.items():
+        if (
+            file.decisions
+            and key in statuses
+            and statuses[key].state == "failed"
+            and not statuses[key].action
+        ):
+            hold = hold_on(facts.flow, Delivery(file, file.version.digest))
+            if hold and hold.state == "rejected" and key not in choice.counting:
+                changed[key] = status_of(key, hold)
     return changed
 
 

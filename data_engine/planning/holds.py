@@ -11,7 +11,7 @@ from data_engine.model.facts import Decision, File
 from data_engine.model.mail import sender_of
 from data_engine.model.pattern import comparable
 from data_engine.model.spec import FlowSpec
-from data_engine.planning.candidates import Groups
+from data_engine.planning.candidates import Groups, has_failed
 from data_engine.planning.order import as_people_count
 
 _COPY_WORD = "copy|kopie|copie|copia|cópia|kopia|kopi"
@@ -64,7 +64,7 @@ def hold_on(flow: FlowSpec, delivery: Delivery) -> Hold | None:
     """Why a file cannot count, whatever other files there are."""
     file = delivery.file
     if (said := _last_word(file)) and said.kind == "reject":
-        if said.subject["digest"] == delivery.digest:
+        if said.subject["digest"] in (delivery.digest, file.version.digest):
             return Hold("rejected", said.as_text())
         return Hold("held", f"it has changed since it was {said.as_text()}")
     if not _is_approved(delivery) and (why := next(_doubts_about(flow, delivery), None)):
@@ -92,7 +92,7 @@ def is_withdrawn(file: File) -> bool:
 
 def about(file: File) -> dict[str, str]:
     """The subject of a decision to approve or reject a file as a whole."""
-    return {"key": file.key, "digest": _delivery(file).digest}
+    return {"key": file.key, "digest": file.version.digest if has_failed(file) else _delivery(file).digest}
 
 
 def why_not_theirs(flow: FlowSpec, file: File) -> str | None:

@@ -88,3 +88,16 @@ def test_a_withdrawn_resend_gives_way_to_its_original_until_it_is_approved(files
     assert (look(files)[resend.name].state, values(files)) == ("held", [1])
     Direct(files).decide("approve")
     assert (look(files)[resend.name].state, values(files)) == ("done", [3])
+
+
+@pytest.mark.parametrize("has_loaded", [False, True])
+def test_a_file_that_fails_can_be_rejected_and_its_correction_is_held(files, has_loaded):
+    files.flow(f"inbox().read(columns={{'n': pl.Int64}}){WRITE}")
+    files.drop("other.csv", 9)
+    for value in [1] * has_loaded + ["tbc"]:
+        files.drop("a.csv", value)
+        look(files)
+    Direct(files).decide("reject", "a.csv")
+    assert (look(files)["a.csv"].state, values(files)) == ("rejected", [9])
+    files.drop("a.csv", 2)
+    assert (look(files)["a.csv"].state, values(files)) == ("held", [9])

@@ -105,9 +105,9 @@ def reject(opened: OpenFlow, names: Collection[str] = (), by: str = "", note: st
         loaded = {
             name_of(opened, one): one
             for key, one in facts.files.items()
-            if (one.latest and opened.flow.places.unit_has_file) or (key and opened.flow.places.is_batch)
+            if one.version.digest and (key or opened.flow.places.one_file)
         }
-        chosen = chosen_among(opened, loaded | waiting if names else waiting, names, "has not loaded")
+        chosen = chosen_among(opened, loaded | waiting if names else waiting, names, "has not been read")
         staying = []
         for file in chosen:
             proposal = facts.choice.proposals.get(file.key)
