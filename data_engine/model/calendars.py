@@ -28,8 +28,10 @@ class WorkingDays:
                 days_off=frozenset(day for one in holidays for day in _days(*span_of(one, "A holiday")))
             )
         try:
-            if holidays is not None:
+            if isinstance(holidays, str):
                 _working_days_in(holidays, date.today().year)
+            elif holidays is not None:
+                raise TypeError(holidays)
         except (NotImplementedError, TypeError, AttributeError):
             raise FlowValidationError(
                 'holidays must be the code of a country or region, such as "DE" or "GB-ENG", '
