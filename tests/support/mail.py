@@ -1,11 +1,9 @@
 """Real mail servers on loopback: Dovecot for IMAP, aiosmtpd for SMTP, and a token service for OAuth."""
 
 import email
-import grp
 import ipaddress
 import json
 import os
-import pwd
 import secrets
 import shutil
 import ssl
@@ -166,6 +164,9 @@ def _token_service(given, certificate=None):
 def dovecot_server():
     """Any user can sign in with `PASSWORD`. Dovecot will not run as root, so its folder is open to others."""
     root, tokens = Path(tempfile.mkdtemp(prefix="dovecot")), {}
+    import grp  # Windows has neither of these.
+    import pwd
+
     user = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
     root.chmod(0o755)
     (root / "mail").mkdir()

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -178,7 +178,8 @@ def hint_about_base(flow: FlowSpec) -> str:
 
 
 def _in_time(opened: OpenFlow, address: Address, pages: Iterable[Page]) -> Iterable[Page]:
-    with backing_off(opened.ledger, address):
+    # A local folder has no server to spare, and a preview of it must make no ledger.
+    with backing_off(opened.ledger, address) if address.url else nullcontext():
         yield from pages
 
 
