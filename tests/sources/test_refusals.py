@@ -17,6 +17,7 @@ from data_engine.model.address import Address
 from data_engine.runtime.looking import backoff
 from data_engine.runtime.tick import recover_and_look
 from data_engine.sources.local import LocalSource
+from data_engine.sources.remote import RemoteSource
 from tests.sources.test_contract import listed, source_with
 from tests.support.direct import Crash, Direct
 from tests.support.fake_apis import FakeApi
@@ -212,3 +213,17 @@ def test_a_national_clouds_graph_has_its_own_login():
     ):
         assert fs.client.metadata["token_endpoint"].startswith("https://login.microsoftonline.us/tenant/")
         assert fs.client.scope == "https://graph.microsoft.us/.default"
+
+
+def test_a_flow_does_not_wait_because_another_flows_file_is_refused(files, direct, memory, monkeypatch):
+    def stat(source, key, real=RemoteSource.stat):
+        if key == "denied.csv":
+            raise UnavailableError("Denied.")
+        return real(source, key)
+
+    source_with(memory, {"denied.csv": CSV, "fine.csv": CSV})
+    monkeypatch.setattr(RemoteSource, "stat", stat)
+    monkeypatch.setattr(backoff, "WAITS", (60,))
+    for name in ("denied", "fine"):
+        files.flow(f"inbox(source='{memory.address('inbox').url}/{name}.csv').read()", name=name)
+    assert (paused(direct, "denied"), paused(direct, "fine")) == ("Denied.", None)

@@ -70,7 +70,9 @@ def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str]
             else _pages_of(opened.source, only)
         )
         listing = gather(
-            _in_time(opened, root, pages), root, None if places.one_file else flow.trigger.extensions
+            _in_time(opened, places.source, pages),
+            root,
+            None if places.one_file else flow.trigger.extensions,
         )
     else:
         tables = (at for kind, at in flow.destinations.values() if kind == "delta")
