@@ -14,11 +14,10 @@ import polars as pl
 from data_engine.reading.addresses import Area
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.records import parquet_parts
-from data_engine.reading.layout.data_rows import data_rows, name_columns
+from data_engine.reading.layout.data_rows import data_rows, name_records
 from data_engine.reading.layout.header import find_header
 from data_engine.reading.layout.outside_cells import outside_cells
 from data_engine.reading.messages import PlaceInFile, listed
-from data_engine.reading.names import declared_names, unique_names
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.table import Grid, Part, RawTable, Row
@@ -68,9 +67,7 @@ def parquet_in_parts(
 ) -> Iterator[TypedTable]:
     examples = _Examples(options)
     for table in parquet_parts(path, place):
-        declared = declared_names(unique_names(table.headers), options, place, rejects)
-        name_columns(table, declared, options, rejects)
-        rejects.rows += len(table)
+        name_records(table, options, rejects)
         examples.take_from(typed := typed_table(table, options, rejects, infer="none"))
         yield typed
         if not _may_go_on(rejects, place):

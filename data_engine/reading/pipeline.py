@@ -12,16 +12,15 @@ from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.opening import Content, contents
 from data_engine.reading.formats.records import Records
 from data_engine.reading.in_parts import parquet_in_parts, text_parts
-from data_engine.reading.layout.data_rows import data_rows, name_columns
+from data_engine.reading.layout.data_rows import data_rows, name_records
 from data_engine.reading.layout.header import Header, find_header
 from data_engine.reading.layout.outside_cells import SheetFinder, outside_cells
 from data_engine.reading.layout.summaries import without_summaries
 from data_engine.reading.messages import Options, PlaceInFile, ReadError
-from data_engine.reading.names import declared_names, unique_names
 from data_engine.reading.options import ReadOptions, checked_options, selects_several
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.stacking import check_same_table, stacked
-from data_engine.reading.table import Grid, RawTable
+from data_engine.reading.table import Grid
 from data_engine.reading.tidy import tidy_table
 from data_engine.reading.values.typed import Infer, TypedTable, add_cells, typed_table
 from data_engine.storage.batches import Rows, Spool, gathered
@@ -90,7 +89,7 @@ def read_once(path: Path, given: Options) -> Outcome:
 def _tables(path: Path, place: PlaceInFile, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
     """The file's tables: one, or one for each chosen sheet and each file in a zip or a mail."""
     if (tidy := tidy_table(path, place, options)) is not None:
-        tables = [_typed(tidy, options, rejects, "all")]
+        tables = [typed_table(name_records(tidy, options, rejects), options, rejects)]
     else:
         with closing(contents(path, place, options)) as opened:
             tables = [table for content in opened for table in _read(content, options, rejects)]
@@ -142,7 +141,8 @@ def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[Type
     if isinstance(content, Records):
         _require_only_records(content.place, options)
         infer: Infer = "none" if content.suffix == ".parquet" else "dates"
-        return [_typed(content.read(options, rejects), options, rejects, infer)]
+        table = name_records(content.read(options, rejects), options, rejects)
+        return [typed_table(table, options, rejects, infer=infer)]
     if isinstance(content, DelimitedText):
         if options.range and not options.area:
             raise content.place.error(f'only a workbook can have a range called "{options.range}"')
@@ -154,14 +154,6 @@ def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[Type
         for one in chosen_sheets(content, options)
     ]
     return without_summaries(tables, options, named_sheets(content, options))
-
-
-def _typed(table: RawTable, options: ReadOptions, rejects: Rejects, infer: Infer) -> TypedTable:
-    """Name and type the columns of a table that has only rows of data."""
-    declared = declared_names(unique_names(table.headers), options, table.place, rejects)
-    name_columns(table, declared, options, rejects)
-    rejects.rows += len(table)
-    return typed_table(table, options, rejects, infer=infer)
 
 
 def _read_grid(

@@ -101,3 +101,7 @@ def test_no_message_shows_a_control_character(raw, content, options):
 def test_no_message_advises_the_option_that_was_passed(raw, content, options):
     message = refusal(raw(content), **options).replace('"', "'")
     assert not [name for name, value in options.items() if f"{name}={value!r}" in message]
+
+
+def test_skip_is_not_advised_for_a_label_that_data_has_too(raw):
+    assert "skip=" not in refusal(raw("id,n,town\nx,0,p\nx,0,p\na,1,p\nb,2,p\na,3,p\n,4,q\n"))

@@ -46,6 +46,8 @@ CASES = {
     "rejects": (BAD, {"max_rejects": 4}, 146),
     "a share of rejects": (BAD, {"max_rejects": "3%"}, 146),
     "too many rejects": (BAD, {"max_rejects": "2%"}, "4 bad rows in 150"),
+    "an average": (text(HEAD, *ROWS, f"Average,,{TOTAL / 150:.2f}"), {}, "an average"),
+    "a count": (text(HEAD, *ROWS, "Rows,,150"), {}, "a count of the rows"),
     "a total": (text(HEAD, *ROWS, f"Total,,{TOTAL}"), {}, 150),
     "a wrong total": (text(HEAD, *ROWS, f"Total,,{TOTAL + 900}"), {}, "do not add up"),
     "a total in Polish": (text(HEAD, *ROWS, f"Razem,,{TOTAL}"), {"drop_total": True}, 150),

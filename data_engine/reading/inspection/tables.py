@@ -203,23 +203,19 @@ def _rows_below(rows: list[Row], header: int, left: int, right: int, figures: se
             and len(row) > 1
             and (bool(row.items() & names.items()) or (not follows and (words or has_periods)))
         )
+        is_caption = row[min(row)].endswith(":") and not says_total(row[min(row)])
+        is_unlike = bool(words) or len(row) <= 2 < len(names)
+        is_data = (has_figure or len(row) > 2) if follows else (has_figure and not is_unlike)
         if row == names and not waiting:
             filled.append(number)
-        elif is_header or is_closed or row[min(row)].endswith(":") > says_total(row[min(row)]):
+        elif is_header or is_closed or is_caption:
             break
-        elif (has_figure and (follows or not (words or len(row) <= 2 < len(names)))) or (
-            follows and len(row) > 2
-        ):
+        elif is_data:
             filled += [*waiting, number]
-            waiting, is_closed = (
-                [],
-                any(says_total(text) and "sub" not in text.lower() for text in row.values()),
-            )
-            is_closed = (
-                is_closed
-                and len(filled) > 2
-                and not any(len(one) > 2 for one in rows[number + 8 : number + 9])
-            )
+            waiting = []
+            is_total = any(says_total(text) and "sub" not in text.lower() for text in row.values())
+            goes_on = any(len(one) > 2 for one in rows[number + 8 : number + 9])
+            is_closed = is_total and len(filled) > 2 and not goes_on
         else:
             waiting.append(number)
     return filled[1:]

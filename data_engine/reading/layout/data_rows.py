@@ -60,7 +60,7 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     if bad_rows := list(ragged_rows(table)):
         table.drop(rejects.add(table, bad_rows))
     table.lengths = table.surplus = None
-    name_columns(table, declared, options, rejects)
+    _name_columns(table, declared, options, rejects)
     # Fill in merged cells last. A total counts each range once, and a merged note would look like a full row.
     _restore_what_excel_shows(table, grid, options)
     if len(table) < height:
@@ -70,7 +70,15 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     return table
 
 
-def name_columns(table: RawTable, declared: dict[int, str], options: ReadOptions, rejects: Rejects) -> None:
+def name_records(table: RawTable, options: ReadOptions, rejects: Rejects) -> RawTable:
+    """Like `data_rows`, for a table that is known to hold nothing else."""
+    declared = declared_names(unique_names(table.headers), options, table.place, rejects)
+    _name_columns(table, declared, options, rejects)
+    rejects.rows += len(table)
+    return table
+
+
+def _name_columns(table: RawTable, declared: dict[int, str], options: ReadOptions, rejects: Rejects) -> None:
     """Name the columns, add the optional ones that are absent, and apply `other_columns`."""
     table.headers = unique_names({at: table.headers.get(at) for at in table.columns})
     others = {at: name for at, name in table.headers.items() if at not in declared}

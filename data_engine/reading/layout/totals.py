@@ -212,8 +212,10 @@ class _Rows:
                 problem = f"looks like a total, but {self._what_is_wrong(index, suspects)}"
                 advice = "Look for missing rows, or correct the total"
                 may_skip = self._says_total(index) or self.is_large(index)
-                tries = [{"skip": [*options.skip, *labels]}] * may_skip
-            tries += [{"drop_total": False}] * (not (self._says_total(index) and self._has_gap(index)))
+                spares_data = {*self.table.labelled(labels)} <= suspects.keys()
+                tries = [{"skip": [*options.skip, *labels]}] if may_skip and spares_data else []
+            if not (self._says_total(index) and self._has_gap(index)):
+                tries.append({"drop_total": False})
             shown = listed([", ".join(self.table.row(index).values())])
             return self.table.place_of(index).error(f"{shown} {problem}", advice, *tries)
         return None
