@@ -1,6 +1,6 @@
 """The states `held` and `rejected`, for what `holds.py` and `closing.py` have kept from counting."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from data_engine.planning.closing import Proposal, basis_of
 from data_engine.planning.facts import Facts
@@ -31,18 +31,16 @@ def judge_held(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status
         status = statuses.get(key)
         if status and status.state in _AT_REST and not status.action and key not in changed:
             changed[key] = status_of(key, hold)
-    # A rejected file that fails needs nobody's attention any more.
-    for key, file in facts.files.items():
-        if (
-            file.decisions
-            and key in statuses
-            and statuses[key].state == "failed"
-            and not statuses[key].action
-        ):
+    return changed | dict(_rejected_failures(statuses, facts))
+
+
+def _rejected_failures(statuses: Mapping[str, Status], facts: Facts) -> Iterator[tuple[str, Status]]:
+    """A rejected file that fails needs nobody's attention any more."""
+    for key, status in statuses.items():
+        if status.state == "failed" and not status.action and (file := facts.files.get(key)):
             hold = hold_on(facts.flow, Delivery(file, file.version.digest))
-            if hold and hold.state == "rejected" and key not in choice.counting:
-                changed[key] = status_of(key, hold)
-    return changed
+            if hold and hold.state == "rejected" and key not in facts.choice.counting:
+                yield key, status_of(key, hold)
 
 
 def status_of(key: str, hold: Hold) -> Status:

@@ -11,7 +11,7 @@ import pytest
 
 from data_engine.destinations import open_destination
 from data_engine.destinations.shared import table_rows
-from data_engine.errors import BusyError, DataError, UnavailableError
+from data_engine.errors import BusyError, DataError, RefusedLoginError, UnavailableError
 from data_engine.ledger.database import LedgerDatabase
 from data_engine.model.address import Address
 from data_engine.model.receipts import Output
@@ -59,7 +59,7 @@ def test_a_silent_server_a_held_table_and_a_wrong_password_are_unavailable(place
     assert place.values("n") == [1]
 
     wrong = Address(url=place.server.url.replace("dummy%2Fpg%40secret", "not%2Fhunter2"))
-    with pytest.raises(UnavailableError, match="password authentication failed") as raised:
+    with pytest.raises(RefusedLoginError, match="password authentication failed") as raised:
         open_destination("postgres", wrong).probe()
     assert "hunter2" not in str(raised.value)
 

@@ -12,7 +12,7 @@ import psycopg
 from data_engine.destinations.postgres import hand_edits
 from data_engine.destinations.shared.output_table import OutputTable
 from data_engine.destinations.shared.receipt_table import SCHEMA
-from data_engine.errors import BusyError, DataError, UnavailableError
+from data_engine.errors import BusyError, DataError, RefusedLoginError, UnavailableError
 from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
@@ -137,7 +137,8 @@ class PostgresDestination:
                     f"{self._address} refused the rows, and is unchanged. Postgres said: {said}."
                 ) from None
             advice = WHAT_TO_GRANT if error.sqlstate == "42501" else "Check the server and the login."
-            raise UnavailableError(f"{self._address} cannot be used ({said}). {advice}") from None
+            kind = RefusedLoginError if "authentication failed" in said else UnavailableError
+            raise kind(f"{self._address} cannot be used ({said}). {advice}") from None
 
 
 def _table(session: PostgresSession, output: Output) -> OutputTable:
