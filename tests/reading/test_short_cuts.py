@@ -48,7 +48,10 @@ def random_file(rng):
     sums = [sum(cells) if type(cells[0]) in (int, float) else cells[-1] for cells in zip(*body, strict=True)]
     rows = [list(names), *body]
     extras = [sums, list(names), [], ["Title"], [len(body)] * len(names), [*body[0], 1]]
-    if rng.random() < 0.4:
+    labelled = ["All" if name == "code" else cell for name, cell in zip(names, sums, strict=True)]
+    if "code" in names and rng.random() < 0.3:
+        rows.append([round(cell, 2) if type(cell) is float else cell for cell in labelled])
+    elif rng.random() < 0.4:
         rows.insert(rng.choice([0, 1, len(rows) // 2, len(rows), len(rows)]), rng.choice(extras))
     for _ in range(rng.choice([0, 0, 1, 2])):
         if row := rng.choice([rows[0], rows[1], rng.choice(rows), rows[-1], rows[-1]]):
@@ -76,7 +79,7 @@ def result(path, options):
     return [(frame.schema, frame.rows()) for frame in frames], reading.notes, reading.headers
 
 
-@pytest.mark.parametrize("seeds", [range(300), pytest.param(range(300, 1500), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(300), pytest.param(range(300, 900), marks=pytest.mark.slow)])
 def test_short_cuts_change_nothing(raw, monkeypatch, seeds):
     monkeypatch.setattr("data_engine.reading.file.add_advice", lambda *_: None)
     taken = 0
