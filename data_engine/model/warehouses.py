@@ -25,6 +25,8 @@ class DltDestination(Protocol):
 def url_of(destination: DltDestination) -> str:
     """Its name, and a hash of the place in any credentials that it was given, which tells two apart."""
     url, given = f"dlt://{destination.destination_name}", destination.config_params.get("credentials")
+    if project := destination.config_params.get("project_id"):  # BigQuery takes it beside the credentials.
+        url += f"/{short_hash(str(project))[:8]}"
     if not given:
         return url
     remember_secrets(given)

@@ -14,9 +14,12 @@ import polars as pl
 import pytest
 
 from data_engine.destinations import open_destination
+from data_engine.destinations.shared.table_rows import fitted
 from data_engine.destinations.warehouse.connection import Connection
-from data_engine.errors import DataError, FlowValidationError, UnavailableError
+from data_engine.destinations.warehouse.writing import Writing
+from data_engine.errors import DataError, FlowValidationError, RefusedLoginError
 from data_engine.model.address import Address
+from data_engine.model.warehouses import url_of
 from tests.support.direct import Crash, Direct
 from tests.support.mariadb import PASSWORD
 from tests.support.places import WAREHOUSES, on
@@ -110,6 +113,56 @@ def test_receipts_tell_the_truth_at_every_statement_even_with_no_transaction(pla
     assert not [name for (name,) in place.sql(f"SHOW TABLES IN {place.server.name}") if "_rows_" in name]
 
 
+@on([MYSQL])
+def test_an_interrupt_leaves_the_old_rows_and_stays_an_interrupt(place, monkeypatch):
+    def interrupted(db, sql, real=Connection.run):
+        if re.match(r"INSERT INTO \S*`t`", sql):
+            raise KeyboardInterrupt
+        return real(db, sql)
+
+    old = place.put("a", column(1))
+    monkeypatch.setattr(Connection, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        place.put("a", column(2))
+    assert place.receipts() == [old] and place.values("n") == [1]
+
+
+@server
+def test_values_come_back_under_a_key_after_a_refused_widening_and_a_kill(files, mariadb, monkeypatch):
+    def then_die(writing, real=Writing.run):
+        real(writing)
+        raise Crash
+
+    table, direct = f"{mariadb.name}.sales", Direct(files)
+    files.flow(f"inbox().read().write_table({mariadb.url!r}, {table!r}, key='id')")
+    (files.inbox / "a.csv").write_text("id,n\n1,10\n2,20\n")
+    direct.sync()
+    mariadb.sql(f"ALTER TABLE {table} ADD CHECK (id > 0)")
+    (files.inbox / "b.csv").write_text("id,n\n-1,0.5\n")
+    (files.inbox / "c.csv").write_text("id,n\n2,21\n")
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(Writing, "run", then_die)
+        direct.sync()
+    direct.sync()
+    assert mariadb.sql(f"SELECT id, n FROM {table} ORDER BY id") == [(1, 10), (2, 21)]
+
+
+@server
+def test_an_idle_flow_refills_its_values_after_another_flow_failed_to_widen_them(files, mariadb):
+    table = f"{mariadb.name}.sales"
+    write = f".write_table({mariadb.url!r}, {table!r})"
+    files.flow(f"inbox().read(){write}")
+    files.flow(f"inbox().read().step(lambda c: c.current.select(id=-1, n=0.5)){write}", name="other")
+    (files.inbox / "a.csv").write_text("id,n\n1,10\n")
+    direct = Direct(files)
+    direct.sync()
+    mariadb.sql(f"ALTER TABLE {table} ADD CHECK (id > 0)")
+    direct.sync("other")
+    assert mariadb.sql(f"SELECT id, n FROM {table}") == [(1, None)]
+    direct.sync()
+    assert mariadb.sql(f"SELECT id, n FROM {table}") == [(1, 10)]
+
+
 @on([MYSQL, POSTGRES])
 def test_a_table_that_a_person_made_rounds_nothing_and_keeps_its_defaults_and_rows(place):
     table = place.output.table
@@ -144,8 +197,8 @@ def test_a_view_keeps_a_dropped_column_and_is_named_when_one_must_widen(place):
 
 
 @server
-def test_a_wrong_password_is_unavailable_and_is_not_shown(mariadb):
-    with pytest.raises(UnavailableError, match="Access denied") as raised:
+def test_a_wrong_password_is_a_refused_login_and_is_not_shown(mariadb):
+    with pytest.raises(RefusedLoginError, match="Access denied") as raised:
         open_destination("mysql", Address(url=mariadb.url.replace(PASSWORD, "hunter2"))).probe()
     assert "hunter2" not in str(raised.value)
 
@@ -181,8 +234,17 @@ def test_a_table_needs_its_schema(files):
 
 
 @pytest.mark.slow
+def test_two_bigquery_projects_are_two_destinations():
+    import dlt
+
+    assert len({url_of(dlt.destinations.bigquery(project_id=name)) for name in ("test", "live")}) == 2
+
+
+@pytest.mark.slow
 def test_limits_come_from_dlt():
     limits = open_destination("snowflake", Address(url="snowflake://me:dummy@127.0.0.1/db")).limits
     assert limits.longest_name == 255
+    with pytest.raises(DataError, match="keeps that name"):
+        fitted(pl.DataFrame({"_SOURCE_ID": [1]}), limits, "s.t", by_file=True)
     with pytest.raises(DataError, match="at most 16777216 bytes"):
         limits.exactly(pl.Series("text", ["x" * (2**24 + 1)]))

@@ -15,13 +15,14 @@ from data_engine.destinations.warehouse import types
 from data_engine.destinations.warehouse.connection import Connection
 from data_engine.destinations.warehouse.table import SOURCE_ID, WarehouseTable
 from data_engine.destinations.warehouse.writing import Writing
-from data_engine.errors import DataEngineError, DataError, UnavailableError
+from data_engine.errors import DataEngineError, DataError, RefusedLoginError, UnavailableError
 from data_engine.model.address import Address
 from data_engine.model.arguments import require
 from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
 from data_engine.model.warehouses import DLT_SCHEMES
 
+_BAD_LOGIN = ("using password", "login failed", "authentication failed", "incorrect username or password")
 _one_at_a_time = threading.RLock()
 """dlt has one active pipeline in a process."""
 
@@ -33,7 +34,7 @@ class WarehouseDestination:
         self._fold = can.casefold_identifier
         self.limits = Limits(
             longest_name=can.max_column_identifier_length,
-            reserved_names=frozenset({SOURCE_ID}),
+            reserved_names=frozenset({SOURCE_ID, SOURCE_ID.upper()}),
             exactly=partial(types.storable, can=can),
             bills_for_queries=True,
             has_locks=False,
@@ -71,20 +72,20 @@ class WarehouseDestination:
         try:
             yield
         except Exception as error:
-            causes = list(_causes(error))
+            causes = _causes(error)
             if ours := next((one for one in causes if isinstance(one, DataEngineError)), None):
                 raise ours from None
             said = " ".join(str(causes[-1]).partition("DETAIL")[0].split())[:500].rstrip(".")
-            classes = {kind.__name__ for one in causes for kind in type(one).__mro__}
+            classes = {base.__name__ for one in causes for base in type(one).__mro__}
             if classes & {"DataError", "IntegrityError"} or "constraint" in said.lower():
                 raise DataError(f"{self._address} refused the rows. It said: {said}.") from None
-            raise UnavailableError(f"{self._address} cannot be used ({said}).") from None
+            kind = RefusedLoginError if any(one in said.lower() for one in _BAD_LOGIN) else UnavailableError
+            raise kind(f"{self._address} cannot be used ({said}).") from None
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = getattr(error, "client_exception", None) or error.__cause__
+def _causes(error: BaseException) -> list[BaseException]:
+    cause = getattr(error, "client_exception", None) or error.__cause__
+    return [error, *_causes(cause)] if cause else [error]
 
 
 def _dlt_destination(address: Address) -> Any:

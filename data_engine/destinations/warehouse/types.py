@@ -55,9 +55,8 @@ def storable(column: pl.Series, can: DestinationCapabilitiesContext) -> pl.Serie
 
 
 def _is_too_fine(values: pl.Series, digits: int) -> bool:
-    if values.dtype not in (pl.Time, pl.Datetime):
-        return False
-    return bool((values.dt.nanosecond() % 10 ** (9 - min(digits, 6)) != 0).any())
+    step = 10 ** (9 - min(digits, 6))
+    return values.dtype in (pl.Time, pl.Datetime) and bool((values.dt.nanosecond() % step != 0).any())
 
 
 def dlt_column(name: str, dtype: pl.DataType) -> TColumnSchema:

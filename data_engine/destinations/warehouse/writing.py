@@ -53,8 +53,10 @@ class Writing:
                 slots = f"{db.column('slot')} IN (SELECT {db.column('slot')} FROM {db.table(self._notes)})"
                 is_old = f"{db.column('load_id')} <> '{self._load}'"
                 db.run(f"DELETE FROM {table.own_receipts} AND {slots} AND {is_old}")
-        finally:  # If the server has gone, this fails too, so that no file gets the blame.
-            db.sql.drop_tables(self._rows, self._notes)
+        except Exception:  # An interrupt leaves the transaction open, and a DROP could commit half of it.
+            db.sql.drop_tables(self._rows, self._notes)  # This fails if the server has gone, blaming no file.
+            raise
+        db.sql.drop_tables(self._rows, self._notes)
         for name in table.schema.keys() - self._columns.keys() - set(self._retyped):
             with suppress(DatabaseException):  # A column that a view uses stays, empty.
                 db.run(f"ALTER TABLE {table.sql} DROP COLUMN {table.column(name)}")
@@ -75,9 +77,7 @@ class Writing:
             ids = pl.lit(None, pl.String)
             if not self._change.is_batch and set(OWNER) <= set(frame.columns):
                 owner = pl.concat_str(OWNER, separator="\0")
-                known = {
-                    one: short_hash(one) for one in frame.select(owner.unique().drop_nulls()).to_series()
-                }
+                known = {one: short_hash(one) for (one,) in frame.select(owner.unique().drop_nulls()).rows()}
                 ids = owner.replace_strict(known, return_dtype=pl.String)
             yield frame.with_columns(ids.alias(SOURCE_ID)).rename(self._places)
 

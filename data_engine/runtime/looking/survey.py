@@ -13,7 +13,7 @@ from data_engine.model.receipts import Output, Provenance, Receipt, stored_path
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
 from data_engine.runtime.looking.backoff import backing_off
-from data_engine.runtime.looking.resting import Rest
+from data_engine.runtime.looking.resting import Rest, end_rest
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.storage.folders import ignores_case
 from data_engine.storage.locks import lock_timeout
@@ -71,6 +71,8 @@ def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Surv
             # one.
             elif flow.origin.workspace and "/" in receipt.of.flow:
                 found.others[output][slot] = receipt
+                if not receipt.is_intact:  # As when this flow has failed while widening a shared column.
+                    end_rest(opened, receipt.of.flow, output)
                 is_rival = receipt.of.flow == flow.id or (
                     is_declared and not output.is_folder and not is_known(receipt.of.flow)
                 )
