@@ -179,6 +179,18 @@ def test_a_message_longer_than_the_service_allows_is_split(files, webhook, monke
     assert all(f"file{n}.csv" in "".join(bodies) for n in range(8))
 
 
+@pytest.mark.slow
+def test_a_service_of_short_messages_gets_no_more_parts_than_it_takes_in_time(files, webhook, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 160)
+    files.flow(READ)
+    for n in range(20):
+        files.drop(f"file{n}.csv", "x")
+    (direct := Direct(files)).sync()
+    sending.alert_about_files(opened := direct.open(), recover_and_look(opened))
+    bodies = [one["message"] for one in webhook.received]
+    assert 1 < len(bodies) <= 12 and "See data-engine status." in " ".join(" ".join(bodies).split())
+
+
 def test_a_recipient_who_is_down_is_told_later_and_the_others_once(
     site, webhook, mailbox, monkeypatch, caplog
 ):

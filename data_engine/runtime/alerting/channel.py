@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 TIMEOUT = 15
 """Seconds to wait for a service. This must fit well within the 60 that a sensor's tick may take."""
+MOST_PARTS = 6
+"""Apprise waits a second between the parts of a message. One that outlasted `TIMEOUT` would be sent again."""
 
 
 def problem_with(written_url: str) -> str | None:
@@ -26,10 +28,13 @@ def problem_with(written_url: str) -> str | None:
 def deliver(written_url: str, alert: Alert) -> None:
     import apprise
 
+    service, body = _service(expand(written_url)), alert.body
+    if service is not None and 0 < (room := MOST_PARTS * service.body_maxlen) < len(body):
+        body = f"{body[:room]}... See data-engine status."
     # Told that the body is plain text, Apprise escapes it for services that take Markdown or HTML.
-    result = apprise.Apprise(_service(expand(written_url))).notify(
+    result = apprise.Apprise(service).notify(
         title=alert.title,
-        body=alert.body,
+        body=body,
         notify_type=apprise.NotifyType.WARNING if alert.is_bad_news else apprise.NotifyType.SUCCESS,
         body_format=apprise.NotifyFormat.TEXT,
         timeout=TIMEOUT,
