@@ -53,7 +53,7 @@ def test_an_update_reads_only_the_results_whose_range_of_keys_it_meets(files, ke
     (direct := Direct(files)).sync()
     for first in (16, 11, 8):
         deliver(files, f"update {first}.csv", 0, id=[key(first), key(20)], n=[0, 0])
-        with mock.patch.object(Store, "frame", autospec=True, side_effect=Store.frame) as frame:
+        with mock.patch.object(Store, "batches", autospec=True, side_effect=Store.batches) as frame:
             direct.sync()
         met = {call.args[1] for call in frame.call_args_list}
         own = {name: next(one.stored_names()) for name, one in direct.open().files().items()}

@@ -21,6 +21,7 @@ from data_engine.model.arguments import require
 from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
 from data_engine.model.warehouses import DLT_SCHEMES
+from data_engine.redaction import redact
 
 _BAD_LOGIN = ("using password", "login failed", "authentication failed", "incorrect username or password")
 _one_at_a_time = threading.RLock()
@@ -75,7 +76,7 @@ class WarehouseDestination:
             causes = _causes(error)
             if ours := next((one for one in causes if isinstance(one, DataEngineError)), None):
                 raise ours from None
-            said = " ".join(str(causes[-1]).partition("DETAIL")[0].split())[:500].rstrip(".")
+            said = " ".join(redact(str(causes[-1])).partition("DETAIL")[0].split())[:500].rstrip(".")
             classes = {base.__name__ for one in causes for base in type(one).__mro__}
             if classes & {"DataError", "IntegrityError"} or "constraint" in said.lower():
                 raise DataError(f"{self._address} refused the rows. It said: {said}.") from None
