@@ -144,6 +144,15 @@ def test_prune_takes_only_files_that_went_before_then(files, direct, after):
     assert files.stored("n") == [[2], [3], [4]]
 
 
+def test_prune_leaves_a_deleted_file_whose_rows_a_failed_batch_still_shows(files, direct, after):
+    files.flow(f"inbox(run_as='batch'){STACK}.check(lambda c: c.current.height > 1){WRITE}")
+    after(files.drop("a.csv", 1), files.drop("b.csv", 2))
+    after((files.inbox / "b.csv").unlink())
+    assert list(prune(direct.open(), time.time())) == []
+    after(files.drop("c.csv", 3))
+    assert list(prune(direct.open(), time.time())) == ["pruned what was kept of b.csv, which is gone"]
+
+
 def test_the_commands_show_a_resend(site):
     site.flow(f"inbox({RESENDS}).read(){WRITE}")
     dated(site.drop("north_sales.csv", id=[1, 2, 3], n=[1.5, 2, 3]), 1)

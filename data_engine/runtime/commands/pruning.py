@@ -16,13 +16,15 @@ def prune(opened: OpenFlow, before: float, dry_run: bool = False) -> Iterator[st
     """Gives a line about each thing that goes. What counts, and what `keep_history` holds, never does."""
     with exclusive_look(opened) as look:
         facts, verb = look.facts, "would prune" if dry_run else "pruned"
+        # A batch that has failed or is held still shows the rows of files that have gone since.
+        in_batch = {key for one in facts.files.values() if one.shown for key in one.shown.members}
         old = [
             file
             for key, file in sorted(facts.files.items())
             if is_restorable(file, facts.on_delete) and file.gone_at < before
             # Only `forget` deletes hand-written outputs, and it needs the file's facts to find them.
             if not any(one.kind == "own" for one in file.written)
-            if not (key in facts.listed or key in facts.choice.counting or file.counted)
+            if not (key in facts.listed or key in facts.choice.counting or file.counted or key in in_batch)
         ]
         seconds = history_seconds(opened)
         stays = ". Its history stays" if seconds else ""
