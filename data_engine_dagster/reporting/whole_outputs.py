@@ -84,11 +84,14 @@ def _receipts(look: Look, name: str) -> list[Receipt] | None:
 
 
 def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Content:
+    # A file with no rows in the output only gives it columns, unless its range hides the rows of others.
     parts = sorted(
-        (one.of.key, one.name, one.content, one.rows, one.casts, one.rank, one.key_columns, one.order_by)
+        (one.of.key, one.name, one.content, one.rows, one.casts, one.rank, one.rule)
         for one in receipts
+        if one.rows or one.replace_by
     )
-    version, target = short_hash(repr(parts)), look.flow.targets.get(name)
+    columns, target = _columns(receipts), look.flow.targets.get(name)
+    version = short_hash(repr(parts), repr(sorted((one.name, one.type) for one in columns)))
     if isinstance(look.flow.outputs.get(name), WriteExcel):
         return Content(version, {"workbooks": dg.MetadataValue.int(len(receipts))}, bool(receipts))
     # Other flows may write to the same table.
@@ -97,7 +100,7 @@ def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Conten
         ROW_COUNT: dg.MetadataValue.int(sum(one.rows for one in (*receipts, *others))),
         "files": dg.MetadataValue.int(len({one.of.key for one in receipts})),
     }
-    if columns := _columns(receipts):
+    if columns:
         metadata["dagster/column_schema"] = dg.MetadataValue.table_schema(dg.TableSchema(columns))
     return Content(version, metadata, bool(receipts))
 
@@ -117,7 +120,9 @@ def _hand_written(file: File) -> Iterator[str]:
     """Marks that change when what the file's steps wrote by themselves does."""
     if (shown := file.shown) is None:
         return
-    yield from (result.content for result in shown.results if result.path or result.match)
+    yield from (
+        repr((one.path, one.table, one.match, one.content)) for one in shown.results if one.path or one.match
+    )
     # The ledger has no digest of other files, or of what own SQL did, so each attempt counts as a change.
     digested = {result.path for result in shown.results}
     has_other_files = any(one.is_current and one.path not in digested for one in file.written)

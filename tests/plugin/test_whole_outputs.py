@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from data_engine_dagster.reporting import tick_reporter
+from tests.runtime.short_flows import dated
 from tests.support import shown
 
 READ = ".read(columns={'n': pl.Int64})"
@@ -112,6 +113,39 @@ def test_only_the_output_that_changed_is_materialized_and_a_refill_is_no_change(
     site.launch()
     assert (row_counts(site), len(told(site, "rejects"))) == ([1], 2)
     assert told(site)[0].metadata["dagster/column_schema"].value.columns == [dg.TableColumn("n", "Int64")]
+
+
+@pytest.mark.slow
+def test_another_replace_by_is_a_change_although_each_file_keeps_as_many_rows(site):
+    dated(site.drop("a.csv", k=[1, 1], x=[1, 2], y=[2, 1]), 1)
+    dated(site.drop("b.csv", k=[1], x=[2], y=[2]), 2)
+    for along in "xy":
+        site.flow(f"inbox().read().write_table('db.duckdb', 't', replace_by=('k', '{along}'))")
+        site.sync()
+    assert row_counts(site) == [2, 2]
+
+
+@pytest.mark.slow
+def test_a_file_whose_rows_are_all_replaced_changes_the_table_only_by_its_columns(site):
+    site.flow("inbox().read().write_table('db.duckdb', 't', key='k')")
+    for change, count in [
+        (lambda: dated(site.drop("new.csv", k=[1], n=[2]), 3), 1),
+        (lambda: dated(site.drop("old.csv", k=[1], n=[1]), 2), 1),
+        (lambda: (site.inbox / "old.csv").unlink(), 1),
+        (lambda: dated(site.drop("wide.csv", k=[1], n=[1], note=["x"]), 1), 2),
+    ]:
+        change()
+        site.sync()
+        assert len(told(site)) == count
+
+
+@pytest.mark.slow
+def test_the_same_rows_written_by_hand_to_another_path_are_a_change(site):
+    site.drop("a.csv")
+    for ending in (".x.parquet", ".y.parquet"):
+        site.flow(f"inbox().read().step(lambda c: c.current.write_parquet(c.mirror.with_suffix('{ending}')))")
+        site.sync()
+    assert len(told(site, "all")) == 2
 
 
 def test_a_flows_tags_are_on_its_runs_and_its_resources_reach_its_steps(site):
