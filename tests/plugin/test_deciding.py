@@ -48,7 +48,7 @@ def test_a_held_resend_shows_its_difference_and_reaches_the_table_once_approved(
 
 @pytest.mark.slow
 def test_a_rejected_resend_changes_nothing_and_an_unknown_name_fails_the_job(held):
-    assert "nope.csv has not loaded" in shown.failure_text(
+    assert "nope.csv has not been read" in shown.failure_text(
         decide(held, decision="reject", files=["nope.csv"])
     )
     assert decide(held, decision="reject", files=["s_2026-01 v2.csv"]).success
