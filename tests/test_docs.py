@@ -33,6 +33,7 @@ START = "pip install uv && uv run --no-dev dagster dev"
 # where the test runs whatever blocks it finds. Shell blocks are accounted for by command, in `COMMANDS`.
 BLOCKS = {
     ("README.md", "python"): (None, "test_the_example_flows_run_on_the_example_files"),
+    ("architecture.md", "toml"): (1, "test_a_toy_source_and_a_toy_destination_run_a_flow"),
     ("automation.md", "python"): (1, "test_a_dbt_model_follows_the_folder_with_a_bad_file_in_it"),
     ("automation.md", "yaml"): (1, "test_a_dbt_model_follows_the_folder_with_a_bad_file_in_it"),
     ("dagster-projects.md", "python"): (

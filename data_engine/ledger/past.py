@@ -127,11 +127,8 @@ class Past:
         versions = schema.versions
         query = sa.select(versions.c.digest, versions.c.original)
         with self._database.reading() as connection:
-            return dict(
-                connection.execute(query.where(versions.c.flow == flow, versions.c.original != ""))
-                .tuples()
-                .all()
-            )
+            rows = connection.execute(query.where(versions.c.flow == flow, versions.c.original != ""))
+            return {row.digest: row.original for row in rows}
 
     # Deleting
 

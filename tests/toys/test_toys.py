@@ -2,10 +2,12 @@
 
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 from data_engine import sources
 from tests.support.direct import Direct
+from tests.test_docs import examples
 from tests.toys.source import FOLDERS, ToySource
 
 
@@ -13,14 +15,16 @@ def test_a_toy_source_and_a_toy_destination_run_a_flow(files, monkeypatch):
     monkeypatch.setitem(sources.KINDS, "toy", ToySource)
     (package := files.root / "site-packages" / "toy_destination-1.0.dist-info").mkdir(parents=True)
     (package / "METADATA").write_text("Metadata-Version: 2.1\nName: toy-destination\nVersion: 1.0\n")
-    (package / "entry_points.txt").write_text(
-        "[data_engine.destinations]\ntoy = toy_destination:ToyDestination\n"
-    )
+    [(group, names)] = tomllib.loads(*examples("docs/architecture.md", "toml"))["project"][
+        "entry-points"
+    ].items()
+    [scheme] = names
+    (package / "entry_points.txt").write_text(f"[{group}]\n{scheme} = toy_destination:ToyDestination\n")
     shutil.copy(Path(__file__).with_name("destination.py"), package.with_name("toy_destination.py"))
     monkeypatch.syspath_prepend(package.parent)
     files.flow(
         "Flow(group='D').watch(mode='poll', source='toy://inbox', interval='1s', settle=0)"
-        ".read().write_table('toy://warehouse', 't')"
+        f".read().write_table('{scheme}://warehouse', 't')"
     )
 
     def rows():
