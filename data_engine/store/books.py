@@ -24,6 +24,9 @@ from data_engine.store.store import Store, area_of
 LASTING_NOTES = ("identity", "outputs", "helper_tables", "since", "wiped_at", HISTORY_SECONDS)
 """The notes that a lost ledger needs back. Save these through `Books.save`."""
 
+LACKS_ITS_PAST = "lacks_its_past"
+"""The note that the ledger has caught up with the log, and has yet to get its history back."""
+
 _COPIED_UNTIL = "past_copied_until"
 _MOST_PAST_ENTRIES = 500
 _LONGEST_COMMIT = 5
@@ -123,6 +126,8 @@ class Books:
 
     def put_back_the_past(self) -> None:
         """Call this after the ledger has caught up with the log, which has only the present facts."""
+        if LACKS_ITS_PAST not in self.notes():
+            return
         folder, known_from = self.store.folder.under(f"past/{area_of(self.id)}"), time.time()
         rows: dict[str, dict[str, Any]] = defaultdict(dict)
         for name in sorted(folder.signatures([], others=".json")):
@@ -132,7 +137,7 @@ class Books:
             for table, some in entry["rows"].items():
                 rows[table] |= {row["id"]: row for row in some}
         self.ledger.past.put_back(self.id, rows)
-        self.ledger.set_notes(self.id, {HISTORY_FROM: known_from})
+        self.ledger.set_notes(self.id, {HISTORY_FROM: known_from, LACKS_ITS_PAST: None})
 
     def beside(self, flow_id: str) -> "Books":
         other = Books(flow_id, self.home)

@@ -120,7 +120,7 @@ class History:
         self.site, self.driver, self.random = site, driver, random.Random(seed)
         self.flow = RandomFlow(seed, self.random, may_wait_for_a_clock=isinstance(driver, Direct))
         self.adjust_the_flow()
-        self.visible_at = {}
+        self.visible_at, self.deleted_unseen = {}, {}
         self.occasion = {"kind": "clock"} if self.flow.is_scheduled else {}
         self.name, self.clock, self.faults, self.log = "docs", 0, 0, [self.flow.chain, self.flow.lookup]
         self.by_inode, self.kept, self.restorable, self.unsettled = {}, {}, {}, set()
@@ -186,6 +186,9 @@ class History:
         n, ids = f"t{self.clock}" if is_text else 1000 + self.clock, self.random.sample(range(3), 2)
         fault = fault or self.random.choice(["", "", "", "a bad row"])
         new = Delivery(ids[: self.random.randint(1, 2)], n, self.some_time(), fault)
+        new.earlier = self.deleted_unseen.get(
+            path, []
+        )  # Deleted and written between two looks, it is an edit.
         if path.exists():
             old = self.delivery(path)
             new.earlier = [*old.earlier, old.n]
@@ -243,7 +246,12 @@ class History:
     def move_by_copying(self):
         self.settle()
         old, new = self.pick(), self.free_path()
-        if old and not new.exists() and not self.delivery(old).fails:
+        is_dropped_again = (
+            self.flow.archive and old and old.name.split("~")[0].removesuffix(".csv") == new.stem
+        )
+        if (
+            old and not new.exists() and not self.delivery(old).fails and not is_dropped_again
+        ):  # That is held.
             os.utime(old, (moment := self.delivery(old).time, moment))
             shutil.copy2(old, new)
             self.by_inode[new.stat().st_ino] = copy = replace(self.delivery(old), earlier=[])
@@ -262,6 +270,7 @@ class History:
         name, gone = self.files()[path], replace(self.delivery(path), settings=self.settings)
         if self.flow.keeps and gone.fails:  # What is kept of it is its last good rows, if it has any.
             return
+        self.deleted_unseen[path] = [] if is_seen else self.past_of(path)
         path.unlink()
         if self.flow.keeps:
             self.kept[name] = gone
@@ -392,7 +401,7 @@ class History:
         contents = Counter(path.read_text() for path in self.files())
         self.driver.sync(self.name, **self.occasion)
         assert not (self.site.calls() and with_no_step), "a step ran although no result could change"
-        self.faults, self.unsettled = 0, set()
+        self.faults, self.unsettled, self.deleted_unseen = 0, set(), {}
         assert Counter(path.read_text() for path in self.files()) == contents
         self.check_against_the_model()
         self.driver.sync(self.name, **self.occasion)

@@ -59,7 +59,10 @@ FIRST, MANY = int(os.environ.get("FIRST_HISTORY", "0")), int(os.environ.get("HIS
     range(FIRST, FIRST + MANY)
     or [
         *range(4),
-        *(pytest.param(seed, marks=pytest.mark.slow) for seed in (*range(4, 40), 164, 281, 325, 720)),
+        *(
+            pytest.param(seed, marks=pytest.mark.slow)
+            for seed in (*range(4, 40), 111, 123, 127, 164, 281, 325, 720)
+        ),
     ],
 )
 def test_outputs_equal_a_run_from_scratch_after_any_history(files, no_backoff, seed):

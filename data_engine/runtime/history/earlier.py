@@ -51,7 +51,15 @@ def output(opened: OpenFlow, name: str | None, as_of: When | None, folder: Path)
         named = ", ".join(sorted(filter(None, names))) or "none with a name"
         raise FlowValidationError(f"{opened.id} has no output {name!r}. It has: {named}.")
     with opened.noting_losses():
-        return moment.rows(name or "", folder)
+        return moment.rows(_name_then(name or "", opened.flow, moment.opened.flow), folder)
+
+
+def _name_then(name: str, now: FlowSpec, then: FlowSpec) -> str:
+    """An output that has been renamed since is known by its kind and the frame that it gets."""
+    if name in then.writes or name not in now.writes:
+        return name
+    alike = (old for old, step in then.writes.items() if type(step) is type(now.writes[name]))
+    return next((old for old in alike if then.origins[old] == now.origins[name]), name)
 
 
 def time_of(when: When | None, flow: FlowSpec) -> float | None:

@@ -12,7 +12,7 @@ from data_engine.model.facts import FORMAT, Decision, File, new_id, now_as_seque
 from data_engine.model.facts_json import file_from_json
 from data_engine.planning.closing import CLOSINGS
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.store.books import Books
+from data_engine.store.books import LACKS_ITS_PAST, Books
 
 
 def is_behind(opened: OpenFlow, notes: Mapping[str, Any]) -> bool:
@@ -20,7 +20,7 @@ def is_behind(opened: OpenFlow, notes: Mapping[str, Any]) -> bool:
     logged = max(opened.log.sequences(opened.id), default=0)
     told = opened.history.last_sequence(opened.flow) if opened.history else 0
     is_unread = opened.history is not None and not notes.get("history_read")
-    return is_unread or max(logged, told) > opened.ledger.sequence(opened.id)
+    return is_unread or LACKS_ITS_PAST in notes or max(logged, told) > opened.ledger.sequence(opened.id)
 
 
 def from_the_store(opened: OpenFlow) -> None:
@@ -30,6 +30,7 @@ def from_the_store(opened: OpenFlow) -> None:
             logged = max(opened.log.sequences(flow_id), default=0)
             if logged > (since := opened.ledger.sequence(flow_id)):
                 _replay(opened.beside(flow_id), since)
+            opened.beside(flow_id).put_back_the_past()
 
 
 def from_history(opened: OpenFlow) -> None:
@@ -92,9 +93,8 @@ def _replay(books: Books, since: int) -> None:
         files |= {file.id: file for file in entry.saved.files}
         decisions += entry.saved.decisions
         notes |= {**entry.notes, "replayed": entry.saved.sequence}
-    notes |= _to_check_against_receipts(books.notes(), since)
+    notes |= _to_check_against_receipts(books.notes(), since) | {LACKS_ITS_PAST: True}
     books.ledger.save(books.id, _edits(known, files), decisions=decisions, notes=notes, as_recovered=True)
-    books.put_back_the_past()
 
 
 def _edits(known: Mapping[str, File], files: Mapping[str, File]) -> list[Edit]:

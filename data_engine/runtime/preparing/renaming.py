@@ -65,6 +65,7 @@ def take_over_flow(opened: OpenFlow, other: str, by: str = "") -> None:
     if live_leases(old) or live_leases(opened):  # If this flow started now, it would take every file for new.
         raise UnavailableError(f"A run of {other}, as this flow was called before, is still going.")
     opened.journal.recover()
+    old.put_back_the_past()
     mine, theirs, edits = opened.files(), old.files(), list[Edit]()
     for key in mine.keys() & theirs.keys():
         own, earlier = mine[key], theirs[key]
@@ -83,7 +84,7 @@ def take_over_flow(opened: OpenFlow, other: str, by: str = "") -> None:
     decision = Decision(kind="rename", subject=subject, by=by, at=time.time())
     notes |= {"identity": opened.flow.identity, "store": None}
     opened.ledger.hand_over(other, opened.id, edits, [decision], notes)
+    opened.copy_the_past(whole=True)  # Once the log has the new name, history is looked for under that.
     opened.log_everything()
     old.log_everything()
-    opened.copy_the_past(whole=True)
     forget_caches(old)
