@@ -4,7 +4,6 @@ Postgres, Redis, S3, the code server, the webserver, the daemon and each worker 
 """
 
 import json
-import signal
 import time
 
 import pytest
@@ -113,11 +112,12 @@ def test_the_materialize_button_runs_on_a_worker(site, cluster):
 
 def test_a_backlog_spreads_over_workers_and_survives_the_death_of_one(site, cluster, bucket):
     names = [f"{number:03}.csv" for number in range(FILES)]
-    # Each file repeats a key of the one before. The daemon is held, so that it finds them all at once.
-    cluster.processes["daemon"].send_signal(signal.SIGSTOP)
+    # Each file repeats a key of the one before. A new daemon finds them all at once: one that was only
+    # paused would start what a tick in progress had seen of them, as a single run.
+    cluster.kill("daemon")
     for number, name in enumerate(names):
         bucket.pipe_file(f"production/inbox/{name}", f"n,of\n{number},{name}\n{number + 1},{name}\n".encode())
-    cluster.processes["daemon"].send_signal(signal.SIGCONT)
+    cluster.start("daemon")
 
     eventually((site.root / "first_is_stuck").exists, 240)
     # What a worker has finished is saved within seconds, although one of its steps hangs.
