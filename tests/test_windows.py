@@ -57,16 +57,16 @@ def test_redirected_output_holds_any_name(site):
     assert "Łeba.csv".encode() in subprocess.check_output([*DATA_ENGINE, "status", "docs"], env=variables)
 
 
-def test_a_held_database_is_known_in_any_language(monkeypatch):
+def test_a_database_in_use_is_known_in_any_language(monkeypatch):
     words = "Der Prozess kann nicht auf die Datei zugreifen."
     message = f'IO Error: Cannot open file "C:\\a.duckdb": {words}\r\n'
-    assert session.is_held_elsewhere(
+    assert session.is_open_elsewhere(
         duckdb.IOException(f"{message}\nFile is already open in \nx.exe (PID 4)")
     )
     monkeypatch.setattr(session, "sys", WINDOWS)
     monkeypatch.setattr(ctypes, "FormatError", {32: words}.get, raising=False)
-    assert failures.held_database(duckdb.IOException(message)) == "C:\\a.duckdb"
-    assert not session.is_held_elsewhere(duckdb.IOException(message.replace(words, "Zugriff verweigert")))
+    assert failures.database_in_use(duckdb.IOException(message)) == "C:\\a.duckdb"
+    assert not session.is_open_elsewhere(duckdb.IOException(message.replace(words, "Zugriff verweigert")))
 
 
 def test_a_lock_file_that_is_being_deleted_is_waited_for_but_a_forbidden_one_is_not(tmp_path, monkeypatch):
@@ -80,7 +80,7 @@ def test_a_lock_file_that_is_being_deleted_is_waited_for_but_a_forbidden_one_is_
     monkeypatch.setattr(locks, "sys", WINDOWS)
     monkeypatch.setattr(Path, "open", refusing)
     with locks.Lock(tmp_path / "a.lock", "It"):
-        assert locks.Lock(tmp_path / "a.lock", "It").is_held()
+        assert locks.Lock(tmp_path / "a.lock", "It").is_taken()
     refusals = iter(range(sys.maxsize))
     monkeypatch.setattr(locks, "_LONGEST_DELETION", 0.01)
     with pytest.raises(PermissionError):

@@ -41,8 +41,8 @@ class LedgerDatabase:
         self.is_sqlite = scheme[1] == "sqlite"
         self.file = Path(sa.make_url(url).database or "") if self.is_sqlite else None
         self._engine = self._sqlite_engine(sa.make_url(url)) if self.is_sqlite else self._postgres_engine(url)
-        self._held: WeakSet[_AdvisoryLock] = WeakSet()
-        self._holding = threading.Lock()
+        self._taken: WeakSet[_AdvisoryLock] = WeakSet()
+        self._taking = threading.Lock()
         # SQLite makes a second writer sleep and try again. Threads of one process can simply queue.
         self._writing = threading.RLock()
         self.id = self._prepare()
@@ -108,9 +108,9 @@ class LedgerDatabase:
 
     def _require_locks(self, connection: sa.Connection) -> None:
         """Refuse to write if a dropped connection has freed a lock, as another run may have taken over."""
-        with self._holding:
-            held = {lock.holder for lock in self._held}
-            if held and not held <= set(map(tuple, connection.exec_driver_sql(_HOLDERS))):
+        with self._taking:
+            taken = {lock.holder for lock in self._taken}
+            if taken and not taken <= set(map(tuple, connection.exec_driver_sql(_HOLDERS))):
                 raise UnavailableError(f"The connection to the ledger {self.name} was lost for a while.")
 
     def _sqlite_engine(self, address: sa.URL) -> sa.Engine:
@@ -207,17 +207,17 @@ class _AdvisoryLock(BaseLock):
             if is_taken:
                 unless_taken.pop_all()
                 self._connection, self.holder = connection, (process, self._number)
-                with database._holding:
-                    database._held.add(self)
+                with database._taking:
+                    database._taken.add(self)
         return bool(is_taken)
 
-    def is_held(self) -> bool:
+    def is_taken(self) -> bool:
         with self._database._errors(), self._database.connect() as connection:
             return any(number == self._number for _, number in connection.exec_driver_sql(_HOLDERS))
 
     def release(self) -> None:
-        with self._database._holding:
-            self._database._held.discard(self)
+        with self._database._taking:
+            self._database._taken.discard(self)
         with suppress(sa.exc.DBAPIError):  # A connection that was lost has freed the lock already.
             self._connection.exec_driver_sql(f"SELECT pg_advisory_unlock({self._number})")
         self._connection.close()

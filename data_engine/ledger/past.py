@@ -63,10 +63,10 @@ class Expiry(NamedTuple):
         is_taken = (table.c.flow == self.flow) & retired.is_not(None) & is_due
         # A version and its original stay for as long as something that was made of them does.
         successes, versions = schema.successes, schema.versions
-        if table is not versions and table is not schema.holds:
+        if table is not versions and table is not schema.needs:
             return is_taken
         is_needed = [successes.c.file == table.c.file, successes.c.digest == versions.c.digest]
-        if table is schema.holds:
+        if table is schema.needs:
             is_needed += [versions.c.file == table.c.file, versions.c.original == table.c.name]
         return is_taken & ~sa.exists().where(*is_needed, ~self.takes(successes)).correlate(table)
 
@@ -150,14 +150,14 @@ class Past:
 
     def released(self, expiry: Expiry) -> list[str]:
         """The names in the store that the expiring facts hold."""
-        query = sa.select(schema.holds.c.name).where(expiry.takes(schema.holds))
+        query = sa.select(schema.needs.c.name).where(expiry.takes(schema.needs))
         with self._database.reading() as connection:
             return sorted(set(connection.scalars(query)))
 
-    def held_among(self, names: Collection[str], expiry: Expiry) -> set[str]:
-        query = sa.select(schema.holds.c.name).where(~expiry.takes(schema.holds))
+    def needed_among(self, names: Collection[str], expiry: Expiry) -> set[str]:
+        query = sa.select(schema.needs.c.name).where(~expiry.takes(schema.needs))
         with self._database.reading() as connection:
-            found = (connection.scalars(query.where(schema.holds.c.name.in_(some))) for some in chunks(names))
+            found = (connection.scalars(query.where(schema.needs.c.name.in_(some))) for some in chunks(names))
             return {name for some in found for name in some}
 
     def purge(self, expiry: Expiry) -> None:
@@ -179,8 +179,8 @@ class Past:
                 )
                 connection.execute(spans.delete().where(is_void))
             for table in (
-                schema.holds,
-                *(one for one in schema.OF_FILES if one not in (schema.holds, spans)),
+                schema.needs,
+                *(one for one in schema.OF_FILES if one not in (schema.needs, spans)),
             ):
                 connection.execute(table.delete().where(expiry.takes(table)))
 

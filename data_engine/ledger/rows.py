@@ -125,7 +125,7 @@ def facts_of(file: File | None) -> dict[tuple[sa.Table, str], tuple[Any, dict[st
     facts |= {(schema.setbacks, f"{file.id} {one.stage}"): (one, {}) for one in file.setbacks}
     facts |= {(schema.decisions, one.id): (one, {}) for one in file.decisions}
     return facts | {
-        (schema.holds, f"{file.id} {name}"): (name, {"name": name}) for name in file.stored_names()
+        (schema.needs, f"{file.id} {name}"): (name, {"name": name}) for name in file.stored_names()
     }
 
 

@@ -131,9 +131,9 @@ decisions = _facts_of_files(
     *_columns(Json, "subject"),
 )
 
-holds = _facts_of_files(
+needs = _facts_of_files(
     "holds",
-    "What the store keeps for each file. An object whose holds are all retired is deleted.",
+    "What the store keeps for each file. An object whose needs are all retired is deleted.",
     Column("name", Text, index=True),
 )
 
@@ -202,4 +202,4 @@ chunks = Table(
     comment="In Postgres, the store.",
 )
 
-OF_FILES = (files, versions, successes, results, setbacks, decisions, holds, spans)
+OF_FILES = (files, versions, successes, results, setbacks, decisions, needs, spans)

@@ -21,15 +21,15 @@ class Lookups:
 
     remembers: bool = False
     """Whether the code may keep what a step has read."""
-    held: dict[Path, str] = field(default_factory=dict)
+    in_memory: dict[Path, str] = field(default_factory=dict)
     """Each lookup's value when it was first read."""
 
-    def hold(self, path: Path) -> None:
-        if path not in self.held:
-            self.held[path] = lookup_value(path)
+    def remember(self, path: Path) -> None:
+        if path not in self.in_memory:
+            self.in_memory[path] = lookup_value(path)
 
     def have_changed(self) -> bool:
-        return any(lookup_value(path) != value for path, value in list(self.held.items()))
+        return any(lookup_value(path) != value for path, value in list(self.in_memory.items()))
 
 
 def lookup_value(path: Path) -> str:

@@ -15,7 +15,8 @@ from data_engine.planning.archiving import free_name
 from data_engine.planning.candidates import is_kept
 from data_engine.planning.facts import Facts
 
-Edit = tuple[File | None, File]
+Sighting = tuple[File | None, File]
+"""A file as the ledger has it, if at all, and as it has now been seen."""
 
 RIVAL = (
     "waits: an earlier file of this name was deleted and its outputs are kept, and loading this one would "
@@ -23,7 +24,7 @@ RIVAL = (
 )
 
 
-def sighted(listed: FileVersion, digest: str, facts: Facts, *, insist: bool = False) -> list[Edit]:
+def sighted(listed: FileVersion, digest: str, facts: Facts, *, insist: bool = False) -> list[Sighting]:
     """The edits for a file that has just been read. The last is that of the file with this key.
 
     With `insist`, a person wants this very file, so it may take the place of a kept one.
@@ -61,7 +62,7 @@ def rename_suspects(facts: Facts) -> dict[str, list[str]]:
     return suspects
 
 
-def renames(facts: Facts, digests: Mapping[str, str]) -> list[Edit]:
+def renames(facts: Facts, digests: Mapping[str, str]) -> list[Sighting]:
     """The edits for the files that were renamed: a new name has the bytes that an old one no longer has."""
     pairs = [
         (not _shares_name_or_date(old, facts.listed[key]), bool(old.gone_at), not old.latest, key, old.key)
@@ -75,7 +76,7 @@ def renames(facts: Facts, digests: Mapping[str, str]) -> list[Edit]:
     for *_, key, old_key in sorted(pairs):
         if key not in moves and old_key not in moves.values():
             moves[key] = old_key
-    edits: list[Edit] = []
+    edits: list[Sighting] = []
     for key, old_key in moves.items():
         old, listed = facts.files[old_key], facts.listed[key]
         if (overwritten := facts.files.get(key)) and key not in moves.values():

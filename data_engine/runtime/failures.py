@@ -19,7 +19,7 @@ from data_engine.errors import (
 from data_engine.model.facts import File, Setback, SetbackKind, Stage
 from data_engine.model.spec import FlowSpec
 from data_engine.redaction import redact, redact_error
-from data_engine.storage.duckdb.session import is_held_elsewhere
+from data_engine.storage.duckdb.session import is_open_elsewhere
 
 STEP_ERRORS = (Exception, SystemExit, pl.exceptions.PanicException)
 LONGEST_REASON = 2000
@@ -32,7 +32,7 @@ def pause_reason(error: BaseException) -> str | None:
         said = redact(str(cause))
         if isinstance(cause, UnavailableError):
             return said
-        if is_held_elsewhere(cause):
+        if is_open_elsewhere(cause):
             return f"A database is open in another program. Close it there. DuckDB said: {said}"
         # Polars and DuckDB give the system's message, but not its number.
         is_full = "No space left on device" in str(cause) and not isinstance(cause, DataError)
@@ -41,9 +41,9 @@ def pause_reason(error: BaseException) -> str | None:
     return None
 
 
-def held_database(error: BaseException) -> str | None:
+def database_in_use(error: BaseException) -> str | None:
     """The path of the DuckDB file that another program has open, if that is what the error says."""
-    said = (str(cause) for cause in _chain(error) if is_held_elsewhere(cause))
+    said = (str(cause) for cause in _chain(error) if is_open_elsewhere(cause))
     return next((found[1] for text in said if (found := re.search(r'file "(.+?)": ', text))), None)
 
 

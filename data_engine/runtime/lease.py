@@ -42,7 +42,7 @@ def run_lock(stores: FlowStores, run_id: str) -> BaseLock:
 
 
 def live_leases(stores: FlowStores) -> list[StoredLease]:
-    return [lease for lease in stores.ledger.leases(stores.id) if run_lock(stores, lease.run_id).is_held()]
+    return [lease for lease in stores.ledger.leases(stores.id) if run_lock(stores, lease.run_id).is_taken()]
 
 
 class RunLease:
@@ -86,7 +86,7 @@ class RunLease:
             all_terms = [LeaseTerms(**lease.lease) for lease in others]
             free = most_workers - sum(terms.workers for terms in all_terms)
             has_conflict = any(wanted.conflicts_with(terms) for terms in all_terms)
-            if free > 0 and not has_conflict and (wanted.sweep or not line.is_held()):
+            if free > 0 and not has_conflict and (wanted.sweep or not line.is_taken()):
                 terms = replace(wanted, workers=min(wanted.workers, free), since=time.time())
                 self.update(terms)
                 return terms

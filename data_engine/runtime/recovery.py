@@ -23,7 +23,7 @@ _DIED = "the process died while working on it (a crash, a kill, or out of memory
 
 
 def needs_recovery(stores: FlowStores) -> bool:
-    return any(not run_lock(stores, lease.run_id).is_held() for lease in stores.ledger.leases(stores.id))
+    return any(not run_lock(stores, lease.run_id).is_taken() for lease in stores.ledger.leases(stores.id))
 
 
 def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
@@ -33,7 +33,7 @@ def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
     """
     ledger, flow = opened.ledger, opened.flow
     runs = sorted(lease.run_id for lease in ledger.leases(opened.id))
-    dead = [run_id for run_id in runs if run_id == own_run or not run_lock(opened, run_id).is_held()]
+    dead = [run_id for run_id in runs if run_id == own_run or not run_lock(opened, run_id).is_taken()]
     opened.journal.recover()
     clear_dead_scratch(opened.state)
     # The leases are read again, because a run that had just ended has given its own up since.

@@ -51,5 +51,5 @@ def _clear_dead_neighbours(own: Path) -> None:
     for other in own.parent.glob("data-engine-*"):
         with suppress(OSError):
             is_ours = other.lstat().st_uid == own.stat().st_uid and (other / "locked").exists()
-            if is_ours and other != own and not Lock(other / "lock", other).is_held():
+            if is_ours and other != own and not Lock(other / "lock", other).is_taken():
                 shutil.rmtree(other, ignore_errors=True)

@@ -53,7 +53,7 @@ class BaseLock(ABC):
                 )
             time.sleep(self.POLL_SECONDS)
 
-    def is_held(self) -> bool:
+    def is_taken(self) -> bool:
         """Whether anyone, in any process, holds it."""
         if free := self.try_acquire():
             self.release()
@@ -68,7 +68,7 @@ class BaseLock(ABC):
 
 
 class Lock(BaseLock):
-    """An operating-system lock on `file`. The file exists only while the lock is held."""
+    """An operating-system lock on `file`. The file exists only while the lock is taken."""
 
     def __init__(self, file: Path, subject: object) -> None:
         super().__init__(subject)
@@ -97,9 +97,9 @@ class Lock(BaseLock):
             if not locked:
                 return False
 
-    def is_held(self) -> bool:
+    def is_taken(self) -> bool:
         # Unlike `Path.exists`, this does not raise for a file that Windows is deleting.
-        return os.path.exists(self._file) and super().is_held()  # noqa: PTH110
+        return os.path.exists(self._file) and super().is_taken()  # noqa: PTH110
 
     def release(self) -> None:
         # On POSIX the file must be deleted while it is still locked. Windows cannot delete an open file.
@@ -112,10 +112,10 @@ class Lock(BaseLock):
                 self._file.unlink()
 
 
-_held: dict[Path, "HeldDatabase"] = {}
+_locked: dict[Path, "LockedDatabase"] = {}
 
 
-class HeldDatabase:
+class LockedDatabase:
     """A DuckDB file that an attempt keeps locked. The attempt's threads share it through `thread_lock`."""
 
     def __init__(self, path: Path) -> None:
@@ -123,11 +123,11 @@ class HeldDatabase:
         self._lock = database_lock(path)
         self._lock.acquire()
         self.thread_lock = threading.RLock()
-        _held[path] = self
+        _locked[path] = self
 
     def release(self) -> None:
         with self.thread_lock:
-            del _held[self._path]
+            del _locked[self._path]
             self._lock.release()
 
 
@@ -145,13 +145,13 @@ def without_sharing() -> Iterator[None]:
 
 
 @contextmanager
-def hold_database(path: Path, *, write: bool) -> Iterator[Path]:
+def using_database(path: Path, *, write: bool) -> Iterator[Path]:
     """Lock a DuckDB file for the length of the block, on behalf of code that runs outside an attempt."""
-    if _may_share.get() and (held := _held.get(path)):
+    if _may_share.get() and (locked := _locked.get(path)):
         # The caller may be a thread that one of the holder's steps has started. If it waited for the file
         # lock while that step waits for the thread, neither would ever finish.
-        with held.thread_lock:
-            if _held.get(path) is held:
+        with locked.thread_lock:
+            if _locked.get(path) is locked:
                 yield path
                 return
     if not write and not os.access(path.parent, os.W_OK):  # No lock file can be made in a read-only folder.
@@ -163,7 +163,7 @@ def hold_database(path: Path, *, write: bool) -> Iterator[Path]:
 
 def is_database_busy(path: Path) -> bool:
     """Whether a flow or a helper has the database locked just now."""
-    return path in _held or database_lock(path).is_held()
+    return path in _locked or database_lock(path).is_taken()
 
 
 def database_lock(path: Path) -> Lock:

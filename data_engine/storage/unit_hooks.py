@@ -14,13 +14,13 @@ from typing import Protocol
 
 import polars as pl
 
-from data_engine.storage.locks import hold_database
+from data_engine.storage.locks import using_database
 
 
 class UnitHooks(Protocol):
     """What a running unit offers to the helpers that its steps call."""
 
-    def hold_database(self, path: Path) -> AbstractContextManager[Path]:
+    def using_database(self, path: Path) -> AbstractContextManager[Path]:
         """Keep the database locked until the unit ends, and give the path to open."""
 
     def output_path(self, path: Path) -> Path:
@@ -44,7 +44,7 @@ def locked_database(path: str | PathLike[str], *, write: bool) -> Iterator[Path]
     """Lock a DuckDB file, and give the path to open. In a preview, that is the path of a scratch copy."""
     resolved = Path(path).expanduser().resolve()
     unit = active_unit.get()
-    with unit.hold_database(resolved) if unit else hold_database(resolved, write=write) as opened:
+    with unit.using_database(resolved) if unit else using_database(resolved, write=write) as opened:
         yield opened
 
 

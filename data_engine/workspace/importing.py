@@ -18,7 +18,7 @@ from typing import Any
 from data_engine.model.lookups import Lookups
 from data_engine.storage.names import short_hash
 from data_engine.workspace.code import FlowCode, is_local
-from data_engine.workspace.lookups import holding
+from data_engine.workspace.lookups import remembering
 
 _installing = threading.Lock()
 
@@ -73,7 +73,7 @@ class _HelperLoader(Loader):
     def run(self, module: ModuleType, file: Path, source: bytes) -> None:
         # The module's functions keep these built-ins, so their imports are redirected too, on any thread.
         vars(module)["__builtins__"] = self._builtins
-        with holding(self.lookups):
+        with remembering(self.lookups):
             exec(compile(source, str(file), "exec", dont_inherit=True), vars(module))
 
     def _import(

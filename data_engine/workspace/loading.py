@@ -19,7 +19,7 @@ from data_engine.redaction import redacting, split_url
 from data_engine.storage.names import short_hash
 from data_engine.workspace.code import FlowCode, read_code
 from data_engine.workspace.importing import import_flow_module
-from data_engine.workspace.lookups import holding
+from data_engine.workspace.lookups import remembering
 
 
 @redacting()
@@ -31,7 +31,7 @@ def build_flow(workspace: Workspace, code: FlowCode, *, check: bool = True) -> F
     try:
         module, lookups = import_flow_module(code)
         require(callable(getattr(module, "build", None)), "The module needs a build() that returns a Flow.")
-        with holding(lookups):
+        with remembering(lookups):
             built = module.build()
         if not isinstance(built, FlowSpec):
             raise FlowValidationError(f"build() must return a Flow, not {type(built).__name__}.")

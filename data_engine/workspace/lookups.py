@@ -25,9 +25,9 @@ lookup_listener: ContextVar[Callable[[Path], None] | None] = ContextVar("lookup_
 
 
 @contextmanager
-def holding(lookups: Lookups) -> Iterator[None]:
+def remembering(lookups: Lookups) -> Iterator[None]:
     """Add what is read in the block to the lookups that a flow's code holds."""
-    tokens = lookup_listener.set(lookups.hold), read_listener.set(_ImportListener(lookups))
+    tokens = lookup_listener.set(lookups.remember), read_listener.set(_ImportListener(lookups))
     try:
         yield
     finally:
@@ -40,7 +40,7 @@ class _ImportListener:
         self._lookups = lookups
 
     def before_read(self, path: Path) -> None:
-        self._lookups.hold(Path(os.path.normpath(path)))
+        self._lookups.remember(Path(os.path.normpath(path)))
 
     def after_read(self, reading: Reading) -> None:
         if reading.rejects.height:

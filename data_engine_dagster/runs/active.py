@@ -31,7 +31,7 @@ def active_runs(instance: dg.DagsterInstance, opened: OpenFlow) -> tuple[list[Ac
     active, dead = {}, []
     for record in instance.get_run_records(unfinished):
         run = record.dagster_run
-        if run_lock(opened, run.run_id).is_held() or not _has_timed_out(instance, record):
+        if run_lock(opened, run.run_id).is_taken() or not _has_timed_out(instance, record):
             launch = launch_of_run(flow, run)
             keys = (launch.keys or ()) if flow.places.per_file else [WHOLE]
             active[run.run_id] = ActiveRun(

@@ -36,15 +36,15 @@ def ledger(postgres, files, monkeypatch):
 def test_a_lock_keeps_out_other_threads_and_processes_and_dies_with_its_holder(ledger):
     with ledger.lock("run", "A run"):
         assert not ledger.lock("run", "A run").try_acquire()
-        assert not ledger.lock("other", "Another run").is_held()
+        assert not ledger.lock("other", "Another run").is_taken()
     with subprocess.Popen(
         [sys.executable, "-c", HOLD], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as holder:
         assert holder.stdout.readline().strip() == b"held"
         lock = ledger.lock("run", "A run")
-        assert lock.is_held() and not lock.try_acquire()
+        assert lock.is_taken() and not lock.try_acquire()
         holder.kill()
-    eventually(lambda: not lock.is_held(), 20)
+    eventually(lambda: not lock.is_taken(), 20)
 
 
 def test_after_a_restart_of_the_server_only_one_who_holds_no_lost_lock_may_write(ledger, postgres):
@@ -93,7 +93,7 @@ def test_a_lock_outlasts_the_servers_limit_on_idle_sessions(postgres, files, mon
     with closing((ledger := open_ledger(files.root)).database), ledger.lock("run", "A run"):
         postgres.sql("SELECT pg_sleep(1)")
         ledger.set_notes("ws/docs", {"n": 1})
-        assert ledger.lock("run", "A run").is_held()
+        assert ledger.lock("run", "A run").is_taken()
 
 
 def test_no_file_is_blamed_for_a_restart_of_the_server(ledger, postgres, files, monkeypatch, no_backoff):

@@ -29,7 +29,7 @@ from data_engine.runtime.running.outcome import Outcome
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.steps.run_steps import run_steps
 from data_engine.storage.duckdb.rows import write_rows
-from data_engine.storage.locks import hold_database
+from data_engine.storage.locks import using_database
 from data_engine.storage.names import short_hash
 
 
@@ -104,7 +104,7 @@ class _Copies:
             self._made.add(copy)
             copy.parent.mkdir(parents=True, exist_ok=True)
             if path.is_file() and (database or path.suffix.lower() in DATABASE_SUFFIXES):
-                with hold_database(path, write=False):
+                with using_database(path, write=False):
                     shutil.copyfile(path, copy)
                     if (log := path.with_name(f"{path.name}.wal")).exists():
                         shutil.copyfile(log, copy.with_name(log.name))
@@ -118,10 +118,10 @@ class _PreviewDatabases(Databases):
         super().__init__()
         self._copies = copies
 
-    def hold(self, path: Path) -> Path:
+    def lock(self, path: Path) -> Path:
         if path in self.awaiting:
-            return super().hold(path)  # This refuses it.
-        return super().hold(self._copies.of(path, database=True))
+            return super().lock(path)  # This refuses it.
+        return super().lock(self._copies.of(path, database=True))
 
 
 class _PreviewMirror(MirrorFiles):

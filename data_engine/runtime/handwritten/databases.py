@@ -7,7 +7,7 @@ from pathlib import Path
 
 from data_engine.errors import FlowValidationError
 from data_engine.storage.fingerprints import signature_of_database
-from data_engine.storage.locks import HeldDatabase
+from data_engine.storage.locks import LockedDatabase
 
 
 class Databases:
@@ -18,7 +18,7 @@ class Databases:
     """
 
     def __init__(self) -> None:
-        self._held: dict[Path, HeldDatabase] = {}
+        self._locked: dict[Path, LockedDatabase] = {}
         self._taking = threading.Lock()
         self._handed_out: dict[Path, object] = {}
         self._changed_by_steps = False
@@ -26,20 +26,20 @@ class Databases:
         """The databases to which the attempt has a write waiting."""
 
     def __bool__(self) -> bool:
-        return bool(self._held)
+        return bool(self._locked)
 
     def take(self, path: Path) -> Path:
         """Hand a database to a step, which may open it however it likes."""
         real = path.resolve()
-        opened = self.hold(real)
+        opened = self.lock(real)
         self._handed_out.setdefault(real, signature_of_database(real))
         return path if opened == real else opened
 
     @contextmanager
     def transaction(self, path: Path) -> Iterator[Path]:
-        """Hold a database for one transaction of a helper, and give the path to open."""
-        opened = self.hold(path)
-        with self._held[opened].thread_lock:
+        """Lock a database for one transaction of a helper, and give the path to open."""
+        opened = self.lock(path)
+        with self._locked[opened].thread_lock:
             self._look_for_changes(path)
             try:
                 yield opened
@@ -55,7 +55,7 @@ class Databases:
         changed, self._changed_by_steps = self._changed_by_steps, False
         return changed
 
-    def hold(self, path: Path) -> Path:
+    def lock(self, path: Path) -> Path:
         """Lock a database until `release`, and give the path to open."""
         if path in self.awaiting:
             raise FlowValidationError(
@@ -64,14 +64,14 @@ class Databases:
                 "rows are there, or move it to a second flow that loads the table."
             )
         with self._taking:
-            if path not in self._held:
-                self._held[path] = HeldDatabase(path)
+            if path not in self._locked:
+                self._locked[path] = LockedDatabase(path)
         return path
 
     def release(self) -> None:
         self._handed_out.clear()
-        while self._held:
-            self._held.popitem()[1].release()
+        while self._locked:
+            self._locked.popitem()[1].release()
 
     def _look_for_changes(self, path: Path) -> None:
         if path in self._handed_out and self._handed_out[path] != signature_of_database(path):

@@ -44,8 +44,8 @@ def write_helper_rows(
     )
     receipt, destination = receipt_for(result, of, output.table), opened.destination(output)
     opened.note_output("helper_tables", output)
-    held, is_ours = destination.receipts(output), ownership(opened)
-    if (other := held.get(receipt.table_slot)) and not is_ours(other.of):
+    present, is_ours = destination.receipts(output), ownership(opened)
+    if (other := present.get(receipt.table_slot)) and not is_ours(other.of):
         raise FlowValidationError(
             f"{flow.id} would replace the rows that {other.of.flow} wrote with the same file_hash. Use "
             "write_table(), which keeps both, or give each flow its own table or file_hash. If that flow no "
@@ -59,7 +59,7 @@ def write_helper_rows(
     earlier = {one.id for one in file.successes if one.key in leaving}
     going = [
         one
-        for one in held.values()
+        for one in present.values()
         if one.match and is_ours(one.of) and (one.of.key in leaving or one.of.attempt in earlier)
     ]
     destination.apply(

@@ -97,7 +97,7 @@ class Attempt:
 
     # The helpers call these.
 
-    def hold_database(self, path: Path) -> AbstractContextManager[Path]:
+    def using_database(self, path: Path) -> AbstractContextManager[Path]:
         return self.databases.transaction(path)
 
     def output_path(self, path: Path) -> Path:

@@ -38,7 +38,7 @@ class Group:
         self._synced: deque[Finished] = deque()
 
     def add(self, finished: Finished) -> None:
-        frames = _frames_to_hold(finished.attempt) if finished.attempt else []
+        frames = _frames_still_needed(finished.attempt) if finished.attempt else []
         with self._adding:
             self._oldest = self._oldest or time.monotonic()
             self._waiting.append(finished)
@@ -118,7 +118,7 @@ class Group:
         return error
 
 
-def _frames_to_hold(attempt: Attempt) -> list[pl.DataFrame]:
+def _frames_still_needed(attempt: Attempt) -> list[pl.DataFrame]:
     """Free what the attempt no longer needs, and give the frames that it does."""
     attempt.last_reading = None
     if not attempt.run.keeps_contexts:

@@ -350,7 +350,7 @@ class Run:
         except failures.STEP_ERRORS as error:
             if not (reason := failures.pause_reason(error)):
                 raise
-            tick.pause(self._opened, reason, failures.held_database(error))
+            tick.pause(self._opened, reason, failures.database_in_use(error))
             with suppress(UnavailableError, OSError):
                 if self._terms.resume:
                     self._leave_for_the_sensor(self._terms.keys or (), "its run was paused")

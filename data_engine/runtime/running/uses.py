@@ -31,9 +31,11 @@ class Uses:
         self._declared = dict(self.values)
 
     def known_to_every_step(self) -> dict[str, str]:
-        """The lookups that any step may use without reading them: those declared or held in memory."""
-        held = list(self._run.flow.origin.lookups.held.items())
-        return self._declared | {f"lookup:{self._run.opened.stored(path)}": value for path, value in held}
+        """The lookups that any step may use without reading them: those declared or kept in memory."""
+        in_memory = list(self._run.flow.origin.lookups.in_memory.items())
+        return self._declared | {
+            f"lookup:{self._run.opened.stored(path)}": value for path, value in in_memory
+        }
 
     def note(self, kind: str, subject: str) -> None:
         """Call this before reading the thing, so that an edit in between is noticed."""
@@ -59,18 +61,18 @@ class Uses:
         self.note("lookup", name)
         self.lookups_read.append(f"lookup:{name}")
         if (lookups := self._run.flow.origin.lookups).remembers:
-            lookups.hold(real)
+            lookups.remember(real)
 
     def finish(self) -> None:
         """Add what the flow's code holds in memory, and drop what the steps themselves keep changing."""
         run, values = self._run, self.values
-        held = run.flow.origin.lookups.held
+        in_memory = run.flow.origin.lookups.in_memory
         for name in [use.removeprefix("fresh:") for use in values if use.startswith("fresh:")]:
             path = located(name, run.flow.home)
             if signature_of(path) is None:  # Such as a file that they unpacked.
                 del values[f"fresh:{name}"]
                 values.pop(f"lookup:{name}", None)
-                held.pop(path, None)
+                in_memory.pop(path, None)
         values.update(self.known_to_every_step())
         # If a collected folder changes during two attempts in a row, each file's run would make every file
         # due.

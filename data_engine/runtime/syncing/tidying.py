@@ -101,7 +101,7 @@ def clean_up(stores: FlowStores, *, thoroughly: bool = False, history_of: Collec
                 if thoroughly and area == area_of(stores.id):
                     store.discard_drafts(area)
                     names |= store.names_in(area)
-                store.delete(names - past.held_among(names, expiry))
+                store.delete(names - past.needed_among(names, expiry))
         past.purge(expiry)
         if thoroughly:
             stores.copy_the_past(whole=True)

@@ -246,7 +246,7 @@ def _create(file: Path) -> None:
         duckdb.connect(draft, config={"storage_compatibility_version": "v1.0.0"}).close()
 
 
-def is_held_elsewhere(error: BaseException) -> bool:
+def is_open_elsewhere(error: BaseException) -> bool:
     """Whether DuckDB raised this because another process has the file open."""
     signs = ["set lock on file", "File is already open in"]
     if sys.platform == "win32":  # DuckDB cannot always name the process, but it quotes the system.
@@ -277,7 +277,7 @@ def _connected(
                 else:
                     raise
             except duckdb.IOException as error:
-                if not is_held_elsewhere(error):
+                if not is_open_elsewhere(error):
                     raise
                 if time.monotonic() >= deadline:
                     raise LockTimeoutError(
