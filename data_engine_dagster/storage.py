@@ -72,28 +72,28 @@ class EventLog(SqliteEventLogStorage):
 
         They are written sooner if the thread reads the log or stores another event, so their order holds.
         """
-        self._this_thread.held = []
+        self._this_thread.waiting = []
         try:
             yield
         finally:
             try:
-                self._write_held()
+                self._write_waiting()
             finally:
-                self._this_thread.held = None
+                self._this_thread.waiting = None
 
     def store_event(self, event: dg.EventLogEntry) -> None:
-        held = getattr(self._this_thread, "held", None)
-        if held is not None and event.dagster_event_type in _FILE_EVENTS:
-            held.append(event)
+        waiting = getattr(self._this_thread, "waiting", None)
+        if waiting is not None and event.dagster_event_type in _FILE_EVENTS:
+            waiting.append(event)
             return
         super().store_event(event)
         self._wake_followers(event.run_id)
 
-    def _write_held(self) -> None:
-        if not (held := getattr(self._this_thread, "held", None)):
+    def _write_waiting(self) -> None:
+        if not (waiting := getattr(self._this_thread, "waiting", None)):
             return
-        self._this_thread.held = []
-        for run_id, events in groupby(held, key=lambda event: event.run_id):
+        self._this_thread.waiting = []
+        for run_id, events in groupby(waiting, key=lambda event: event.run_id):
             self._store_together(run_id, list(events))
             self._wake_followers(run_id)
 
@@ -132,7 +132,7 @@ class EventLog(SqliteEventLogStorage):
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sa.Connection]:
-        self._write_held()
+        self._write_waiting()
         with self._db_lock:
             # A forked process must not use its parent's connections.
             engine = self._engines.pop((os.getpid(), shard), None) or self._open(shard)

@@ -58,7 +58,7 @@ class Copier:
 
 
 def old_folder(books: Books, address: str) -> Folder:
-    """A folder under `.state/`, which a Postgres ledger held instead."""
+    """A folder under `.state/`, which a Postgres ledger kept instead."""
     if not books.ledger.database.is_sqlite:
         return LedgerFolder(books.ledger.database, address)
     return LocalFolder(books.state / "set_aside" if address == SET_ASIDE else located(address, books.home))

@@ -83,10 +83,10 @@ def upgrade(books: Books, flow: FlowSpec, open_at: Open, history: OldHistory | N
 
 
 def clear_away(
-    books: Books, flow: FlowSpec, open_at: Open, held: Mapping[Output, Mapping[str, Receipt]]
+    books: Books, flow: FlowSpec, open_at: Open, existing: Mapping[Output, Mapping[str, Receipt]]
 ) -> None:
     """Delete the old copies of a flow's rows, now that the store has them."""
-    for output, receipts in held.items():
+    for output, receipts in existing.items():
         if any(not one.of.ledger and one.key_columns for one in receipts.values()):
             old_rows.drop_hidden_rows(open_at(output), output)
     if not (notes := books.notes()).get("migrating", {}).get("is_respelled"):

@@ -85,31 +85,34 @@ def _in_table(flow: FlowSpec, output: str, candidate: Candidate, receipt: Receip
     )
 
 
-def is_copy(held: Receipt | None, wanted: Receipt | None) -> bool:
+def is_copy(existing: Receipt | None, wanted: Receipt | None) -> bool:
     """Whether a slot holds what it should. Each new attempt is copied, which undoes edits made by hand."""
-    if held is None or wanted is None or not held.is_intact or held.content != wanted.content:
+    if existing is None or wanted is None or not existing.is_intact or existing.content != wanted.content:
         return False
     if wanted.match:  # The step wrote these rows itself.
         return True
     if wanted.ending:  # Someone may have it open, so it is left alone if it would come out the same.
-        return (held.of.flow, held.of.key) == (wanted.of.flow, wanted.of.key)
+        return (existing.of.flow, existing.of.key) == (wanted.of.flow, wanted.of.key)
     return (
-        held.of.attempt in ("", wanted.of.attempt)
-        and (held.of.flow, held.of.key, held.casts) == (wanted.of.flow, wanted.of.key, wanted.casts)
-        and held.rule == wanted.rule
-        and (not wanted.rule.names or held.rank == wanted.rank)
+        existing.of.attempt in ("", wanted.of.attempt)
+        and (existing.of.flow, existing.of.key, existing.casts)
+        == (wanted.of.flow, wanted.of.key, wanted.casts)
+        and existing.rule == wanted.rule
+        and (not wanted.rule.names or existing.rank == wanted.rank)
     )
 
 
-def slots_to_renew(held: Receipts, wanted: Receipts, *, always: bool) -> list[str]:
+def slots_to_renew(existing: Receipts, wanted: Receipts, *, always: bool) -> list[str]:
     """One slot to write anew, unless the newest receipt will say anyway up to when the flow is closed."""
     slots = [slot for slot, one in wanted.items() if not one.match]
     newest = max(
-        (slot for slot in slots if slot in held), key=lambda slot: held[slot].of.sequence, default=None
+        (slot for slot in slots if slot in existing),
+        key=lambda slot: existing[slot].of.sequence,
+        default=None,
     )
-    is_behind = newest is not None and held[newest].of.closed != wanted[newest].of.closed
+    is_behind = newest is not None and existing[newest].of.closed != wanted[newest].of.closed
     return [min(slots, key=lambda slot: wanted[slot].rows)] if slots and (always or is_behind) else []
 
 
-def differing_slots(held: Receipts, wanted: Receipts) -> list[str]:
-    return [slot for slot in {**held, **wanted} if not is_copy(held.get(slot), wanted.get(slot))]
+def differing_slots(existing: Receipts, wanted: Receipts) -> list[str]:
+    return [slot for slot in {**existing, **wanted} if not is_copy(existing.get(slot), wanted.get(slot))]

@@ -81,11 +81,11 @@ def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
         return notes
     if time.time() < paused["at"] + PAUSE_BACKOFF[min(paused["tries"], len(PAUSE_BACKOFF)) - 1]:
         return notes
-    held = [Output(Location("duckdb", paused["database"]))] if paused.get("database") else []
+    busy = [Output(Location("duckdb", paused["database"]))] if paused.get("database") else []
     try:
         LocalFolder(opened.state).probe()
         opened.store.folder.probe()
-        for output in {*opened.flow.targets.values(), *held}:
+        for output in {*opened.flow.targets.values(), *busy}:
             opened.destination(output).probe()
     except UnavailableError:
         return notes

@@ -7,7 +7,7 @@ import polars as pl
 
 @dataclass(frozen=True)
 class FlowResult:
-    """Everything is held in memory, because the scratch folder is deleted when `run_flow` returns."""
+    """Everything is in memory, because the scratch folder is deleted when `run_flow` returns."""
 
     outputs: dict[str, pl.DataFrame]
     """Each output as `load` would give it, by its name. An unnamed one has the flow's name."""

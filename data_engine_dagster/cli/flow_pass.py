@@ -45,7 +45,7 @@ class PassResult:
     statuses: list[Status] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    held_back: bool = False
+    not_started: bool = False
     """The flow did not run, because it waits for a flow upstream."""
     stopped: bool = False
     """An error ended the pass, so its files were not counted."""
@@ -54,8 +54,8 @@ class PassResult:
 
     @property
     def summary(self) -> str:
-        if self.held_back or self.stopped:
-            return "not run" if self.held_back else "did not finish"
+        if self.not_started or self.stopped:
+            return "not run" if self.not_started else "did not finish"
         counts = f"ran {self.ran}; {count_states(status.state for status in self.statuses)}"
         rejects = f"; rejected rows: {sum(self.rejects)}, in {len(self.rejects)} of the files"
         return counts + (rejects if self.rejects else "")
@@ -86,7 +86,7 @@ class FlowPass:
         look = self._look_when_free()
         if look.facts.blocked:
             self._alert()
-            return PassResult(statuses=list(look.statuses.values()), notes=look.problems, held_back=True)
+            return PassResult(statuses=list(look.statuses.values()), notes=look.problems, not_started=True)
         self._started = time.time()
         work, idle_rounds = self._work_left(look), 0
         self._progress.update(self._task, total=_files_in(work), visible=bool(work))

@@ -54,7 +54,7 @@ def run_pass(
                 order.done(flow_id)
             elif obstacles:
                 results[flow_id] = PassResult(
-                    notes=[f"waits for {min(obstacles)}, which did not finish"], held_back=True
+                    notes=[f"waits for {min(obstacles)}, which did not finish"], not_started=True
                 )
                 order.done(flow_id)
             else:
@@ -70,4 +70,4 @@ def run_pass(
 def _stops_others(flow: FlowSpec, result: PassResult) -> bool:
     """Whether the flows downstream must not run. One bad file among good ones does not stop them."""
     some_good = flow.places.per_file and any(one.state in ("done", "archived") for one in result.statuses)
-    return result.held_back or (bool(result.errors) and not some_good)
+    return result.not_started or (bool(result.errors) and not some_good)

@@ -99,7 +99,7 @@ def _run_once(names: list[str] | None, force: bool, inputs: dict[str, Any], proc
             typer.echo(f"  {line}")
     report_broken(broken)
     return int(
-        bool(broken) or any(result.errors or (names and result.held_back) for result in results.values())
+        bool(broken) or any(result.errors or (names and result.not_started) for result in results.values())
     )
 
 

@@ -78,9 +78,9 @@ def _receipts(look: Look, name: str) -> list[Receipt] | None:
     target = look.flow.targets[name]
     if not (look.found and target in look.found.ours):
         return None
-    held = [one for one in look.found.ours[target].values() if one.output == name or not target.is_folder]
-    is_lost = not held and look.facts.unsynced  # It is about to be filled again, which changes nothing.
-    return None if is_lost else held
+    receipts = [one for one in look.found.ours[target].values() if one.output == name or not target.is_folder]
+    is_lost = not receipts and look.facts.unsynced  # It is about to be filled again, which changes nothing.
+    return None if is_lost else receipts
 
 
 def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Content:

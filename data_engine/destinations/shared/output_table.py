@@ -106,11 +106,11 @@ class OutputTable:
             raise TypeConflictError(f"{self.stored} has lost a column of its key.")
         view, _ = self._db.register_frame(keys)
         same = (
-            f"held.{quote(name)} = CAST(going.c{place} AS {self.stored.columns[name]})"
+            f"stored.{quote(name)} = CAST(going.c{place} AS {self.stored.columns[name]})"
             for place, name in enumerate(filter(None, names))
         )
         self._db.run(
-            f"DELETE FROM {self.stored.sql} AS held USING (SELECT * FROM {view}) AS going "
+            f"DELETE FROM {self.stored.sql} AS stored USING (SELECT * FROM {view}) AS going "
             f"WHERE {' AND '.join(same)}"
         )
 

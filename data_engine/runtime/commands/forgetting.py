@@ -25,7 +25,7 @@ from data_engine.runtime.syncing.tidying import clean_up, delete_hand_files, for
 from data_engine.store.books import LASTING_NOTES
 from data_engine.workspace.folders import has_vanished
 
-Held = dict[Output, list[Receipt]]
+Existing = dict[Output, list[Receipt]]
 
 
 class VanishedFlow(NamedTuple):
@@ -64,7 +64,7 @@ def forget(
         )
         closing = opened.closing()
         closed = {file.key for file in chosen if closing and file.counted and closing.covers(file.key)}
-        keys, held = (
+        keys, existing = (
             {file.key for file in chosen},
             {output: list(some.values()) for output, some in look.found.ours.items()},
         )
@@ -86,7 +86,7 @@ def forget(
                 again = ". Then forget its history again" if history else ""
                 yield f"{name_of(opened, file)} is closed: its rows stay until this is approved{again}"
             else:
-                yield f"{verb} {name_of(opened, file)}: {_what_goes(file, batch, held, left)}{stays}"
+                yield f"{verb} {name_of(opened, file)}: {_what_goes(file, batch, existing, left)}{stays}"
         yield from (f"{verb} the history of {name}" for name in sorted(only_past))
         for output, receipts in left.items() if not names else ():
             if rows := sum(one.rows for one in receipts if one.of.key not in keys):
@@ -145,14 +145,14 @@ def forget_vanished(
             stores, {key or "(all files)": one for key, one in stores.files().items()}, names, "is unknown"
         )
         outputs = [*stores.noted_outputs("outputs"), *stores.noted_outputs("helper_tables")]
-        held, keys = _own_receipts(stores, outputs, unreachable), {file.key for file in chosen}
+        existing, keys = _own_receipts(stores, outputs, unreachable), {file.key for file in chosen}
         verb = "would forget" if dry_run else "forgot"
         for file in (file for file in chosen if file.successes):
-            yield f"{verb} {file.key or '(all files)'}: {_what_goes(file, None, held)}"
+            yield f"{verb} {file.key or '(all files)'}: {_what_goes(file, None, existing)}"
         if dry_run:
             return
         stores.journal.recover()
-        for output, receipts in held.items():
+        for output, receipts in existing.items():
             _remove(stores, output, [one for one in receipts if not names or one.of.key in keys])
         if unreachable:
             raise UnavailableError(" ".join([*unreachable, "All else was deleted."]))
@@ -209,7 +209,7 @@ def _forget_files(opened: OpenFlow, files: Sequence[File], history_of: Collectio
     clean_up(opened, thoroughly=True, history_of=history_of)
 
 
-def _leftovers(opened: OpenFlow, look: Look, unreachable: list[str], *, renew: bool) -> Held:
+def _leftovers(opened: OpenFlow, look: Look, unreachable: list[str], *, renew: bool) -> Existing:
     """This flow's rows in the outputs that it no longer declares.
 
     Such an output may be a declared one under another address. So a receipt is first written anew in each
@@ -245,11 +245,11 @@ def _newest(receipts: Sequence[Receipt]) -> int:
     return max((one.of.sequence for one in receipts if not one.match), default=-1)
 
 
-def _own_receipts(stores: FlowStores, outputs: Sequence[Output], unreachable: list[str]) -> Held:
-    is_ours, held = ownership(stores), {}
+def _own_receipts(stores: FlowStores, outputs: Sequence[Output], unreachable: list[str]) -> Existing:
+    is_ours, existing = ownership(stores), {}
     for output in outputs:
         try:
-            held[output] = [
+            existing[output] = [
                 one for one in (receipts_in(stores, output, wait=True) or {}).values() if is_ours(one.of)
             ]
         except (UnavailableError, FlowValidationError) as error:
@@ -259,7 +259,7 @@ def _own_receipts(stores: FlowStores, outputs: Sequence[Output], unreachable: li
                 "environment, as with PGPASSWORD or AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL, and try again. "
                 f"{error}"
             )
-    return held
+    return existing
 
 
 def _remove(stores: FlowStores, output: Output, receipts: Sequence[Receipt]) -> None:
@@ -271,11 +271,11 @@ def _remove(stores: FlowStores, output: Output, receipts: Sequence[Receipt]) -> 
         )
 
 
-def _what_goes(file: File, batch: File | None, *helds: Held) -> str:
+def _what_goes(file: File, batch: File | None, *found: Existing) -> str:
     counts = (
         (output, sum(one.rows for one in some if one.of.key == file.key))
-        for held in helds
-        for output, some in held.items()
+        for existing in found
+        for output, some in existing.items()
     )
     parts = [f"{_rows(rows)} in {output}" for output, rows in counts if rows]
     stored = {result.stored: result.rows for success in file.successes for result in success.results}

@@ -208,7 +208,7 @@ def _tried(work: Callable[[], None], failure: dict[str, Any] | None) -> dict[str
     except (UnavailableError, OSError) as error:
         wait = RETRY_LOGIN_AFTER if isinstance(error, RefusedLoginError) else RETRY_AFTER
         return {
-            "why": f"Feedback is held up, and will be tried again. {describe_error(error)}",
+            "why": f"Feedback is delayed, and will be tried again. {describe_error(error)}",
             "until": time.time() + wait,
         }
     return None

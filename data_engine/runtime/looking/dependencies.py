@@ -16,7 +16,7 @@ from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Load
 from data_engine.reading import layouts_digest
-from data_engine.runtime.looking.listing import Listing, gather, hold_back_case_clashes
+from data_engine.runtime.looking.listing import Listing, gather, refuse_case_clashes
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.sources import open_source
@@ -121,5 +121,5 @@ def collected(opened: OpenFlow, step: Collect) -> tuple[Source, Listing]:
     if listing.is_paused:
         raise UnavailableError(listing.unreachable)
     if root.url:
-        hold_back_case_clashes(listing, opened.state)
+        refuse_case_clashes(listing, opened.state)
     return source, listing

@@ -90,7 +90,7 @@ def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str]
             del listing.files[key]
     _apply_pattern(flow, listing)
     if places.is_batch and root.url:
-        hold_back_case_clashes(listing, opened.state)
+        refuse_case_clashes(listing, opened.state)
     if places.archive:
         _add_archive(opened, places.archive, listing, files)
     if places.is_mailbox and not listing.unreachable:
@@ -135,7 +135,7 @@ def gather(
     return listing
 
 
-def hold_back_case_clashes(listing: Listing, downloads: Path) -> None:
+def refuse_case_clashes(listing: Listing, downloads: Path) -> None:
     """Call files unreadable if downloading them to one folder would make them one file, as on Windows."""
     counts = Counter(map(str.lower, listing.files))
     if len(counts) < len(listing.files) and ignores_case(downloads):
@@ -161,7 +161,7 @@ def own_outputs_among(opened: OpenFlow, keys: Iterable[str]) -> list[str]:
     written = {portable(path, opened.home) for path in opened.journal.open_paths()}
     written.update(one.path for file in opened.files().values() for one in file.written)
     found = survey(opened, wait=False)
-    declared = {name for held in found.ours.values() for name in held}
+    declared = {name for existing in found.ours.values() for name in existing}
     declared.update(one.name for receipts in found.undeclared.values() for one in receipts)
     return [key for key in keys if key in declared or stored_path(opened.flow.mirror_id, key) in written]
 

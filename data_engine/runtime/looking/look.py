@@ -259,9 +259,9 @@ def _names_used(files: Mapping[str, File]) -> set[str]:
 
 def _unsynced(facts: Facts, found: Survey) -> dict[str, str]:
     wanted, keys = wanted_receipts(facts.flow, facts.choice, "", 0), {}
-    for output, held in found.ours.items():
-        for slot in differing_slots(held, wanted[output]):
-            receipt = wanted[output].get(slot) or held[slot]
+    for output, existing in found.ours.items():
+        for slot in differing_slots(existing, wanted[output]):
+            receipt = wanted[output].get(slot) or existing[slot]
             keys[receipt.of.key] = receipt.name if output.is_folder else f"table {receipt.name}"
     return keys
 

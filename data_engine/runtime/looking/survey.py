@@ -78,7 +78,7 @@ def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Surv
                 )
                 if is_rival and receipt.of.ledger != opened.store.ledger_id:
                     found.strangers[output].append(receipt)
-    own = (one.of for held in found.ours.values() for one in held.values())
+    own = (one.of for existing in found.ours.values() for one in existing.values())
     latest = max(
         (of.sequence for of in own if (of.ledger, of.flow) == (opened.store.ledger_id, flow.id)), default=0
     )

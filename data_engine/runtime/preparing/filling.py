@@ -51,8 +51,8 @@ def fill_store(opened: OpenFlow, found: Survey) -> None:
 def copies_by_key(found: Survey) -> dict[str, list[Copy]]:
     """The flow's rows that can be read back. A Parquet file that is not intact cannot."""
     copies = defaultdict(list)
-    for output, held in found.ours.items():
-        for receipt in (*held.values(), *found.undeclared[output]):
+    for output, existing in found.ours.items():
+        for receipt in (*existing.values(), *found.undeclared[output]):
             if receipt.is_intact or not output.is_folder:
                 copies[receipt.of.key].append((output, receipt))
     return copies

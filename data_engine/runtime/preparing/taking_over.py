@@ -47,8 +47,8 @@ def take_over_outputs(opened: OpenFlow, *, adopted_by: str | None = None) -> Non
         notes = {HISTORY_FROM: time.time()} if unknown else {}
         opened.ledger.save(opened.id, unknown, decisions=list(_lost_closing(opened, found)), notes=notes)
         opened.ledger.save(opened.id, list(results_that_are_back(opened, found)))
-        for output, held in found.ours.items():
-            if any(not one.match for one in held.values()):
+        for output, existing in found.ours.items():
+            if any(not one.match for one in existing.values()):
                 opened.note_output("outputs", output)
         fill_store(opened, found)
         opened.log_everything()
@@ -96,7 +96,7 @@ def _adoptions(strangers: Strangers, by: str) -> Iterator[Decision]:
 
 def _lost_closing(opened: OpenFlow, found: Survey) -> Iterator[Decision]:
     """If the newest receipt knows of a closing that the ledger does not, the period stays closed."""
-    receipts = [one for held in found.ours.values() for one in held.values()]
+    receipts = [one for existing in found.ours.values() for one in existing.values()]
     newest = max((one.of for one in receipts), key=lambda of: of.sequence, default=Provenance())
     known, closing = opened.ledger.decisions(opened.id, CLOSINGS), opened.closing()
     is_news = not known or known[-1].at * 1e6 < newest.sequence
@@ -143,8 +143,8 @@ def _files_from_receipts(opened: OpenFlow, found: Survey, since: int) -> Iterato
     """A success for each file whose rows were written after `since`, by an attempt that the ledger lacks."""
     files, by_key = opened.files(), defaultdict(list)
     known = {success.id for file in files.values() for success in file.successes}
-    for output, held in found.ours.items():
-        for receipt in held.values():
+    for output, existing in found.ours.items():
+        for receipt in existing.values():
             file = files.get(receipt.of.key)
             is_news = file is None or not file.successes or file.sequence < receipt.of.sequence
             if is_news and receipt.of.sequence > since and receipt.of.attempt not in known:

@@ -118,11 +118,11 @@ class ClosedRows:
 
     def _left_behind(self, success: Success) -> Result | None:
         """A result that no output holds any more."""
-        held = [
+        shown = [
             result_for(self._flow, success, name)
             for name in (*self._flow.targets, *self._flow.outputs, REJECTS)
         ]
-        return next((one for one in success.results if one.is_declared and one not in held), None)
+        return next((one for one in success.results if one.is_declared and one not in shown), None)
 
     def _has_same_workbooks(self, before: Candidate, after: Candidate, output: str) -> bool:
         was, now = (

@@ -32,33 +32,33 @@ class Copier:
             others,
             change_between,
         )
-        self._held: dict[str, Receipt] = {}
+        self._existing: dict[str, Receipt] = {}
         self.refusals: Refusals = {}
         self.has_removed = False
 
     def copy(
-        self, held: Receipts, wanted: Receipts, stored: Mapping[str, str], renew: Collection[str] = ()
+        self, existing: Receipts, wanted: Receipts, stored: Mapping[str, str], renew: Collection[str] = ()
     ) -> None:
         """`stored` gives a result's name in the store by its content. Slots in `renew` are written anyway."""
-        slots = {*differing_slots(held, wanted), *renew}
+        slots = {*differing_slots(existing, wanted), *renew}
         if not slots:
             return
         # A receipt that was taken over from another ledger does not name its result in this store.
-        self._held = {
+        self._existing = {
             slot: replace(one, of=replace(one.of, result=stored.get(one.content, one.of.result)))
             if slot in slots
             else replace(wanted[slot], rows=one.rows, key_range=one.key_range)
-            for slot, one in held.items()
+            for slot, one in existing.items()
         }
         # A resend and its original change together, so that no reader sees both or neither.
         # Each workbook changes alone, so that an open one keeps no other waiting.
         units = defaultdict(list)
         for slot in sorted(slots, key=lambda slot: (slot in wanted, slot)):
-            one = wanted.get(slot) or held[slot]
+            one = wanted.get(slot) or existing[slot]
             units[one.ending and slot, resend_group(self._opened.flow, one.of.key)].append(slot)
         if any(not one.match for one in wanted.values()):
             self._opened.note_output("outputs", self._output)
-        self._bisect(list(units.values()), wanted, may_refill=bool(held) and not self._output.is_folder)
+        self._bisect(list(units.values()), wanted, may_refill=bool(existing) and not self._output.is_folder)
 
     def _bisect(self, units: Sequence[list[str]], wanted: Receipts, *, may_refill: bool = False) -> None:
         slots = [slot for unit in units for slot in unit]
@@ -70,7 +70,7 @@ class Copier:
                     raise
                 # The table's types may be those of rows that have long gone. Emptied, it takes the present
                 # ones.
-                self._apply([*{*self._held, *slots}], wanted)
+                self._apply([*{*self._existing, *slots}], wanted)
         except (DataError, OSError) as error:
             if failures.pause_reason(error):
                 raise
@@ -78,22 +78,22 @@ class Copier:
                 self._bisect(units[: len(units) // 2], wanted)
                 self._bisect(units[len(units) // 2 :], wanted)
             else:
-                receipt = wanted.get(slots[-1]) or self._held[slots[-1]]
+                receipt = wanted.get(slots[-1]) or self._existing[slots[-1]]
                 if not (receipt.ending and receipt.of.key in self.refusals):
                     self.refusals[receipt.of.key] = receipt, error
 
     def _apply(self, slots: Sequence[str], wanted: Receipts) -> None:
         changing = set(slots)
-        after = {slot: one for slot, one in self._held.items() if slot not in changing}
+        after = {slot: one for slot, one in self._existing.items() if slot not in changing}
         after |= {slot: wanted[slot] for slot in slots if slot in wanted}
         self._require_own_table([wanted[slot] for slot in slots if slot in wanted])
-        change = self._change_between(self._held, after, changing)
+        change = self._change_between(self._existing, after, changing)
         destination, output = self._opened.destination(self._output), self._output
         one_writer = self._opened.ledger.lock(f"output {output.location.address} {output.id}", str(output))
         with nullcontext() if destination.limits.has_locks else one_writer:
             destination.apply(output, change)
-        self.has_removed |= not changing.isdisjoint(self._held)
-        self._held = after | {one.slot_in(self._output): one for one in change.receipts}
+        self.has_removed |= not changing.isdisjoint(self._existing)
+        self._existing = after | {one.slot_in(self._output): one for one in change.receipts}
 
     def _require_own_table(self, coming: Sequence[Receipt]) -> None:
         """Under a key, one flow's rows could hide another's, whose output would then change unseen."""

@@ -153,18 +153,20 @@ class _Sync:
         """Tell the ledger which files in the mirror are this flow's, so that no look has to open them."""
         opened, is_ours = self._opened, ownership(self._opened)
         root, noted = folder.location.address, opened.ledger.paths.receipts(opened.id)
-        held = {
+        existing = {
             stored_path(root, name): one
             for name, one in (receipts_in(opened, folder, wait=True) or {}).items()
             if is_ours(one.of)
         }
         seen = {
             path: (one, shown.made_by if (file := files.get(one.of.key)) and (shown := file.latest) else ())
-            for path, one in held.items()
+            for path, one in existing.items()
             if one.is_intact and (path not in noted or noted[path].signature != one.signature)
         }
         gone = [
-            path for path, one in noted.items() if path not in held and path == stored_path(root, one.name)
+            path
+            for path, one in noted.items()
+            if path not in existing and path == stored_path(root, one.name)
         ]
         if seen or gone:
             opened.ledger.paths.set_receipts(opened.id, seen, gone)
