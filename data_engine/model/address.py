@@ -67,6 +67,10 @@ class Address:
         return self.path.name if self.path else str(self).rpartition("/")[2]
 
     @property
+    def is_mailbox(self) -> bool:
+        return scheme_of(self.url) in ("imap", "imaps")
+
+    @property
     def parent(self) -> "Address":
         if self.path:
             return Address(self.path.parent)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from data_engine.model.address import Address, scheme_of
+from data_engine.model.address import Address
 from data_engine.model.trigger import Trigger
 
 _FILE_SUFFIXES = {
@@ -36,7 +36,7 @@ class FlowPlaces:
 
     @property
     def is_mailbox(self) -> bool:
-        return self.source is not None and _is_mailbox(self.source)
+        return self.source is not None and self.source.is_mailbox
 
     @property
     def local_source(self) -> Path | None:
@@ -65,7 +65,7 @@ def places_of(trigger: Trigger, mirror: Address | None, base: Path) -> FlowPlace
         Address.resolve(written, base, trigger.storage_options) if written else None
         for written in (trigger.source, trigger.archive)
     )
-    one_file = source is not None and not _is_mailbox(source) and _is_file(source, trigger)
+    one_file = source is not None and not source.is_mailbox and _is_file(source, trigger)
     return FlowPlaces(
         base=base,
         source=source,
@@ -75,10 +75,6 @@ def places_of(trigger: Trigger, mirror: Address | None, base: Path) -> FlowPlace
         per_file=source is not None and not one_file and trigger.run_as == "individual",
         rows_by_file=source is not None and trigger.run_as == "individual",
     )
-
-
-def _is_mailbox(source: Address) -> bool:
-    return scheme_of(source.url) in ("imap", "imaps")
 
 
 def _is_file(source: Address, trigger: Trigger) -> bool:

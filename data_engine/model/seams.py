@@ -18,6 +18,10 @@ from data_engine.model.receipts import Output, Receipt
 class Source(Protocol):
     """A folder of files."""
 
+    @property
+    def digest(self) -> Callable[[], str] | None:
+        """Gives a text that changes whenever the listing would. `None` if that would cost a listing."""
+
     def list(self, *, recursive: bool = True) -> Iterator[Page]:
         """Every file, never from a cache. Raises `FileNotFoundError` if the folder itself is not there."""
 

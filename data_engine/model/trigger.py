@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -113,6 +114,15 @@ class Trigger:
     def only_when_due(self) -> bool:
         """Whether the flow's automatic runs pass over the files that are up to date."""
         return self.starts_itself or self.skip_unchanged
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        """The flow's time zone. `None` stands for this machine's, as it does in `datetime`."""
+        return ZoneInfo(self.timezone) if self.timezone else None
+
+    def wall_clock(self, at: float) -> datetime:
+        """What a clock in the flow's time zone shows at a time."""
+        return datetime.fromtimestamp(max(at, 0), self.zone).replace(tzinfo=None)
 
     def describe(self) -> str:
         clock = ", ".join(f"{hour:02}:{minute:02}" for hour, minute in self.times)

@@ -123,12 +123,8 @@ class OpenFlow(FlowStores):
     @cached_property
     def source(self) -> Source:
         assert self.flow.places.source_root
-        if self.flow.places.is_mailbox:
-            from data_engine.sources.mail.source import MailSource  # It needs the extra `mail`.
-
-            cache = self.flow.state_folder if self.flow.origin.workspace else None
-            return MailSource(self.flow.places.source_root, self.flow.trigger.senders, cache)
-        return open_source(self.flow.places.source_root)
+        cache = self.flow.state_folder if self.flow.origin.workspace else None
+        return open_source(self.flow.places.source_root, self.flow.trigger.senders, cache)
 
     @cached_property
     def archive(self) -> Source:

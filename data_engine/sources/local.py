@@ -49,6 +49,9 @@ class LocalSource:
                     (folder / name, f"{prefix}{name}/", (*ancestors, identity)) for name in subfolders
                 ]
 
+    def digest(self) -> str:
+        return tree_digest(self.root)
+
     def stat(self, key: str) -> FileVersion | None:
         try:
             details = (self.root / key).stat()

@@ -23,6 +23,8 @@ from data_engine.storage.names import short_hash
 class RemoteSource:
     """Only fsspec's calls for one file are used, since the others take `*` in a name for a pattern."""
 
+    digest = None
+
     def __init__(self, address: Address) -> None:
         self.address, self._protocol = address, protocol_of(address)
 

@@ -65,7 +65,7 @@ def test_keys_survive_a_move_away_and_back_and_new_numbering(mailbox, tmp_path):
     for name in ("a.csv", "b.csv"):
         mailbox.put(mail({name: name.encode()}), folder="Entrées")
     source = source_at(mailbox.address("Entrées"), tmp_path / "cache")
-    before, validity = by_name(source), source.mailbox.state()[0]
+    before, validity = by_name(source), source._mailbox.state()[0]
     mailbox.move_all("Entrées", "Away")
     assert listed(source) == {}
     with pytest.raises(FileNotFoundError):
@@ -80,7 +80,7 @@ def test_keys_survive_a_move_away_and_back_and_new_numbering(mailbox, tmp_path):
     mailbox.client.create_folder("Entrées")
     mailbox.move_all("Away", "Entrées")
     after = by_name(source)
-    assert source.mailbox.state()[0] != validity
+    assert source._mailbox.state()[0] != validity
     assert len(after) == 5
     assert {name: after[name] for name in before} == before
     assert source.fetch(after["b.csv"], tmp_path).read_bytes() == b"b.csv"

@@ -9,6 +9,8 @@ FOLDERS = defaultdict(dict)
 
 
 class ToySource:
+    digest = None
+
     def __init__(self, address):
         self._files = FOLDERS[address.name]
 

@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date
 from itertools import islice
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
@@ -196,9 +195,7 @@ def _day_of(look: Look, key: str) -> date:
     dated = trigger.pattern and trigger.pattern.date_field
     if dated and isinstance(day := (look.flow.fields_of(key) or {})[dated], date):
         return day
-    return datetime.fromtimestamp(
-        max(_time_of(look, key), 0), ZoneInfo(trigger.timezone) if trigger.timezone else None
-    )
+    return trigger.wall_clock(_time_of(look, key))
 
 
 def _time_of(look: Look, key: str) -> float:

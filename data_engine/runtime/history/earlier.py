@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, datetime, time
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -76,9 +75,7 @@ def time_of(when: When | None, flow: FlowSpec) -> float | None:
                 f'{when!r} is no time. Write "2026-04-05" or "2026-04-05 09:30".'
             ) from None
     moment = when if isinstance(when, datetime) else datetime.combine(when, time.max)
-    if moment.tzinfo is None and flow.trigger.timezone:
-        moment = moment.replace(tzinfo=ZoneInfo(flow.trigger.timezone))
-    return moment.timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or flow.trigger.zone).timestamp()
 
 
 def as_text(at: float) -> str:

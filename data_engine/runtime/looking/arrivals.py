@@ -1,8 +1,6 @@
 """Turning what a look knows of a flow's files into the arrivals that `expect_files` counts."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from data_engine.model.places import WHOLE
 from data_engine.planning.facts import Facts
@@ -17,14 +15,13 @@ def lateness_of(listing: Listing, facts: Facts, statuses: Mapping[str, Status]) 
     flow = facts.flow
     if flow.expected_files is None:
         return None
-    zone = ZoneInfo(flow.trigger.timezone) if flow.trigger.timezone else None
     deliveries = [
         Arrival(listing.inbox_names.get(key) or flow.places.file_name(key) or "", fields, day, state)
         for key, at, state in _arrivals(facts, statuses)
         if (fields := flow.fields_of(key)) is not None
-        for day in [datetime.fromtimestamp(max(at, 0), zone).date()]
+        for day in [flow.trigger.wall_clock(at).date()]
     ]
-    now = datetime.fromtimestamp(facts.now, zone).replace(tzinfo=None)
+    now = flow.trigger.wall_clock(facts.now)
     return Lateness(flow.expected_files, flow.trigger.pattern, deliveries, listing.near_misses, now)
 
 

@@ -8,14 +8,13 @@ would find nothing either, so a tick skips it. The digest decides nothing else.
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast
-from zoneinfo import ZoneInfo
+from typing import Any
 
 from data_engine.errors import DataEngineError
 from data_engine.model.address import is_url
 from data_engine.model.facts import Setback
 from data_engine.model.receipts import PARQUET
+from data_engine.model.seams import Source
 from data_engine.model.steps import Load
 from data_engine.planning.present import BACKOFF
 from data_engine.runtime.looking.dependencies import Dependencies
@@ -25,9 +24,6 @@ from data_engine.runtime.preparing.prepare import prepare
 from data_engine.sources.local import tree_digest
 from data_engine.storage.fingerprints import signature_of_database
 from data_engine.storage.names import located, short_hash
-
-if TYPE_CHECKING:
-    from data_engine.sources.mail.source import MailSource
 
 FEWEST_FILES = 1000
 """With fewer files and fewer in the ledger than this, a whole look costs too little to be worth saving."""
@@ -89,13 +85,16 @@ class IdleDigest:
         parts += [dependencies.value(name) for name in note["uses"]]
         parts += [tree_digest(located(folder, opened.home)) for folder in note["folders"]]
         if expected := opened.flow.expected_files:  # A file can become late with nothing changing.
-            zone = ZoneInfo(opened.flow.trigger.timezone) if opened.flow.trigger.timezone else None
-            parts.append(str(expected.cutoff(datetime.fromtimestamp(time.time(), zone).replace(tzinfo=None))))
-        if opened.flow.places.is_mailbox:
-            parts.append(repr(cast("MailSource", opened.source).mailbox.state()))
+            parts.append(str(expected.cutoff(opened.flow.trigger.wall_clock(time.time()))))
+        parts += [source.digest() for source in _sources(opened) if source.digest]
         for database in note["databases"]:
             parts.append(repr(signature_of_database(located(database, opened.home))))
         return parts
+
+
+def _sources(opened: OpenFlow) -> list[Source]:
+    places = opened.flow.places
+    return ([opened.source] if places.source else []) + ([opened.archive] if places.archive else [])
 
 
 def _is_idle(look: Look) -> bool:
@@ -116,21 +115,17 @@ def _is_idle(look: Look) -> bool:
 
 
 def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:
-    """What the digest must cover, or `None` if any of that is remote.
-
-    A remote listing is most of what a look costs, and a digest would need the listing too. A mailbox is the
-    exception, since its server says in one answer whether anything has changed.
-    """
+    """What the digest must cover besides the sources, or `None` if any of it has no digest."""
+    if not all(source.digest for source in _sources(opened)):
+        return None
     flow, written = opened.flow, [one.path for file in look.facts.files.values() for one in file.written]
     locations = {
         output.location for output in (*flow.targets.values(), *opened.noted_outputs("helper_tables"))
     }
-    listed = () if flow.places.is_mailbox else (flow.places.source, flow.places.archive)
-    sources = [address.stored(opened.home) for address in listed if address]
     # A folder's digest passes over its hidden subfolders, and a step may have written into one.
     hidden = (path.rpartition("/")[0] for path in written if "/." in path.removeprefix(flow.mirror_id))
     mirrors = [flow.mirror_id] if written else [address for kind, address in locations if kind == PARQUET]
-    folders = sorted({*sources, *hidden, *mirrors})
+    folders = sorted({*hidden, *mirrors})
     if any(map(is_url, folders)) or {kind for kind, _ in locations} - {PARQUET, "duckdb"}:
         return None
     loads = (f"load:{step.target}" for step in flow.steps if isinstance(step, Load))

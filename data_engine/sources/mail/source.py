@@ -21,21 +21,24 @@ class MailSource:
 
     def __init__(self, address: Address, senders: Sequence[str], cache: Path | None = None) -> None:
         file = cache and cache / f"mailbox-{short_hash(str(address))}.json"
-        self.mailbox, self._senders = open_mailbox(MailServer.at(address), file), senders
+        self._mailbox, self._senders = open_mailbox(MailServer.at(address), file), senders
 
     def list(self, *, recursive: bool = True) -> Iterator[Page]:
-        mails = self.mailbox.mails()
+        mails = self._mailbox.mails()
         yield self._page(mails) if recursive else Page()
+
+    def digest(self) -> str:
+        return repr(self._mailbox.state())
 
     def stat(self, key: str) -> FileVersion | None:
         # Mails that came in the same second decide each other's times.
         start = key.rpartition("/")[0].rpartition("-")[0]
-        near = {number: one for number, one in self.mailbox.mails().items() if one.folder.startswith(start)}
+        near = {number: one for number, one in self._mailbox.mails().items() if one.folder.startswith(start)}
         return next((file for file in self._page(near).files if file.key == key), None)
 
     def fetch(self, file: FileVersion, folder: Path) -> Path:
         mail, _, name = file.key.rpartition("/")
-        for data in self.mailbox.download(mail):
+        for data in self._mailbox.download(mail):
             content = attachments(data).get(name)
             if content is not None and digest_of(content) == MailRevision.parse(file.revision).digest:
                 (target := folder / file.key).parent.mkdir(parents=True, exist_ok=True)
