@@ -17,6 +17,7 @@ import typer
 
 import data_engine_dagster
 from data_engine import Flow
+from data_engine.errors import DataError
 from data_engine.helpers import read_file
 from data_engine_dagster.cli.commands import app
 from tests.deployment import pages
@@ -43,7 +44,7 @@ BLOCKS = {
     ),
     ("dagster-projects.md", "yaml"): (1, "test_the_command_sees_every_component_wherever_its_workspace_is"),
     ("dagster.md", "yaml"): (1, "test_the_example_asset_and_run_config_work_with_the_recipes"),
-    ("deliveries.md", "python"): (2, "test_the_example_tests_pass"),
+    ("deliveries.md", "python"): (2, "test_the_example_test_passes"),
     ("deliveries.md", "text"): (1, "test_the_example_of_a_late_file_is_what_status_prints"),
     ("deliveries.md", "toml"): (1, "test_the_example_alert_urls_are_accepted"),
     ("deployment.md", "python"): (1, "test_the_manuals_flow_loads_its_bucket"),
@@ -53,12 +54,12 @@ BLOCKS = {
     ("helpers.md", "python"): (None, "test_a_reference_pages_examples_run_in_order"),
     ("mail.md", "python"): (1, "test_the_manuals_mail_flow_answers_a_bad_workbook"),
     ("reading-files.md", "python"): (None, "test_a_reference_pages_examples_run_in_order"),
-    ("reading-files.md", "text"): (1, "test_the_signature_of_read_file_is_the_real_one"),
-    ("recipes.md", "python"): (
-        None,
-        "test_the_example_flows_run_on_the_example_files",
-        "test_the_example_tests_pass",
+    ("reading-files.md", "text"): (
+        2,
+        "test_the_signature_of_read_file_is_the_real_one",
+        "test_the_example_error_is_what_read_file_raises",
     ),
+    ("recipes.md", "python"): (None, "test_the_example_flows_run_on_the_example_files"),
     ("remote-sources.md", "python"): (1, "test_the_manuals_example_runs"),
 }
 
@@ -138,9 +139,8 @@ def test_a_reference_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 def test_the_example_flows_run_on_the_example_files(site):
     add_recipes(copy_starter(site.root))
     site.workspace, out = site.root / "workspaces/example_workspace", site.root / "example_data/Output"
-    saved = save_examples(site, "README.md", "docs/getting-started.md", "docs/recipes.md")
-    modules = [path for path in saved if path.parent.name == "flow_modules"]
-    assert {path.parent.name for path in saved} == {"flow_modules", "tests"}
+    modules = save_examples(site, "README.md", "docs/getting-started.md", "docs/recipes.md")
+    assert {path.parent.name for path in modules} == {"flow_modules"}
     assert "INV-1001" in subprocess.check_output([sys.executable, modules[-1]], text=True)
     assert not out.exists()
     (out / "inbox").mkdir(parents=True)
@@ -170,9 +170,8 @@ def test_the_example_flows_run_on_the_example_files(site):
     assert (out / "archive/export.csv").exists()
 
 
-@pytest.mark.parametrize("page", ["docs/deliveries.md", "docs/recipes.md"])
-def test_the_example_tests_pass(files, page):
-    [path] = [path for path in save_examples(files, page) if path.parent.name == "tests"]
+def test_the_example_test_passes(files):
+    [path] = [path for path in save_examples(files, "docs/deliveries.md") if path.parent.name == "tests"]
     [test] = [value for name, value in runpy.run_path(str(path)).items() if name.startswith("test_")]
     test()
 
@@ -266,8 +265,16 @@ def test_the_compose_example_sets_every_variable_that_compose_requires(request):
 
 
 def test_the_signature_of_read_file_is_the_real_one():
-    [shown] = examples("docs/reading-files.md", "text")
+    shown, _ = examples("docs/reading-files.md", "text")
     assert re.findall(r"[\w='-]+", shown.replace('"', "'")) == ["read_file", *signature(read_file)]
+
+
+def test_the_example_error_is_what_read_file_raises(tmp_path):
+    _, shown = examples("docs/reading-files.md", "text")
+    (tmp_path / "April.csv").write_text("id,due\n1,03/04/2026\n")
+    with pytest.raises(DataError) as raised:
+        read_file(tmp_path / "April.csv")
+    assert str(raised.value) == shown.strip()
 
 
 def test_the_plugin_exports_exactly_what_the_manual_shows():
