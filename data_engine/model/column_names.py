@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 from data_engine.storage.widening import spelling_in
 
 _SIMILAR = 0.7
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """Names with the same key are one column: case, spaces and underscores do not matter."""
     return "".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()

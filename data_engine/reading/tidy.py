@@ -5,8 +5,8 @@ title, a total or a note. The steps would then only confirm that, and take longe
 this module gives up at the least doubt, and decides nothing: it names no column and gives none a type.
 """
 
-import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from data_engine.reading.addresses import Area
@@ -42,11 +42,13 @@ def tidy_table(path: Path, place: PlaceInFile, options: ReadOptions) -> RawTable
     separators = [one for one in options.separator or SEPARATORS if one in line]
     if len(separators) != 1 or len(line) > _LONGEST_HEADER:
         return None
-    names = line.removesuffix("\r").split(separators[0])
+    names = tuple(line.removesuffix("\r").split(separators[0]))
+    if not _are_names(names) or options.lacking(names):
+        return None
     if options.range and options.area != Area(1, 0, None, len(names) - 1):
         return None
     cells = split_unquoted(body, separators[0], len(names))
-    if not (cells and all(cells) and _are_names(names, options) and _ends_are_records(cells, len(names))):
+    if not (cells and all(cells) and _ends_are_records(cells, len(names))):
         return None
     columns = {at: Cells.of_texts(cells[at :: len(names)]) for at in range(len(names))}
     scan_text_columns(columns.values())
@@ -64,17 +66,20 @@ def _unquoted_text(path: Path) -> str:
     if not path.name.lower().endswith((".csv", ".tsv", ".txt")) or not path.is_file():
         return ""
     with path.open("rb", buffering=0) as file:
-        data = file.readall() if os.fstat(file.fileno()).st_size <= LARGEST else b""
+        data = file.read(LARGEST)
+        if file.read(1):
+            return ""
     try:
         return "" if b'"' in data or b"\0" in data else data.decode("utf-8-sig")
     except UnicodeError:
         return ""
 
 
-def _are_names(names: list[str], options: ReadOptions) -> bool:
+@lru_cache(maxsize=64)
+def _are_names(names: tuple[str, ...]) -> bool:
     are_words = all(_NAME.fullmatch(name) and is_label(name.strip()) for name in names)
     is_odd = any(is_placeholder(name.strip()) or ":" in name or "=" in name or "\r" in name for name in names)
-    return are_words and not is_odd and not options.lacking(names)
+    return are_words and not is_odd
 
 
 def _ends_are_records(cells: list[str], width: int) -> bool:

@@ -50,14 +50,17 @@ class Xlsx:
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self._parts = parts = {part.lower(): part for part in archive.namelist()}
-        self._strings = b""
+        self._strings = self._style_xml = b""
         for key, part in parts.items():
             # The parser would unpack these parts whatever size they claim. Read them here first, where
             # a part that is larger than it claims fails its checksum.
             if posixpath.basename(key) in ("sharedstrings.xml", "styles.xml", ".rels"):
                 with archive.open(part) as stream:
                     content = b"".join(iter(lambda: stream.read(_CHUNK), b""))
-                self._strings = content if key.endswith("sharedstrings.xml") else self._strings
+                if key.endswith("sharedstrings.xml"):
+                    self._strings = content
+                elif key == "xl/styles.xml":
+                    self._style_xml = content
         self._longest_string = max(map(len, self._strings.split(b"</si>")))
         targets = {
             link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lstrip("/").lower()
@@ -113,7 +116,7 @@ class Xlsx:
     def struck_cells(self, sheet: str) -> dict[int, set[int]]:
         """The cells that are struck through by their style, or in every run of their text."""
         styles, texts = set(), set()
-        if "xl/styles.xml" in self._parts and b"strike" in self._archive.read(self._parts["xl/styles.xml"]):
+        if b"strike" in self._style_xml:
             fonts = {str(at) for at, one in enumerate(self._styles.iterfind("{*}fonts/*")) if _is_struck(one)}
             formats = enumerate(self._styles.iterfind("{*}cellXfs/*"))
             styles = {str(at) for at, one in formats if one.get("fontId") in fonts}
@@ -136,7 +139,7 @@ class Xlsx:
 
     @cached_property
     def _styles(self) -> ElementTree.Element:
-        return self._xml("xl/styles.xml")
+        return ElementTree.fromstring(self._style_xml or "<none/>")
 
     def may_load_columnar(self, sheet: str) -> bool:
         """Whether the sheet is large, and its first row is text from edge to edge."""

@@ -19,15 +19,16 @@ from data_engine.reading.values.text_kinds import AVERAGE_STEMS, TOTAL_STEMS
 _WORTH_THREADS = 50_000
 # Each Polars query has a fixed cost, so Python is quicker on a column of up to this many cells.
 _SHORT = 1_000
-_JOINED_ROWS = 200_000
 _SAMPLE = 30
-_WHOLE = "-?(?:0|[1-9][0-9]{0,14})"
+_WHOLE = "-?(?:[1-9][0-9]{0,14}|0)"
 _NUMBER = re.compile(rf"{_WHOLE}(?:\.[0-9]+)?")
 ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_BOOLEANS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
 _SPARE_ZERO = re.compile(r"\.[0-9]+0$")
 _NOT_THOUSANDS = re.compile(r"^-?(?:0|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$")
-_STEMS = f'{TOTAL_STEMS}|{AVERAGE_STEMS}|="'
-_SPECIAL = rf"^\s*(?:#|$)|(?i:{_STEMS})"
+_STEMS = [*TOTAL_STEMS.split("|"), *AVERAGE_STEMS.split("|"), '="']
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+_SPECIAL = rf"^\s*(?:#|$)|(?i:{'|'.join(_STEMS)})"
 
 
 def scan_text_columns(columns: Iterable[Cells]) -> None:
@@ -43,24 +44,18 @@ def scan_text_columns(columns: Iterable[Cells]) -> None:
 
 def _scan(cells: Cells) -> None:
     cells.plain = parse_plain(cells)
-    if cells.plain is None and _may_have_special_cells(cells):
+    if cells.plain is None and (len(cells.values) > _SHORT or _may_have_special_cells(cells)):
         special = cells.values.str.contains(_SPECIAL)
         cells.special = special if special.sum() else None
 
 
 def _may_have_special_cells(cells: Cells) -> bool:
-    """Search all the text at once, which takes a third of the time of a search in each cell."""
-    values = cells.values
-    if values.null_count() == len(values):
-        return False
-    if str(values.min()) < "$" or str(values.max()) >= "\x85":
-        return True  # Blanks and error cells sort before "$", and the other kinds of space after "\x85".
-    if len(values) <= _SHORT:
-        text = "\n".join(set(cells.texts)).casefold()
-        return any(map(text.__contains__, _STEMS.split("|")))
-    parts = (values.slice(start, _JOINED_ROWS) for start in range(0, len(values), _JOINED_ROWS))
-    has_stem = pl.first().str.join("\n").str.contains(f"(?i){_STEMS}")
-    return any(part.to_frame().select(has_stem).item() for part in parts)
+    # Blanks and error cells sort before "$", and the other kinds of space after "\x85".
+    if str(cells.values.min()) < "$" or str(cells.values.max()) >= "\x85":
+        return True
+    # Without their digits, a column's codes and references are few different texts.
+    texts = set("\n".join(cells.texts).translate(_NO_DIGITS).casefold().split("\n"))
+    return any(map("\n".join(texts).__contains__, _STEMS))
 
 
 def parse_plain(cells: Cells) -> pl.Series | None:
@@ -71,24 +66,24 @@ def parse_plain(cells: Cells) -> pl.Series | None:
     sample = list(filter(None, values.head(_SAMPLE).to_list())) or [str(values.first(ignore_nulls=True))]
     if ISO_DATE.fullmatch(sample[0]):
         return _iso_dates(cells)
-    for true, false in (("true", "false"), ("True", "False"), ("TRUE", "FALSE")):
+    for true, false in _BOOLEANS:
         if sample[0] in (true, false):
             is_true = values == true
-            return is_true if _all(is_true | (values == false)) else None
+            return is_true if is_true.sum() + (values == false).sum() == values.count() else None
     if not _NUMBER.fullmatch(sample[0]):
         return None
-    if cells.all_converted(whole := values.cast(pl.Int64, strict=False)):
-        fits = max(abs(end) for end in (whole.min(), whole.max()) if isinstance(end, int)) < 10**15
-        # Only text that sorts before "1" can start with a sign or a zero.
-        is_standard = str(values.min()) >= "1" or _all_match(Cells(values.filter(values < "1")), _WHOLE)
-        return whole if fits and is_standard else None
-    return _plain_fractions(cells, sample)
+    if "." in "".join(sample) or not cells.all_converted(whole := values.cast(pl.Int64, strict=False)):
+        return _plain_fractions(cells, sample)
+    fits = max(abs(end) for end in (whole.min(), whole.max()) if isinstance(end, int)) < 10**15
+    # Only text that sorts before "1" can start with a sign or a zero.
+    is_standard = str(values.min()) >= "1" or _all_match(Cells(values.filter(values < "1")), _WHOLE)
+    return whole if fits and is_standard else None
 
 
 def _plain_fractions(cells: Cells, sample: list[str]) -> pl.Series | None:
     """Parse fractions that all have as many places, or no spare zero, so that none has two spellings."""
     values, padded = cells.values, next(filter(_SPARE_ZERO.search, sample), None)
-    places = f"[0-9]{{{len(padded.rpartition('.')[2])}}}" if padded else "(?:0|[0-9]*[1-9])"
+    places = f"[0-9]{{{len(padded.rpartition('.')[2])}}}" if padded else "(?:[0-9]*[1-9]|0)"
     if not _all_match(cells, rf"{_WHOLE}(?:\.{places})?"):
         return None
     # If every value is like 1.234, the point could separate thousands.
@@ -101,7 +96,7 @@ def _plain_fractions(cells: Cells, sample: list[str]) -> pl.Series | None:
 
 def _all_match(cells: Cells, pattern: str) -> bool:
     if len(cells.values) > _SHORT:
-        return _all(cells.values.str.contains(f"^{pattern}$"))
+        return cells.values.str.contains(f"^{pattern}$").all()
     lines = "\n".join([*cells.texts, ""])
     return lines.count("\n") == len(cells.texts) and bool(re.fullmatch(f"(?:{pattern}\n)*+", lines))
 
@@ -124,8 +119,3 @@ def _day_number(text: str | None) -> int | None:
         return date.fromisoformat(text).toordinal() - EPOCH if text and ISO_DATE.fullmatch(text) else None
     except ValueError:
         return None
-
-
-def _all(mask: pl.Series) -> bool:
-    """Like `mask.all()`, which takes ten times as long on a small column."""
-    return mask.sum() == len(mask) - mask.null_count()
