@@ -72,7 +72,7 @@ def _requests(
     A schedule must give run keys if it requests several runs. Dagster scopes a schedule's keys to the tick,
     but not a sensor's, so a sensor needs a new `run_key_prefix` each time.
     """
-    seen = looker.look_and_report(instance)
+    seen = looker.look_and_report(instance, whole=False)
     look, summary = seen.look, tick_message(seen.look)
     flow = look.flow
     if earlier := next((run for run in seen.active if not run.is_retry), None):

@@ -13,6 +13,7 @@ from data_engine.planning.launches import Occasion, what_starts
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine.runtime.board.page import keep_board_without_a_look
 from data_engine.runtime.feedback.giving import give_feedback
+from data_engine.runtime.quiet.keeping import keep_roster
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
 from data_engine_dagster.looker import Looker, LookWithRuns, busy_upstream
@@ -99,9 +100,10 @@ class _FlowSensor:
         idle = self._looker.idle_digest(instance)
         if idle and idle.message:
             return [], idle.message
-        seen = self._looker.look_and_report(instance)
+        seen = self._looker.look_and_report(instance, whole=False)
         alert_about_files(seen.opened, seen.look)
         give_feedback(seen.opened, seen.look)
+        keep_roster(seen.opened, seen.look)
         look, stopped = seen.look, _stopped_by_a_person(instance, seen)
         has_crashed = look.counts["failed"] and any(
             one.kind == "crash" for file in look.facts.files.values() for one in file.setbacks

@@ -3,7 +3,7 @@
 Receipts are rows of `_data_engine.receipts`, and are written in the same transaction as the table's rows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import polars as pl
 from data_engine.destinations.shared.output_table import OutputTable
 from data_engine.errors import BusyError, DataError, LockTimeoutError, UnavailableError
 from data_engine.model.address import Address
-from data_engine.model.receipts import Output, Receipt
+from data_engine.model.receipts import Output, Receipt, Tally
 from data_engine.model.seams import Change, Limits
 from data_engine.storage.duckdb.session import Connect, DuckDBSession, storable, transaction
 from data_engine.storage.duckdb.table import DuckDBTable
@@ -42,17 +42,21 @@ class DuckDBDestination:
             return {}
         cached = _receipt_cache.get((self._path, output.id))
         if cached is None or cached[0] != signatures:
-            if active_unit.get() is None and is_database_busy(self._path):
-                raise BusyError(f"The database {self._path} is being written to.")
-            try:
-                with self.session(write=False, patience=0) as db:
-                    signatures, table = signature_of_database(self._path), _table(db, output)
-                    found = table.recorded()
-                    cached = signatures, found if table.has_as_many_rows(found) else table.counted(found)
-            except LockTimeoutError as error:
-                raise BusyError(str(error), PATIENCE) from error
+            with self._looking_at(output) as table:
+                signatures, found = signature_of_database(self._path), table.recorded()
+                cached = signatures, found if table.has_as_many_rows(found) else table.counted(found)
             _receipt_cache[self._path, output.id] = cached
         return cached[1]
+
+    def receipts_of(
+        self, output: Output, flow: str, keys: Collection[str], others: Tally
+    ) -> dict[str, Receipt] | None:
+        """The receipts of these files, or `None` unless the rest of the table adds up to `others`."""
+        if not self._path.exists():
+            return None
+        with self._looking_at(output) as table:
+            found = table.recorded_of(flow, keys, others)
+            return found if found is not None and table.has_as_many_rows(found, others.rows) else None
 
     def apply(self, output: Output, change: Change) -> None:
         if change.receipts or self._path.exists():
@@ -71,6 +75,16 @@ class DuckDBDestination:
         if self._path.exists():
             with self.session(write=True, patience=0):
                 pass
+
+    @contextmanager
+    def _looking_at(self, output: Output) -> Iterator[OutputTable]:
+        if active_unit.get() is None and is_database_busy(self._path):
+            raise BusyError(f"The database {self._path} is being written to.")
+        try:
+            with self.session(write=False, patience=0) as db:
+                yield _table(db, output)
+        except LockTimeoutError as error:
+            raise BusyError(str(error), PATIENCE) from error
 
     @contextmanager
     def session(self, *, write: bool, patience: float = PATIENCE) -> Iterator[DuckDBSession]:

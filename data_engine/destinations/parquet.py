@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import groupby
 from typing import BinaryIO
@@ -18,6 +18,7 @@ from data_engine.model.steps import WORKBOOK
 from data_engine.storage.batches import Rows, as_parquet, gathered
 from data_engine.storage.contents import Content, stream_of
 from data_engine.storage.fingerprints import digest_of_stream
+from data_engine.storage.folders import LocalFolder
 
 FOOTER_KEY = "data_engine.receipt"
 _BYTES_IN_MEMORY = 64 << 20
@@ -43,10 +44,35 @@ class ParquetDestination:
             if self._known.get(receipt.name, ("", None))[1] is None:
                 self._known[receipt.name] = receipt.signature, receipt
 
+    def last_seen(self, names: Iterable[str]) -> list[Receipt]:
+        """The receipts of these files as they were last read or written, without asking the folder."""
+        return [receipt for name in names if (receipt := self._known.get(name, ("", None))[1])]
+
     def receipts(self, output: Output) -> dict[str, Receipt]:
-        found = {}
         written = [name for name, (_, receipt) in list(self._known.items()) if receipt]
-        signatures = self._folder.signatures(written, others=tuple(self._suffixes))
+        return self._receipts_in(self._folder.signatures(written, others=tuple(self._suffixes)), written)
+
+    def receipts_besides(self, others: Set[int], written: Collection[str]) -> dict[str, Receipt] | None:
+        """The receipts but for `others`, or `None` unless all of those are there and unchanged.
+
+        `others` has the hash of each one's name and signature. `written` are names to ask for in any case.
+        """
+        folder, count, signatures = self._folder, 0, {}
+        pairs = (
+            folder.walk(".parquet")
+            if isinstance(folder, LocalFolder)
+            else folder.signatures([], others=".parquet").items()
+        )
+        for pair in pairs:
+            if hash(pair) in others:
+                count += 1
+            else:
+                signatures[pair[0]] = pair[1]
+        signatures |= folder.signatures([name for name in written if name not in signatures])
+        return self._receipts_in(signatures, written) if count == len(others) else None
+
+    def _receipts_in(self, signatures: Mapping[str, str], written: Collection[str]) -> dict[str, Receipt]:
+        found = {}
         for name in set(written) - signatures.keys():
             self._known.pop(name, None)
         for name, signature in signatures.items():
@@ -63,7 +89,9 @@ class ParquetDestination:
                 workbooks.require_closed(self._root / receipt.name)
         # Deletions come first: where case is ignored, Report.parquet and report.parquet are one file.
         staying = {receipt.name for receipt in change.receipts}
-        self._folder.delete([old.name for old in change.remove if old.name not in staying])
+        self._folder.delete(going := [old.name for old in change.remove if old.name not in staying])
+        for name in going:
+            self._known.pop(name, None)
         waiting: list[tuple[Receipt, Content]] = []
         size = 0
         for receipt, batches in groupby(change.rows(), key=lambda pair: pair[0]):

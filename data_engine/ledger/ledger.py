@@ -15,7 +15,7 @@ from data_engine.ledger.database import URL_VARIABLE, LedgerDatabase
 from data_engine.ledger.merging import merged
 from data_engine.ledger.past import Past
 from data_engine.ledger.paths import Paths, claim_hand_written
-from data_engine.ledger.rows import Edit, chunks, read_files, row_of, write_files
+from data_engine.ledger.rows import Edit, chunks, read_files, read_some_files, row_of, write_files
 from data_engine.model.facts import Decision, File, Told, now_as_sequence
 from data_engine.model.facts_json import field_names
 from data_engine.storage.locks import BaseLock
@@ -74,6 +74,34 @@ class Ledger:
             known = self._known[flow] = self._refreshed(connection, flow)
             return known.by_key
 
+    def let_go(self, flow: str) -> None:
+        """Free the memory of a flow's files, which `files` keeps for its next call."""
+        self._known.pop(flow, None)
+
+    def files_changed(self, flow: str, after: int) -> list[File]:
+        with self.database.reading() as connection:
+            return read_files(connection, flow, after)
+
+    def files_named(self, flow: str, keys: Collection[str]) -> list[File]:
+        files = schema.files.c
+        query = sa.select(files.id, files.retired_at).where(files.flow == flow)
+        with self.database.reading() as connection:
+            rows = (
+                row for some in chunks(keys) for row in connection.execute(query.where(files.key.in_(some)))
+            )
+            return read_some_files(connection, [row.id for row in rows if row.retired_at is None])
+
+    def existing(self, ids: Collection[str]) -> set[str]:
+        """Those of these files that have not been dropped."""
+        query = sa.select(schema.files.c.id).where(schema.files.c.retired_at.is_(None))
+        with self.database.reading() as connection:
+            queries = (query.where(schema.files.c.id.in_(some)) for some in chunks(ids))
+            return {one for query in queries for one in connection.scalars(query)}
+
+    def count_files(self, flow: str) -> int:
+        with self.database.reading() as connection:
+            return _count_files(connection, flow)
+
     def sequence(self, flow: str) -> int:
         """A number that grows whenever one of the flow's facts changes. It follows the clock."""
         with self.database.reading() as connection:
@@ -90,11 +118,12 @@ class Ledger:
     ) -> Saved:
         """Apply each edit to its file as that is now. Recovered files keep their own sequence numbers."""
         with self.database.writing() as connection:
-            known = self._refreshed(connection, flow)
+            known, ids = self._known.get(flow), [(base or new or File(key="")).id for base, new in edits]
+            known = known if known and known.generation == _generation(connection, flow) else None
+            by_id = known.by_id if known else {file.id: file for file in read_some_files(connection, ids)}
             generation, applied = _advance(connection, flow), []
-            for base, new in edits:
-                file_id = (base or new or File(key="")).id
-                if (now := known.by_id.get(file_id)) or not base:
+            for file_id, (base, new) in zip(ids, edits, strict=True):
+                if (now := by_id.get(file_id)) or not base:
                     new = merged(base, new, now) if base and new and now else new
                     applied.append((now, new if as_recovered else new and replace(new, sequence=generation)))
             write_files(connection, flow, applied, generation)
@@ -105,7 +134,8 @@ class Ledger:
             [new for _, new in applied if new],
             [old.id for old, new in applied if old and not new],
         )
-        self._known[flow] = known.after(generation, files, dropped)
+        if known:
+            self._known[flow] = known.after(generation, files, dropped)
         return Saved(generation, files, dropped, decisions)
 
     def hand_over(
@@ -166,9 +196,9 @@ class Ledger:
         if known and known.generation < generation:
             changed = read_files(connection, flow, known.generation)
             known = known.after(generation, changed, ())
-            there = schema.files.c.flow == flow, schema.files.c.retired_at.is_(None)
-            if len(known.by_id) == connection.scalar(sa.select(sa.func.count()).where(*there)):
+            if len(known.by_id) == _count_files(connection, flow):
                 return known
+            there = schema.files.c.flow == flow, schema.files.c.retired_at.is_(None)
             dropped = known.by_id.keys() - set(connection.scalars(sa.select(schema.files.c.id).where(*there)))
             return known.after(generation, changed, dropped)
         return _Known(0, {}, {}).after(generation, read_files(connection, flow), ())
@@ -199,11 +229,17 @@ class Ledger:
 
     # What Dagster has been told
 
-    def told(self, flow: str) -> dict[str, Told]:
+    def told(self, flow: str, keys: Collection[str] | None = None) -> dict[str, Told]:
         table = schema.told
         query = sa.select(table.c.key, *(table.c[name] for name in Told._fields)).where(table.c.flow == flow)
+        parts = (query.where(table.c.id.in_(some)) for some in chunks(map(short_hash, keys or ())))
         with self.database.reading() as connection:
-            return {key: Told(*rest) for key, *rest in connection.execute(query)}
+            rows = (row for one in ([query] if keys is None else parts) for row in connection.execute(one))
+            return {key: Told(*rest) for key, *rest in rows}
+
+    def count_told(self, flow: str) -> int:
+        with self.database.reading() as connection:
+            return connection.scalar(sa.select(sa.func.count()).where(schema.told.c.flow == flow)) or 0
 
     def set_told(self, flow: str, news: Mapping[str, Told | None]) -> None:
         """`None` is for a file that Dagster knows to be gone."""
@@ -279,6 +315,11 @@ def sqlite_url(folder: Path) -> str:
 
 def _generation(connection: sa.Connection, flow: str) -> int:
     return connection.scalar(sa.select(schema.flows.c.generation).where(schema.flows.c.flow == flow)) or 0
+
+
+def _count_files(connection: sa.Connection, flow: str) -> int:
+    there = schema.files.c.flow == flow, schema.files.c.retired_at.is_(None)
+    return connection.scalar(sa.select(sa.func.count()).where(*there)) or 0
 
 
 def _advance(connection: sa.Connection, flow: str) -> int:

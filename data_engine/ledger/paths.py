@@ -43,11 +43,13 @@ class Paths:
         with self._database.reading() as connection:
             return [Owner(*row) for row in connection.execute(query)]
 
-    def receipts(self, flow: str) -> dict[str, Receipt]:
+    def receipts(self, flow: str, among: Collection[str] | None = None) -> dict[str, Receipt]:
         """By path, the flow's declared Parquet files as they were last seen."""
         query = sa.select(paths.c.path, paths.c.receipt).where(paths.c.flow == flow, paths.c.file == "")
+        parts = (query.where(paths.c.path.in_(some)) for some in chunks(among or ()))
         with self._database.reading() as connection:
-            return {path: _parsed(text) for path, text in connection.execute(query)}
+            rows = (row for one in ([query] if among is None else parts) for row in connection.execute(one))
+            return {path: _parsed(text) for path, text in rows}
 
     def set_receipts(
         self, flow: str, seen: Mapping[str, tuple[Receipt, Sequence[str]]], gone: Collection[str]

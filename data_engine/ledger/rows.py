@@ -71,6 +71,15 @@ def read_files(connection: sa.Connection, flow: str, after: int | None = None) -
     )
 
 
+def read_some_files(connection: sa.Connection, ids: Iterable[str]) -> list[File]:
+    def read(some: list[str]) -> list[File]:
+        return read_files_where(
+            connection, lambda table: table.c.file.in_(some) & table.c.retired_at.is_(None)
+        )
+
+    return [file for some in chunks(ids) for file in read(some)]
+
+
 def read_files_where(
     connection: sa.Connection, is_wanted: Callable[[sa.Table], sa.ColumnElement[bool]]
 ) -> list[File]:

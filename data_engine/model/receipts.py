@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -173,6 +173,21 @@ class Receipt:
         )
 
 
+class Tally(NamedTuple):
+    """Sums over some of a SQL table's receipts. They change if any of these is written again, or goes."""
+
+    receipts: int
+    rows: int
+    written: int
+    """The sum of the times at which they were written, each modulo `TIME_MODULUS`."""
+
+    @classmethod
+    def of(cls, receipts: Collection[Receipt]) -> Self:
+        written = sum(int(one.signature) % TIME_MODULUS for one in receipts)
+        return cls(len(receipts), sum(one.rows for one in receipts), written)
+
+
+TIME_MODULUS = 1_000_000_007
 _STORED = [name for name in field_names(Receipt) if name not in ("of", "is_intact")]
 
 

@@ -57,21 +57,27 @@ def choose(
     mirror: Mirror,
     closing: Closing | None = None,
     harmless: Collection[str] = (),
+    stands_for: Mapping[str, int] = {},
 ) -> Choice:
-    """`harmless` are the ids of the proposals that have been found to leave closed rows as they are."""
+    """`harmless` are the ids of the proposals that have been found to leave closed rows as they are.
+
+    `stands_for` says, by key, how many files that are not in `files` have the same columns as that one.
+    """
     groups, set_apart = without_held(flow, candidates_of(flow, files))
-    choice = _first_that_fit(flow, groups, mirror, closing)
+    choice = _first_that_fit(flow, groups, mirror, closing, stands_for)
     proposals = proposals_of(flow, files, choice.counting, closing)
     waiting = {group: one for group, one in proposals.items() if not (one.is_approved or one.id in harmless)}
     if waiting:
         allowed = allowed_candidates(groups, choice.counting, proposals, waiting, closing)
-        again = _first_that_fit(flow, allowed, mirror, closing)
+        again = _first_that_fit(flow, allowed, mirror, closing, stands_for)
         choice = replace(again, unfit=again.unfit | choice.unfit, misfits=again.misfits | choice.misfits)
     by_key = {file.key: one for one in waiting.values() for file in one.files}
     return replace(choice, set_apart=set_apart, proposals=by_key, closing=closing)
 
 
-def _first_that_fit(flow: FlowSpec, candidates: Groups, mirror: Mirror, closing: Closing | None) -> Choice:
+def _first_that_fit(
+    flow: FlowSpec, candidates: Groups, mirror: Mirror, closing: Closing | None, stands_for: Mapping[str, int]
+) -> Choice:
     choice, paths = Choice(), _Paths(flow, mirror)
     waiting = [list(group) for group in candidates.values()]
     tables = [name for name, target in flow.targets.items() if not target.is_folder]
@@ -83,6 +89,8 @@ def _first_that_fit(flow: FlowSpec, candidates: Groups, mirror: Mirror, closing:
         groups.sort(key=lambda group: (not _is_fixed(group[0], closing), group[0].file.key))
         voters = {name: voters_of(flow, name, [group[0] for group in groups], closing) for name in tables}
         for name in tables:
+            for key in voters[name].keys() & stands_for.keys():
+                voters[name][key] = voters[name][key]._replace(files=1 + stands_for[key])
             kinds[name].vote(list(voters[name].values()))
         for group in groups:
             key = (candidate := group.pop(0)).file.key

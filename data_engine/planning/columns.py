@@ -35,6 +35,8 @@ class Voter(NamedTuple):
     is_kept: bool
     """It counts although its file is gone, or in a closed period, so it cannot be outvoted."""
     time: float = 0
+    files: int = 1
+    """How many files it votes for."""
 
 
 class Verdict(NamedTuple):
@@ -66,7 +68,7 @@ class Kinds:
             voter = min(same)
             for question, column, answer in _answers_of(voter.columns):
                 if question not in self._answers:
-                    asked[question].append((voter, column, answer, len(same)))
+                    asked[question].append((voter, column, answer, sum(one.files for one in same)))
         for question, votes in asked.items():
             self._answers[question] = self._winner(question, sorted(votes))
 

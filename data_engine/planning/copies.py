@@ -11,6 +11,7 @@ from data_engine.model.steps import Sink, WriteTable
 from data_engine.planning.candidates import Candidate
 from data_engine.planning.choose import Choice, mirror_files, result_for
 from data_engine.planning.order import rank, time_of
+from data_engine.storage.names import short_hash
 
 Receipts = Mapping[str, Receipt]
 """By slot."""
@@ -99,6 +100,18 @@ def is_copy(existing: Receipt | None, wanted: Receipt | None) -> bool:
         == (wanted.of.flow, wanted.of.key, wanted.casts)
         and existing.rule == wanted.rule
         and (not wanted.rule.names or existing.rank == wanted.rank)
+    )
+
+
+def mark_of(receipt: Receipt) -> int:
+    """A number for a receipt's rows. The sum of an output's marks changes when its rows do."""
+    # A file with no rows in the output only gives it columns, unless its range hides the rows of others.
+    if not (receipt.rows or receipt.replace_by):
+        return 0
+    one = receipt
+    return int(
+        short_hash(repr((one.of.key, one.name, one.content, one.rows, one.casts, one.rank, one.rule)))[:10],
+        16,
     )
 
 

@@ -80,7 +80,7 @@ def copies_among(deliveries: Mapping[str, Delivery]) -> Iterator[tuple[str, Hold
     for digest, keys in by_digest.items():
         originals: dict[str, str] = {}
         for key in sorted(keys, key=lambda key: (len(key), as_people_count(key))) if len(keys) > 1 else ():
-            original = originals.setdefault(_without_marks(key), key)
+            original = originals.setdefault(without_marks(key), key)
             have_counted = deliveries[key].shown_digest == deliveries[original].shown_digest == digest
             if original != key and digest and not (have_counted or _is_approved(deliveries[key])):
                 yield key, Hold("held", f"it is a copy of {original}, whose rows it would double")
@@ -131,7 +131,7 @@ def _is_approved(delivery: Delivery) -> bool:
     return said is not None and said.kind == "approve" and said.subject == subject
 
 
-def _without_marks(key: str) -> str:
+def without_marks(key: str) -> str:
     folder, name = posixpath.split(key)
     stem, suffix = posixpath.splitext(name)
     return posixpath.join(folder, _MARKS_OF_A_COPY.sub("", stem) + suffix).casefold()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from data_engine.destinations import Opener, open_destination
 from data_engine.model.address import Address
@@ -16,6 +16,8 @@ from data_engine.model.steps import MAIN
 from data_engine.planning.choose import Choice, Mirror, choose
 from data_engine.planning.closing import CLOSINGS, Closing, closing_of
 from data_engine.runtime.handwritten.journal import Journal
+from data_engine.runtime.quiet.left_out import NONE_LEFT_OUT, LeftOut, left_out_of
+from data_engine.runtime.quiet.view import View
 from data_engine.sources import open_source
 from data_engine.storage.names import portable
 from data_engine.store.books import Books
@@ -81,6 +83,12 @@ class FlowStores(Books):
                 )
 
 
+class _LastChoice(NamedTuple):
+    files: Mapping[str, File]
+    other_inputs: object
+    choice: Choice
+
+
 class OpenFlow(FlowStores):
     """A flow with everything that it reads and writes. Each part is opened only when it is first used."""
 
@@ -96,7 +104,19 @@ class OpenFlow(FlowStores):
         }
         super().__init__(flow.id, flow.home, opener, addresses)
         self.flow, self.catalog, self.history = flow, catalog, history
-        self._last_choice: tuple[tuple[Any, ...], Choice] | None = None
+        self._last_choice: _LastChoice | None = None
+        self.view: View | None = None
+        """If there is one, `files` leaves out the quiet ones."""
+
+    def files(self) -> Mapping[str, File]:
+        return self.view.files() if self.view else super().files()
+
+    def left_out(self) -> LeftOut:
+        return self.view.files().left_out if self.view else NONE_LEFT_OUT
+
+    def see_all(self) -> bool:
+        """Bring all files into view. Gives whether any had been left out."""
+        return bool(self.view and self.left_out() and self.view.see_all())
 
     @cached_property
     def mirror(self) -> Mirror:
@@ -110,11 +130,14 @@ class OpenFlow(FlowStores):
     def choose(self, files: Mapping[str, File], harmless: Collection[str] = ()) -> Choice:
         """A run asks this often, so the last answer is given again while its question is the same."""
         closing = self.closing()
-        question = files, self.mirror.taken, self.mirror.loaded, closing and closing.decision, harmless
-        last = self._last_choice
-        if last is None or last[0][0] is not files or last[0][1:] != question[1:]:
-            last = self._last_choice = question, choose(self.flow, files, self.mirror, closing, harmless)
-        return last[1]
+        others, last = (
+            (self.mirror.taken, self.mirror.loaded, closing and closing.decision, harmless),
+            self._last_choice,
+        )
+        if last is None or last.files is not files or last.other_inputs != others:
+            choice = choose(self.flow, files, self.mirror, closing, harmless, left_out_of(files).stands_for)
+            last = self._last_choice = _LastChoice(files, others, choice)
+        return last.choice
 
     def other(self, flow: FlowSpec) -> "OpenFlow":
         """Open another flow with the same catalog, destinations and history."""

@@ -13,6 +13,7 @@ from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing.prepare import checked_survey, prepare
+from data_engine.runtime.quiet.keeping import begin_view
 from data_engine.runtime.recovery import needs_recovery, recover
 from data_engine.storage.folders import LocalFolder
 
@@ -21,19 +22,28 @@ PAUSE_BACKOFF = (2, 5, 10, 30, 60)
 
 
 def recover_and_look(
-    opened: OpenFlow, queued: Set[str] = frozenset(), on_dead_run: Callable[[str], None] | None = None
+    opened: OpenFlow,
+    queued: Set[str] = frozenset(),
+    on_dead_run: Callable[[str], None] | None = None,
+    *,
+    whole: bool = True,
 ) -> Look:
     """Clean up after dead runs, look at the flow, and store what the look has learned.
 
-    `queued` are the files of the runs that have been launched but have no lease yet.
+    `queued` are the files of the runs that have been launched but have no lease yet. Unless `whole`, the
+    look may leave out quiet files.
     """
     # Leases are read before facts. A run that ends between the two reads then still looks active, which
     # delays its files by one look. In the other order they would be launched twice.
     running = {*queued, *_leased(opened)}
+    opened.view, dependencies = None, Dependencies(opened, prepare)
     try:
         notes = prepare(opened)
+        if not whole:
+            begin_view(opened, notes, dependencies, running)
         found = checked_survey(opened, wait=False)
         if needs_recovery(opened) or opened.journal.open_paths():
+            opened.see_all()
             with opened.gate():
                 for run_id in recover(opened):
                     if on_dead_run:
@@ -42,7 +52,7 @@ def recover_and_look(
     except (UnavailableError, OSError) as error:  # Recovery may have to delete a file that Excel holds.
         notes, found = opened.notes() | {"pause": {"reason": str(error)}}, None
     first_seen = dict(notes.get("sightings") or {})
-    look = look_at(opened, Dependencies(opened, prepare), notes, first_seen, found, running=running)
+    look = look_at(opened, dependencies, notes, first_seen, found, running=running)
     if found:
         store_notes(opened, notes, {"sightings": first_seen or None, **look.to_remember})
         for rest, receipts in () if look.facts.unsynced else found.may_rest:

@@ -7,7 +7,7 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,13 +17,18 @@ from data_engine.model.seams import Source
 from data_engine.storage.atomic import flush, remove_drafts, replacing
 from data_engine.storage.fingerprints import signature_from
 
+IsKnown = Callable[[str, str], bool]
+
 
 class LocalSource:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def list(self, *, recursive: bool = True) -> Iterator[Page]:
-        """Give one page for each folder. Hidden folders, and links to a folder above, are passed over."""
+    def list(self, *, recursive: bool = True, is_known: IsKnown | None = None) -> Iterator[Page]:
+        """Give one page for each folder. Hidden folders, and links to a folder above, are passed over.
+
+        So is each file for whose key and revision `is_known` is true.
+        """
         waiting: list[tuple[Path, str, tuple[str, ...]]] = [(self.root, "", ())]
         while waiting:
             folder, prefix, ancestors = waiting.pop()
@@ -34,7 +39,7 @@ class LocalSource:
                 is_hidden = getattr(details, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
                 if prefix and (is_hidden or identity in ancestors):
                     continue
-                subfolders = _read_folder(folder, prefix, page)
+                subfolders = _read_folder(folder, prefix, page, is_known)
             except OSError as error:
                 if not prefix:
                     raise
@@ -57,7 +62,7 @@ class LocalSource:
             details = (self.root / key).stat()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return _version(key, details) if stat.S_ISREG(details.st_mode) else None
+        return _version(key, _revision(details), details) if stat.S_ISREG(details.st_mode) else None
 
     def fetch(self, file: FileVersion, folder: Path) -> Path:
         return self.root / file.key
@@ -97,14 +102,16 @@ class LocalSource:
         return target
 
 
-def _read_folder(folder: Path, prefix: str, page: Page) -> list[str]:
+def _read_folder(folder: Path, prefix: str, page: Page, is_known: IsKnown | None) -> list[str]:
     """Add a folder's files to the page, and give the names of its visible subfolders."""
     subfolders = []
     with os.scandir(folder) as entries:
         for entry in entries:
             try:
                 if entry.is_file():
-                    page.files.append(_version(prefix + entry.name, entry.stat()))
+                    key, revision = prefix + entry.name, _revision(details := entry.stat())
+                    if not (is_known and is_known(key, revision)):
+                        page.files.append(_version(key, revision, details))
                 elif entry.name[0] == ".":
                     continue
                 elif entry.is_dir():
@@ -118,9 +125,13 @@ def _read_folder(folder: Path, prefix: str, page: Page) -> list[str]:
     return subfolders
 
 
-def _version(key: str, details: os.stat_result) -> FileVersion:
-    # The change time is part of the revision, because an edit can keep both the size and the date.
-    revision = "{}:{}:{}".format(*signature_from(details))
+def _revision(details: os.stat_result) -> str:
+    """The change time is part of it, because an edit can keep both the size and the date."""
+    size, modified, changed = signature_from(details)
+    return f"{size}:{modified}:{changed}"
+
+
+def _version(key: str, revision: str, details: os.stat_result) -> FileVersion:
     changed = details.st_ctime if _has_our_clock(details.st_dev) else None
     return FileVersion(key, revision, details.st_size, details.st_mtime, changed)
 

@@ -46,7 +46,7 @@ class LocalFolder:
     def signatures(
         self, names: Sequence[str], *, others: str | tuple[str, ...] | None = None
     ) -> dict[str, str]:
-        found = {} if others is None else dict(self._walk(str(self.root), "", others))
+        found = {} if others is None else dict(self.walk(others))
         # A listing misses files in linked folders, and files whose name is stored in another case.
         for name in set(names) - found.keys():
             try:
@@ -107,18 +107,26 @@ class LocalFolder:
         """A file's draft always has the same path, so that the next write replaces one that a crash left."""
         return draft_of(self.root / name, "next")
 
-    def _walk(self, folder: str, prefix: str, ending: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:
-        try:
-            with os.scandir(folder) as listed:
-                entries = list(listed)
-        except OSError:
-            return
-        for entry in entries:
-            with suppress(FileNotFoundError):
-                if entry.name[0] != "." and entry.name.endswith(ending) and entry.is_file():
-                    yield prefix + entry.name, output_signature(entry.stat())
-                elif entry.name[0] != "." and entry.is_dir(follow_symlinks=False):
-                    yield from self._walk(entry.path, f"{prefix}{entry.name}/", ending)
+    def walk(self, ending: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        """The name and the signature of each visible file with this ending."""
+        waiting = [(str(self.root), "")]
+        while waiting:
+            folder, prefix = waiting.pop()
+            try:
+                entries = os.scandir(folder)
+            except OSError:
+                continue
+            with entries:
+                for entry in entries:
+                    if (name := entry.name)[0] == ".":
+                        continue
+                    try:
+                        if name.endswith(ending) and entry.is_file():
+                            yield prefix + name, output_signature(entry.stat())
+                        elif entry.is_dir(follow_symlinks=False):
+                            waiting.append((entry.path, f"{prefix}{name}/"))
+                    except FileNotFoundError:
+                        continue
 
 
 def remove_empty_folders(root: Path, names: Sequence[str]) -> None:

@@ -103,7 +103,7 @@ class Books:
     def log_everything(self) -> None:
         """Replace the flow's entries in the store's log with one."""
         sequence, notes = self.ledger.sequence(self.id), self.notes()
-        saved = Saved(sequence, list(self.files().values()), (), self.ledger.decisions(self.id))
+        saved = Saved(sequence, list(self.ledger.files(self.id).values()), (), self.ledger.decisions(self.id))
         self.log.append(
             Entry(self.id, saved, {name: notes.get(name) for name in LASTING_NOTES}, is_whole=True)
         )

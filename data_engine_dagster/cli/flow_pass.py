@@ -3,6 +3,7 @@
 import math
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -16,10 +17,10 @@ from data_engine.errors import DataEngineError
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import REJECTS
 from data_engine.planning.launches import Launch, Occasion, what_starts
-from data_engine.planning.status import Status
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine.runtime.feedback.giving import give_feedback
 from data_engine.runtime.looking.look import Look
+from data_engine.runtime.quiet.keeping import keep_roster
 from data_engine.runtime.running.run import LONGEST_SETTLING
 from data_engine.storage.locks import lock_timeout
 from data_engine_dagster.cli.run_process import RunProcess, RunProcesses
@@ -42,7 +43,8 @@ class PassResult:
 
     ran: int = 0
     """How many files were tried, whether or not they succeeded."""
-    statuses: list[Status] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    """How many files are in each state."""
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     not_started: bool = False
@@ -56,7 +58,7 @@ class PassResult:
     def summary(self) -> str:
         if self.not_started or self.stopped:
             return "not run" if self.not_started else "did not finish"
-        counts = f"ran {self.ran}; {count_states(status.state for status in self.statuses)}"
+        counts = f"ran {self.ran}; {count_states(self.counts.elements())}"
         rejects = f"; rejected rows: {sum(self.rejects)}, in {len(self.rejects)} of the files"
         return counts + (rejects if self.rejects else "")
 
@@ -86,7 +88,7 @@ class FlowPass:
         look = self._look_when_free()
         if look.facts.blocked:
             self._alert()
-            return PassResult(statuses=list(look.statuses.values()), notes=look.problems, not_started=True)
+            return PassResult(counts=look.counts, notes=look.problems, not_started=True)
         self._started = time.time()
         work, idle_rounds = self._work_left(look), 0
         self._progress.update(self._task, total=_files_in(work), visible=bool(work))
@@ -100,6 +102,7 @@ class FlowPass:
             work = self._work_left(look)
             idle_rounds = idle_rounds + 1 if look.facts.files == before.facts.files else 0
         self._alert()
+        keep_roster(self._last_seen.opened, self._last_seen.look)
         return self._result(look, is_unfinished=bool(work))
 
     def _alert(self) -> None:
@@ -114,7 +117,9 @@ class FlowPass:
         """
         started = time.monotonic()
         while True:
-            self._last_seen = seen = self._looker.look_and_report(self._instance, count_queued=False)
+            self._last_seen = seen = self._looker.look_and_report(
+                self._instance, count_queued=False, whole=self._force
+            )
             look, waited = seen.look, time.monotonic() - started
             if seen.active and waited > 30 * lock_timeout():
                 raise DataEngineError(
@@ -176,7 +181,7 @@ class FlowPass:
         shown = (one for file in files if file.shown for one in file.shown.results)
         rejects = [one.rows for one in shown if one.output == REJECTS and one.rows]
         is_ours = REJECTS not in self._flow.outputs  # A flow may have an output of its own by that name.
-        return PassResult(ran, statuses, errors, notes, rejects=rejects if is_ours else [])
+        return PassResult(ran, last.counts, errors, notes, rejects=rejects if is_ours else [])
 
 
 def _files_in(launches: Iterable[Launch]) -> int:

@@ -69,5 +69,5 @@ def run_pass(
 
 def _stops_others(flow: FlowSpec, result: PassResult) -> bool:
     """Whether the flows downstream must not run. One bad file among good ones does not stop them."""
-    some_good = flow.places.per_file and any(one.state in ("done", "archived") for one in result.statuses)
+    some_good = flow.places.per_file and bool(result.counts["done"] or result.counts["archived"])
     return result.not_started or (bool(result.errors) and not some_good)

@@ -2,7 +2,7 @@
 
 import heapq
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import dagster as dg
 
@@ -79,8 +79,12 @@ class PartitionSync:
             for key, one in look.statuses.items()
             if key and (has_partition(one.state, look.facts.files.get(key)) or one.action)
         }
-        self.chosen = _most_important(wanted, look) if len(wanted) > MOST_PARTITIONS else None
-        wanted = self.chosen or wanted
+        quiet, is_too_many = (
+            look.left_out.latest(MOST_PARTITIONS),
+            len(wanted) + len(look.left_out) > MOST_PARTITIONS,
+        )
+        self.chosen = _most_important(wanted, quiet, look) if is_too_many else None
+        wanted = self.chosen or wanted | quiet.keys()
         register(instance, opened, wanted - registered)
         # A live run may have added the partition of a file that arrived after this look, so that must stay.
         may_delete = not (look.facts.running or look.listing.unreachable)
@@ -91,16 +95,19 @@ class PartitionSync:
         self._recheck_at = time.monotonic() + RECHECK_PARTITIONS_SECONDS if is_idle and not stale else 0
 
 
-def _most_important(keys: set[str], look: Look) -> set[str]:
+def _most_important(keys: set[str], quiet: Mapping[str, float], look: Look) -> set[str]:
     """The files that get partitions when not all can: the due and running, the failed, and then the latest.
 
-    Due files come first because a run request may need their partition keys.
+    Due files come first because a run request may need their partition keys. `quiet` has the times at which
+    the files that the look has left out last changed.
     """
 
     def rank(key: str) -> tuple[object, ...]:
+        if key in quiet:
+            return 2, -quiet[key], key
         status, file = look.statuses[key], look.facts.files.get(key)
         if status.needs_run or status.state == "running":
             return 0, 0, key
         return 1 if status.state == "failed" else 2, -file.changed_at if file else 0, key
 
-    return set(heapq.nsmallest(MOST_PARTITIONS, keys, key=rank))
+    return set(heapq.nsmallest(MOST_PARTITIONS, keys | quiet.keys(), key=rank))

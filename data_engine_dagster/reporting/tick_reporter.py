@@ -14,6 +14,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.quiet.keeping import told_of
 from data_engine.runtime.running.outcome import WITH_ROWS, Outcome, news_in, outcome_of
 from data_engine.runtime.tick import store_notes
 from data_engine_dagster import internals, naming
@@ -71,7 +72,7 @@ class TickReporter:
         """
         started = time.monotonic()
         deadline = started + _MOST_SECONDS_PER_TICK
-        told = opened.ledger.told(opened.id)
+        told = told_of(opened, look)
         news = (
             list(news_in(sorted({*look.statuses, *told}), look.statuses, look.facts, told))
             if look.found
@@ -91,7 +92,7 @@ class TickReporter:
         )
         if not is_busy and (news or failed != self._failed or started >= self._recheck_at):
             self._last_reported, self._last_contents, self._recheck_at = None, None, 0
-            wrong = self._wrong_statuses(instance, look, partitioned)
+            wrong = self._wrong_statuses(instance, opened, look, partitioned)
             if self._report_all(instance, opened, wrong, deadline):
                 # A large flow is compared less often, so that comparing takes at most 2% of the time.
                 wait = RECHECK_STATUSES_SECONDS * max(1, (time.monotonic() - started) * 50 / 60)
@@ -155,7 +156,7 @@ class TickReporter:
         return True
 
     def _wrong_statuses(
-        self, instance: dg.DagsterInstance, look: Look, partitioned: Set[str] | None
+        self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look, partitioned: Set[str] | None
     ) -> list[Outcome]:
         """The files that have failed or have outputs, and whose partitions do not show that in Dagster."""
         wanted: dict[str | None, Outcome] = {}
@@ -175,7 +176,8 @@ class TickReporter:
             kind = MATERIALIZATION if wanted[None].has_new_rows else OBSERVATION
             return [] if latest_event(instance, self._key, kind) else [wanted[None]]
 
-        keys = [key for key in wanted if key]
+        quiet = {naming.partition_key(key): key for key in _quiet_with_partitions(look, partitioned)}
+        keys = [*filter(None, wanted), *quiet]
         found = instance.get_status_by_partition(self._key, keys, partitions) or {}
         statuses = {key: status.value for key, status in found.items() if status}
         materialized = internals.latest_event_ids(instance, self._key, MATERIALIZATION)
@@ -185,11 +187,17 @@ class TickReporter:
 
         def is_right(key: str) -> bool:
             expected, events = (
-                ("MATERIALIZED", materialized) if wanted[key].has_new_rows else ("FAILED", observed)
+                ("MATERIALIZED", materialized)
+                if key in quiet or wanted[key].has_new_rows
+                else ("FAILED", observed)
             )
             return statuses.get(key) == "IN_PROGRESS" or (statuses.get(key) == expected and key in events)
 
-        return [wanted[key] for key in keys if not is_right(key)]
+        wrong = [key for key in keys if not is_right(key)]
+        if opened.view and (unseen := [quiet[key] for key in wrong if key in quiet]):
+            wider = look.with_files(opened.view.with_keys(unseen))
+            return self._wrong_statuses(instance, opened, wider, partitioned)
+        return [wanted[key] for key in wrong if key in wanted]
 
     def _report_files(
         self, instance: dg.DagsterInstance, events: FlowEvents, outcomes: Sequence[Outcome]
@@ -230,6 +238,12 @@ def report_checks(instance: dg.DagsterInstance, key: dg.AssetKey, verdicts: Mapp
         )
         if _comparable(stored.get(evaluation.asset_check_key)) != _comparable(evaluation):
             instance.report_runless_asset_event(evaluation)
+
+
+def _quiet_with_partitions(look: Look, partitioned: Set[str] | None) -> Set[str]:
+    if not look.left_out:
+        return set()
+    return set(look.left_out.rows["key"]) if partitioned is None else partitioned - look.left_out.keys
 
 
 def _has_burst_ended(opened: OpenFlow, *, is_busy: bool) -> bool:

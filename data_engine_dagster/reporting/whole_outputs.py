@@ -13,9 +13,11 @@ import dagster as dg
 from data_engine.model.facts import File
 from data_engine.model.receipts import Receipt
 from data_engine.model.steps import MAIN, REJECTS, WriteExcel
+from data_engine.planning.copies import mark_of
 from data_engine.planning.rejects import rejects_of
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.quiet.left_out import NONE_LEFT_OUT
 from data_engine.storage.names import short_hash
 from data_engine_dagster.history import DATA_VERSION_TAG, MATERIALIZATION, latest_event
 from data_engine_dagster.outputs import ALL, whole_outputs
@@ -84,21 +86,19 @@ def _receipts(look: Look, name: str) -> list[Receipt] | None:
 
 
 def _of_receipts(look: Look, name: str, receipts: Collection[Receipt]) -> Content:
-    # A file with no rows in the output only gives it columns, unless its range hides the rows of others.
-    parts = sorted(
-        (one.of.key, one.name, one.content, one.rows, one.casts, one.rank, one.rule)
-        for one in receipts
-        if one.rows or one.replace_by
-    )
     columns, target = _columns(receipts), look.flow.targets.get(name)
-    version = short_hash(repr(parts), repr(sorted((one.name, one.type) for one in columns)))
+    quiet = look.found.left_out if look.found and target else NONE_LEFT_OUT
+    marks = sum(map(mark_of, receipts)) + quiet.total(f"mark {name}")
+    version = short_hash(str(marks), repr(sorted((one.name, one.type) for one in columns)))
     if isinstance(look.flow.outputs.get(name), WriteExcel):
         return Content(version, {"workbooks": dg.MetadataValue.int(len(receipts))}, bool(receipts))
     # Other flows may write to the same table.
     others = look.found.others[target].values() if look.found and target and not target.is_folder else ()
     metadata: Metadata = {
-        ROW_COUNT: dg.MetadataValue.int(sum(one.rows for one in (*receipts, *others))),
-        "files": dg.MetadataValue.int(len({one.of.key for one in receipts})),
+        ROW_COUNT: dg.MetadataValue.int(
+            sum(one.rows for one in (*receipts, *others)) + quiet.total(f"rows {name}")
+        ),
+        "files": dg.MetadataValue.int(len({one.of.key for one in receipts}) + len(quiet)),
     }
     if columns:
         metadata["dagster/column_schema"] = dg.MetadataValue.table_schema(dg.TableSchema(columns))

@@ -85,7 +85,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
 
 
 def _report_flow(reporter: TickReporter, instance: dg.DagsterInstance, opened: OpenFlow) -> None:
-    look = recover_and_look(opened)
+    look = recover_and_look(opened, whole=False)
     if is_last_run(instance, opened):
         reporter.report_outputs(instance, opened, look)
     reporter.report_checks(instance, opened, look)

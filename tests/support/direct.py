@@ -16,6 +16,7 @@ from data_engine.ledger.database import LedgerDatabase
 from data_engine.planning.launches import Occasion, what_starts
 from data_engine.runtime.commands import closing, deciding, forgetting
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.quiet.keeping import keep_roster, told_of
 from data_engine.runtime.running.outcome import news_in
 from data_engine.runtime.running.run import Run
 from data_engine.runtime.tick import recover_and_look
@@ -67,10 +68,11 @@ class Direct:
 
     def tick(self, name="docs", kind="tick"):
         """One look, and the runs that the launch policy starts for it. Says whether there were any."""
-        look = recover_and_look(opened := self.open(name))
-        told = opened.ledger.told(opened.id)
+        look = self.last_look = recover_and_look(opened := self.open(name), whole=False)
+        told = told_of(opened, look)
         if look.found:
             self._report(opened, news_in(sorted({*look.statuses, *told}), look.statuses, look.facts, told))
+        keep_roster(opened, look)
         launches = what_starts(look.statuses, look.facts, Occasion(kind))
         for launch in launches:
             run_id = uuid.uuid4().hex

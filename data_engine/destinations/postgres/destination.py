@@ -3,7 +3,7 @@
 Receipts are rows of `_data_engine.receipts`, and are written in the same transaction as the table's rows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import polars as pl
@@ -14,7 +14,7 @@ from data_engine.destinations.shared.output_table import OutputTable
 from data_engine.destinations.shared.receipt_table import SCHEMA
 from data_engine.errors import BusyError, DataError, RefusedLoginError, UnavailableError
 from data_engine.model.address import Address
-from data_engine.model.receipts import Output, Receipt
+from data_engine.model.receipts import Output, Receipt, Tally
 from data_engine.model.seams import Change, Limits
 from data_engine.storage.locks import lock_timeout
 from data_engine.storage.postgres import types
@@ -43,15 +43,22 @@ class PostgresDestination:
             state = hand_edits.state_of(session, output.id)
             cached = _receipt_cache.get((self._address, output.id))
             if state is None or cached is None or cached[0] != state:
-                try:
-                    with self._snapshot(session, output, patience=1) as table:
-                        found = table.recorded()
-                        found = found if hand_edits.is_unedited(table) else table.counted(found)
-                        cached = state if hand_edits.is_tracked(table) else None, found
-                except psycopg.errors.LockNotAvailable:
-                    raise BusyError(f"{output} is being changed.") from None
+                with self._looking_at(session, output) as table:
+                    found = table.recorded()
+                    found = found if hand_edits.is_unedited(table) else table.counted(found)
+                    cached = state if hand_edits.is_tracked(table) else None, found
                 _receipt_cache[self._address, output.id] = cached
             return cached[1]
+
+    def receipts_of(
+        self, output: Output, flow: str, keys: Collection[str], others: Tally
+    ) -> dict[str, Receipt] | None:
+        """The receipts of these files, or `None` unless the rest of the table adds up to `others`."""
+        with self.session() as session:
+            if not self._is_set_up(session):
+                return None
+            with self._looking_at(session, output) as table:
+                return table.recorded_of(flow, keys, others) if hand_edits.is_unedited(table) else None
 
     def apply(self, output: Output, change: Change) -> None:
         with self.session(patience=5 * lock_timeout()) as session:
@@ -106,6 +113,14 @@ class PostgresDestination:
             "SET LOCAL jit = off; SET LOCAL extra_float_digits = 1; SET LOCAL tcp_keepalives_idle = 30; "
             "SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3"
         )
+
+    @contextmanager
+    def _looking_at(self, session: PostgresSession, output: Output) -> Iterator[OutputTable]:
+        try:
+            with self._snapshot(session, output, patience=1) as table:
+                yield table
+        except psycopg.errors.LockNotAvailable:
+            raise BusyError(f"{output} is being changed.") from None
 
     @contextmanager
     def _snapshot(self, session: PostgresSession, output: Output, patience: float) -> Iterator[OutputTable]:

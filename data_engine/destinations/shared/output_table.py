@@ -4,7 +4,7 @@ The SQL here is what DuckDB and Postgres share. It relies on `CREATE`, `ALTER` a
 the transaction.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import polars as pl
 from data_engine.destinations.shared import table_rows
 from data_engine.destinations.shared.receipt_table import ReceiptTable
 from data_engine.errors import TypeConflictError
-from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Output, Receipt, as_valid_text
+from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Output, Receipt, Tally, as_valid_text
 from data_engine.model.seams import Change, Limits
 from data_engine.storage.sql_table import BOOKKEEPING, SqlSession, SqlTable, quote
 
@@ -60,6 +60,15 @@ class OutputTable:
         """The receipts, with no rows counted."""
         return self._receipts.all() if self.stored.columns else {}
 
+    def recorded_of(self, flow: str, keys: Collection[str], others: Tally) -> dict[str, Receipt] | None:
+        """The receipts of these files, or `None` unless all other receipts add up to `others`."""
+        if not self._is_by_file:
+            return None
+        found = self._receipts.of_files(flow, keys)
+        own = Tally.of(found.values())
+        expected = own.receipts + others.receipts, own.written + others.written
+        return found if self._receipts.count_and_written() == expected else None
+
     def counted(self, recorded: Mapping[str, Receipt]) -> dict[str, Receipt]:
         """The receipts, with those marked whose number of rows has changed."""
         counts: dict[tuple[str, str], int] = {}
@@ -80,12 +89,12 @@ class OutputTable:
             for slot, one in recorded.items()
         }
 
-    def has_as_many_rows(self, recorded: Mapping[str, Receipt]) -> bool:
-        """Whether the table has as many rows as the receipts add up to. DuckDB tells that without a scan."""
+    def has_as_many_rows(self, recorded: Mapping[str, Receipt], more: int = 0) -> bool:
+        """Whether the table has the receipts' rows and `more`. DuckDB tells that without a scan."""
         if not (self._is_by_file and all(one.file for one in recorded.values())):
             return False
         [(count,)] = self._db.run(f"SELECT count({SOURCE_FILE}) FROM {self.stored.sql}")
-        return bool(count == sum(one.rows for one in recorded.values()))
+        return bool(count == more + sum(one.rows for one in recorded.values()))
 
     def rows(self, receipts: Sequence[Receipt]) -> pl.LazyFrame:
         query = f"SELECT * FROM {self.stored.sql} WHERE {self._condition(receipts) or 'false'}"

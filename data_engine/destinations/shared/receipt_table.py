@@ -2,12 +2,12 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import polars as pl
 
-from data_engine.model.receipts import Output, Receipt
+from data_engine.model.receipts import TIME_MODULUS, Output, Receipt
 from data_engine.storage.names import short_hash
 from data_engine.storage.sql_table import SqlTable
 
@@ -24,9 +24,19 @@ class ReceiptTable:
         self._stored, self._db, self._id = stored, stored.session, output.id
 
     def all(self) -> dict[str, Receipt]:
-        rows = self._run(f"SELECT receipt FROM {self._stored.sql} WHERE table_name = $1 ORDER BY written")
-        receipts = (Receipt.from_json(json.loads(text)) for (text,) in rows)
-        return {receipt.table_slot: receipt for receipt in receipts}
+        return self._where("true")
+
+    def of_files(self, flow: str, keys: Collection[str]) -> dict[str, Receipt]:
+        """The receipts of these files of a flow that runs file by file."""
+        slots = pl.Series([short_hash(self._id, flow, key, key, "") for key in keys], dtype=pl.String)
+        view, _ = self._db.register_frame(slots.to_frame())
+        return self._where(f"slot IN (SELECT c0 FROM {view})")
+
+    def count_and_written(self) -> tuple[int, int]:
+        """Two parts of the `Tally` of all the receipts."""
+        sums = f"count(*), coalesce(sum(written % {TIME_MODULUS}), 0)"
+        rows = self._run(f"SELECT {sums} FROM {self._stored.sql} WHERE table_name = $1")
+        return (int(rows[0][0]), int(rows[0][1])) if rows else (0, 0)
 
     def take(self, receipts: Sequence[Receipt]) -> list[Receipt]:
         """Delete the receipts that are stored in these slots, and give them."""
@@ -54,6 +64,12 @@ class ReceiptTable:
 
     def clear(self) -> None:
         self._run(f"DELETE FROM {self._stored.sql} WHERE table_name = $1")
+
+    def _where(self, condition: str) -> dict[str, Receipt]:
+        query = f"SELECT receipt, written FROM {self._stored.sql} WHERE table_name = $1 AND {condition}"
+        rows = self._run(f"{query} ORDER BY written")
+        receipts = (Receipt.from_json(json.loads(text) | {"signature": str(at)}) for text, at in rows)
+        return {receipt.table_slot: receipt for receipt in receipts}
 
     def _run(self, sql: str) -> list[tuple[Any, ...]]:
         return self._db.run(sql, self._id) if self._stored.columns else []

@@ -73,7 +73,7 @@ class FlowConcerns:
         status = look.statuses.get(key) or look.batch_files.get(key)
         if status is None and look.facts.flow.places.is_batch and key in look.listing.files:
             status = look.statuses.get(WHOLE)
-        state = status.state if status else "removed"
+        state = status.state if status else "done" if key in look.left_out else "removed"
         # A file that cannot be seen just now has not been mended, and would be reported again on its return.
         if state in _UNDER_WAY or key in look.facts.doubts:
             return None

@@ -10,9 +10,12 @@ from data_engine.runtime.looking.listing import Listing
 
 
 def doubts_about(
-    facts: Facts, listing: Listing, notes: Mapping[str, Any]
+    facts: Facts, listing: Listing, notes: Mapping[str, Any], quiet: int
 ) -> tuple[dict[str, str], dict[str, Any]]:
-    """By key, why the listing cannot be trusted; and the notes that the next look will need."""
+    """By key, why the listing cannot be trusted; and the notes that the next look will need.
+
+    `quiet` more files are there, which the listing leaves out.
+    """
     flow, places = facts.flow, facts.flow.places
     # After a change between a batch and single files, a unit of the other kind is not expected in the
     # listing.
@@ -22,12 +25,13 @@ def doubts_about(
     swapped = doubts.swapped_folders(names, facts.files, listing.files, listing.folders, remembered)
     everywhere, keeps = listing.unreachable, facts.on_delete == "keep"
     # A flow that keeps deleted files' outputs can trust an empty folder, since that removes nothing.
-    if listing.is_empty and not keeps:
+    if listing.is_empty and not (keeps or quiet):
         everywhere = (
             f"The folder {places.source_root} is empty, as a dropped share would be, so nothing is removed. "
             f"{doubts.OLD_ROWS} If that is meant, confirm it with: data-engine forget"
         )
-    left = len(listing.files) + sum(key in listing.ignored for key in facts.missing)
+    count = len(listing.files) + quiet
+    left = count + sum(key in listing.ignored for key in facts.missing)
     before = max(notes.get("files_listed", 0), len(names))
     mass_loss = doubts.MASS_DOUBT if not keeps and doubts.is_mass_loss(left, before) else None
     found = {
@@ -47,4 +51,4 @@ def doubts_about(
     identities = {name: folder.identity for name, folder in listing.folders.items() if name not in swapped}
     identities = {**remembered, **identities} if found or not identities else identities
     to_remember: dict[str, Any] = {"folders": {flow.source_id: identities}} if identities else {}
-    return found, to_remember | ({} if names or listing.unreachable else {"files_listed": len(listing.files)})
+    return found, to_remember | ({} if names or listing.unreachable else {"files_listed": count})

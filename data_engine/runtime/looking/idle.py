@@ -55,7 +55,7 @@ class IdleDigest:
     def record(self, look: Look, message: str, *, is_quiet: bool) -> None:
         """Store a whole look's result. `is_quiet` says that the caller has nothing left to do either."""
         note, files = None, max(len(look.listing.files) + len(look.listing.ignored), len(look.facts.files))
-        if is_quiet and files >= FEWEST_FILES and _is_idle(look):
+        if is_quiet and files >= FEWEST_FILES and not look.left_out and _is_idle(look):
             note = _what_to_watch(self._opened, look)
         if note:
             # The digest covers what the previous note named, so it counts only if this one names the same.

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from data_engine.errors import UnavailableError
@@ -21,6 +21,8 @@ from data_engine.runtime.looking.archives import shared_archive
 from data_engine.runtime.looking.backoff import backing_off
 from data_engine.runtime.looking.survey import survey
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.quiet.left_out import RollCall
+from data_engine.sources.local import LocalSource
 from data_engine.storage.folders import ignores_case
 from data_engine.storage.names import portable
 
@@ -54,9 +56,21 @@ class Listing:
     is_empty: bool = False
     """The root holds nothing, as the mount point of a dropped share would."""
 
+    def delta_tables(self) -> tuple[str, ...]:
+        keys = (key for key in (*self.files, *self.ignored) if "/_delta_log/" in key)
+        return tuple({key.partition("_delta_log/")[0] for key in keys})
 
-def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str] | None = None) -> Listing:
-    """List a flow's source and archive. With `only`, the listing may lack all other files and folders."""
+
+def list_flow(
+    opened: OpenFlow,
+    files: Mapping[str, File],
+    only: Collection[str] | None = None,
+    roll: RollCall | None = None,
+) -> Listing:
+    """List a flow's source and archive. With `only`, the listing may lack all other files and folders.
+
+    It lacks the files that answer the `roll` call.
+    """
     flow, places = opened.flow, opened.flow.places
     root = places.source_root
     if root is None or places.source is None:
@@ -80,7 +94,7 @@ def list_flow(opened: OpenFlow, files: Mapping[str, File], only: Collection[str]
             folder for folder in (places.mirror, places.archive, flow.feedback_folder, *tables) if folder
         ]
         listing = gather(
-            _in_time(opened, root, opened.source.list()), root, flow.trigger.extensions, skip=inside
+            _in_time(opened, root, _pages(opened.source, roll)), root, flow.trigger.extensions, skip=inside
         )
     if places.one_file:
         listing.files = {name: file for name, file in listing.files.items() if name == places.source.name}
@@ -185,6 +199,15 @@ def _in_time(opened: OpenFlow, address: Address, pages: Iterable[Page]) -> Itera
         yield from pages
 
 
+def _pages(source: Source, roll: RollCall | None) -> Iterable[Page]:
+    if roll and isinstance(source, LocalSource):
+        yield from source.list(is_known=roll.answers)
+        return
+    for page in source.list():
+        files = [one for one in page.files if not (roll and roll.answers(one.key, one.revision))]
+        yield replace(page, files=files)
+
+
 def _pages_of(source: Source, keys: Collection[str]) -> Iterable[Page]:
     yield Page([file for key in keys if (file := source.stat(key))])
 
@@ -212,8 +235,7 @@ def _prefix_under(root: Address, folder: Address) -> str:
 
 def _ignore_delta_tables(listing: Listing) -> None:
     """A Delta table is a folder of parts that mean nothing alone."""
-    marked = (key for key in (*listing.files, *listing.ignored) if "_delta_log/" in key)
-    tables = tuple({key.partition("_delta_log/")[0] for key in marked if "/_delta_log/" in key})
+    tables = listing.delta_tables()
     for key in [key for key in listing.files if key.startswith(tables)] if tables else ():
         del listing.files[key]
         listing.ignored[key] = "part of a Delta table"

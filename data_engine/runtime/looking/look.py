@@ -28,6 +28,7 @@ from data_engine.runtime.looking.doubting import doubts_about
 from data_engine.runtime.looking.listing import Listing, hint_about_base, list_flow, listed_of
 from data_engine.runtime.looking.survey import Survey
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.quiet.left_out import LeftOut, RollCall, left_out_of
 
 INBOX_QUESTION = (
     "Some deleted files' outputs were kept, so this flow goes on keeping them. Say which you mean: "
@@ -50,6 +51,11 @@ class Look:
     paused: str | None
     feeds_others: bool
     """The flow writes to a table, or another flow loads it."""
+    left_out: LeftOut
+    """The quiet files, which are in none of the other fields."""
+    notes: Mapping[str, Any]
+    sequence: int
+    """The flow's notes and sequence number before its facts were read."""
     leftovers: tuple[str, ...] = ()
     """The outputs that the flow no longer declares. They stay until they are forgotten."""
     undelivered: tuple[str, ...] = ()
@@ -67,7 +73,8 @@ class Look:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        return Counter(map(attrgetter("state"), (*self.statuses.values(), *self.batch_files.values())))
+        states = map(attrgetter("state"), (*self.statuses.values(), *self.batch_files.values()))
+        return Counter(states) + Counter(done=len(self.left_out))
 
     @cached_property
     def batch_files(self) -> dict[str, Status]:
@@ -144,7 +151,7 @@ class Look:
         """One line with the flow's problems and the number of files in each state."""
         states = self.counts
         counts = [
-            f"{len(self.listing.files)} seen",
+            f"{len(self.listing.files) + len(self.left_out)} seen",
             f"{states['pending']} due",
             f"{states['settling']} settling",
             f"{states['failed']} failed",
@@ -161,7 +168,9 @@ class Look:
     def with_files(self, files: Mapping[str, File], *, is_synced: bool = False) -> "Look":
         """The same look after the ledger has changed and, if `is_synced`, the outputs with it."""
         unsynced = {} if is_synced else self.facts.unsynced
-        return replace(self, facts=replace(self.gather(files), blocked=self.facts.blocked, unsynced=unsynced))
+        facts = replace(self.gather(files), blocked=self.facts.blocked, unsynced=unsynced)
+        listing = replace(self.listing, files=dict(facts.listed)) if self.left_out else self.listing
+        return replace(self, listing=listing, facts=facts, left_out=left_out_of(files))
 
 
 _ALWAYS_COUNTED = ("done", "pending", "settling", "failed")
@@ -182,22 +191,33 @@ def look_at(
     `first_seen` is updated in place. `running` are the keys that other runs have. With `only`, just those
     files are looked at, and a missing one is skipped and not taken for deleted.
     """
-    flow, files = opened.flow, opened.files()
-    listing = list_flow(opened, files, only)
+    flow, sequence = opened.flow, opened.ledger.sequence(opened.id)
+    files = opened.files()
+    roll = RollCall(left_out.roster) if (left_out := left_out_of(files)) and only is None else None
+    listing = list_flow(opened, files, only, roll)
+    if roll and opened.view:
+        left_out = (files := opened.view.with_keys([*roll.close(), *listing.files])).left_out
+        listing.files |= roll.listed(left_out)
+        listing.is_empty &= not listing.files
     listed = listed_of(flow, listing)
     if only is not None:
         listed = {key: listed[key] for key in only if key in listed}
     loaded, pauses = opened.catalog.loaded_outputs(flow), [_pause(notes, listing)]
     first = Facts(flow=flow, now=time.time(), listed=listed, files=_own(flow, files, listed, only))
     unsettled = settling.unsettled_in(first, listing, first_seen, opened.journal.open_paths)
-    in_doubt, to_remember = doubts_about(first, listing, notes)
+    in_doubt, to_remember = doubts_about(first, listing, notes, len(left_out))
+    # These rules ask which other files a folder has.
+    if roll and opened.view and (in_doubt or listing.unreachable or listing.delta_tables()):
+        opened.view.see_all()
+        return look_at(opened, dependencies, notes, first_seen, found, running=running)
     try:
         obstacle, stale = _upstream_obstacle(flow, dependencies, first.files)
     except UnavailableError as error:
         obstacle, stale, pauses = None, set(), [*pauses, str(error)]
 
     def gather(now_known: Mapping[str, File]) -> Facts:
-        own, uses = _own(flow, now_known, listed, only), {}
+        there = {**listed, **roll.listed(left_out_of(now_known))} if roll else listed
+        own, uses = _own(flow, now_known, there, only), {}
         try:
             uses = {name: dependencies.value(name) for name in _names_used(own)}
         except UnavailableError as error:
@@ -205,6 +225,7 @@ def look_at(
         return replace(
             first,
             now=time.time(),
+            listed=there,
             files=own,
             choice=opened.choose(now_known),
             uses=uses,
@@ -222,12 +243,15 @@ def look_at(
     blocked = f"Paused: {paused}" if paused else obstacle
     return Look(
         listing,
-        replace(facts, blocked=blocked, unsynced=_unsynced(facts, found) if found else {}),
+        replace(facts, blocked=blocked, unsynced=_unsynced(facts, found, left_out) if found else {}),
         found,
         gather,
         to_remember if flow.version else {},
         paused,
         feeds_others=bool(loaded) or any(not target.is_folder for target in flow.targets.values()),
+        left_out=left_out,
+        notes=notes,
+        sequence=sequence,
         leftovers=_leftovers(opened, found) if found else (),
         undelivered=(
             *notes.get("board", ()),
@@ -257,13 +281,15 @@ def _names_used(files: Mapping[str, File]) -> set[str]:
     return names | {name for file in there for setback in file.setbacks for name in setback.uses}
 
 
-def _unsynced(facts: Facts, found: Survey) -> dict[str, str]:
+def _unsynced(facts: Facts, found: Survey, left_out: LeftOut) -> dict[str, str]:
     wanted, keys = wanted_receipts(facts.flow, facts.choice, "", 0), {}
     for output, existing in found.ours.items():
         for slot in differing_slots(existing, wanted[output]):
             receipt = wanted[output].get(slot) or existing[slot]
             keys[receipt.of.key] = receipt.name if output.is_folder else f"table {receipt.name}"
-    return keys
+    # The survey has found these in place, and they came into view only after it.
+    later = {*left_out.in_view["key"]} - {*found.left_out.in_view["key"]}
+    return {key: output for key, output in keys.items() if key not in later}
 
 
 def _leftovers(opened: OpenFlow, found: Survey) -> tuple[str, ...]:

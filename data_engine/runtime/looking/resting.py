@@ -13,6 +13,7 @@ from pathlib import Path
 
 from data_engine.model.receipts import Output, Receipt
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.quiet.left_out import LeftOut
 from data_engine.storage.atomic import replacing
 from data_engine.storage.fingerprints import signature_of, signature_of_database
 from data_engine.storage.names import located, short_hash
@@ -27,9 +28,10 @@ _parsed: dict[Path, tuple[object, _Kept]] = {}
 class Rest:
     """Make it before asking the destination, so that a change meanwhile ends the rest."""
 
-    def __init__(self, opened: OpenFlow, output: Output) -> None:
+    def __init__(self, opened: OpenFlow, output: Output, left_out: LeftOut) -> None:
         self._file = _file_of(opened, opened.id, output)
         self._flow = [opened.store.ledger_id, opened.ledger.sequence(opened.id), opened.flow.origin.digest]
+        self._flow += [left_out.roster.token, short_hash(*sorted(left_out.keys))] if left_out else []
         self._settle, self._at = opened.flow.trigger.settle, time.time()
         path = located(output.location.address, opened.home) if output.location.kind == "duckdb" else None
         self._database = [list(one) for one in signature_of_database(path) if one] if path else []

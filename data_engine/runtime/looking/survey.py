@@ -2,19 +2,21 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Protocol, runtime_checkable
 
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import BusyError
 from data_engine.model.address import Address
-from data_engine.model.receipts import Output, Provenance, Receipt, stored_path
+from data_engine.model.receipts import Output, Provenance, Receipt, Tally, stored_path
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
 from data_engine.runtime.looking.backoff import backing_off
 from data_engine.runtime.looking.resting import Rest, end_rest
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
+from data_engine.runtime.quiet.left_out import NONE_LEFT_OUT, LeftOut
 from data_engine.storage.folders import ignores_case
 from data_engine.storage.locks import lock_timeout
 from data_engine.workspace.folders import has_vanished
@@ -35,11 +37,33 @@ class Survey:
     """A receipt is later than all that the ledger knows, so an older ledger has been put back."""
     may_rest: list[tuple[Rest, Mapping[str, Receipt]]] = field(default_factory=list)
     """What to keep of the outputs that were asked, if they turn out to hold what counts."""
+    left_out: LeftOut = NONE_LEFT_OUT
+    """The quiet files. Their receipts were found unchanged, and are in none of the other fields."""
 
 
-def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Survey:
+@runtime_checkable
+class _CanTally(Protocol):
+    def receipts_of(
+        self, output: Output, flow: str, keys: Collection[str], others: Tally
+    ) -> Mapping[str, Receipt] | None: ...
+
+
+class _NotAsOnTheRosterError(Exception):
+    """An output no longer holds the files that are left out as it did."""
+
+
+def survey(opened: OpenFlow, *, wait: bool, also: Collection[Output] = ()) -> Survey:
     """With `wait`, every output is asked, and one that another flow is writing to is waited for."""
-    flow, found, is_ours = opened.flow, Survey(), ownership(opened)
+    while True:
+        try:
+            return _survey(opened, left_out := opened.left_out(), wait, also)
+        except _NotAsOnTheRosterError:
+            if opened.left_out().keys == left_out.keys:  # Or else a run has just changed a file.
+                opened.see_all()
+
+
+def _survey(opened: OpenFlow, left_out: LeftOut, wait: bool, also: Collection[Output]) -> Survey:
+    flow, found, is_ours = opened.flow, Survey(left_out=left_out), ownership(opened)
     declared = dict.fromkeys(flow.targets.values())
     for name in (name for name, step in flow.writes.items() if isinstance(step, WriteExcel)):
         if isinstance(mirror := opened.destination(flow.targets[name]), ParquetDestination):
@@ -53,9 +77,9 @@ def survey(opened: OpenFlow, *, wait: bool, also: Iterable[Output] = ()) -> Surv
         return not has_vanished(flow_id, flow.workspace) or flow_id in opened.ledger.note_of_each("identity")
 
     for output in dict.fromkeys([*declared, *opened.noted_outputs("helper_tables"), *also]):
-        rest = Rest(opened, output) if not wait and Rest.suits(opened, output) else None
+        rest = Rest(opened, output, left_out) if not wait and Rest.suits(opened, output) else None
         if (receipts := rest.receipts() if rest else None) is None:
-            if (receipts := receipts_in(opened, output, wait=wait)) is None:
+            if (receipts := receipts_in(opened, output, wait=wait, left_out=left_out)) is None:
                 continue
             found.may_rest += [(rest, receipts)] if rest else []
         found.ours[output] = {}
@@ -99,10 +123,13 @@ def ownership(stores: FlowStores) -> Callable[[Provenance], bool]:
     )
 
 
-def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[str, Receipt] | None:
+def receipts_in(
+    stores: FlowStores, output: Output, *, wait: bool, left_out: LeftOut = NONE_LEFT_OUT
+) -> Mapping[str, Receipt] | None:
+    """`None` if the output is busy."""
     destination, started = stores.destination(output), time.monotonic()
     if isinstance(destination, ParquetDestination):
-        seen = stores.ledger.paths.receipts(stores.id).items()
+        seen = noted_in_mirror(stores, output, left_out).items()
         destination.remember(
             one for path, one in seen if path == stored_path(output.location.address, one.name)
         )
@@ -112,6 +139,8 @@ def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[st
     while True:
         try:
             with backing_off(stores.ledger, address, after_any_failure=False):
+                if left_out and isinstance(stores, OpenFlow) and output in stores.flow.targets.values():
+                    return _receipts_in_view(stores, output, left_out)
                 return destination.receipts(output)
         except BusyError as error:
             if not wait:
@@ -119,6 +148,36 @@ def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[st
             if time.monotonic() > started + min(error.patience, lock_timeout()):
                 raise
             time.sleep(0.02)
+
+
+def noted_in_mirror(
+    stores: FlowStores, folder: Output, left_out: LeftOut, also: Iterable[str] = ()
+) -> dict[str, Receipt]:
+    """By path, the receipts that the ledger has noted: of the files in view, and with the names in `also`."""
+    if not (left_out and isinstance(stores, OpenFlow)):
+        return stores.ledger.paths.receipts(stores.id)
+    names = {*_names_in_view(stores, left_out), *also}
+    return stores.ledger.paths.receipts(
+        stores.id, [stored_path(folder.location.address, one) for one in names]
+    )
+
+
+def _names_in_view(opened: OpenFlow, left_out: LeftOut) -> list[str]:
+    outputs = [name for name, target in opened.flow.targets.items() if target.is_folder]
+    return [opened.flow.file_in_mirror(name, key) for name in outputs for key in left_out.keys]
+
+
+def _receipts_in_view(opened: OpenFlow, output: Output, left_out: LeftOut) -> Mapping[str, Receipt]:
+    destination = opened.destination(output)
+    found: Mapping[str, Receipt] | None = None
+    names = [name for name, target in opened.flow.targets.items() if target == output]
+    if isinstance(destination, ParquetDestination):
+        found = destination.receipts_besides(left_out.in_mirror(names), _names_in_view(opened, left_out))
+    elif isinstance(destination, _CanTally):
+        found = destination.receipts_of(output, opened.id, left_out.keys, left_out.tally(names[0]))
+    if found is None:
+        raise _NotAsOnTheRosterError
+    return found
 
 
 def _mirror(opened: OpenFlow, found: Survey) -> Mirror:

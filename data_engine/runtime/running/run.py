@@ -23,6 +23,7 @@ from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.look import Look, look_at
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.preparing.prepare import checked_survey, prepare
+from data_engine.runtime.quiet.keeping import begin_view
 from data_engine.runtime.recovery import recover, unfinished
 from data_engine.runtime.running import observing
 from data_engine.runtime.running.fetching import FileChangedError
@@ -89,6 +90,7 @@ class Run:
             parse_inputs(self._flow.manual_inputs, launch.inputs) if launch.force or launch.inputs else {}
         )
         with ExitStack() as exits, redacting(), self._pausing():
+            opened.view = None
             self._notes: Mapping[str, Any] = {**prepare(opened), "pause": None}
             self._first_seen = dict(self._notes.get("sightings") or {})
             self._dependencies, lease = Dependencies(opened, prepare), RunLease(opened, self._run_id)
@@ -100,6 +102,8 @@ class Run:
             wanted = LeaseTerms(launch.keys, launch.sweep, workers, resumes, as_given(inputs), launch.force)
             self._terms = lease.take(wanted, trigger.max_parallel, partial(recover, opened, self._run_id))
             scratch = exits.enter_context(scratch_folder(opened.state))
+            if launch.keys is not None and self._steps is None:
+                begin_view(opened, self._notes, self._dependencies, [*launch.keys, *launch.removing])
             self.look = self._settled_look()
             self.keys = in_order(self.look.facts.listed) if launch.keys is None else list(launch.keys)
             if launch.keys is None:
@@ -119,7 +123,8 @@ class Run:
                 in_flight=lease.in_flight if self._steps is None else lambda key, unit: None,
             )
             self._pool, self._group = Pool(self._state.stopping), Group(self._state, self._sync)
-            self._told = opened.ledger.told(opened.id)
+            self._told_of = set(self.look.left_out.keys)
+            self._told = opened.ledger.told(opened.id, self._told_of if opened.view else None)
             self._exits = exits.pop_all()
         return self
 
@@ -193,6 +198,9 @@ class Run:
 
     def _set_look(self, look: Look) -> None:
         self.look, self._state.listing, self._state.facts = look, look.listing, look.facts
+        if new := look.left_out.keys - self._told_of:  # These have come into view since the run began.
+            self._told = self._opened.ledger.told(self._opened.id, new) | self._told
+            self._told_of |= new
 
     def _plan_again(self) -> None:
         self._set_look(

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
+from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import OutputPausedError, UnavailableError, describe_error
 from data_engine.ledger.rows import Edit
 from data_engine.model.facts import Decision, File, Setback
@@ -16,8 +17,9 @@ from data_engine.model.shape import shape_of
 from data_engine.planning.choose import Choice
 from data_engine.planning.copies import slots_to_renew, wanted_receipts
 from data_engine.runtime import failures
-from data_engine.runtime.looking.survey import Survey, ownership, receipts_in, survey
+from data_engine.runtime.looking.survey import Survey, noted_in_mirror, ownership, survey
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.quiet.left_out import left_out_of
 from data_engine.runtime.syncing.changes import change_between
 from data_engine.runtime.syncing.closed_rows import checked_choice
 from data_engine.runtime.syncing.copying import Copier, Refusals
@@ -59,7 +61,11 @@ class _Sync:
                     "Its outputs were written by another ledger, or a later one, just now."
                 )
             files, choice = checked_choice(opened, self._read)
+            if len(left_out_of(files)) != len(found.left_out):
+                continue
             refusals = self._copy(found, files, choice)
+            if refusals and opened.see_all():  # A table may take the rows once all of it is written anew.
+                continue
             if self._record(refusals, files, choice):
                 continue
             # What a constraint refused may fit now that other rows have gone.
@@ -103,7 +109,7 @@ class _Sync:
             except OutputPausedError as error:
                 self._paused = error
             if output.is_folder:
-                self._note_paths(output, files)
+                self._note_paths(output, files, found, wanted[output])
             self._has_removed |= copier.has_removed
             refusals |= copier.refusals
             if any(_is_new(files.get(key), receipt, choice) for key, (receipt, _) in refusals.items()):
@@ -149,15 +155,16 @@ class _Sync:
     def _read(self, name: str, columns: list[str] | None) -> AnyRows:
         return self._fresh[name] if name in self._fresh else self._opened.store.batches(name, columns)
 
-    def _note_paths(self, folder: Output, files: Mapping[str, File]) -> None:
+    def _note_paths(
+        self, folder: Output, files: Mapping[str, File], before: Survey, wanted: Collection[str]
+    ) -> None:
         """Tell the ledger which files in the mirror are this flow's, so that no look has to open them."""
         opened, is_ours = self._opened, ownership(self._opened)
-        root, noted = folder.location.address, opened.ledger.paths.receipts(opened.id)
-        existing = {
-            stored_path(root, name): one
-            for name, one in (receipts_in(opened, folder, wait=True) or {}).items()
-            if is_ours(one.of)
-        }
+        if not isinstance(mirror := opened.destination(folder), ParquetDestination):
+            return
+        names = {*before.ours[folder], *(one.name for one in before.undeclared[folder]), *wanted}
+        root, noted = folder.location.address, noted_in_mirror(opened, folder, before.left_out, names)
+        existing = {stored_path(root, one.name): one for one in mirror.last_seen(names) if is_ours(one.of)}
         seen = {
             path: (one, shown.made_by if (file := files.get(one.of.key)) and (shown := file.latest) else ())
             for path, one in existing.items()
