@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -12,7 +11,7 @@ from pathlib import Path
 import dagster as dg
 import polars as pl
 
-from benchmarks.kit import READ_EXCEL, Row, fill, history, medians, timed
+from benchmarks.kit import READ_EXCEL, Row, fill, history, medians, peak_megabytes, timed
 from tests.support.site import Site
 
 WRITE_BY_HAND = """
@@ -96,11 +95,7 @@ def memory(root: Path) -> Iterator[Row]:
 def _peak_of_a_run(root: Path, flow: str) -> float:
     with history(site := Site(root)):
         assert site.launch(flow).success
-    status = Path("/proc/self/status")
-    if not status.exists():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    # On Linux getrusage starts from the peak of the parent.
-    return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return peak_megabytes()
 
 
 def _run(site: Site, flow: str = "docs") -> float:

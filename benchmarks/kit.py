@@ -1,5 +1,6 @@
 """Generated files, scratch projects and timing."""
 
+import resource
 import shutil
 import statistics
 import time
@@ -77,6 +78,14 @@ def timed(job: Callable[[], object]) -> Callable[[], float]:
         return time.perf_counter() - start
 
     return measure
+
+
+def peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # On Linux getrusage starts from the peak of the parent.
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def medians(repeats: int, *measures: Callable[[], float]) -> list[float]:
