@@ -51,16 +51,16 @@ class Expiry(NamedTuple):
     """All the retired facts of these go."""
     facts: Collection[str] = ()
     """The ids of other rows that go if they are retired."""
+    spared: Collection[str] = ()
+    """No fact of these files goes."""
 
     def takes(self, table: sa.Table) -> sa.ColumnElement[bool]:
         retired = table.c.retired_at
         is_due = retired <= (self.now if table is schema.setbacks else self.before)
-        for column, named in ((table.c.file, self.files), (table.c.id, self.facts)):
-            ids: sa.BindParameter[list[str]] = sa.bindparam(
-                None, list(named), expanding=True, literal_execute=True
-            )
-            is_due |= (retired <= self.now) & column.in_(ids) if named else sa.false()
+        is_named = _is_among(table.c.file, self.files) | _is_among(table.c.id, self.facts)
+        is_due |= (retired <= self.now) & is_named
         is_taken = (table.c.flow == self.flow) & retired.is_not(None) & is_due
+        is_taken &= ~_is_among(table.c.file, self.spared)
         # A version and its original stay for as long as something that was made of them does.
         successes, versions = schema.successes, schema.versions
         if table is not versions and table is not schema.needs:
@@ -223,6 +223,12 @@ class Past:
                     connection.execute(table.delete().where(table.c.id.in_(some)))
                 if rows:
                     connection.execute(table.insert(), [{**one, "flow": flow} for one in rows.values()])
+
+
+def _is_among(column: sa.Column[str], ids: Collection[str]) -> sa.ColumnElement[bool]:
+    """The ids are written into the SQL, since there may be more than a statement can have parameters."""
+    listed: sa.BindParameter[list[str]] = sa.bindparam(None, list(ids), expanding=True, literal_execute=True)
+    return column.in_(listed) if ids else sa.false()
 
 
 def _stories(connection: sa.Connection, is_wanted: Any) -> list[Story]:

@@ -28,6 +28,16 @@ def members_in_results(files: Mapping[str, File], on_delete: OnDelete) -> Member
     return Members(removed | {one.key for one in found if not is_to_be_dropped(one, on_delete)}, removed)
 
 
+def edited_members(files: Mapping[str, File]) -> dict[str, str]:
+    """The listed files of a batch that has not succeeded since they were edited, with their digests then."""
+    latest = files[WHOLE].latest if WHOLE in files else None
+    return {
+        key: digest
+        for key, digest in (latest.members.items() if latest else ())
+        if (file := files.get(key)) and not file.gone_at and file.version.digest != digest
+    }
+
+
 def is_to_be_dropped(file: File, on_delete: OnDelete) -> bool:
     """Whether nothing at all is to be left of a file."""
     if not file.gone_at or is_kept(file, on_delete):

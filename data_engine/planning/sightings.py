@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from data_engine.model.facts import File, Setback, Version
+from data_engine.model.facts import File, Setback, Version, new_id
 from data_engine.model.files import FileVersion, base_name
 from data_engine.model.places import WHOLE
 from data_engine.planning.archiving import free_name
@@ -101,6 +101,12 @@ def gone(file: File, facts: Facts) -> File:
     if (refusal := file.setback("sync")) and refusal.subject:
         file = file.without("sync")
     return replace(file.without("launch", "read"), gone_at=facts.now, on_delete=on_delete)
+
+
+def gone_with_last_good_bytes(file: File, good: Version, facts: Facts) -> list[Sighting]:
+    """The edits for a kept file of a batch whose edit never loaded. That edit is set aside."""
+    kept = File(key=file.key, source=file.source, version=replace(good, id=new_id()))
+    return [(file, _making_way(file, facts)), (None, replace(kept, gone_at=facts.now, on_delete="keep"))]
 
 
 def _counts(file: File, facts: Facts) -> bool:

@@ -53,6 +53,13 @@ class ClosingHistory(History):
             self.decide("reopen", "2000")
         self.settle()
 
+    def delete(self):
+        """While a deletion waits for approval, a new file of that name is an edit."""
+        pasts = {path: self.past_of(path) for path in self.files()}
+        super().delete()
+        if self.closed_year:
+            self.deleted_unseen |= {path: past for path, past in pasts.items() if not path.exists()}
+
     def approve(self):
         self.settle()
         if waiting := self.in_state("held", "rejected"):

@@ -236,3 +236,20 @@ def test_a_kept_file_is_not_taken_for_a_copy_of_one_with_other_fields(files, dir
     a.unlink()
     direct.sync()
     assert values(files) == [100, 100]
+
+
+def test_a_batch_keeps_the_last_good_bytes_of_a_file_that_is_edited_badly_and_deleted(files, direct):
+    files.flow(f"inbox(run_as='batch', on_delete='keep'){STACK}{WRITE}")
+    files.drop("a.csv", 1)
+    for value in (2, "tbc", "still tbc"):
+        edited = files.drop("b.csv", value)
+        direct.sync()
+    edited.unlink()
+    direct.sync()
+    files.drop("c.csv", 3)
+    direct.sync()
+    others = {key: one.state for key, one in recover_and_look(direct.open()).batch_files.items()}
+    assert (values(files), others) == ([1, 2, 3], {"b.csv": "orphaned", "b~2.csv": "removed"})
+    direct.forget(orphans=True)
+    direct.sync()
+    assert (values(files), files.stored("n")) == ([1, 3], [[1, 3]])

@@ -49,8 +49,11 @@ def output(opened: OpenFlow, name: str | None, as_of: When | None, folder: Path)
     if (name or "") not in (names := {*moment.opened.flow.output_names, *opened.flow.output_names}):
         named = ", ".join(sorted(filter(None, names))) or "none with a name"
         raise FlowValidationError(f"{opened.id} has no output {name!r}. It has: {named}.")
+    then = _name_then(name or "", opened.flow, moment.opened.flow)
     with opened.noting_losses():
-        return moment.rows(_name_then(name or "", opened.flow, moment.opened.flow), folder)
+        if moment.at and not moment.output(then).shown:  # With no rows to say, the columns are today's.
+            return Moment(opened, None).rows(name or "", folder).clear()
+        return moment.rows(then, folder)
 
 
 def _name_then(name: str, now: FlowSpec, then: FlowSpec) -> str:

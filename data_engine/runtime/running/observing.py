@@ -17,6 +17,7 @@ from data_engine.planning import sightings
 from data_engine.planning.batch import unread_members
 from data_engine.planning.facts import Facts
 from data_engine.planning.order import resend_group
+from data_engine.planning.retention import edited_members
 from data_engine.planning.status import Status
 from data_engine.runtime import failures
 from data_engine.runtime.running.fetching import FileChangedError, fetch_file, with_original
@@ -71,7 +72,15 @@ def record_gone(run: RunState, statuses: Mapping[str, Status]) -> bool:
     if facts.flow.places.is_batch and facts.is_certain(WHOLE) and not unread_members(facts):
         keys += facts.missing
     files = [facts.files[key] for key in keys if not facts.files[key].gone_at]
-    return bool(run.opened.save([(file, sightings.gone(file, facts)) for file in files]))
+    edited, edits = edited_members(facts.files) if facts.on_delete == "keep" else {}, list[Edit]()
+    for file in files:
+        stories = run.opened.ledger.past.stories(run.opened.id, file.key) if file.key in edited else ()
+        versions = (one for story in stories for one in story.versions if one.original)
+        if good := next((one for one in versions if one.digest == edited[file.key]), None):
+            edits += sightings.gone_with_last_good_bytes(file, good, facts)
+        else:
+            edits.append((file, sightings.gone(file, facts)))
+    return bool(run.opened.save(edits))
 
 
 def archive(run: RunState, keys: Sequence[str]) -> None:

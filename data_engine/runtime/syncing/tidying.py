@@ -90,8 +90,10 @@ def clean_up(stores: FlowStores, *, thoroughly: bool = False, history_of: Collec
     `history_of` are the ids of files whose history goes, however young it is.
     """
     past, store, now = stores.ledger.past, stores.store, time.time()
-    in_batches = past.made_with(stores.id, history_of, stores.files())
-    expiry = Expiry(stores.id, now - stores.notes().get(HISTORY_SECONDS, 0), now, history_of, in_batches)
+    files, before = stores.files(), now - stores.notes().get(HISTORY_SECONDS, 0)
+    in_batches = past.made_with(stores.id, history_of, files)
+    edited = [files[key].id for key in retention.edited_members(files)]
+    expiry = Expiry(stores.id, before, now, history_of, in_batches, spared=edited)
     with stores.syncing():
         released: dict[str, set[str]] = defaultdict(set, {area_of(stores.id): set()} if thoroughly else {})
         for name in past.released(expiry):
