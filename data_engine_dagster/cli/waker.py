@@ -118,7 +118,9 @@ class Waker:
         partitions.register_key_of(instance, seen.opened, request)
 
         def stop_if_cancelled() -> None:
-            if self.stopping.is_set() or was_cancelled(instance, run_id):
+            if self.stopping.is_set():
+                self._process.interrupt(instance)
+            elif was_cancelled(instance, run_id):
                 self._process.kill()
 
         self._process.execute(flow.id, request, run_id, stop_if_cancelled)

@@ -1,6 +1,5 @@
 import os
 import shutil
-import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,7 +40,8 @@ def ui(tmp_path_factory):
     root = make_project(tmp_path_factory.mktemp("ui"))
     with Dev(root) as dev:
         report = root / "example_data/Output/claims_report/claims_report.xlsx"
-        eventually(lambda: time.sleep(1) or (report.exists() and dev.is_idle()), 300)
+        eventually(report.exists, 400)
+        dev.come_to_rest("example_workspace__claims_report_sensor")
         yield dev
 
 

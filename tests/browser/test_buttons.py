@@ -39,7 +39,8 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ui(project):
     with DataEngineRun(project.root) as dev:
-        eventually(lambda: dev.materializations("ws", "total") and dev.is_idle(), 300)
+        eventually(lambda: dev.materializations("ws", "total"), 300)
+        dev.come_to_rest("ws__docs_sensor")
         assert project.calls() == [JANUARY, FEBRUARY]
         yield dev
 
@@ -114,7 +115,7 @@ def test_a_deleted_partition_returns_with_no_run(ui, project):
 
 def test_a_held_resend_is_approved_from_its_check(ui, project, page, screenshots):
     assert project.cli("close", "docs", "2026-01").returncode == 0
-    project.drop("s_2026-01 v2.csv", 12)
+    project.deliver("s_2026-01 v2.csv", 12)
     page.goto("/assets/ws/docs?view=checks&checkDetail=all_files_ok")
     expect(row(page, "s_2026-01 v2.csv")).to_contain_text("the sum of n from 10 to 12", timeout=120_000)
     page.screenshot(path=screenshots / "held.png")

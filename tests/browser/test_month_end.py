@@ -1,7 +1,5 @@
 """The starter as a new user first sees it."""
 
-import time
-
 import pytest
 from playwright.sync_api import expect
 
@@ -19,7 +17,7 @@ def ui(tmp_path_factory):
         if module.stem != "month_end":  # The others' runs would only make this slower.
             module.unlink()
     with Dev(root) as dev:
-        eventually(lambda: time.sleep(1) or (dev.runs() and dev.is_idle()), 300)
+        dev.come_to_rest("example_workspace__month_end_sensor")
         yield dev
 
 

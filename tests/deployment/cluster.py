@@ -52,7 +52,7 @@ class Cluster(Api):
             assert self.start("migrate").wait(120) == 0, self.log("migrate")
             self.start("code")
             self.start("webserver")
-            eventually(self.is_up, 180)
+            eventually(self.is_up)
             self.start("daemon")
             self._stack = self._stack.pop_all()
         return self

@@ -55,20 +55,26 @@ def test_a_dbt_model_follows_the_folder_with_a_bad_file_in_it(tmp_path, postgres
         except psycopg.errors.UndefinedTable:
             return None
 
+    def deliver_the_first_files():
+        """All at once, or a run could end between two of them, and make the table change twice."""
+        for name, value in (("bad_1.csv", "tbc"), ("n_1.csv", 60), ("s_1.csv", 30)):
+            site.drop(f"../first/{name}", value)
+        (site.root / "first").replace(site.inbox)
+
     with serving(site.root, programs / "dagster", "dev") as api:
         eventually(lambda: any(tick["status"] == "SKIPPED" for tick in api.ticks("automation")), 240)
         for change, expected in [
-            (lambda: [site.drop("bad_1.csv", "tbc"), site.drop("n_1.csv", 60), site.drop("s_1.csv", 30)], 90),
-            (lambda: site.drop("n_1.csv", 50), 80),
-            (lambda: site.drop("n_2.csv", 40), 70),
+            (deliver_the_first_files, 90),
+            (lambda: site.deliver("n_1.csv", 50), 80),
+            (lambda: site.deliver("n_2.csv", 40), 70),
             (lambda: (site.inbox / "s_1.csv").unlink(), 40),
             (lambda: run(site.root, programs / "data-engine", "restore", "sales"), 70),
         ]:
             change()
             eventually(lambda expected=expected: total() == expected, 300)
         eventually(api.is_idle)
-        ticks = len(api.ticks("automation"))
-        eventually(lambda: len(api.ticks("automation")) > ticks + 1)
+        for _ in range(2):
+            api.next_tick("automation")
         models = [one["status"] for one in api.runs() if one["jobName"] == "__ASSET_JOB"]
         assert (models, api.materializations("finance", "sales", "raw_sales")) == (["SUCCESS"] * 5, 5)
         assert api.partitions("finance", "sales")["red"] == ["bad_1.csv"]

@@ -42,7 +42,7 @@ def serving(folder, *command):
             [*command, *address], cwd=folder, env=environment(), stdout=file, stderr=file
         )
     try:
-        eventually(lambda: process.poll() is not None or api.is_up(), 180)
+        eventually(lambda: process.poll() is not None or api.is_up())
         assert process.poll() is None, log.read_text()
         yield api
     finally:

@@ -35,7 +35,7 @@ def enter(context):
 def leave(context):
     worker = os.environ["WORKER"]
     if worker == "first" and context.current["n"][0] % 10 == 9:
-        (PROJECT / "first_is_stuck").write_text(context.source.relative_path.as_posix())
+        (PROJECT / f"stuck on {context.source.relative_path}").touch()
         time.sleep(600)
     note(f"{time.time()} {worker} -1")
     return context.current
@@ -119,14 +119,19 @@ def test_a_backlog_spreads_over_workers_and_survives_the_death_of_one(site, clus
         bucket.pipe_file(f"production/inbox/{name}", f"n,of\n{number},{name}\n{number + 1},{name}\n".encode())
     cluster.start("daemon")
 
-    eventually((site.root / "first_is_stuck").exists, 240)
+    [marker, *_] = eventually(lambda: list(site.root.glob("stuck on *")))
     # What a worker has finished is saved within seconds, although one of its steps hangs.
-    log = site.root / "calls.log"
-    eventually(lambda: len(cluster.partitions("ws", "docs")["green"]) == log.read_text().count(" -1"), 240)
+
+    def all_is_saved():
+        notes = site.calls_so_far()
+        green = cluster.partitions("ws", "docs")["green"]
+        return len(green) == sum(note.endswith(" -1") for note in notes) and site.calls_so_far() == notes
+
+    eventually(all_is_saved, 400)
     cluster.kill("first")
     killed_at = time.time()
     # The file that the worker died on is deleted, so nothing will ever finish its attempt.
-    names.remove(stuck := (site.root / "first_is_stuck").read_text())
+    names.remove(stuck := marker.name.removeprefix("stuck on "))
     bucket.rm_file(f"production/inbox/{stuck}")
 
     eventually(lambda: cluster.partitions("ws", "docs")["green"] == names and cluster.is_idle(), 600)

@@ -5,7 +5,6 @@ import shutil
 import signal
 from datetime import UTC, datetime
 
-import duckdb
 import pytest
 
 from data_engine.runtime.looking import idle
@@ -224,11 +223,9 @@ def test_a_kill_before_or_during_the_send_never_doubles_a_mail(site, mailbox, ou
 
 
 def test_under_the_daemon_a_bad_workbook_comes_back_marked_and_its_correction_loads(site, mailbox, outbox):
-    def rows():
-        try:
-            return site.sql("SELECT item, n, branch FROM t ORDER BY item")
-        except (duckdb.Error, OSError):
-            return None
+    def answers():
+        """Unlike a glob, this walk passes over a folder that has just been deleted."""
+        return [name for *_, names in os.walk(site.root / "feedback") for name in names if ".xlsx" in name]
 
     def ticks():
         return [one for one in dev.ticks("ws__docs_sensor") if one["status"] != "STARTED"]
@@ -244,12 +241,14 @@ def test_under_the_daemon_a_bad_workbook_comes_back_marked_and_its_correction_lo
         assert answer["In-Reply-To"] == bad["Message-ID"]
         assert problems_in(book := attached(answer))[0][:4] == ["Sales", "B3", "n", "n/a"]
         assert book["Sales"]["B3"].fill.fill_type
-        eventually(lambda: list(site.root.glob("feedback/**/*.xlsx")))
+        eventually(answers)
         mailbox.put(
             mail({"Sales_North.xlsx": workbook([["item", "n"], ["a", 1], ["b", 2]])}, subject="Re: March")
         )
-        eventually(lambda: rows() == [("a", 1, "North"), ("b", 2, "North")], 200)
-        eventually(lambda: not list(site.root.glob("feedback/**/*.xlsx")))
+        # To open the database now would lock the run out of it.
+        eventually(lambda: dev.materializations("ws", "docs", "t") and dev.is_idle())
+        eventually(lambda: not answers())
+    assert site.sql("SELECT item, n, branch FROM t ORDER BY item") == [("a", 1, "North"), ("b", 2, "North")]
     assert outbox.take() == []
     assert sorted(site.states().values()) == ["done", "superseded"]
 

@@ -62,39 +62,35 @@ def project(files):
     return files
 
 
-def wait_for_idle_ticks(dev, name="ws__docs_sensor"):
-    since = time.time()
-    eventually(lambda: sum(t["status"] == "SKIPPED" and t["timestamp"] > since for t in dev.ticks(name)) >= 2)
-
-
 def test_files_are_followed_through_edits_and_a_restart_repeats_nothing(project):
     project.flow("inbox(settle=1).step(read)")
     names = ["O'Brien, Q1 [final].xlsx", "März/ü.XLSX", "wait...xlsx"]
     green = ["März/ü.XLSX", "O'Brien%2C Q1 [final].xlsx", "wait..%2Exlsx"]
     with Dev(project.root) as dev:
         for name in names:
-            project.drop(name, 1)
+            project.deliver(name, 1)
         eventually(lambda: dev.partitions("ws", "docs")["green"] == green)
-        project.drop("wait...xlsx", 2)
+        project.deliver("wait...xlsx", 2)
         (project.inbox / "bad.xlsx").write_bytes(b"corrupt")
         eventually(lambda: dev.partitions("ws", "docs")["red"] == ["bad.xlsx"])
-        assert project.outputs()["wait...parquet"] == [2]
         (project.inbox / "bad.xlsx").unlink()
-        eventually(lambda: not dev.partitions("ws", "docs")["red"] and dev.is_idle())
+        eventually(lambda: not dev.partitions("ws", "docs")["red"])
+        dev.come_to_rest("ws__docs_sensor")
+        assert project.outputs()["wait...parquet"] == [2]
         assert [name for name in project.calls() if name != "bad.xlsx"] == sorted([*names, "wait...xlsx"])
 
         # An edit that even adds an asset, with no reload.
         project.flow(
             "inbox(settle=1).step(read).step(lambda c: c.current * 10).write_parquet().write_table('db.duckdb', 't')"
         )
-        eventually(lambda: project.outputs().get("wait...parquet") == [20])
-        wait_for_idle_ticks(dev)
-        eventually(dev.is_idle)
+        eventually(project.calls_so_far)
+        dev.come_to_rest("ws__docs_sensor")
+        assert project.outputs()["wait...parquet"] == [20]
         assert project.calls() == sorted(names)
         runs = dev.runs()
         assert runs[0]["status"] == "SUCCESS"
     with Dev(project.root) as dev:
-        wait_for_idle_ticks(dev)
+        dev.come_to_rest("ws__docs_sensor")
         assert len(dev.runs()) == len(runs)
         assert dev.partitions("ws", "docs")["green"] == green
     assert project.calls() == []
@@ -114,7 +110,7 @@ def test_the_ui_launches_a_partition_a_range_a_backfill_and_schedules_tick(proje
         project.drop(name, value)
     docs = ["ws", "docs"]
     with Dev(project.root, ["-f", "mine.py"]) as dev:
-        wait_for_idle_ticks(dev)
+        dev.next_tick("ws__docs_sensor")  # It adds the partitions.
         assert dev.outcome(dev.materialize([docs], {"dagster/partition": "a.csv"})) == "SUCCESS"
         assert project.calls() == ["a.csv"]
         span = {"dagster/asset_partition_range_start": "b.csv", "dagster/asset_partition_range_end": "c.csv"}
@@ -125,7 +121,8 @@ def test_the_ui_launches_a_partition_a_range_a_backfill_and_schedules_tick(proje
         assert (project.calls(), dev.partitions("doubled")["green"]) == (names, names)
 
         eventually(lambda: len(dev.partitions("ws", "each")["green"]) == FILES_PER_EXTRA_RUN + 1)
-        eventually(lambda: project.outputs("whole") == {"whole.parquet": [1, 2, 3]})
+        eventually(lambda: dev.materializations("ws", "whole"))
+    assert project.outputs("whole")["whole.parquet"] == [1, 2, 3]
 
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])
@@ -135,7 +132,7 @@ def test_the_rest_resume_after_a_run_is_cancelled_or_dagster_is_killed(project, 
         project.drop(name)
     (project.root / "hang").touch()
     with Dev(project.root) as dev:
-        eventually(lambda: (project.root / "hanging").exists() and "a.parquet" in project.outputs())
+        eventually(lambda: (project.root / "hanging").exists() and (project.out / "docs/a.parquet").exists())
         (project.root / "hang").unlink()
         [run] = dev.runs()
         if how == "cancel":
@@ -186,8 +183,14 @@ def test_the_starter_under_the_run_command(files):
             eventually(has_come, 300)
             return api.materializations("example_workspace", "month_end_report")
 
+        def loaded():
+            return api.partitions("example_workspace", "month_end")["green"]
+
+        resend = "Sales_North_2025-02_resend.xlsx"
+        eventually(lambda: resend in loaded(), 300)
         reports = wait_for_a_report_after(0)
-        (files.root / "example_data/Input/sales/Sales_North_2025-02_resend.xlsx").unlink()
+        (files.root / "example_data/Input/sales" / resend).unlink()
+        eventually(lambda: resend not in loaded(), 300)  # Or the backfill would lose a partition on its way.
         wait_for_a_report_after(reports)
 
         nodes = api.query("{ assetNodes { assetKey { path } isMaterializable } }")["assetNodes"]
@@ -203,7 +206,7 @@ def test_the_starter_under_the_run_command(files):
 
         family = psutil.Process(process.pid).children(recursive=True)
         process.terminate()
-        process.wait(60)
+        process.wait(120)
         eventually(
             lambda: not [one for one in family if one.is_running() and one.status() != psutil.STATUS_ZOMBIE],
             60,

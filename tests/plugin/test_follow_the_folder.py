@@ -11,6 +11,7 @@ import dagster as dg
 import polars as pl
 import pytest
 
+from tests.support.direct import Direct
 from tests.support.site import instance_config
 
 TABLE = 'inbox({}).step(read).write_parquet().write_table("db.duckdb", "docs")'
@@ -433,8 +434,9 @@ def test_a_retry_waits_for_its_backoff(site, monkeypatch):
     site.flow("inbox().step(read).step(validate)", FAIL_ON_NEGATIVE)
     site.drop("bad.csv", -1)
     site.launch()
-    failed_at = time.time()
-    monkeypatch.setattr(time, "time", lambda: failed_at)
+    [[setback]] = (file.setbacks for file in Direct(site).open().files().values())
+    failed_at = setback.at
+    monkeypatch.setattr(time, "time", lambda: failed_at + 1)
     assert not site.tick().run_requests
     monkeypatch.setattr(time, "time", lambda: failed_at + 3)
     assert site.tick().run_requests

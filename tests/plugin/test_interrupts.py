@@ -70,7 +70,7 @@ def test_a_dropped_files_run_is_the_sensors_and_is_interrupted_quietly(site):
     def drop():
         eventually(api.is_up, 240)
         eventually(lambda: any(tick["status"] == "SKIPPED" for tick in api.ticks("ws__docs_sensor")), 240)
-        site.drop("a.csv")
+        site.deliver("a.csv")
 
     assert "Traceback" not in press_ctrl_c_during_a_step(site, "run", "--port", str(port), once_started=drop)
     assert assert_interrupted_and_resumed(site).tags["dagster/sensor_name"] == "ws__docs_sensor"

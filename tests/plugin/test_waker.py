@@ -25,14 +25,14 @@ def test_a_dropped_file_runs_reaches_downstream_and_its_run_can_be_cancelled(sit
     site.flow("inbox(settle=0.3).read().step(hang)", HANG)
     site.flow(f"{UPSTREAM}.load('docs')", name="rollup")
     with RunProcesses(1) as processes, waking(Project([site.workspace]), site.instance, processes.all[0]):
-        site.drop("a.csv", 7)
+        site.deliver("a.csv", 7)
         eventually(lambda: [run.is_success for run in site.instance.get_runs()] == [True, True])
         assert site.outputs("rollup") == {"rollup.parquet": [7]}
         assert site.colours() == {"a.csv": "MATERIALIZED"}
 
         site.calls()
-        site.drop("slow.csv")
-        eventually(site.calls)
+        site.deliver("slow.csv")
+        eventually(site.calls_so_far)
         site.instance.report_run_canceling(run := site.instance.get_runs()[0])
         eventually(lambda: site.tick() and site.instance.get_run_by_id(run.run_id).is_finished)
         assert site.instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.CANCELED
@@ -117,7 +117,7 @@ def test_a_steps_exit_handlers_run_and_its_open_files_are_flushed(site, command)
     site.flow("inbox().step(leave_open)", EXITING)
     if command == "run":
         with RunProcesses(1) as processes, waking(Project([site.workspace]), site.instance, *processes.all):
-            site.drop("a.csv")
+            site.deliver("a.csv")
             eventually(lambda: [run.is_success for run in site.instance.get_runs()] == [True])
     else:
         site.drop("a.csv")

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from data_engine.filesystems import protocols
 from data_engine.sources import open_source
 from tests.support.mail import MailByName, dovecot, imap, mailbox
 from tests.support.servers import REMOTE
+from tests.support.site import eventually
 
 __all__ = ["dovecot", "imap", "mailbox"]
 
@@ -216,7 +218,12 @@ def test_a_silent_server_times_out(remote, monkeypatch):
     source = source_with(remote, {"a.csv": b"1"})
     monkeypatch.setattr(protocols, "TIMEOUT", 1)
     monkeypatch.setattr("data_engine.sources.mail.login.TIMEOUT", 1)
-    listed(source)
+
+    def connects():
+        with suppress(UnavailableError):  # On a busy machine, signing in may take longer than that.
+            return listed(source)
+
+    eventually(connects)
     remote.cable.is_silent = True
     with ThreadPoolExecutor() as pool:
         try:

@@ -1,6 +1,6 @@
 """The UI's buttons, pressed through its API. The same steps run under `dagster dev` and on a cluster."""
 
-import time
+import duckdb
 
 from tests.support.site import eventually
 
@@ -37,7 +37,8 @@ def reexecute_runs_the_files(site, api):
 
 
 def terminate_stops_a_run_for_good(site, api):
-    eventually(lambda: api.ticks("ws__by_hand_sensor"))
+    # Its first tick adds the partitions.
+    eventually(lambda: any(tick["status"] == "SKIPPED" for tick in api.ticks("ws__by_hand_sensor")))
     both = {"dagster/asset_partition_range_start": "a.csv", "dagster/asset_partition_range_end": "b.csv"}
     run = api.materialize([["ws", "by_hand"]], both)
     eventually((site.root / "hanging").exists, 240)
@@ -45,14 +46,7 @@ def terminate_stops_a_run_for_good(site, api):
     api.query("mutation($id: String!) { terminateRun(runId: $id) { __typename } }", id=run)
     assert api.outcome(run) == "CANCELED"
 
-    since = time.time()
-
-    def found_it_stopped(tick):
-        return (
-            tick["timestamp"] > since and tick["status"] == "SKIPPED" and "running" not in tick["skipReason"]
-        )
-
-    eventually(lambda: any(map(found_it_stopped, api.ticks("ws__by_hand_sensor"))))
+    eventually(lambda: "running" not in api.next_tick("ws__by_hand_sensor"))
     assert (runs_of(api, "ws__by_hand"), (site.root / "hanging").exists()) == ([], False)
 
 
@@ -61,8 +55,14 @@ def wiping_a_table_runs_the_files_again(site, api):
     site.calls()
     wipe = """mutation($key: [String!]!) { wipeAssets(assetPartitionRanges: [{assetKey: {path: $key}}]) { __typename } }"""
     assert api.query(wipe, key=["ws", "docs", "t"])["wipeAssets"]["__typename"] == "AssetWipeSuccess"
-    calls = []
-    eventually(lambda: calls.extend(site.calls()) or len(calls) == 2, 240)
+    eventually(lambda: len(site.calls_so_far()) >= 2)
     eventually(lambda: api.materializations("ws", "docs", "t") and api.is_idle(), 240)
-    assert sorted(calls + site.calls()) == ["a.csv", "b.csv"]
-    assert site.sql("SELECT count(*) FROM t WHERE n = 1") == [(1,)]
+    assert site.calls() == ["a.csv", "b.csv"]
+
+    def count():
+        try:
+            return site.sql("SELECT count(*) FROM t WHERE n = 1")
+        except duckdb.IOException:  # A tick has the database open.
+            return None
+
+    assert eventually(count) == [(1,)]

@@ -1,5 +1,6 @@
 """A real `dagster dev` on loopback, and the GraphQL calls that its UI makes."""
 
+import itertools
 import json
 import os
 import signal
@@ -17,10 +18,19 @@ from tests.support.site import DATA_ENGINE, eventually
 MODULE = "data_engine_dagster.definitions"
 
 
+# Each of pytest's workers has a thousand ports of its own, below those that the system hands out. One of
+# those could be given to any outgoing connection in the seconds before a server binds it.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_FIRST_PORT = 10_000 + 1000 * ((os.getppid() + _WORKER) % 20)
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in itertools.islice(_PORTS, 1000):
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
 
 
 def kill_tree(pid):
@@ -77,6 +87,26 @@ class Api:
             ... on InstigationState { ticks(limit: 200) { status timestamp skipReason error { message } } } } }"""
         found = self.query(query, selector={**self.repository(), "name": name})
         return found["instigationStateOrError"].get("ticks", [])
+
+    def next_tick(self, name):
+        """Wait for a tick that starts after now and launches nothing, and give its message."""
+        since = time.time()
+
+        def found():
+            ticks = self.ticks(name)
+            return [one for one in ticks if one["timestamp"] > since and one["status"] == "SKIPPED"]
+
+        return eventually(found)[0]["skipReason"] or ""
+
+    def come_to_rest(self, sensor):
+        """Wait until no run is going, and a tick has reported the last one and found nothing more to do."""
+
+        def is_at_rest():
+            eventually(self.is_idle, 300)
+            runs = self.runs()
+            return " 0 due, 0 settling" in self.next_tick(sensor) and self.runs() == runs and self.is_idle()
+
+        eventually(is_at_rest, 600)
 
     def repository(self):
         query = "{ repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } } } } }"

@@ -64,7 +64,7 @@ def instance_config(home):
     return json.dumps({"storage": {"custom": storage}, "telemetry": {"enabled": False}})
 
 
-def eventually(condition, timeout=90):
+def eventually(condition, timeout=240):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
@@ -106,12 +106,22 @@ class Site:
             frame.write_csv(file) if path.suffix == ".csv" else frame.write_excel(file)
         return path
 
+    def deliver(self, name, *values, **columns):
+        """Like `drop`, but the file appears whole. A live sensor could see one that is still empty."""
+        path = self.inbox / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return self.drop(f"../draft{path.suffix}", *values, **columns).replace(path)
+
+    def calls_so_far(self):
+        """What steps have noted since `calls`. Unlike that, it is safe while they are running."""
+        log = self.root / "calls.log"
+        return sorted(log.read_text(encoding="utf-8").splitlines() if log.exists() else [])
+
     def calls(self):
         """What steps have noted since the last look."""
-        log = self.root / "calls.log"
-        lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
-        log.unlink(missing_ok=True)
-        return sorted(lines)
+        lines = self.calls_so_far()
+        (self.root / "calls.log").unlink(missing_ok=True)
+        return lines
 
     def outputs(self, flow="docs"):
         """Every file in a flow's mirror, with the column `n` of those that are Parquet."""
