@@ -4,6 +4,14 @@ from pathlib import Path
 
 from data_engine.redaction import redact
 
+_OF_A_REFUSED_LOGIN = (
+    "authentication failed",  # Postgres
+    "using password",  # MySQL
+    "login failed",  # SQL Server
+    "incorrect username or password",  # Snowflake
+    "error_perm: 530",  # FTP
+)
+
 
 class DataEngineError(Exception):
     """The root of every Data Engine error. Its text shows no secret, whatever it quotes."""
@@ -79,6 +87,12 @@ class OutputPausedError(UnavailableError):
 
 class LostResultError(UnavailableError):
     """The store lacks a result that the ledger names. The next look fetches or makes it again."""
+
+
+def outage_class(said: str) -> type[UnavailableError]:
+    """The class for a server's error whose library tells a refused login only by its words."""
+    is_login = any(words in said.lower() for words in _OF_A_REFUSED_LOGIN)
+    return RefusedLoginError if is_login else UnavailableError
 
 
 def describe_error(error: BaseException) -> str:

@@ -9,7 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from data_engine.errors import DataEngineError, RefusedLoginError, UnavailableError, describe_error
+from data_engine.errors import (
+    DataEngineError,
+    RefusedLoginError,
+    UnavailableError,
+    describe_error,
+    outage_class,
+)
 from data_engine.filesystems.protocols import open_filesystem, protocol_of
 from data_engine.model.address import Address
 from data_engine.redaction import redact, redacting
@@ -104,7 +110,7 @@ def _translated(error: Exception, address: Address, *, was_open: bool) -> Except
         if was_open and isinstance(error, kind):
             return kind(number, os.strerror(number), redact(str(error.filename or error)))
     said = " ".join(describe_error(error).split())[:500].rstrip(".")
-    is_login = _LOGIN_ERRORS & {kind.__name__ for kind in type(error).__mro__} or "error_perm: 530" in said
-    return (RefusedLoginError if is_login else UnavailableError)(
+    is_login = _LOGIN_ERRORS & {kind.__name__ for kind in type(error).__mro__}
+    return (RefusedLoginError if is_login else outage_class(said))(
         f"{address} cannot be used ({said}). Check the server and the credentials."
     )

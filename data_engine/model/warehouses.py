@@ -1,9 +1,10 @@
-"""Naming a dlt destination by a URL that holds no secret, without importing dlt."""
+"""From a dlt destination to a URL that holds no secret, and back, without importing dlt."""
 
 from os import PathLike
 from typing import Any, Protocol, runtime_checkable
 
-from data_engine.model.address import without_secrets
+from data_engine.model.address import Address, without_secrets
+from data_engine.model.arguments import require
 from data_engine.redaction import remember_secrets
 from data_engine.storage.names import short_hash
 
@@ -34,3 +35,14 @@ def url_of(destination: DltDestination) -> str:
         return f"{url}/{short_hash(without_secrets(str(getattr(given, 'url', given))))[:8]}"
     settings = given if isinstance(given, dict) else {name: getattr(given, name, None) for name in _PLACE}
     return f"{url}/{short_hash(*(str(settings.get(name)) for name in _PLACE))[:8]}"
+
+
+def reference_of(address: Address) -> dict[str, Any]:
+    """The arguments for dlt's `Destination.from_reference`."""
+    scheme, _, rest = address.url.partition("://")
+    if scheme == "dlt":
+        require(address.options, f"Only a flow that declares {address} can reach it.")
+        return {"ref": address.options["destination"]}
+    if scheme in ("mysql", "mariadb"):  # SQLAlchemy's default driver has to be compiled.
+        scheme += "+pymysql"
+    return {"ref": scheme if scheme in DLT_SCHEMES else "sqlalchemy", "credentials": f"{scheme}://{rest}"}

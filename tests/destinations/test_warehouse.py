@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
-from dataclasses import replace
 from datetime import datetime
 from unittest.mock import Mock
 
@@ -16,6 +15,7 @@ import pytest
 from data_engine.destinations import open_destination
 from data_engine.destinations.shared.table_rows import fitted
 from data_engine.destinations.warehouse.connection import Connection
+from data_engine.destinations.warehouse.types import dlt_column, polars_type
 from data_engine.destinations.warehouse.writing import Writing
 from data_engine.errors import DataError, FlowValidationError, RefusedLoginError
 from data_engine.model.address import Address
@@ -80,6 +80,7 @@ def test_receipts_tell_the_truth_at_every_statement_even_with_no_transaction(pla
             assert not one.is_intact or place.read([one])["n"].to_list() == right[one.file], seen
         in_table = {file for (file,) in place.sql(f"SELECT source_file FROM {place.output.table}")}
         assert in_table <= {one.file for one in receipts}, seen
+        assert place.sql(f"SELECT n FROM {place.output.table} WHERE source_file = 'a'") == [(1,)], seen
 
     def watched(name, real):
         def call(db, what, *more):
@@ -107,8 +108,6 @@ def test_receipts_tell_the_truth_at_every_statement_even_with_no_transaction(pla
             place.sync(new, remove=[goes])
     monkeypatch.undo()
     place.sync(new, remove=[goes])
-    assert place.receipts() == [replace(stays, is_intact=False), new]
-    place.sync(stays)
     assert place.receipts() == [stays, new] and place.values("n") == [0.5, 1]
     assert not [name for (name,) in place.sql(f"SHOW TABLES IN {place.server.name}") if "_rows_" in name]
 
@@ -148,7 +147,7 @@ def test_values_come_back_under_a_key_after_a_refused_widening_and_a_kill(files,
 
 
 @server
-def test_an_idle_flow_refills_its_values_after_another_flow_failed_to_widen_them(files, mariadb):
+def test_a_flow_keeps_its_values_when_another_flow_widens_them_and_is_refused(files, mariadb):
     table = f"{mariadb.name}.sales"
     write = f".write_table({mariadb.url!r}, {table!r})"
     files.flow(f"inbox().read(){write}")
@@ -158,8 +157,6 @@ def test_an_idle_flow_refills_its_values_after_another_flow_failed_to_widen_them
     direct.sync()
     mariadb.sql(f"ALTER TABLE {table} ADD CHECK (id > 0)")
     direct.sync("other")
-    assert mariadb.sql(f"SELECT id, n FROM {table}") == [(1, None)]
-    direct.sync()
     assert mariadb.sql(f"SELECT id, n FROM {table}") == [(1, 10)]
 
 
@@ -168,7 +165,7 @@ def test_a_table_that_a_person_made_rounds_nothing_and_keeps_its_defaults_and_ro
     table = place.output.table
     place.sql(f"CREATE SCHEMA IF NOT EXISTS {table.partition('.')[0]}")
     place.sql(
-        f"CREATE TABLE {table} (n bigint CHECK (n > 0), at timestamp(0) NULL, code varchar(3), "
+        f"CREATE TABLE {table} (n bigint, CHECK (n > 0), at timestamp(0) NULL, code varchar(3), "
         "state varchar(9) DEFAULT 'new')"
     )
     place.sql(f"INSERT INTO {table} (n) VALUES (7)")
@@ -178,22 +175,42 @@ def test_a_table_that_a_person_made_rounds_nothing_and_keeps_its_defaults_and_ro
         ({"code": ["abc "]}, '"code" .* would change'),
         ({"code": ["abcd"]}, "too long"),
         ({"n": [-1]}, "(?i)constraint"),
-        ({"n": [0.5]}, 'came from no flow .* make "n" Float64'),
     ):
         with pytest.raises(DataError, match=why):
             place.put("a", pl.DataFrame(bad))
     assert place.receipts() == [good]
     assert place.sql(f"SELECT n, state FROM {table} ORDER BY n") == [(1, "new"), (7, "new")]
 
+    place.put("b", column(0.5))
+    assert place.sql(f"SELECT n FROM {table} ORDER BY n") == [(0.5,), (1,), (7,)]
+    with pytest.raises(DataError, match=r"(?i)constraint"):
+        place.put("c", column(-0.5))
+
 
 @on([POSTGRES])
-def test_a_view_keeps_a_dropped_column_and_is_named_when_one_must_widen(place):
+def test_a_view_keeps_a_dropped_column_and_the_values_of_one_that_must_widen(place):
     place.put("a", pl.DataFrame({"n": [1], "old": [1]}))
     place.sql("CREATE VIEW everything AS SELECT * FROM s.t")
     place.put("a", column(2), version="2")
-    with pytest.raises(DataError, match=r'(?s)"n".*view \S*everything'):
+    with pytest.raises(DataError, match=r'"n" .* must become Float64.* any view'):
         place.put("b", column(0.5), version="2")
     assert place.sql("SELECT n, old FROM everything") == [(2, None)]
+
+
+@server
+def test_a_warehouse_that_cannot_widen_fails_the_file_until_the_type_is_declared(files, mariadb, monkeypatch):
+    table, direct = f"{mariadb.name}.sales", Direct(files)
+    monkeypatch.setattr(Connection, "retype", lambda db, *_: db.run("ALTER TABLE"))
+    files.flow(f"inbox().read().write_table({mariadb.url!r}, {table!r})")
+    for name, n in (("a.csv", 1), ("b.csv", 0.5)):
+        files.drop(name, n)
+        direct.sync()
+    assert direct.states() == {"a.csv": "done", "b.csv": "failed"}
+    assert mariadb.sql(f"SELECT n FROM {table}") == [(1,)]
+
+    files.flow(f"inbox().read(columns={{'n': pl.Float64}}).write_table({mariadb.url!r}, {table!r})")
+    direct.sync()
+    assert mariadb.sql(f"SELECT n FROM {table} ORDER BY n") == [(0.5,), (1,)]
 
 
 @server
@@ -238,6 +255,23 @@ def test_two_bigquery_projects_are_two_destinations():
     import dlt
 
     assert len({url_of(dlt.destinations.bigquery(project_id=name)) for name in ("test", "live")}) == 2
+
+
+@pytest.mark.slow
+def test_bigquery_is_asked_for_numeric_only_where_that_has_the_digits(monkeypatch):
+    """BigQuery's NUMERIC has at most 29 digits before the point, and 9 after it."""
+    import dlt
+
+    monkeypatch.setattr(dlt.destinations.bigquery, "configuration", Mock(return_value=Mock(credentials=None)))
+    monkeypatch.setattr(dlt.destinations.bigquery, "client", lambda destination, *_: Mock(of=destination))
+    mapper = Connection(dlt.destinations.bigquery(), "s").client.of.capabilities().get_type_mapper()
+    for digits, wanted in {
+        (38, 2): "BIGNUMERIC(38,2)",
+        (31, 2): "NUMERIC(31,2)",
+        (20, 10): "BIGNUMERIC(20,10)",
+    }.items():
+        assert mapper.to_destination_type(dlt_column("n", pl.Decimal(*digits)), {}) == wanted
+        assert polars_type(mapper.from_destination_type(wanted, None, None), {}) == pl.Decimal(*digits)
 
 
 @pytest.mark.slow

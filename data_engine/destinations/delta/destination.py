@@ -17,7 +17,7 @@ from data_engine.destinations.delta import types
 from data_engine.destinations.delta.snapshot import MARKER, Manifest, Snapshot
 from data_engine.destinations.delta.store import DeltaStore
 from data_engine.destinations.shared import table_rows
-from data_engine.destinations.shared.replacement import Replacement, conformed, owner_of
+from data_engine.destinations.shared.replacement import Replacement, rows_in
 from data_engine.errors import DataEngineError, DataError, LockTimeoutError
 from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Receipt
@@ -64,10 +64,7 @@ class DeltaDestination:
 
     def rows(self, output: Output, receipts: Sequence[Receipt]) -> pl.LazyFrame:
         with self.store.errors():
-            now, owners = Snapshot(self.store), {owner_of(one) for one in receipts if one.file}
-            frames = now.rows(None, now.condition(owners, [one for one in receipts if one.is_batch]))
-            parts = (conformed(frame, now.schema) for frame in frames)
-            return pl.concat([pl.DataFrame(schema=now.schema), *parts]).lazy()
+            return rows_in(Snapshot(self.store), receipts)
 
     def probe(self) -> None:
         with self.store.errors():

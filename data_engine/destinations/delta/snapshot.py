@@ -103,9 +103,6 @@ class Snapshot:
         tests += ["true" if self._has_every_row(one) else f"{SOURCE_FLOW} IS NULL" for one in batches]
         return " OR ".join(tests) or "false"
 
-    def outside(self, condition: str) -> str:
-        return f"({condition}) IS NOT TRUE"
-
     def _has_every_row(self, batch: Receipt) -> bool:
         return not self.has_owners or any(column.name == SOURCE_FLOW for column in batch.columns)
 

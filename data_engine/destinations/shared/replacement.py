@@ -35,9 +35,6 @@ class Table(Protocol):
     def condition(self, owners: Collection[RowOwner], batches: Sequence[Receipt] = ()) -> str:
         """SQL for the rows of these owners and batches."""
 
-    def outside(self, condition: str) -> str:
-        """SQL for all other rows."""
-
     def rows(self, columns: Sequence[str] | None, where: str) -> Iterator[pl.DataFrame]: ...
 
 
@@ -90,6 +87,10 @@ class Replacement:
             )
         yield from (conformed(frame, self.schema) for frame in self._frames())
 
+    def has_values(self, name: str) -> bool:
+        """Whether a row that stays has a value in this column."""
+        return _has_any(self._values(name, 0))
+
     def _columns(self) -> pl.Schema:
         """The table's schema after the change."""
         schema = pl.Schema(self._before.schema)
@@ -108,7 +109,7 @@ class Replacement:
         if self._is_batch and not schema:
             return pl.Schema(table_rows.PLACEHOLDER)
         abandoned = (name for name in schema if name.lower() in self._change.abandoned)
-        unused = [name for name in abandoned if not _has_any(self._values(name, 0))]
+        unused = [name for name in abandoned if not self.has_values(name)]
         return pl.Schema({name: dtype for name, dtype in schema.items() if name not in unused})
 
     def _type_for(
@@ -133,8 +134,16 @@ class Replacement:
 
     def _staying(self, columns: Sequence[str] | None) -> Iterator[pl.DataFrame]:
         """The rows that are in no slot that the change empties."""
-        before = self._before
-        return before.rows(columns, before.outside(before.condition(self._gone, self._batches)))
+        going = self._before.condition(self._gone, self._batches)
+        return self._before.rows(columns, f"CASE WHEN {going} THEN 1 ELSE 0 END = 0")  # It may be null.
+
+
+def rows_in(table: Table, receipts: Sequence[Receipt]) -> pl.LazyFrame:
+    """The rows in these slots."""
+    owners = {owner_of(one) for one in receipts if one.file}
+    frames = table.rows(None, table.condition(owners, [one for one in receipts if one.is_batch]))
+    parts = (conformed(frame, table.schema) for frame in frames)
+    return pl.concat([pl.DataFrame(schema=table.schema), *parts]).lazy()
 
 
 def conformed(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:

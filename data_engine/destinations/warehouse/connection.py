@@ -5,13 +5,14 @@ import json
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dlt
 import polars as pl
 from dlt.common.runtime.anon_tracker import disable_anon_tracker
 from dlt.common.schema.utils import new_table
+from sqlglot import exp
 
 from data_engine.destinations.warehouse import types
 from data_engine.redaction import remember_secrets
@@ -27,6 +28,8 @@ class Connection:
     def __init__(self, destination: Any, schema: str) -> None:
         self._destination, self._schema = copy.copy(destination), schema
         self._destination.caps_params = destination.caps_params | {"naming_convention": "direct"}
+        if destination.destination_type.endswith(".bigquery"):
+            self._destination.caps_params["type_mapper"] = types.BigQueryTypes
         self._settings = destination.configuration(destination.spec()._bind_dataset_name(schema))
         remember_secrets(dict(self._settings.credentials or {}))
         self.client = self._client_for(_dlt_schema("data_engine", {}))
@@ -35,13 +38,6 @@ class Connection:
 
     def run(self, sql: str) -> list[Any]:
         return list(self.sql.execute_sql(sql) or ())
-
-    def frames(self, sql: str, schema: Mapping[str, pl.DataType]) -> Iterator[pl.DataFrame]:
-        """A query's result in parts. Read them all before the next statement."""
-        with self.sql.execute_query(sql) as cursor:
-            for part in cursor.iter_fetch(50_000):
-                columns = zip(schema.items(), zip(*part, strict=True), strict=True)
-                yield pl.DataFrame([types.from_driver(name, cells, kind) for (name, kind), cells in columns])
 
     def columns_of(self, table: str) -> dict[str, pl.DataType]:
         found = self.client.get_storage_table(table)[1] if self.client.is_storage_initialized() else {}
@@ -55,6 +51,13 @@ class Connection:
         with self._client_for(_dlt_schema(f"table_{short_hash(table)}", {table: columns})) as client:
             client.initialize_storage()
             client.update_stored_schema()
+
+    def retype(self, table: str, column: str, dtype: pl.DataType) -> None:
+        """Change a column's type in place, which dlt has no call for."""
+        kind = self.client.type_mapper.to_destination_type(types.dlt_column(column, dtype), new_table(table))
+        kind = kind if isinstance(kind, str) else str(kind.compile(self.sql.dialect))
+        change = exp.AlterColumn(this=exp.var(self.column(column)), dtype=exp.var(kind))
+        self.run(f"ALTER TABLE {self.table(table)} {change.sql(self.client.capabilities.sqlglot_dialect)}")
 
     def load(self, tables: Mapping[str, pl.Schema], *contents: Iterable[pl.DataFrame]) -> None:
         """Fill new tables in one load. A table that gets no row is not made."""

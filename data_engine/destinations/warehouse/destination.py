@@ -4,34 +4,32 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 from dlt.common.destination import Destination
 
-from data_engine.destinations.shared.replacement import Replacement, owner_of
+from data_engine.destinations.shared.replacement import Replacement, rows_in
 from data_engine.destinations.shared.table_rows import inserts
 from data_engine.destinations.warehouse import types
 from data_engine.destinations.warehouse.connection import Connection
 from data_engine.destinations.warehouse.table import SOURCE_ID, WarehouseTable
 from data_engine.destinations.warehouse.writing import Writing
-from data_engine.errors import DataEngineError, DataError, RefusedLoginError, UnavailableError
+from data_engine.errors import DataEngineError, DataError, outage_class
 from data_engine.model.address import Address
-from data_engine.model.arguments import require
 from data_engine.model.receipts import Output, Receipt
 from data_engine.model.seams import Change, Limits
-from data_engine.model.warehouses import DLT_SCHEMES
+from data_engine.model.warehouses import reference_of
 from data_engine.redaction import redact
 
-_BAD_LOGIN = ("using password", "login failed", "authentication failed", "incorrect username or password")
 _one_at_a_time = threading.RLock()
 """dlt has one active pipeline in a process."""
 
 
 class WarehouseDestination:
     def __init__(self, address: Address) -> None:
-        self._address, self._dlt = address, _dlt_destination(address)
-        can = self._dlt.capabilities()
+        self._dlt = cast(Any, Destination.from_reference(**reference_of(address)))
+        self._address, can = address, self._dlt.capabilities()
         self._fold = can.casefold_identifier
         self.limits = Limits(
             longest_name=can.max_column_identifier_length,
@@ -52,10 +50,8 @@ class WarehouseDestination:
                 Writing(table, change, plan).run()
 
     def rows(self, output: Output, receipts: Sequence[Receipt]) -> pl.LazyFrame:
-        owners, batches = {owner_of(one) for one in receipts if one.file}, [r for r in receipts if r.is_batch]
         with self._table(output) as table:
-            frames = table.rows(None, table.condition(owners, batches))
-            return pl.concat([pl.DataFrame(schema=table.schema), *frames]).lazy()
+            return rows_in(table, receipts)
 
     def probe(self) -> None:
         with self._errors(), Connection(self._dlt, "data_engine").client as client:
@@ -80,21 +76,9 @@ class WarehouseDestination:
             classes = {base.__name__ for one in causes for base in type(one).__mro__}
             if classes & {"DataError", "IntegrityError"} or "constraint" in said.lower():
                 raise DataError(f"{self._address} refused the rows. It said: {said}.") from None
-            kind = RefusedLoginError if any(one in said.lower() for one in _BAD_LOGIN) else UnavailableError
-            raise kind(f"{self._address} cannot be used ({said}).") from None
+            raise outage_class(said)(f"{self._address} cannot be used ({said}).") from None
 
 
 def _causes(error: BaseException) -> list[BaseException]:
     cause = getattr(error, "client_exception", None) or error.__cause__
     return [error, *_causes(cause)] if cause else [error]
-
-
-def _dlt_destination(address: Address) -> Any:
-    scheme, _, rest = address.url.partition("://")
-    if scheme == "dlt":
-        require(address.options, f"Only a flow that declares {address} can reach it.")
-        return address.options["destination"]
-    if scheme in ("mysql", "mariadb"):  # SQLAlchemy's default driver has to be compiled.
-        scheme += "+pymysql"
-    kind = scheme if scheme in DLT_SCHEMES else "sqlalchemy"
-    return Destination.from_reference(kind, credentials=f"{scheme}://{rest}")

@@ -8,6 +8,7 @@ import polars as pl
 
 from data_engine.destinations.shared.replacement import RowOwner, owner_of
 from data_engine.destinations.warehouse.connection import Connection
+from data_engine.destinations.warehouse.types import from_driver
 from data_engine.model.receipts import Receipt
 from data_engine.storage.names import short_hash
 
@@ -48,15 +49,16 @@ class WarehouseTable:
         tests += [f"{self.column(SOURCE_ID)} IS NULL"] if batches else []
         return " OR ".join(tests) if tests and self.has_ids else "1 = 0"
 
-    def outside(self, condition: str) -> str:
-        return f"CASE WHEN {condition} THEN 1 ELSE 0 END = 0"
-
     def rows(self, columns: Sequence[str] | None, where: str) -> Iterator[pl.DataFrame]:
-        return iter(list(self.stream({name: self.schema[name] for name in columns or self.schema}, where)))
+        schema = {name: self.schema[name] for name in columns or self.schema}
+        return iter(list(self.stream(schema, where)) if schema else [])
 
     def stream(self, schema: dict[str, pl.DataType], where: str) -> Iterator[pl.DataFrame]:
+        """Read all the parts before the next statement."""
         query = f"SELECT {', '.join(map(self.column, schema))} FROM {self.sql} WHERE {where}"
-        return self.db.frames(query, schema) if schema else iter(())
+        with self.db.sql.execute_query(query) as cursor:
+            for part in cursor.iter_fetch(50_000):
+                yield pl.DataFrame(list(map(from_driver, schema, zip(*part, strict=True), schema.values())))
 
     def spelling(self, name: str) -> str:
         return self.spellings.get(name) or self._plain(name)

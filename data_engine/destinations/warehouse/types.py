@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.common.schema.typing import TColumnSchema
+from dlt.destinations.impl.bigquery.factory import BigQueryTypeMapper
 
 from data_engine.errors import DataError
 from data_engine.storage.widening import cast_exactly, common_type
@@ -22,8 +23,15 @@ _PLAIN: dict[Any, pl.DataType] = {
 }
 
 
+class BigQueryTypes(BigQueryTypeMapper):
+    def to_db_decimal_type(self, column: TColumnSchema) -> str:
+        """dlt would ask for NUMERIC(38,2), although that type has at most 29 digits before the point."""
+        precision, scale = column.get("precision") or 38, column.get("scale") or 0
+        return f"{'BIG' if precision - scale > 29 or scale > 9 else ''}NUMERIC({precision},{scale})"
+
+
 def nearest_type(dtype: pl.DataType) -> pl.DataType:
-    """Numbers get their widest type at once, since widening a column means writing the table again."""
+    """Numbers get their widest type at once, since not every warehouse can widen a column."""
     dtype = common_type(dtype)
     if isinstance(dtype, pl.Datetime):
         return pl.Datetime("us", dtype.time_zone and "UTC")
@@ -34,13 +42,15 @@ def nearest_type(dtype: pl.DataType) -> pl.DataType:
 
 def storable(column: pl.Series, can: DestinationCapabilitiesContext) -> pl.Series:
     """The column in a type that dlt loads. Raises `DataError` rather than change a value."""
-    dtype = nearest_type(column.dtype)
+    dtype, nanoseconds = nearest_type(column.dtype), 10 ** (9 - min(can.timestamp_precision, 6))
     if "\n" in column.name:
         problem = "its name has a line break, which not every warehouse allows. Rename it"
     elif dtype not in _PLAIN.values() and not isinstance(dtype, pl.Decimal | pl.Datetime):
         problem = "a warehouse takes no such type. Unnest it, or cast it to a number or to text"
-    elif (cast := cast_exactly(column, dtype)) is None or _is_too_fine(cast, can.timestamp_precision):
+    elif (cast := cast_exactly(column, dtype)) is None:
         problem = "the warehouse cannot hold its values exactly. Round them, or cast them to another type"
+    elif dtype in (pl.Time, pl.Datetime) and (cast.dt.nanosecond() % nanoseconds != 0).any():
+        problem = "the warehouse cannot hold its times exactly. Round them, as with dt.round()"
     elif dtype.is_float() and not cast.is_finite().all():
         problem = "it holds NaN or infinity, which not every warehouse has. Replace those, as with fill_nan()"
     elif dtype == pl.String and cast.str.contains("\0", literal=True).any():
@@ -52,11 +62,6 @@ def storable(column: pl.Series, can: DestinationCapabilitiesContext) -> pl.Serie
     else:
         return column if column.dtype == pl.Null else cast
     raise DataError(f'Column "{column.name}" is {column.dtype}, and {problem}.')
-
-
-def _is_too_fine(values: pl.Series, digits: int) -> bool:
-    step = 10 ** (9 - min(digits, 6))
-    return values.dtype in (pl.Time, pl.Datetime) and bool((values.dt.nanosecond() % step != 0).any())
 
 
 def dlt_column(name: str, dtype: pl.DataType) -> TColumnSchema:

@@ -14,7 +14,7 @@ from dlt.destinations.exceptions import DatabaseException
 
 from data_engine.destinations.shared.replacement import OWNER, Replacement
 from data_engine.destinations.warehouse.table import PENDING, RECEIPTS, SOURCE_ID, WarehouseTable
-from data_engine.errors import DataError
+from data_engine.errors import DataError, TypeConflictError
 from data_engine.model.receipts import SOURCE_FILE
 from data_engine.model.seams import Change
 from data_engine.storage.names import short_hash
@@ -30,13 +30,12 @@ class Writing:
         self._columns = {**plan.schema, SOURCE_ID: pl.String()}
         self._places = {name: f"c{place}" for place, name in enumerate(self._columns)}
         self._load, self._sums, self._filled = secrets.token_hex(8), Counter[str](), set[str]()
-        staying = (name for name in table.schema if spelling_in(plan.schema, name))
-        self._retyped = [name for name in staying if plan.schema.get(name) != table.schema[name]]
-        plan.is_rewrite = change.is_batch or bool(self._retyped)  # Dropping a column takes no rewrite here.
+        plan.is_rewrite = change.is_batch  # Here, columns are changed in place.
 
     def run(self) -> None:
         table, db = self._table, self._db
-        self._require_own_rows()
+        if SOURCE_FILE in table.schema and not table.has_ids and list(table.rows([SOURCE_FILE], "1 = 1")):
+            raise DataError(f"Some rows of {table} came from no flow through dlt. Delete them.")
         if not table.has_receipts:
             db.declare(RECEIPTS, _RECEIPT_COLUMNS)
         elif not table.spellings:  # If a person has dropped the table, its old receipts stand for nothing.
@@ -57,18 +56,9 @@ class Writing:
             db.sql.drop_tables(self._rows, self._notes)  # This fails if the server has gone, blaming no file.
             raise
         db.sql.drop_tables(self._rows, self._notes)
-        for name in table.schema.keys() - self._columns.keys() - set(self._retyped):
+        for name in table.spellings.keys() - self._columns.keys():
             with suppress(DatabaseException):  # A column that a view uses stays, empty.
                 db.run(f"ALTER TABLE {table.sql} DROP COLUMN {table.column(name)}")
-
-    def _require_own_rows(self) -> None:
-        """Rows with no id are a person's or another program's, and the store could not bring them back."""
-        table, had_batch = self._table, any(one.is_batch for one in self._change.remove)
-        if (self._retyped and not had_batch) or (SOURCE_FILE in table.schema and not table.has_ids):
-            no_id = f"{table.column(SOURCE_ID)} IS NULL" if table.has_ids else "1 = 1"
-            if self._db.run(f"SELECT COUNT(*) FROM {table.sql} WHERE {no_id}")[0][0]:
-                widen = "".join(f', or make "{name}" {self._columns.get(name)}' for name in self._retyped)
-                raise DataError(f"Some rows of {table} came from no flow through dlt. Delete them{widen}.")
 
     def _frames(self) -> Iterator[pl.DataFrame]:
         for frame in self._plan.rows():
@@ -82,12 +72,12 @@ class Writing:
             yield frame.with_columns(ids.alias(SOURCE_ID)).rename(self._places)
 
     def _receipts(self) -> pl.DataFrame:
-        """Retyping a column empties it for a moment, so then every file's receipt is pending."""
-        intact = [one for one in self._plan.receipts if one.is_intact]
-        coming, rows = intact if self._retyped else self._change.receipts, set()
-        for load, receipts in (PENDING, [*self._change.remove, *coming]), (self._load, coming):
-            for one in receipts:
-                rows.add((self._table.id, short_hash(one.table_slot), load, json.dumps(one.to_json())))
+        going, coming = self._change.remove, self._change.receipts
+        rows = {
+            (self._table.id, short_hash(one.table_slot), load, json.dumps(one.to_json()))
+            for load, receipts in [(PENDING, [*going, *coming]), (self._load, coming)]
+            for one in receipts
+        }
         return pl.DataFrame(list(rows), _RECEIPT_COLUMNS, orient="row")
 
     def _copy_receipts(self, load: str) -> None:
@@ -95,19 +85,34 @@ class Writing:
         self._db.run(f"INSERT INTO {self._db.table(RECEIPTS)} SELECT * FROM {notes}")
 
     def _change_columns(self) -> None:
-        """dlt cannot change a type, so the column is dropped and added. Its values are in the work table."""
-        table = self._table
-        if not (names := [*self._retyped, *(name for name in self._columns if name not in table.spellings)]):
+        table, schema = self._table, self._plan.schema
+        retyped = [n for n, kind in table.schema.items() if spelling_in(schema, n) and schema.get(n) != kind]
+        if not (names := [*retyped, *(name for name in self._columns if name not in table.spellings)]):
             return
         try:
-            for name in self._retyped:
-                self._copy_receipts(PENDING)
-                self._db.run(f"ALTER TABLE {table.sql} DROP COLUMN {table.column(name)}")
-                del table.spellings[name]
+            for name in retyped:
+                self._retype(name)
             self._db.declare(table.name, {table.spelling(name): kind for name, kind in self._columns.items()})
         except DatabaseException as error:
             raise DataError(f"Of the columns {json.dumps(names)}, {table} refuses one: {error}") from None
         table.has_ids = True
+
+    def _retype(self, name: str) -> None:
+        """If the warehouse refuses, the column is made anew, but only if no value that stays is in it."""
+        table, dtype = self._table, self._columns.get(name)
+        self._copy_receipts(PENDING)
+        with suppress(DatabaseException):
+            if dtype:  # Otherwise it is a batch's column, which is now spelt another way.
+                self._db.retype(table.name, table.spelling(name), dtype)
+                return
+        if self._plan.has_values(name):
+            # After a change of code, this class makes the sync try again with all the flow's rows.
+            raise (TypeConflictError if self._change.reshapes else DataError)(
+                f'Column "{name}" of {table} must become {dtype}, and the warehouse refuses to change it. '
+                "Declare that type in columns=, or alter it yourself after dropping any view of it."
+            )
+        self._db.run(f"ALTER TABLE {table.sql} DROP COLUMN {table.column(name)}")
+        del table.spellings[name]
 
     def _replace_rows(self) -> None:
         """A column that no file has is left to its default."""
