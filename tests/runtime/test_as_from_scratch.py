@@ -1,5 +1,6 @@
 """Outputs stay right where the ledger, the clock or a listing does not tell the whole story."""
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -43,6 +44,19 @@ def rows(files):
 def lose_ledger(files):
     for path in (files.root / "workspaces/.state").glob("ledger.sqlite*"):
         path.unlink()
+
+
+def test_a_lost_store_does_not_put_an_older_files_rows_back_in_a_shared_output(files, direct):
+    keep = "lambda c: helpers.write_parquet_atomic(c.current, c.mirror.root_file('latest.parquet'))"
+    files.flow(f"inbox().step(read).step({keep})")
+    for number in (1, 2):
+        files.drop(f"{number}.csv", number)
+        direct.sync()
+    files.calls()
+    shutil.rmtree(files.root / "workspaces/.state/store")
+    direct.sync()
+    assert (files.calls(), files.outputs()) == ([], {"latest.parquet": [2]})
+    assert files.load().output().collect().item() == 2
 
 
 @pytest.mark.slow

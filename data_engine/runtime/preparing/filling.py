@@ -33,6 +33,7 @@ def fill_store(opened: OpenFlow, found: Survey) -> None:
     there = {name for area in areas for name in opened.store.names_in(area)}
     lacking = [file for file in files if not there.issuperset(_names_needed(file))]
     copies = copies_by_key(_with_former_outputs(opened, found)) if lacking else {}
+    overwritten = _overwritten(files) if lacking else set()
     for some in chunks(lacking, _FILES_AT_ONCE):
         wanted = {file.id: dict(_best_copies(file, there, copies.get(file.key, ()))) for file in some}
         frames = dict(_read_back(opened, [copy for one in wanted.values() for copy in one.values()]))
@@ -40,7 +41,7 @@ def fill_store(opened: OpenFlow, found: Survey) -> None:
         for file in some:
             read_back = {result: (frames[copy], copy[1]) for result, copy in wanted[file.id].items()}
             successes = (
-                _filled(opened, one, there, read_back if one.id == file.counted else {}, objects)
+                _filled(opened, one, there, read_back if one.id == file.counted else {}, objects, overwritten)
                 for one in file.successes
             )
             kept = tuple(one for one in successes if one.is_whole or one.results or one.id == file.counted)
@@ -71,6 +72,17 @@ def holds(result: Result, copy: Copy) -> bool:
 def _names_needed(file: File) -> list[str]:
     """The empty name is among them if a result has never been in the store."""
     return [*file.stored_names(), *(one.stored for success in file.successes for one in success.results)]
+
+
+def _overwritten(files: Sequence[File]) -> set[tuple[str, str]]:
+    """The path and content of each shared Parquet file as it was before another file's steps replaced it.
+
+    Only the last writer's rows are loaded. To run an earlier one again would put its older rows back.
+    """
+    shown = sorted((file.shown for file in files if file.shown), key=lambda success: success.at)
+    written = [(one.path, one.content) for success in shown for one in success.results if one.path]
+    last_of_each_path = dict(written)
+    return set(written) - set(last_of_each_path.items())
 
 
 def _without_lost_objects(file: File, there: set[str]) -> File:
@@ -132,6 +144,7 @@ def _filled(
     there: set[str],
     read_back: Mapping[Result, tuple[pl.DataFrame, Receipt]],
     objects: dict[str, Content],
+    overwritten: set[tuple[str, str]],
 ) -> Success:
     """The success with the results that could be had. Their bytes are added to `objects`."""
     results, is_whole = [], success.is_whole
@@ -141,7 +154,7 @@ def _filled(
             continue
         frame, receipt = read_back.get(result) or (_hand_written(opened, result), None)
         if frame is None:
-            is_whole &= result.is_carried
+            is_whole &= result.is_carried or (result.path, result.content) in overwritten
             continue
         new, content = result_of(frame, opened.id)
         objects[new.stored] = content
