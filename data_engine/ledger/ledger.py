@@ -165,15 +165,10 @@ class Ledger:
 
     def decisions(self, flow: str, kinds: Collection[str] = ()) -> list[Decision]:
         """The decisions about the flow as a whole, of these kinds or of all, the oldest first."""
-        table = schema.decisions
-        query = sa.select(*(table.c[name] for name in field_names(Decision)))
-        query = query.where(table.c.file == "", table.c.flow == flow).order_by(table.c.at)
-        query = query.where(table.c.kind.in_(kinds)) if kinds else query
+        query = _DECISIONS_OF_KINDS if kinds else _DECISIONS
         with self.database.reading() as connection:
-            return [
-                Decision(**{**row, "subject": row["subject"] or {}})
-                for row in connection.execute(query).mappings()
-            ]
+            rows = connection.execute(query, {"flow": flow, "kinds": list(kinds)}).mappings()
+            return [Decision(**{**row, "subject": row["subject"] or {}}) for row in rows]
 
     def has_journalled(self, journal: str) -> bool:
         """Whether the hand-written outputs with this id in the journal have been recorded."""
@@ -262,7 +257,7 @@ class Ledger:
     def notes(self, flow: str) -> dict[str, Any]:
         """Small facts about a whole flow by name, such as why it is paused."""
         with self.database.reading() as connection:
-            rows = connection.execute(schema.notes.select().where(schema.notes.c.flow == flow))
+            rows = connection.execute(_NOTES, {"flow": flow})
             return {row.name: json.loads(row.value) for row in rows}
 
     def set_notes(self, flow: str, values: Mapping[str, Any]) -> None:
@@ -280,6 +275,15 @@ class Ledger:
 _SET_IN_FLIGHT = schema.leases.update().where(
     schema.leases.c.flow == sa.bindparam("f"), schema.leases.c.run_id == sa.bindparam("r")
 )
+# Each look asks these many times, and building a query takes longer than running it.
+_GENERATION = sa.select(schema.flows.c.generation).where(schema.flows.c.flow == sa.bindparam("flow"))
+_NOTES = schema.notes.select().where(schema.notes.c.flow == sa.bindparam("flow"))
+_DECISIONS = (
+    sa.select(*(schema.decisions.c[name] for name in field_names(Decision)))
+    .where(schema.decisions.c.file == "", schema.decisions.c.flow == sa.bindparam("flow"))
+    .order_by(schema.decisions.c.at)
+)
+_DECISIONS_OF_KINDS = _DECISIONS.where(schema.decisions.c.kind.in_(sa.bindparam("kinds", expanding=True)))
 _open: dict[tuple[int, str], Ledger] = {}
 _opening = threading.Lock()
 _MOST_KEPT_OPEN = 16
@@ -314,7 +318,7 @@ def sqlite_url(folder: Path) -> str:
 
 
 def _generation(connection: sa.Connection, flow: str) -> int:
-    return connection.scalar(sa.select(schema.flows.c.generation).where(schema.flows.c.flow == flow)) or 0
+    return connection.scalar(_GENERATION, {"flow": flow}) or 0
 
 
 def _count_files(connection: sa.Connection, flow: str) -> int:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -15,7 +16,12 @@ T = TypeVar("T")
 Edit = tuple[File | None, File | None]
 """A file's facts before and after a change. `None` stands for a file that the ledger does not have."""
 
+Condition = Callable[[sa.Table], sa.ColumnElement[bool]]
+
 _MOST_PARAMETERS = 900
+_CHANGED = sa.select(schema.files.c.id).where(
+    schema.files.c.flow == sa.bindparam("flow"), schema.files.c.generation > sa.bindparam("after")
+)
 
 
 def chunks(items: Iterable[T], size: int = _MOST_PARAMETERS) -> Iterator[list[T]]:
@@ -60,37 +66,22 @@ def row_of(table: sa.Table, fact: Any) -> dict[str, Any]:
 
 def read_files(connection: sa.Connection, flow: str, after: int | None = None) -> list[File]:
     """A flow's files, or those that have changed after a generation."""
-    files = schema.files
-    changed = sa.select(files.c.id).where(files.c.flow == flow, files.c.generation > (after or 0))
-    return read_files_where(
-        connection,
-        lambda table: (
-            (table.c.flow == flow if after is None else table.c.file.in_(changed))
-            & table.c.retired_at.is_(None)
-        ),
-    )
+    if after is None:
+        return read_files_where(connection, _is_of_the_flow, flow=flow)
+    return read_some_files(connection, connection.scalars(_CHANGED, {"flow": flow, "after": after}))
 
 
 def read_some_files(connection: sa.Connection, ids: Iterable[str]) -> list[File]:
-    def read(some: list[str]) -> list[File]:
-        return read_files_where(
-            connection, lambda table: table.c.file.in_(some) & table.c.retired_at.is_(None)
-        )
-
-    return [file for some in chunks(ids) for file in read(some)]
+    return [file for some in chunks(ids) for file in read_files_where(connection, _is_of_the_files, ids=some)]
 
 
-def read_files_where(
-    connection: sa.Connection, is_wanted: Callable[[sa.Table], sa.ColumnElement[bool]]
-) -> list[File]:
+def read_files_where(connection: sa.Connection, is_wanted: Condition, **parameters: object) -> list[File]:
     """The files that are made of the wanted rows of each table."""
 
     def by_file(table: sa.Table, kind: Any, owner: str = "file") -> dict[str, list[dict[str, Any]]]:
-        names = [name for name in field_names(kind) if name in table.c]
-        query = sa.select(table.c[owner].label("owner"), *(table.c[name] for name in names))
-        query = query.where(is_wanted(table)).order_by(table.c.get("at", table.c.get("seen_at", table.c.id)))
+        names, query = _query(table, kind, owner, is_wanted)
         found = defaultdict(list)
-        for owner_id, *values in connection.execute(query):
+        for owner_id, *values in connection.execute(query, parameters).all():
             found[owner_id].append({n: v for n, v in zip(names, values, strict=True) if v is not None})
         return found
 
@@ -112,6 +103,22 @@ def read_files_where(
         )
         for file_id, [row] in by_file(schema.files, File).items()
     ]
+
+
+def _is_of_the_flow(table: sa.Table) -> sa.ColumnElement[bool]:
+    return (table.c.flow == sa.bindparam("flow")) & table.c.retired_at.is_(None)
+
+
+def _is_of_the_files(table: sa.Table) -> sa.ColumnElement[bool]:
+    return table.c.file.in_(sa.bindparam("ids", expanding=True)) & table.c.retired_at.is_(None)
+
+
+@lru_cache(maxsize=64)  # For a few files, building a query takes longer than running it.
+def _query(table: sa.Table, kind: Any, owner: str, is_wanted: Condition) -> tuple[list[str], sa.Executable]:
+    names = [name for name in field_names(kind) if name in table.c]
+    query = sa.select(table.c[owner].label("owner"), *(table.c[name] for name in names))
+    order = table.c.get("at", table.c.get("seen_at", table.c.id))
+    return names, query.where(is_wanted(table)).order_by(order)
 
 
 def _frozen(row: dict[str, Any], *lists: str) -> dict[str, Any]:

@@ -31,8 +31,8 @@ def facts_read(monkeypatch):
     """The keys of the files whose facts have been read from the ledger."""
     keys, read = set(), rows.read_files_where
 
-    def spy(*arguments):
-        found = read(*arguments)
+    def spy(*arguments, **parameters):
+        found = read(*arguments, **parameters)
         keys.update(file.key for file in found)
         return found
 
