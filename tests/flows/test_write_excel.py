@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import shutil
 from datetime import UTC, datetime
 from zipfile import ZipFile
@@ -149,13 +150,26 @@ def test_no_chart_or_pivot_table_keeps_the_rows_that_were_in_the_template(files)
         pl.DataFrame({"n": [71717, 0], "branch": "South"}).write_excel(book, sheet)
         chart.add_series({"name": "=Report!$B$2", "values": "=Report!$A$2:$A$3"})
         sheet.insert_chart("H1", chart)
-        sheet.write_column("E2", ["South", 71717])
+        sheet.write_row("E1", ["day", "31 July"])
+        sheet.write_column("E4", ["South", 71717])
     book = openpyxl.load_workbook(path)
-    pivot = table.TableDefinition("sums", 1, dataCaption="Sum", location=table.Location("E1:E3", 1, 1, 0))
+    pivot = table.TableDefinition("sums", 1, dataCaption="Sum", location=table.Location("E3:E5", 1, 1, 0))
+    pivot.pageFields = [table.PageField(fld=2, item=0)]
+    items = [table.FieldItem(x=0, n="South Ltd"), table.FieldItem(x=1, h=True), table.FieldItem(t="default")]
+    pivot.pivotFields = [table.PivotField(), table.PivotField(items=items)]
+    names, day = [fields.Text(v="South"), fields.Text(v="North")], datetime(2017, 7, 31)
+    groups = cache.FieldGroup(base=1, groupItems=cache.GroupItems(s=[fields.Text(v="South")]))
+    days = cache.SharedItems([fields.DateTimeField(v=day)], minDate=day)
     pivot.cache = cache.CacheDefinition(
         cacheSource=cache.CacheSource(
             "worksheet", worksheetSource=cache.WorksheetSource("A1:B3", sheet="Report")
-        )
+        ),
+        cacheFields=[
+            cache.CacheField(cache.SharedItems([fields.Number(v=71717)], maxValue=71717), name="n"),
+            cache.CacheField(cache.SharedItems(names), name="branch"),
+            cache.CacheField(days, name="day"),
+            cache.CacheField(fieldGroup=groups, name="area", databaseField=False),
+        ],
     )
     pivot.cache.records = record.RecordList(r=[record.Record([fields.Number(v=71717)])])
     book.active.add_pivot(pivot)
@@ -166,7 +180,10 @@ def test_no_chart_or_pivot_table_keeps_the_rows_that_were_in_the_template(files)
     mirror = run_flow("docs", files={"a.csv": rows}, data_root=files.workspace).mirror
     with ZipFile(io.BytesIO(mirror["a_North.xlsx"])) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
-    assert not [name for name, part in parts.items() if b"71717" in part or b"South" in part]
+    assert not [name for name, part in parts.items() if re.search(b"71717|South|2017-07|July", part)]
+    own = openpyxl.load_workbook(io.BytesIO(mirror["a_North.xlsx"])).active._pivots[0]
+    (hidden,) = (item.x for item in own.pivotFields[1].items if item.h)
+    assert own.cache.cacheFields[1].sharedItems._fields[hidden].v == "North"
     made = openpyxl.load_workbook(io.BytesIO(mirror["a_West.xlsx"])).active._pivots[0].cache
     assert (made.refreshOnLoad, made.cacheSource.worksheetSource.ref) == (True, "A1:B4")
 

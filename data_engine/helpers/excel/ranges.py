@@ -69,11 +69,15 @@ class Refill:
 
 def adjust_ranges(workbook: Any, refill: Refill) -> None:
     worksheet = workbook[refill.sheet]
-    for sheet in (*workbook.worksheets, *workbook.chartsheets):
-        for chart in sheet._charts:
-            _adjust_chart(chart, refill)
-    sources = (pivot.cache.cacheSource.worksheetSource for _, pivot in _pivots(workbook))
-    for source in {id(one): one for one in sources if one.ref}.values():  # Pivot tables may share one.
+    for series in chart_series(workbook):
+        # Skip the series' name. It is one cell, which must not grow with a table of one row.
+        for data in data_sources(series, skipped=series.tx):
+            data.f = refill.adjusted_formula(data.f, None, single_cells=True)
+    caches = (pivot.cache for sheet in workbook.worksheets for pivot in sheet._pivots)
+    sources = (cache.cacheSource.worksheetSource for cache in caches)
+    for source in {
+        id(one): one for one in sources if one and one.ref
+    }.values():  # Pivot tables may share one.
         source.ref = refill.adjusted_formula(source.ref, source.sheet)
     for sheet in workbook.worksheets:
         _adjust_rules(sheet, refill)
@@ -87,46 +91,19 @@ def adjust_ranges(workbook: Any, refill: Refill) -> None:
         worksheet.print_area = [_adjusted_print_area(area, refill, others) for area in sorted(areas, key=str)]
 
 
-def _adjust_chart(chart: Any, refill: Refill) -> None:
-    for plot in chart._charts:
-        for series in plot.series:
-            # Skip the series' name. It is one cell, which must not grow with a table of one row.
-            for source in _data_sources(series, skipped=series.tx):
-                source.f = refill.adjusted_formula(source.f, None, single_cells=True)
+def chart_series(workbook: Any) -> Iterator[Any]:
+    for sheet in (*workbook.worksheets, *workbook.chartsheets):
+        for chart in sheet._charts:
+            for plot in chart._charts:
+                yield from plot.series
 
 
-def drop_copied_values(workbook: Any) -> None:
-    """Charts and pivot tables hold copies of the template's rows. Excel makes new ones on opening."""
-    charts = (chart for sheet in (*workbook.worksheets, *workbook.chartsheets) for chart in sheet._charts)
-    for series in (series for chart in charts for plot in chart._charts for series in plot.series):
-        for source in _data_sources(series, skipped=None):
-            for copied in ("numCache", "strCache", "multiLvlStrCache"):
-                if hasattr(source, copied) and not re.search(
-                    r"\[[1-9]", source.f
-                ):  # [1] is another workbook.
-                    setattr(source, copied, None)
-    for sheet, pivot in _pivots(workbook):
-        cache = pivot.cache
-        cache.records = cache.id = cache.recordCount = None
-        cache.saveData, cache.refreshOnLoad, cache.missingItemsLimit = False, True, 0
-        for place in CellRange(pivot.location.ref).cells:
-            sheet._cells.pop(place, None)
-
-
-def _pivots(workbook: Any) -> Iterator[tuple[Any, Any]]:
-    """The pivot tables over this workbook's own cells, each after its sheet."""
-    for sheet in workbook.worksheets:
-        for pivot in sheet._pivots:
-            if pivot.cache.cacheSource.worksheetSource:
-                yield sheet, pivot
-
-
-def _data_sources(part: Any, skipped: Any) -> Iterator[Any]:
+def data_sources(part: Any, skipped: Any) -> Iterator[Any]:
     if isinstance(part, NumRef | StrRef | MultiLevelStrRef):
         yield from [part] if part.f else []
     elif isinstance(part, Serialisable) and part is not skipped:
         for value in vars(part).values():
-            yield from _data_sources(value, skipped)
+            yield from data_sources(value, skipped)
 
 
 def _adjust_rules(sheet: Any, refill: Refill) -> None:

@@ -23,7 +23,8 @@ from openpyxl.worksheet.table import Table, TableColumn, TableStyleInfo
 
 from data_engine.errors import DataError, FlowValidationError
 from data_engine.helpers._arguments import refuse_repeats
-from data_engine.helpers.excel.ranges import Refill, adjust_ranges, drop_copied_values
+from data_engine.helpers.excel.copies import drop_copied_values
+from data_engine.helpers.excel.ranges import Refill, adjust_ranges
 from data_engine.helpers.excel.sheets import (
     MAX_TEXT,
     CheckedSheet,
