@@ -17,6 +17,7 @@ from data_engine.reading.formats.records import parquet_parts
 from data_engine.reading.layout.data_rows import data_rows, name_records
 from data_engine.reading.layout.header import find_header
 from data_engine.reading.layout.outside_cells import outside_cells
+from data_engine.reading.layout.totals import opens_with_total
 from data_engine.reading.messages import PlaceInFile, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
@@ -37,7 +38,9 @@ def text_parts(text: DelimitedText, options: ReadOptions, rejects: Rejects) -> I
     header = find_header(text, options)
     cells = outside_cells(text, header, options, None)
     width, frames = text.frames_below(header.last_row, None)
-    first_row, sums, examples = header.last_row + 1, defaultdict[int, float](float), _Examples(options)
+    first_row, examples = header.last_row + 1, _Examples(options)
+    first_part = None
+    sums, sums_after_first = defaultdict[int, float](float), defaultdict[int, float](float)
     for number, (frame, is_last) in enumerate(_cut(frames, width)):
         table = text.table_of(frame, first_row, width, None)
         first_row += frame.height
@@ -50,8 +53,12 @@ def text_parts(text: DelimitedText, options: ReadOptions, rejects: Rejects) -> I
                 'Declare that in columns, or give other_columns="drop"',
             )
         for at, column in table.columns.items():
-            if column.holds_figures and not is_last:
-                sums[at] += float(ColumnConverter(table, options).figures(column).cast(pl.Float64).sum())
+            if column.holds_figures and table.part:
+                own = float(ColumnConverter(table, options).figures(column).cast(pl.Float64).sum())
+                sums[at] += own
+                sums_after_first[at] += own if number else 0
+        if table.part and not number:
+            first_part = table.copy()
         typed = typed_table(table, options, rejects)
         if table.part:
             examples.take_from(typed)
@@ -60,6 +67,11 @@ def text_parts(text: DelimitedText, options: ReadOptions, rejects: Rejects) -> I
         if not _may_go_on(rejects, text.place):
             return
     examples.check(text.place, text.separator)
+    if first_part and opens_with_total(first_part, sums_after_first, options):
+        problem = "this row looks like a total of those below it, which lazy=True cannot leave out"
+        raise first_part.place_of(0).error(
+            problem, "Name its label in skip, or delete it", {"drop_total": False}
+        )
 
 
 def parquet_in_parts(

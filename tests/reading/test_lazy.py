@@ -98,6 +98,14 @@ def test_parts_that_are_written_in_different_ways_are_refused(raw, early, late):
     assert "is not written as the rest" in outcome(path, lazy=True, max_rejects="100%")[0]
 
 
+@pytest.mark.parametrize("label", ["", "All", "Total"])
+def test_a_total_at_the_top_is_refused(raw, label):
+    path = raw(text(HEAD, f"{label},,{TOTAL}", *ROWS))
+    assert "row 2: this row looks like a" in outcome(path, lazy=True)[0]
+    assert len(outcome(path, lazy=True, drop_total=False)[0][1]) == 151
+    assert len(outcome(raw(text(HEAD, ",,99", *ROWS)), lazy=True)[0][1]) == 151
+
+
 def test_what_cannot_be_lazy_says_so(raw, xlsx, monkeypatch):
     path = raw(text(HEAD, *ROWS))
     with pytest.raises(ValueError, match="needs columns"):

@@ -67,6 +67,18 @@ def test_a_side_table_of_one_column_or_of_figures_is_not_joined(saved, layout):
 
 
 @pytest.mark.parametrize(
+    "side", ["rate,days / 0.5,30 / 0.2,7 / 0.9,90 / 0.4,1", "who,town / Al,Hull / Bo,York / Cy,Ely / Di,Rye"]
+)
+def test_a_side_table_of_the_same_height_with_no_key_is_joined_only_on_request(saved, side):
+    left, right = grid(f"account,jan,feb / {TOP} / {END}"), grid(side)
+    path = saved([[*one, None, *other] for one, other in zip(left, right, strict=True)])
+    joined = [(*one, *other) for one, other in zip(ROWS, right[1:], strict=True)]
+    assert advised(path) == [joined, ROWS, [tuple(row) for row in right[1:]]]
+    assert read_file(path, columns={"jan": int, right[0][0]: str}).shape == (4, 5)
+    assert read_file(path, columns={"jan": int}, other_columns="drop").shape == (4, 1)
+
+
+@pytest.mark.parametrize(
     "layout",
     [
         "grade,n / Good,50 / Poor,12 / Average,71",
@@ -78,6 +90,7 @@ def test_a_side_table_of_one_column_or_of_figures_is_not_joined(saved, layout):
         "item,jan,feb / Travel,110, / Rent,470,510 / Legal / IT,35,77 / Tax,4,9",
         "item,n,,remark / a,11,, / b,47,,late / c,26,, / d,3,,lost",
         "item,n,,share / a,11,,0.2 / b,47,,0.5 / c,26,,0.3",
+        "group,item,,jan,feb / x,a,,11,4 / x,b,,47,9 / y,c,,26,2",
         "item,,jan,feb / a,,11,4 / b,,47,9 / c,,26,2",
     ],
 )

@@ -26,6 +26,9 @@ from tests.reading.writers import grid, write_csv
         "region,rep,n / North,Ann,10 / North,Bob,25 / / South,Cy,n/a / South,Di,7",
         "name,mail,age / Ann Lee,a@example.org,30 / Bob Ray,b@example.org,41 / Mary Jane Watson,,",
         "field,type / id,int / type,str / name,str",
+        "id,name,n / 1,Ann,10 / 2,Bob,20 / 3,Cy,30 / ,Di,40",
+        "id,n / 1,12.5 / 2,30 / 3,18 / 4,25 / 5,9 / 6,28 / 7,14 / ,31",
+        "ref,qty,n / R1,9,142 / R2,9,540 / R3,11,352 / R4,4,427 / R5,10,30 / ,19,810",
     ],
 )
 def test_an_ordinary_table_needs_no_option(saved, layout):

@@ -153,7 +153,8 @@ def check(seed, folder):
         assert len(rows) == height, message
         # A doubtful row or sheet is offered as data too, since only the reader of the message can know.
         is_offered_as_data = False in options.values() or options.get("sheet") == "Cover"
-        assert rows in (data, *report.others) or is_offered_as_data, f"{options} in {message}"
+        is_one_side = "more of the table, or a second table" in message and tables[0] == data
+        assert rows in (data, *report.others) or is_offered_as_data or is_one_side, f"{options} in {message}"
     assert data in tables or "Say where the table is with range=" in message, message
     return data in tables
 

@@ -95,6 +95,9 @@ def test_text_that_an_empty_row_sets_apart_from_the_first_row_needs_header_row(s
         ("item,n / bolt,4 / nut,5 / pin,6 / Total,99 / Average,5", 5),
         ("item,n / Total,99 / bolt,4 / nut,5 / pin,6", 2),
         ("item,n / bolt,4 / nut,5 / pin,6 / ,99", 5),
+        ("item,n / bolt,4 / nut,5 / pin,6 / peg,4 / ,15", 6),
+        ("item,m,n / bolt,4,20 / nut,5,10 / pin,6,30 / ,9,35", 5),
+        ("item,by,n / bolt,Al,4 / nut,Bo,5 / pin,Cy,6 / peg,Di,7 / ,,9", 6),
     ],
 )
 def test_a_wrong_total_fails_the_file_wherever_its_label_is(saved, layout, row):

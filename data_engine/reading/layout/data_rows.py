@@ -39,7 +39,7 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     body = table.without(wordy)
     if options.has_extras:
         if not options.area:
-            check_beside(table, header)
+            check_beside(table, header, declared, options)
         extras.check_after_gaps(body, header)
     totals, error = find_totals(body, options)
     if error and len(with_skipped) > len(table):

@@ -1,11 +1,13 @@
 """Notice a second table beside the first. An empty column between them could also be a mere spacer."""
 
+from collections.abc import Collection
 from itertools import pairwise
 
 from data_engine.model.column_names import name_key
 from data_engine.reading.addresses import Area
 from data_engine.reading.layout.column_kinds import ColumnKinds
 from data_engine.reading.layout.header import Header
+from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import RawTable
 from data_engine.reading.values.dates import may_be_date
 from data_engine.reading.values.text_kinds import mentions_total
@@ -13,21 +15,41 @@ from data_engine.reading.values.text_kinds import mentions_total
 _SAMPLE = 8
 
 
-def check_beside(table: RawTable, header: Header) -> None:
-    """Refuse columns beyond an empty one, unless they have the same rows and no labels of their own."""
+def check_beside(table: RawTable, header: Header, declared: Collection[int], options: ReadOptions) -> None:
+    """Refuse columns beyond an empty one, unless something shows that they belong to the table."""
     used = sorted({at for at, cells in table.columns.items() if cells.values.count()} | header.names.keys())
     as_one = [{"drop_extras": False}] if header.names.keys() >= {*used} else []
     problem = "there seems to be a second table beside the first, beyond an empty column"
     for edge in (at for at in used[1:] if at - 1 not in used):
         left, right = [at for at in used if at < edge], [at for at in used if at >= edge]
         place = table.place.at(header.last_row, header.names.get(edge))
-        if len(left) > 1 and len(right) > 1 and _are_two_tables(table, header, left, right):
+        are_wide = len(left) > 1 and len(right) > 1
+        if are_wide and _are_two_tables(table, header, left, right):
             raise place.error(problem, "", *as_one, search=True)
+        # A search for tables would join the two sides in the cases that follow.
+        whole, *sides = (
+            {"range": str(Area(header.first_row, side[0], None, side[-1]))}
+            for side in (used, left, right)
+            if side is used or side[0] in header.names
+        )
         if _has_slight_table(table, header, left, right):
-            # A search for tables would join the two.
-            sides = [side for side in (left, right) if side[0] in header.names]
-            ranges = [{"range": str(Area(header.first_row, side[0], None, side[-1]))} for side in sides]
-            raise place.error(problem, "", *ranges, *as_one)
+            raise place.error(problem, "", *sides, *as_one)
+        is_declared = any(at < edge for at in declared) and any(at >= edge for at in declared)
+        is_settled = (
+            is_declared or options.other_columns == "drop" or _are_one_table(table, header, left, right)
+        )
+        if are_wide and not is_settled:
+            problem = "the columns beyond the empty one could be more of the table, or a second table"
+            raise place.error(problem, "", whole, *sides)
+
+
+def _are_one_table(table: RawTable, header: Header, left: list[int], right: list[int]) -> bool:
+    """Whether the left side only labels the figures on the right, or those have the names of its own."""
+    figures = {at for at, cells in table.columns.items() if cells.holds_figures}
+    if figures.isdisjoint(left) and right[0] in figures:
+        return True
+    names = header.rows[-1]
+    return {names.get(at) for at in right} <= {names.get(at) for at in left[1:]}
 
 
 def _are_two_tables(table: RawTable, header: Header, left: list[int], right: list[int]) -> bool:

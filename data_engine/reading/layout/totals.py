@@ -15,7 +15,7 @@ import polars as pl
 from data_engine.reading.layout.sums import Sum, closing_rows, tally
 from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
-from data_engine.reading.table import RawTable, Row
+from data_engine.reading.table import Part, RawTable, Row
 from data_engine.reading.values import text_kinds as kinds
 from data_engine.reading.values.convert import ColumnConverter
 
@@ -40,6 +40,15 @@ def find_totals(table: RawTable, options: ReadOptions) -> tuple[list[int], ReadE
         if found and (None not in found.values() or (not suspects and upwards.is_large(upwards.last))):
             rows, suspects = upwards, found
     return sorted(rows.table.rows[index] for index in suspects), rows.error(suspects)
+
+
+def opens_with_total(first: RawTable, sums_below: dict[int, float], options: ReadOptions) -> bool:
+    """Whether the first row of a file that is read in parts adds up to all the others."""
+    if options.drop_total is False or not len(first):
+        return False
+    upwards = first.reversed()
+    upwards.part = Part(sums_below, is_last=True)
+    return _Rows(upwards, options).suspects().get(len(first) - 1) is not None
 
 
 class _Rows:
@@ -86,7 +95,8 @@ class _Rows:
         for rows in self._unlabelled() if self.last not in sums else ():
             if self._mostly_add_up(sorted(rows)[:_TRIED], like, chance):
                 more = tally(self._figures, like | rows, chance)
-                if self.last in more or self.last not in rows or self._has_gap(self.last, rows):
+                share_a_gap = self._has_gap(min(rows), rows) and self._has_gap(self.last, rows)
+                if self.last in more or self.last not in rows or share_a_gap:
                     like, sums = like | rows, more
                     break
         # A row that a later total counts is proven to be data, unless its label can only mean a total.
@@ -132,18 +142,31 @@ class _Rows:
 
     def _is_stale_total(self, totals: Collection[int]) -> bool:
         """Whether the last row, whatever its label, is too like the sums above it to be taken for data."""
-        if self.last < 2 or self.last in totals or not (self._is_bare(self.last) or self.last in self.labels):
+        last = self.last
+        if last < 2 or last in totals or not (self._is_bare(last) or last in self.labels):
             return False
-        if not self.is_large(self.last):
+        if not self.is_large(last):
             return False
-        data = self.table.all_but([*totals, self.last])
-        shares = [one[-1] / (one.filter(data).sum() or 1) for one in self._figures.values() if one[-1]]
+        data = self.table.all_but([*totals, last])
+        columns = [(one[last], one.filter(data)) for one in self._figures.values() if one[last]]
+        shares = [figure / (above.sum() or 1) for figure, above in columns]
         near = sum(abs(share - 1) < 0.1 for share in shares)
-        if 2 * near >= len(shares) and near * (self.last - 1) > (0 if self.last in self.labels else 2):
+        if 2 * near >= len(shares) and near * (last - 1) > (0 if last in self.labels else 2):
             return True
-        is_apart = self._has_gap(self.last) or abs(self.table.rows[-1] - self.table.rows[-2]) > 1
-        is_marked = self._options.drop_total or (is_apart and self._is_bare(self.last))
-        return bool(is_marked) and self.last > 2 and (min(shares) > 0.5 or not self._words(self.last))
+        if last < 3:
+            return False
+        is_half = min(shares) > 0.5
+        has_gap = self._is_bare(last) and self._has_gap(last)
+        follows_empty_row = self._is_bare(last) and abs(self.table.rows[-1] - self.table.rows[-2]) > 1
+        if follows_empty_row or (has_gap and len(self._empty(last)) > 1):
+            return is_half or not self._words(last)
+        if self._options.drop_total:
+            return is_half
+        # Data often lacks one cell, such as its id, and some row has to be the largest.
+        is_outsize = len(columns) > 1 or all(
+            (2 * above.abs() < abs(figure)).all() for figure, above in columns
+        )
+        return has_gap and is_half and is_outsize
 
     def is_large(self, index: int) -> bool:
         """Whether most of the row's figures exceed each of the two or more rows since the last label.
