@@ -4,10 +4,12 @@
 """
 
 import os
+from unittest.mock import patch
 
 import dagster as dg
 import pytest
 
+from data_engine.runtime.quiet import keeping
 from tests.runtime.closing_history import ClosingHistory
 from tests.runtime.history import History
 from tests.support.direct import Direct, crash_at
@@ -46,7 +48,8 @@ def play(site, driver, seed, moves):
     closes = seed % 4 == 3 and seed % 3 != 2 and isinstance(driver, Direct)
     history = (ClosingHistory if closes else History)(site, driver, seed)
     try:
-        history.play(moves)
+        with patch.object(keeping, "FEWEST_FILES", 1):  # So that even these few files can be left out.
+            history.play(moves)
     finally:
         print(*history.log, sep="\n")
 

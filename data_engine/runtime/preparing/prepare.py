@@ -62,7 +62,7 @@ def checked_survey(opened: OpenFlow, *, wait: bool) -> Survey:
     """The receipts in the flow's outputs, once the ledger knows all that they do."""
     found = survey(opened, wait=wait)
     if found.is_ahead or found.strangers or any(results_that_are_back(opened, found)):
-        opened.view = None
+        opened.see_all()
         take_over_outputs(opened)
         return survey(opened, wait=wait)
     return found
