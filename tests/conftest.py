@@ -49,9 +49,9 @@ def site(files, empty_home, monkeypatch):
 
 @pytest.fixture
 def no_backoff(monkeypatch):
+    from data_engine.filesystems import backoff
     from data_engine.planning import present
     from data_engine.runtime import tick
-    from data_engine.runtime.looking import backoff
 
     monkeypatch.setattr(present, "BACKOFF", (0,) * len(present.BACKOFF))
     monkeypatch.setattr(tick, "PAUSE_BACKOFF", (0,))

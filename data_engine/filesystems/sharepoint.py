@@ -2,6 +2,9 @@
 
 import asyncio
 import errno
+import math
+import time
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -60,13 +63,13 @@ class FileSystem(MSGDriveFS):
         url = self.endpoint_url + url.removeprefix(_GRAPH) if url.startswith(_GRAPH) else url
         for tries_left in reversed(range(protocols.TRIES)):
             response = await self.client.request(http_method, url, *arguments, **options)
-            wait = response.headers.get("Retry-After", "1")
-            if not (response.status_code in _THROTTLED and wait.isdigit()):
+            if response.status_code not in _THROTTLED:
                 break
-            if not tries_left or int(wait) > _LONGEST_WAIT:
+            wait = _seconds_until(response.headers.get("Retry-After", ""))
+            if not tries_left or wait > _LONGEST_WAIT:
                 said = f"SharePoint is busy ({response.status_code}), and asks for a wait of {wait} s."
-                raise ThrottledError(said, int(wait))
-            await asyncio.sleep(int(wait))
+                raise ThrottledError(said, wait)
+            await asyncio.sleep(wait)
         if response.is_error:
             reason = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
             raise OSError(_ERRNOS.get(response.status_code, errno.EIO), reason)
@@ -142,3 +145,10 @@ class FileSystem(MSGDriveFS):
             items += page["value"]
             url = page.get("@odata.nextLink")
         return items
+
+
+def _seconds_until(retry_after: str) -> int:
+    """The header holds a number of seconds or a date, if there is one."""
+    if date := parsedate_tz(retry_after):
+        return max(math.ceil(mktime_tz(date) - time.time()), 1)
+    return int(retry_after) if retry_after.isdecimal() else 1

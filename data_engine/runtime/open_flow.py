@@ -1,12 +1,14 @@
 """A flow together with its ledger, store, source and destinations."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from data_engine.destinations import Opener, open_destination
+from data_engine.filesystems.backoff import backing_off
 from data_engine.model.address import Address
 from data_engine.model.facts import File
 from data_engine.model.receipts import Location, Output
@@ -61,9 +63,16 @@ class FlowStores(Books):
     def destination(self, output: Output) -> Destination:
         """The destination that holds an output, which is opened on first use."""
         if (location := output.location) not in self._destinations:
-            address = self.addresses.get(location) or Address.from_stored(location.address, self.home)
-            self._destinations[location] = self.opener(location.kind, address)
+            self._destinations[location] = self.opener(location.kind, self._address_of(location))
         return self._destinations[location]
+
+    def backing_off(self, output: Output) -> AbstractContextManager[None]:
+        """Whatever asks a destination at every look does so in this block."""
+        address = self._address_of(output.location)
+        return backing_off(self.state, address.url, address.options)
+
+    def _address_of(self, location: Location) -> Address:
+        return self.addresses.get(location) or Address.from_stored(location.address, self.home)
 
     def stored(self, path: Path) -> str:
         """A path as the ledger names it."""

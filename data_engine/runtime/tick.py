@@ -96,7 +96,8 @@ def _probe_if_paused(opened: OpenFlow, notes: dict[str, Any]) -> dict[str, Any]:
         LocalFolder(opened.state).probe()
         opened.store.folder.probe()
         for output in {*opened.flow.targets.values(), *busy}:
-            opened.destination(output).probe()
+            with opened.backing_off(output):
+                opened.destination(output).probe()
     except UnavailableError:
         return notes
     opened.ledger.set_notes(opened.id, resumed := {"pause": paused | {"resuming": True}})

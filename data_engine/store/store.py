@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from data_engine.errors import LostResultError, UnavailableError
+from data_engine.filesystems.backoff import backing_off
 from data_engine.filesystems.folders import open_folder
 from data_engine.ledger.folder import LedgerFolder
 from data_engine.ledger.ledger import Ledger
@@ -54,7 +55,8 @@ class Store:
             LedgerFolder(ledger.database, "store") if self.is_in_ledger else open_folder(address)
         )
         self._objects = self.folder.under("objects")
-        marker = self._marker()
+        with backing_off(state, address.url, address.options):
+            marker = self._marker()
         if not marker or marker["ledger"] != ledger.database.about().get("ledger"):
             with ledger.lock("store", "The store"):
                 marker = self._pair(start_afresh)

@@ -243,6 +243,7 @@ def test_a_preview_downloads_one_file_and_writes_nothing(files, store, downloads
     drop(store, a=1, b=2)
     assert files.load().preview(file="b.csv")["n"].to_list() == [2]
     assert (downloads(), files.outputs(), len(store.contents("inbox"))) == (["b.csv"], {}, 2)
+    assert not list(files.root.rglob("ledger.sqlite"))
 
 
 def test_a_file_that_changes_between_listing_and_download_is_read_as_it_is_now(site, store, monkeypatch):

@@ -5,16 +5,16 @@ import os
 import tempfile
 import time
 from dataclasses import replace
+from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from data_engine.errors import UnavailableError
-from data_engine.filesystems import connected
+from data_engine.filesystems import backoff, connected
 from data_engine.filesystems.folders import RemoteFolder
 from data_engine.model.address import Address
-from data_engine.runtime.looking import backoff
 from data_engine.runtime.tick import recover_and_look
 from data_engine.sources.local import LocalSource
 from data_engine.sources.remote import RemoteSource
@@ -134,6 +134,27 @@ def test_a_mirrors_refused_login_is_not_tried_at_every_look(files, direct, smb):
     assert paused(direct) and not smb.cable.sent
 
 
+def test_a_stores_refused_login_is_not_tried_at_every_look(files, direct, smb, monkeypatch):
+    url = smb.address("store").url.rpartition("@")[2].removeprefix("smb://")
+    monkeypatch.setenv("DATA_ENGINE_STORE", f"smb://{smb.options['username']}:a-wrong-password@{url}")
+    files.flow("inbox().read()")
+    reason = paused(direct)
+    smb.cable.sent.clear()
+    assert paused(direct) and not smb.cable.sent
+    assert "It is tried again at" in reason
+
+
+def test_throttling_until_a_date_is_obeyed(files, direct, sharepoint, monkeypatch):
+    source_with(sharepoint, {"a.csv": CSV})
+    watch(files, sharepoint)
+    sharepoint.fs.refusals, sharepoint.fs.retry_after = [429], formatdate(time.time() + 900, usegmt=True)
+    assert paused(direct)
+    let_pass(monkeypatch, 700)
+    assert paused(direct)
+    let_pass(monkeypatch, 960)
+    assert paused(direct) is None
+
+
 def test_a_failed_listing_is_tried_less_often_and_as_late_as_the_server_asks(
     files, direct, sharepoint, monkeypatch
 ):
@@ -187,6 +208,21 @@ def test_a_move_to_sharepoint_that_was_cut_short_ends_if_the_sheets_there_are_th
     direct.sync()
     assert (direct.states(), original.exists()) == ({"b.xlsx": state}, bool(meanwhile))
     assert files.calls() == ["b.xlsx"]
+
+
+def test_a_kill_just_after_a_move_to_sharepoint_runs_nothing_again(files, direct, sharepoint, monkeypatch):
+    def delete_and_crash(source, file, real=LocalSource.delete):
+        real(source, file)
+        raise Crash
+
+    watching = f"inbox(archive={sharepoint.address('archive').url!r}, storage_options={sharepoint.options!r})"
+    files.flow(f"{watching}.step(read).sink(lambda c: note('sent'))")
+    files.drop("b.xlsx", 2)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(LocalSource, "delete", delete_and_crash)
+        direct.sync()
+    direct.sync()
+    assert (direct.states(), files.calls()) == ({"b.xlsx": "archived"}, ["b.xlsx", "sent"])
 
 
 @pytest.mark.parametrize(

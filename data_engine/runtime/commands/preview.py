@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from data_engine.errors import FlowValidationError
+from data_engine.ledger.ledger import has_ledger
 from data_engine.model.arguments import require
 from data_engine.model.files import FileVersion, in_order
 from data_engine.model.inputs import parse_inputs
@@ -35,11 +36,11 @@ def preview(
     """Run the steps on one unit, with a scratch ledger and scratch outputs, and give the chosen value."""
     check_runnable(flow)
     parsed, real = parse_inputs(flow.manual_inputs, inputs), OpenFlow(flow, Catalog())
-    listing = list_flow(real, real.files() if flow.places.archive and flow.origin.workspace else {})
-    unit = _unit_to_preview(flow, listing, file, synthetic=synthetic)
     scratch, value = folder_until_exit() / secrets.token_hex(6), None
     try:
         with in_scratch(real.other(flow), scratch / "state") as opened:
+            listing = _listing(real, opened)
+            unit = _unit_to_preview(flow, listing, file, synthetic=synthetic)
             outcome = preview_unit(
                 opened, listing, unit, parsed, scratch, until=until, synthetic=synthetic, resources=resources
             )
@@ -53,6 +54,15 @@ def preview(
     finally:
         if value is None or isinstance(value, pl.DataFrame):  # Other values may refer to its files.
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _listing(real: OpenFlow, scratch: OpenFlow) -> Listing:
+    """Only the real ledger knows an archive's names, and which files of a source are the flow's outputs."""
+    places = real.flow.places
+    needs_facts = places.archive or (places.mirror and places.mirror == places.source_root)
+    if needs_facts and real.flow.origin.workspace and has_ledger(real.state):
+        return list_flow(real, real.files())
+    return list_flow(scratch, {})
 
 
 def _unit_to_preview(

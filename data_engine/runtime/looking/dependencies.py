@@ -16,7 +16,7 @@ from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Collect, Load
 from data_engine.reading import layouts_digest
-from data_engine.runtime.looking.listing import Listing, gather, refuse_case_clashes
+from data_engine.runtime.looking.listing import Listing, gather, in_time, refuse_case_clashes
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.sources import open_source
@@ -117,7 +117,9 @@ def collected(opened: OpenFlow, step: Collect) -> tuple[Source, Listing]:
     places, root = opened.flow.places, collect_root(opened.flow, step)
     source = opened.source if root == places.source_root else open_source(root)
     skip = [places.mirror] if places.mirror else []
-    listing = gather(source.list(recursive=step.recursive), root, step.extensions, skip)
+    listing = gather(
+        in_time(opened, root, source.list(recursive=step.recursive)), root, step.extensions, skip
+    )
     if listing.is_paused:
         raise UnavailableError(listing.unreachable)
     if root.url:

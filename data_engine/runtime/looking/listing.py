@@ -3,11 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from data_engine.errors import UnavailableError
+from data_engine.filesystems.backoff import backing_off
 from data_engine.model.address import Address
 from data_engine.model.facts import File
 from data_engine.model.files import FileVersion, FolderStat, Page, base_name, is_watched
@@ -18,7 +19,6 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.workspace import MODULES
 from data_engine.planning.archiving import archive_names
 from data_engine.runtime.looking.archives import shared_archive
-from data_engine.runtime.looking.backoff import backing_off
 from data_engine.runtime.looking.survey import survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.quiet.left_out import RollCall
@@ -84,7 +84,7 @@ def list_flow(
             else _pages_of(opened.source, only)
         )
         listing = gather(
-            _in_time(opened, places.source, pages),
+            in_time(opened, places.source, pages),
             root,
             None if places.one_file else flow.trigger.extensions,
         )
@@ -94,7 +94,7 @@ def list_flow(
             folder for folder in (places.mirror, places.archive, flow.feedback_folder, *tables) if folder
         ]
         listing = gather(
-            _in_time(opened, root, _pages(opened.source, roll)), root, flow.trigger.extensions, skip=inside
+            in_time(opened, root, _pages(opened.source, roll)), root, flow.trigger.extensions, skip=inside
         )
     if places.one_file:
         listing.files = {name: file for name, file in listing.files.items() if name == places.source.name}
@@ -193,9 +193,9 @@ def hint_about_base(flow: FlowSpec) -> str:
     return " It is a file: reload the definitions to watch it as one." if is_file_now else ""
 
 
-def _in_time(opened: OpenFlow, address: Address, pages: Iterable[Page]) -> Iterable[Page]:
-    # A local folder has no server to spare, and a preview of it must make no ledger.
-    with backing_off(opened.ledger, address) if address.url else nullcontext():
+def in_time(opened: OpenFlow, address: Address, pages: Iterable[Page]) -> Iterable[Page]:
+    """The pages, unless their server is being left alone after a failure."""
+    with backing_off(opened.state, address.url, address.options, after_any_failure=True):
         yield from pages
 
 
@@ -264,7 +264,7 @@ def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, files: Ma
     assert flow.places.source
     inside = [folder for folder in (flow.places.source, flow.places.mirror) if folder]
     stored = gather(
-        _in_time(opened, archive, opened.archive.list()), archive, flow.trigger.extensions, skip=inside
+        in_time(opened, archive, opened.archive.list()), archive, flow.trigger.extensions, skip=inside
     )
     has_files = any(one.archived and not one.gone_at for one in files.values())
     if stored.is_paused or (has_files and (stored.unreachable or stored.is_empty)):

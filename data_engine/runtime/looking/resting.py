@@ -29,7 +29,7 @@ class Rest:
     """Make it before asking the destination, so that a change meanwhile ends the rest."""
 
     def __init__(self, opened: OpenFlow, output: Output, left_out: LeftOut) -> None:
-        self._file = _file_of(opened, opened.id, output)
+        self._file = opened.state / "receipts" / f"{short_hash(opened.id, *output.stored)}.json"
         self._flow = [opened.store.ledger_id, opened.ledger.sequence(opened.id), opened.flow.origin.digest]
         self._flow += [left_out.roster.token, short_hash(*sorted(left_out.keys))] if left_out else []
         self._settle, self._at = opened.flow.trigger.settle, time.time()
@@ -55,16 +55,6 @@ class Rest:
         stored = [self._flow, self._database, self._at, [one.to_json() for one in receipts.values()]]
         with suppress(OSError), replacing(self._file) as draft:
             draft.write_text(json.dumps(stored))
-
-
-def end_rest(opened: OpenFlow, other_flow: str, output: Output) -> None:
-    """Make another flow of the project ask this output at its next look."""
-    with suppress(OSError):
-        _file_of(opened, other_flow, output).unlink()
-
-
-def _file_of(opened: OpenFlow, flow_id: str, output: Output) -> Path:
-    return opened.state / "receipts" / f"{short_hash(flow_id, *output.stored)}.json"
 
 
 def _read(file: Path) -> _Kept:

@@ -9,12 +9,10 @@ from typing import Protocol, runtime_checkable
 
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import BusyError
-from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Provenance, Receipt, Tally, stored_path
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
-from data_engine.runtime.looking.backoff import backing_off
-from data_engine.runtime.looking.resting import Rest, end_rest
+from data_engine.runtime.looking.resting import Rest
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.quiet.left_out import NONE_LEFT_OUT, LeftOut
 from data_engine.storage.folders import ignores_case
@@ -95,8 +93,6 @@ def _survey(opened: OpenFlow, left_out: LeftOut, wait: bool, also: Collection[Ou
             # one.
             elif flow.origin.workspace and "/" in receipt.of.flow:
                 found.others[output][slot] = receipt
-                if not receipt.is_intact:  # As when this flow has failed while widening a shared column.
-                    end_rest(opened, receipt.of.flow, output)
                 is_rival = receipt.of.flow == flow.id or (
                     is_declared and not output.is_folder and not is_known(receipt.of.flow)
                 )
@@ -133,12 +129,9 @@ def receipts_in(
         destination.remember(
             one for path, one in seen if path == stored_path(output.location.address, one.name)
         )
-    address = stores.addresses.get(output.location) or Address.from_stored(
-        output.location.address, stores.home
-    )
     while True:
         try:
-            with backing_off(stores.ledger, address, after_any_failure=False):
+            with stores.backing_off(output):
                 if left_out and isinstance(stores, OpenFlow) and output in stores.flow.targets.values():
                     return _receipts_in_view(stores, output, left_out)
                 return destination.receipts(output)

@@ -23,6 +23,9 @@ from data_engine.storage.contents import copy_of, stream_of
 from data_engine.storage.fingerprints import digest_of, digest_of_stream
 from data_engine.store.store import object_name
 
+_REWRITTEN = "rewritten"
+"""The note of each file that is being archived: its copy's revision, and the digest of its own bytes."""
+
 
 class FileChangedError(Exception):
     """A file is no longer as it was listed."""
@@ -97,12 +100,22 @@ def fetch_file(run: RunState, key: str) -> Fetched:
     return fetched
 
 
+def note_rewritten(run: RunState, file: File, copy: FileVersion) -> None:
+    """Call this before deleting the original. After a kill, only this shows what the copy stands for."""
+    files, noted = run.opened.files(), run.opened.notes().get(_REWRITTEN, {})
+    unmoved = {key: one for key, one in noted.items() if key in files and files[key].inbox_name}
+    unmoved[file.key] = [copy.revision, file.version.digest]
+    run.opened.ledger.set_notes(run.opened.id, {_REWRITTEN: unmoved})
+
+
 def _digest_before_archiving(run: RunState, key: str) -> str:
     """A file that only the archive's server has changed is still the version that was loaded."""
     file, archive = run.facts.files.get(key), run.flow.places.archive
-    if not (file and file.archived and archive and archive.url and protocol_of(archive).rewrites):
+    if not (file and archive and archive.url and protocol_of(archive).rewrites):
         return ""
-    return file.version.digest if file.revision == run.facts.listed[key].revision else ""
+    known = [file.revision, file.version.digest] if file.archived else None
+    revision, digest = known or run.opened.notes().get(_REWRITTEN, {}).get(key, [None, ""])
+    return str(digest) if revision == run.facts.listed[key].revision else ""
 
 
 def fetch_batch(run: RunState) -> Fetched:

@@ -20,7 +20,7 @@ from data_engine.planning.order import resend_group
 from data_engine.planning.retention import edited_members
 from data_engine.planning.status import Status
 from data_engine.runtime import failures
-from data_engine.runtime.running.fetching import FileChangedError, fetch_file, with_original
+from data_engine.runtime.running.fetching import FileChangedError, fetch_file, note_rewritten, with_original
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import unreadable
 from data_engine.sources.remote import RemoteSource
@@ -149,7 +149,10 @@ def _move(run: RunState, file: File, listed: FileVersion, *, is_rewritten: bool)
         return None
     folder = run.scratch / secrets.token_hex(6)
     try:
-        source.archive(listed, to, file.key, folder / "moving")
+        if not is_rewritten:
+            source.archive(listed, to, file.key, folder / "moving")
+            return to.stat(file.key)
+        to.store(source.fetch(listed, folder / "moving"), file.key)
     except FileExistsError:
         # An earlier move may have copied the file and then been cut short. Equal bytes prove that, or equal
         # content where the server writes its own properties into a document.
@@ -159,7 +162,10 @@ def _move(run: RunState, file: File, listed: FileVersion, *, is_rewritten: bool)
             content = is_rewritten and digests_of_document(copy)
             if not content or content != digests_of_document(source.fetch(listed, folder / "here")):
                 raise
-        source.delete(listed)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    return to.stat(file.key)
+    if (stored := to.stat(file.key)) is not None:
+        if is_rewritten:
+            note_rewritten(run, file, stored)
+        source.delete(listed)
+    return stored
