@@ -24,7 +24,7 @@ class Resources:
         return self._given[name]
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_declared", "_given"):  # A copy asks before it has them.
+        if name in ("_declared", "_given"):  # `copy` asks for these before it has set them.
             raise AttributeError(name)
         return self[name]
 

@@ -96,7 +96,7 @@ def with_hidden_rows(
 
 
 def drop_hidden_rows(destination: Any, output: Output) -> None:
-    """Those of a Delta table go with its old manifests."""
+    """A Delta table's hidden rows are deleted together with its old manifests, and not here."""
     if output.location.kind in ("duckdb", "postgres"):
         with _session(destination, write=True) as session:
             _hidden_table(session, output).drop()

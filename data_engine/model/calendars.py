@@ -70,7 +70,7 @@ def span_of(written: object, name: str) -> tuple[date, date]:
 
 @cache
 def _working_days_in(region: str, year: int) -> frozenset[date]:
-    import holidays  # It takes a fifth of a second, and few flows need it.
+    import holidays  # The import is slow, and few flows need it.
 
     country, _, subdivision = region.partition("-")
     known = holidays.country_holidays(country, subdiv=subdivision or None, years=year)

@@ -21,7 +21,7 @@ Shape = Mapping[str, Any]
 
 
 def shape_of(flow: FlowSpec) -> Shape:
-    """It is equal to itself after a way through JSON."""
+    """The shape holds only what JSON gives back unchanged, so that a stored one can be compared with it."""
     outputs = {
         name: {
             "kind": type(flow.writes[name]).__name__ if name in flow.writes else "",

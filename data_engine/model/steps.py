@@ -150,7 +150,7 @@ RUNS_AUTHORS_CODE = (Call, Sink, Check, Map, Incremental)
 MAIN = ""
 """The name of a flow's own output, which is the flow's asset."""
 REJECTS = "rejects"
-"""The output that holds the rows which `max_rejects` set aside."""
+"""The output that holds the rows which `max_rejects` left out."""
 WORKBOOK = "workbook"
 """The one column of a result that is a finished workbook. Its one row holds the file's bytes."""
 AS_WORKBOOKS = " as workbooks"

@@ -126,7 +126,7 @@ def result_for(flow: FlowSpec, success: Success, output: str) -> Result | None:
                 return one
         elif one.output in flow.writes and flow.origins[one.output] == origin:
             return one
-    # Where the ledger did not see a result being made, only one that has lost its output can be meant.
+    # A result that was taken over has no origin. It is used only if it and the output both lack a partner.
     unplaced = [one for one in declared if not one.origin and not _has_its_output(flow, one)]
     lacking = flow.targets.keys() - {one.output for one in declared}
     return named or (unplaced[0] if len(unplaced) == len(lacking) == 1 else None)

@@ -100,11 +100,11 @@ class Proposal:
     before: tuple[Candidate, ...]
     after: Candidate | None
     closed_at: float = 0
-    """An approval from before the last `close` or `reopen` has been used."""
+    """The time of the last `close` or `reopen`. An approval from before then no longer holds."""
 
     @cached_property
     def files(self) -> list[File]:
-        """First the file that the change is known by."""
+        """The files that it changes. The change is named after the first."""
         both = [*([self.after] if self.after else []), *self.before]
         # A resend that goes is the cause of its original's return, and not the other way round.
         if len(both) == 2 and _has_left(both[1].file) and both[0].success.time < both[1].success.time:
@@ -123,7 +123,7 @@ class Proposal:
 
     @cached_property
     def subject(self) -> dict[str, str]:
-        """That of a decision about it. `bytes` stays the same through edits of the code, unless it is one."""
+        """What a decision about it names. `bytes` survives a code edit, unless only the code has changed."""
         sides = (self.before, [self.after] if self.after else [])
         was, now = ([(one.file.key, one.success.digest) for one in side] for side in sides)
         delivery = self.id if was == now else short_hash(repr([was, now]))

@@ -16,7 +16,7 @@ from data_engine.planning.status import Action, Status
 def judge_resends(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status]:
     groups = defaultdict(list)
     for key, status in statuses.items():
-        if key in facts.listed or key in facts.files:  # Otherwise it stands only for stray rows.
+        if key in facts.listed or key in facts.files:  # Any other status is about stray rows, not a file.
             groups[resend_group(facts.flow, key)].append(status)
     changed: dict[str, Status] = {}
     for group in groups.values():

@@ -6,7 +6,7 @@
    columns, so they become a `RawTable` at once and skip step 2.
 2. `layout/` finds the table in the grid. It chooses the sheets and the header, and leaves out totals, notes
    and ragged rows. The result is a `RawTable`: named columns of cells, as they were written.
-3. `values/` gives each column its type, and sets aside the rows that do not fit. That makes a `TypedTable`.
+3. `values/` gives each column its type, and leaves out the rows that do not fit. That makes a `TypedTable`.
 4. `stacking.py` joins the tables of several sheets, or of a zip's members, into one frame.
 
 With `lazy=True`, `in_parts.py` takes each part of the file through steps 2 and 3.

@@ -1,4 +1,4 @@
-"""How `read_file` tells a running flow which files it read and which rows it set aside."""
+"""How `read_file` tells a running flow which files it read and which rows it rejected."""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -42,7 +42,7 @@ class Reading:
     headers: Mapping[str, str]
     """The sender's own header for each column of `frame` that has one."""
     rejects: pl.DataFrame
-    """The rows set aside, in `REJECTS_SCHEMA`. Empty if there were none, or if `on_reject` took them."""
+    """The bad rows, in `REJECTS_SCHEMA`. Empty if there were none, or if `on_reject` took them."""
     error_cells: int
     """How many error cells in undeclared columns became null."""
     layout: str | None

@@ -1,4 +1,4 @@
-"""The problems of one file. Up to `max_rejects` bad rows are set aside, and anything more fails the file."""
+"""The problems of one file. Up to `max_rejects` bad rows are left out, and anything more fails the file."""
 
 import csv
 import io

@@ -20,7 +20,7 @@ from data_engine_dagster.reporting.metadata import Metadata, asset_metadata
 from data_engine_dagster.reporting.partitions import partition_of
 
 _MOST_ROWS_COMPARED = 1_000_000
-"""Comparing takes both sets of rows into memory. `data-engine diff` has no limit."""
+"""Comparing takes both sets of rows into memory."""
 
 
 def describe(outcome: Outcome) -> str:

@@ -1,4 +1,4 @@
-"""Turn a `RawTable` into a `TypedTable`, and set aside the rows that do not fit."""
+"""Turn a `RawTable` into a `TypedTable`, and leave out the rows that do not fit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -50,7 +50,7 @@ class TypedTable:
 def typed_table(
     table: RawTable, options: ReadOptions, rejects: Rejects, *, infer: Infer = "all"
 ) -> TypedTable:
-    """Set the bad rows aside, and give the rest their types."""
+    """Make the bad rows rejects, and give the rest their types."""
     converter, as_found = ColumnConverter(table, options), table.copy()
     codes = _unwrap_codes(table) if table.separator else set()
     bad_rows, error_cells = _clear_error_cells(table, options)

@@ -46,7 +46,7 @@ class Cell:
     state: str
     files: Sequence[Status] = ()
     is_late: bool = False
-    """It may be, although it says that a file has failed."""
+    """A cell whose state is `failed` can be late too."""
 
 
 class Period(NamedTuple):

@@ -1,1 +1,1 @@
-"""What a person can ask of a flow directly: `run_once()`, `preview`, `restore` and `forget`."""
+"""What a person can ask of a flow directly, such as `run_once()`, `preview`, `forget` or `close`."""

@@ -219,9 +219,8 @@ def _leftovers(opened: OpenFlow, look: Look, unreachable: list[str], *, renew: b
     declared = dict.fromkeys(opened.flow.targets.values())
     old = [output for output in opened.noted_outputs("outputs") if output not in declared]
     if old and renew:
-        opened.save(
-            [], notes={"outputs": [one.stored for one in opened.noted_outputs("outputs")]}
-        )  # A new sequence.
+        # Saving the same note again gives the new receipts a new sequence number.
+        opened.save([], notes={"outputs": [one.stored for one in opened.noted_outputs("outputs")]})
         sync(opened, renew=True)
     live = _own_receipts(opened, list(declared), unreachable) if old else {}
     left = {

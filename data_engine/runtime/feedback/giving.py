@@ -191,7 +191,7 @@ class _Round:
 
 
 def _marks(key: str, revision: str) -> set[str]:
-    """What stands for a file with no version yet: if it was ignored, and if it was there at first."""
+    """Ids for a file with no version yet: one if it was ignored, and one if it was there before `smtp`."""
     return {short_hash(key), short_hash(key, revision)}
 
 

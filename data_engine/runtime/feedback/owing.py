@@ -24,7 +24,7 @@ _OVER = ("superseded", "rejected")
 class BadFile(NamedTuple):
     file: File
     rejects: str
-    """Their name in the store."""
+    """The name of the file's rejects in the store."""
     has_failed: bool
     misfit: Column | None = None
     """In place of rejects, a column of text, with the kind that other files give it."""
@@ -66,7 +66,7 @@ def _is_named_as_a_lookup(file: File) -> bool:
 
 
 def judged_versions(look: Look) -> set[str]:
-    """The versions whose turn has come and gone, for good or ill."""
+    """The ids of the versions that have loaded, been passed over, or failed with no retry left."""
     return {
         file.version.id
         for key, file in look.facts.files.items()

@@ -108,7 +108,7 @@ def _lost_closing(opened: OpenFlow, found: Survey) -> Iterator[Decision]:
 
 def _require_proof(opened: OpenFlow, strangers: Strangers) -> None:
     flow, receipts = opened.flow, [receipt for some in strangers.values() for receipt in some]
-    # Where this ledger has written or taken over, another's receipts are not those of one that it replaces.
+    # If this ledger has already written to an output or adopted it, the other ledger is alive, and not lost.
     subjects = (decision.subject for decision in opened.ledger.decisions(opened.id, ["adopt"]))
     adopted = [Output.from_stored(one) for subject in subjects for one in subject.get("outputs", ())]
     is_first_time = strangers.keys().isdisjoint([*opened.noted_outputs("outputs"), *adopted])
