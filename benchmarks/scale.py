@@ -9,6 +9,7 @@ import dagster as dg
 from benchmarks.kit import Row, history, medians, timed
 from benchmarks.many_files import tick_in_a_new_process
 from data_engine_dagster import build_definitions
+from tests.support.long_history import add_old_events
 from tests.support.site import Site
 
 
@@ -21,8 +22,10 @@ def long_history(root: Path) -> Iterator[Row]:
             for number in range(runs):
                 site.drop("edited.csv", number)
                 site.sync()
+        if runs > 1:
+            add_old_events(site, 100_000)
         measures.append(lambda site=site: tick_in_a_new_process(site, 1, due=0)[0])
-    yield Row("A new process's tick after 1,000 runs, against after one", *medians(5, *measures), at_most=1.3)
+    yield Row("A new process's tick after 1,000 runs and 100,000 events", *medians(5, *measures), at_most=1.3)
 
 
 def definitions(root: Path) -> Iterator[Row]:

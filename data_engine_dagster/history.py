@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import environ
-from typing import Any, TypeVar
+from typing import Any
 
 import dagster as dg
 
 from data_engine.errors import DataEngineError
 from data_engine.ledger.database import URL_VARIABLE
+from data_engine.ledger.rows import chunks
 from data_engine.model.spec import FlowSpec
 from data_engine_dagster import internals
 
@@ -23,8 +24,6 @@ INTERRUPTED_TAG = "data_engine/interrupted"
 MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION
 OBSERVATION = dg.DagsterEventType.ASSET_OBSERVATION
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -104,12 +103,8 @@ def latest_by_partition(
     kind: dg.DagsterEventType,
     partitions: Collection[str] | None = None,
 ) -> Iterator[dg.EventLogRecord]:
-    for ids in chunks(list(internals.latest_event_ids(instance, key, kind, partitions).values())):
+    for ids in chunks(internals.latest_event_ids(instance, key, kind, partitions).values()):
         yield from _fetch(instance, kind, dg.AssetRecordsFilter(key, storage_ids=ids), len(ids))
-
-
-def chunks(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _fetch(

@@ -20,7 +20,8 @@ from dagster._core.events import AssetMaterializationPlannedData, AssetObservati
 from dagster._core.execution.api import execute_run_iterator
 from dagster._core.instance.utils import RUNLESS_RUN_ID
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
-from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
+from dagster._core.storage.event_log import SqlEventLogStorage, SqlEventLogStorageTable, SqliteEventLogStorage
+from dagster._core.storage.event_log.schema import DynamicPartitionsTable
 from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
 from dagster.components.definitions import LazyDefinitions
 
@@ -74,21 +75,42 @@ def latest_event_ids(
     kind: dg.DagsterEventType,
     partitions: Collection[str] | None = None,
 ) -> Mapping[str, int]:
-    """The storage id of each partition's latest event.
-
-    Unlike Dagster's cache of partition statuses, this notices that a run was deleted.
-    """
+    """The storage id of each partition's latest event."""
     return instance.get_latest_storage_id_by_partition(
         key, kind, None if partitions is None else set(partitions)
     )
 
 
-def latest_evaluations(
-    instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]
-) -> dict[dg.AssetCheckKey, dg.AssetCheckEvaluation | None]:
-    """Each check's latest evaluation, or `None` if a later run planned the check and did not evaluate it."""
-    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
-    return {key: None if one.status.name == "PLANNED" else one.evaluation for key, one in latest.items()}
+def partitions_with_events(
+    instance: dg.DagsterInstance, key: dg.AssetKey, kind: dg.DagsterEventType, partitions_name: str
+) -> set[str]:
+    """Those of the dynamic partitions that have such an event since the asset was last wiped.
+
+    Unlike Dagster's cache of partition statuses, this notices that a run was deleted. And unlike
+    `latest_event_ids`, it looks up one event for each partition, and does not pass over all the asset's.
+    """
+    log = instance.event_log_storage
+    if not isinstance(log, SqlEventLogStorage):
+        return set(latest_event_ids(instance, key, kind))
+    events, partitions = SqlEventLogStorageTable.c, DynamicPartitionsTable.c
+    each = SqlEventLogStorageTable.alias().c
+    latest = sa.select(sa.func.max(each.id)).where(
+        each.asset_key == key.to_string(),
+        each.dagster_event_type == kind.value,
+        each.partition == partitions.partition,
+    )
+    ids = sa.select(latest.scalar_subquery()).where(partitions.partitions_def_name == partitions_name)
+    query = sa.select(events.partition).where(events.id.in_(ids))
+    query = log._add_assets_wipe_filter_to_query(query, log._get_assets_details([key]), [key])
+    with log.index_connection() as connection:
+        return set(connection.scalars(query))
+
+
+def shown_evaluation(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
+    """The check's latest evaluation, or `None` if a later run planned the check and did not evaluate it."""
+    found = instance.event_log_storage.get_asset_check_execution_history(key, limit=1)
+    is_evaluated = found and found[0].status != AssetCheckExecutionRecordStatus.PLANNED
+    return found[0].evaluation if is_evaluated else None
 
 
 def last_evaluation(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
@@ -216,8 +238,8 @@ def add_tags(instance: dg.DagsterInstance, run: dg.DagsterRun, tags: Mapping[str
     instance.add_run_tags(run.run_id, tags)
 
 
-def count_runs(instance: dg.DagsterInstance, job: str) -> int:
-    return instance.get_runs_count(dg.RunsFilter(job_name=job))
+def latest_run_id(instance: dg.DagsterInstance, job: str) -> str | None:
+    return next(iter(instance.get_run_ids(dg.RunsFilter(job_name=job), limit=1)), None)
 
 
 def last_event_time(instance: dg.DagsterInstance, record: dg.RunRecord) -> float:

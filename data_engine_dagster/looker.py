@@ -51,7 +51,7 @@ class Looker:
     ) -> LookWithRuns:
         """Recover the flow's dead runs, and look at it.
 
-        Without `count_queued`, only runs that have started hold their files. That suits a caller which cannot
+        Without `count_queued`, only runs that have started claim their files. That suits a caller that cannot
         know that a daemon will ever start the queued ones. Unless `whole`, it may leave out quiet files.
         """
         opened = self._project.open(self._project.current(self._loaded), instance)
@@ -86,7 +86,7 @@ class Looker:
         """Give `None` if the flow cannot be opened. `look_and_report` then reports why."""
         try:
             opened = self._project.open(self._project.current(self._loaded), instance)
-            return IdleDigest(opened, partial(_runs_and_last_wipe, instance, opened))
+            return IdleDigest(opened, partial(_last_run_and_wipe, instance, opened))
         except DataEngineError:
             return None
 
@@ -111,6 +111,6 @@ def busy_upstream(project: Project, flow: FlowSpec, instance: dg.DagsterInstance
     return None
 
 
-def _runs_and_last_wipe(instance: dg.DagsterInstance, opened: OpenFlow) -> object:
-    runs = internals.count_runs(instance, naming.job_name(opened.id))
-    return runs, opened.history and opened.history.last_wipe(opened.flow)
+def _last_run_and_wipe(instance: dg.DagsterInstance, opened: OpenFlow) -> object:
+    run_id = internals.latest_run_id(instance, naming.job_name(opened.id))
+    return run_id, opened.history and opened.history.last_wipe(opened.flow)

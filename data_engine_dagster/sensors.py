@@ -148,7 +148,7 @@ def _stopped_by_a_person(instance: dg.DagsterInstance, seen: LookWithRuns) -> se
     ]
     if flow.trigger.starts_itself or not due:
         return set()
-    terminated_at = terminated_retries(instance, flow)
+    terminated_at = terminated_retries(instance, flow, since=min(files[key].changed_at for key in due))
     return {key for key in due if terminated_at.get(key, 0) > files[key].changed_at}
 
 

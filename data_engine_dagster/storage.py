@@ -1,16 +1,17 @@
 """A faster form of Dagster's SQLite storage. The files and their contents stay Dagster's own.
 
 The stock classes build a SQLAlchemy engine for every query, and make two transactions for every event. The
-classes here keep their connections open, and can store many files' events in one transaction. They override
-private methods, so they are used only with a version of Dagster that they were tested with.
+classes here keep their connections open, can store many files' events in one transaction, and add two
+indexes. They override private methods, so they are used only with a version of Dagster that they were tested
+with.
 """
 
 import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -19,8 +20,10 @@ from typing import Any, Self
 import dagster as dg
 import sqlalchemy as sa
 from dagster._core.storage import sqlite
+from dagster._core.storage.base_storage import DagsterStorage
 from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.runs import SqliteRunStorage
+from dagster._core.storage.schedules import SqliteScheduleStorage
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 
 from data_engine.storage.atomic import flush
@@ -36,10 +39,22 @@ class SqliteStorage(DagsterSqliteStorage):
     """Name this class in `dagster.yaml`, under `storage: custom:`. It takes the stock `base_dir`."""
 
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
-        super().__init__(base_dir, inst_data)
-        if dg.__version__ in TESTED_WITH:
-            self._run_storage = _Runs(self._run_storage._conn_string)
-            self._event_log_storage = EventLog(self._event_log_storage._base_dir)
+        runs = sqlite.create_db_conn_string(str(Path(base_dir, "history")), "runs")
+        schedules = sqlite.create_db_conn_string(str(Path(base_dir, "schedules")), "schedules")
+        is_tested = dg.__version__ in TESTED_WITH
+        if is_tested and _has_its_tables(runs) and _has_its_tables(schedules):
+            DagsterStorage.__init__(self)  # type: ignore[no-untyped-call]
+            self.base_dir, self._inst_data = base_dir, inst_data
+            self._schedule_storage = SqliteScheduleStorage(schedules)
+        else:
+            super().__init__(base_dir, inst_data)
+        if is_tested:
+            self._run_storage = _Runs(runs)
+            self._event_log_storage = EventLog(str(Path(base_dir, "history", "runs")))
+            _add_index(self._run_storage.connect, "runs", "pipeline_name, status, update_timestamp")
+            _add_index(
+                self._event_log_storage.index_connection, "asset_check_executions", "asset_key, check_name"
+            )
 
     @classmethod
     def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> Self:
@@ -68,7 +83,7 @@ class EventLog(SqliteEventLogStorage):
 
     @contextmanager
     def in_bulk(self) -> Iterator[None]:
-        """Hold back the materializations and observations that this thread stores, until the block ends.
+        """Put off the materializations and observations that this thread stores, until the block ends.
 
         They are written sooner if the thread reads the log or stores another event, so their order holds.
         """
@@ -148,10 +163,8 @@ class EventLog(SqliteEventLogStorage):
     def _open(self, shard: str) -> sa.Engine:
         url, path = self.conn_string_for_shard(shard), Path(self.path_for_shard(shard))
         options = {"timeout": sqlite.SQLITE_BUSY_TIMEOUT_SECONDS, "check_same_thread": False}
-        if shard not in self._initialized_dbs and not self._copy_empty_log(path):
-            briefly = sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
-            if not _has_its_tables(briefly):
-                self._initdb(briefly)
+        if not (shard in self._initialized_dbs or self._copy_empty_log(path) or _has_its_tables(url)):
+            self._initdb(sa.create_engine(url, poolclass=sa.NullPool, connect_args=options))
         self._initialized_dbs.add(shard)
         engine = sa.create_engine(url, poolclass=sa.StaticPool, connect_args=options)
         with engine.connect() as connection:
@@ -185,8 +198,18 @@ class EventLog(SqliteEventLogStorage):
         return self._has_index_columns
 
 
-def _has_its_tables(engine: sa.Engine) -> bool:
-    """Whether a log has its version, which Dagster writes last. Dagster's own test loads every migration."""
+def _add_index(
+    connect: Callable[[], AbstractContextManager[sa.Connection]], table: str, columns: str
+) -> None:
+    """Without these, a tick would pass over all of a job's runs, and all of a check's results."""
+    # The file may be busy, or still to be migrated. The next process tries again.
+    with suppress(sa.exc.OperationalError), connect() as connection:
+        connection.exec_driver_sql(f"CREATE INDEX IF NOT EXISTS data_engine_{table} ON {table} ({columns})")
+
+
+def _has_its_tables(url: str) -> bool:
+    """Whether a file has its version, which Dagster writes last. Dagster's own test loads every migration."""
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
     with suppress(sa.exc.DatabaseError), engine.connect() as connection:
         return connection.exec_driver_sql("SELECT version_num FROM alembic_version").first() is not None
     return False

@@ -124,7 +124,7 @@ class Waker:
                 self._process.kill()
 
         self._process.execute(flow.id, request, run_id, stop_if_cancelled)
-        # A run that was killed before it took its lease would otherwise hold its files for minutes.
+        # A run that was killed before it took its lease would otherwise claim its files for minutes.
         close_dead_run(instance, run_id)
         for other in project.flows.values():
             if other.trigger.starts_itself and flow.id in project.upstream_ids(other):

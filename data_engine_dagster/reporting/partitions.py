@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 import dagster as dg
 
+from data_engine.ledger.rows import chunks
 from data_engine.model.facts import File
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine_dagster import naming
-from data_engine_dagster.history import chunks
 
 RECHECK_PARTITIONS_SECONDS = 60
 """How often an idle flow's partitions are compared with its files, in case someone has deleted one."""
@@ -38,7 +38,7 @@ def partition_of(flow: FlowSpec, key: str) -> str | None:
 
 
 def register(instance: dg.DagsterInstance, opened: OpenFlow, files: Iterable[str]) -> None:
-    for chunk in chunks([naming.partition_key(file) for file in sorted(files) if file]):
+    for chunk in chunks(naming.partition_key(file) for file in sorted(files) if file):
         # Dagster checks for a key before it inserts it, so two processes that add one key could collide.
         with opened.ledger.lock(f"partitions {opened.id}", f"The partitions of {opened.id}"):
             instance.add_dynamic_partitions(naming.job_name(opened.id), chunk)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence, Set
 import dagster as dg
 
 from data_engine.errors import DataEngineError
+from data_engine.ledger.rows import chunks
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
@@ -18,7 +19,7 @@ from data_engine.runtime.quiet.keeping import told_of
 from data_engine.runtime.running.outcome import WITH_ROWS, Outcome, news_in, outcome_of
 from data_engine.runtime.tick import store_notes
 from data_engine_dagster import internals, naming
-from data_engine_dagster.history import MATERIALIZATION, OBSERVATION, chunks, latest_event
+from data_engine_dagster.history import MATERIALIZATION, OBSERVATION, latest_event
 from data_engine_dagster.outputs import assets_of_op
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import file_checks, flow_checks, whole_outputs
@@ -180,10 +181,11 @@ class TickReporter:
         keys = [*filter(None, wanted), *quiet]
         found = instance.get_status_by_partition(self._key, keys, partitions) or {}
         statuses = {key: status.value for key, status in found.items() if status}
-        materialized = internals.latest_event_ids(instance, self._key, MATERIALIZATION)
-        observed = (
-            internals.latest_event_ids(instance, self._key, OBSERVATION) if look.counts["failed"] else {}
-        )
+        name = naming.job_name(look.flow.id)
+        materialized = internals.partitions_with_events(instance, self._key, MATERIALIZATION, name)
+        observed = set[str]()
+        if look.counts["failed"]:
+            observed = internals.partitions_with_events(instance, self._key, OBSERVATION, name)
 
         def is_right(key: str) -> bool:
             expected, events = (
@@ -224,7 +226,6 @@ def report_checks(instance: dg.DagsterInstance, key: dg.AssetKey, verdicts: Mapp
 
     The UI shows a check as not evaluated unless it names the latest materialization.
     """
-    stored = internals.latest_evaluations(instance, [dg.AssetCheckKey(key, name) for name in verdicts])
     target = internals.check_target(latest_event(instance, key, MATERIALIZATION))
     for name, verdict in verdicts.items():
         evaluation = dg.AssetCheckEvaluation(
@@ -236,7 +237,8 @@ def report_checks(instance: dg.DagsterInstance, key: dg.AssetKey, verdicts: Mapp
             severity=verdict.severity,
             target_materialization_data=target,
         )
-        if _comparable(stored.get(evaluation.asset_check_key)) != _comparable(evaluation):
+        shown = internals.shown_evaluation(instance, evaluation.asset_check_key)
+        if _comparable(shown) != _comparable(evaluation):
             instance.report_runless_asset_event(evaluation)
 
 

@@ -1,7 +1,9 @@
 """What Dagster's run storage says of a flow: which runs are alive, and how the latest ones ended."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import dagster as dg
 
@@ -27,9 +29,8 @@ def active_runs(instance: dg.DagsterInstance, opened: OpenFlow) -> tuple[list[Ac
     backfill or `run_once()`, is known once it has its lease.
     """
     flow = opened.flow
-    unfinished = dg.RunsFilter(job_name=naming.job_name(flow.id), statuses=_UNFINISHED)
     active, dead = {}, []
-    for record in instance.get_run_records(unfinished):
+    for record in _runs_that_are(_UNFINISHED, instance, flow):
         run = record.dagster_run
         if run_lock(opened, run.run_id).is_taken() or not _has_timed_out(instance, record):
             launch = launch_of_run(flow, run)
@@ -49,8 +50,7 @@ def active_runs(instance: dg.DagsterInstance, opened: OpenFlow) -> tuple[list[Ac
 
 def is_last_run(instance: dg.DagsterInstance, opened: OpenFlow) -> bool:
     """Asked by a run that has given up its lease: whether no other run of the flow is going or queued."""
-    coming = dg.RunsFilter(job_name=naming.job_name(opened.id), statuses=_COMING)
-    return not (live_leases(opened) or instance.get_run_records(coming, limit=1))
+    return not (live_leases(opened) or _runs_that_are(_COMING, instance, opened.flow))
 
 
 def is_from_failure(run: dg.DagsterRun) -> bool:
@@ -109,15 +109,16 @@ def backoff_seconds(instance: dg.DagsterInstance, flow: FlowSpec, last_change_at
     return failed_at[0] + 5 * 2 ** (len(failed_at) - 1) - time.time() if len(failed_at) > 1 else 0
 
 
-def terminated_retries(instance: dg.DagsterInstance, flow: FlowSpec) -> dict[str, float]:
+def terminated_retries(instance: dg.DagsterInstance, flow: FlowSpec, since: float) -> dict[str, float]:
     """For each file, when a person last terminated a run that the sensor launched to retry or resume it."""
+    after = datetime.fromtimestamp(since, UTC)
     wanted = dg.RunsFilter(
-        job_name=naming.job_name(flow.id), statuses=[_Status.CANCELED], tags={RETRY_TAG: "true"}
+        job_name=naming.job_name(flow.id), statuses=[_Status.CANCELED], updated_after=after
     )
     return {
         key: record.end_time or 0
-        for record in instance.get_run_records(wanted, ascending=True)
-        if INTERRUPTED_TAG not in record.dagster_run.tags
+        for record in instance.get_run_records(wanted, order_by="update_timestamp", ascending=True)
+        if RETRY_TAG in record.dagster_run.tags and INTERRUPTED_TAG not in record.dagster_run.tags
         for key in launch_of_run(flow, record.dagster_run).keys or ()
     }
 
@@ -125,6 +126,14 @@ def terminated_retries(instance: dg.DagsterInstance, flow: FlowSpec) -> dict[str
 def last_run_was_retry(instance: dg.DagsterInstance, flow: FlowSpec) -> bool:
     latest = instance.get_run_records(dg.RunsFilter(job_name=naming.job_name(flow.id)), limit=1)
     return any(RETRY_TAG in record.dagster_run.tags for record in latest)
+
+
+def _runs_that_are(
+    statuses: list[dg.DagsterRunStatus], instance: dg.DagsterInstance, flow: FlowSpec
+) -> Sequence[dg.RunRecord]:
+    wanted = dg.RunsFilter(job_name=naming.job_name(flow.id), statuses=statuses)
+    # In Dagster's own order, SQLite would pass over every run that the job has ever had.
+    return instance.get_run_records(wanted, order_by="status")
 
 
 def _has_timed_out(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:

@@ -62,16 +62,19 @@ def test_the_history_is_read_back(site):
     instance.report_runless_asset_event(dg.AssetMaterialization(KEY, partition="a"))
     event = latest_event(instance, KEY, MATERIALIZATION)
     assert internals.latest_event_ids(instance, KEY, MATERIALIZATION) == {"a": event.storage_id}
+    instance.add_dynamic_partitions("parts", ["a", "b"])
+    assert internals.partitions_with_events(instance, KEY, MATERIALIZATION, "parts") == {"a"}
     target = internals.check_target(event)
     instance.report_runless_asset_event(
         dg.AssetCheckEvaluation(
             asset_key=KEY, check_name="fine", passed=True, target_materialization_data=target
         )
     )
-    assert internals.latest_evaluations(instance, [check])[check].target_materialization_data == target
+    assert internals.shown_evaluation(instance, check).target_materialization_data == target
     assert internals.last_wipe(instance, KEY) == 0
     instance.wipe_assets([KEY])
     assert internals.last_wipe(instance, KEY) >= event.timestamp
+    assert internals.partitions_with_events(instance, KEY, MATERIALIZATION, "parts") == set()
 
 
 def test_a_wipe_is_found_although_the_asset_never_had_an_event(site):
@@ -110,7 +113,7 @@ def test_a_run_is_ended_as_its_status_calls_for(site, status, ends_as):
     internals.end_run(site.instance, run, "Why.")
     [record] = site.instance.get_run_records()
     assert record.dagster_run.status.name == ends_as
-    assert internals.count_runs(site.instance, "nothing") == 1
+    assert internals.latest_run_id(site.instance, "nothing") == run.run_id
     assert internals.last_event_time(site.instance, record) == pytest.approx(time.time(), abs=60)
 
 

@@ -135,7 +135,7 @@ def test_an_empty_log_that_a_power_cut_left_without_content_is_made_again(site):
     assert dg.materialize([one], instance=site.instance, run_config=QUIET).success
 
 
-def test_events_are_not_held_back_after_a_bulk_has_failed(site, monkeypatch):
+def test_no_event_waits_after_a_bulk_has_failed(site, monkeypatch):
     log = site.instance.event_log_storage
     with monkeypatch.context() as locked:
         locked.setattr(log, "_store_together", Mock(side_effect=sqlite3.OperationalError("locked")))
