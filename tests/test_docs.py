@@ -17,6 +17,7 @@ import typer
 
 import data_engine_dagster
 from data_engine import Flow
+from data_engine.authoring.queries import FlowQueries
 from data_engine.errors import DataError
 from data_engine.helpers import read_file
 from data_engine_dagster.cli.commands import app
@@ -294,7 +295,8 @@ def test_the_plugin_exports_exactly_what_the_manual_shows():
 def test_the_flow_reference_names_every_method_and_argument():
     page = text_of("docs/flows.md")
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", page))))
-    methods = {name: one for name, one in vars(Flow).items() if inspect.isfunction(one) and name[0] != "_"}
+    own = vars(Flow) | vars(FlowQueries)
+    methods = {name: one for name, one in own.items() if inspect.isfunction(one) and name[0] != "_"}
     arguments = {name for method in methods.values() for name in inspect.signature(method).parameters}
     assert {*methods, *arguments} - words == {"self"}
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import polars as pl
-
 from data_engine.authoring.origin import calling_origin
+from data_engine.authoring.queries import FlowQueries
 from data_engine.context.flow_context import FlowContext
 from data_engine.errors import FlowValidationError
-from data_engine.model import arguments, display
+from data_engine.model import arguments
 from data_engine.model import steps as kinds
 from data_engine.model.address import Address, expand, is_url, refuse_login
 from data_engine.model.arguments import require
@@ -22,26 +21,17 @@ from data_engine.model.feedback import Feedback
 from data_engine.model.inputs import DateRangeInput
 from data_engine.model.mail import address_patterns
 from data_engine.model.pattern import FilePattern
-from data_engine.model.spec import FlowOrigin, FlowSpec
+from data_engine.model.spec import FlowOrigin
 from data_engine.model.steps import Step
 from data_engine.model.trigger import Mode, OnCodeChange, OnDelete, RunAs, Trigger, clock_times
 from data_engine.model.warehouses import DltDestination, url_of
-from data_engine.runtime.commands.preview import preview
-from data_engine.runtime.commands.run_once import run_once
-from data_engine.runtime.commands.status import status_frame
-from data_engine.runtime.history import differences, earlier, versions
-from data_engine.runtime.open_flow import OpenFlow
-from data_engine.runtime.preparing.prepare import prepare_facts
-from data_engine.runtime.scratch import folder_until_exit
-from data_engine.store.comparing import changed_rows
-from data_engine.workspace.catalog import Catalog
 
 StepFunction = Callable[[FlowContext], object]
 PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
-class Flow(FlowSpec):
+class Flow(FlowQueries):
     """A chain of steps and what triggers it. Every method returns a new flow."""
 
     origin: FlowOrigin = field(default_factory=calling_origin, kw_only=True)
@@ -231,8 +221,7 @@ class Flow(FlowSpec):
     ) -> Self:
         """Call `fn(frame)` on only the rows that are new or changed by `key`, and give the whole result."""
         arguments.arity(fn, "incremental", 1, form="fn(frame)")
-        columns = arguments.texts(key, "key")
-        require(columns and len(set(columns)) == len(columns), "key must name one or more distinct columns.")
+        columns = arguments.key(key)
         size = arguments.count(chunk_size, "chunk_size")
         common = self._common(use, save_as, label, fn)
         return self._with_step(kinds.Incremental(fn=fn, key=columns, chunk_size=size, **common))
@@ -326,18 +315,12 @@ class Flow(FlowSpec):
 
         `sheets` maps sheets, or the tables of a file in `templates/`, to the names of saved values.
         """
-        require(
-            sheets is None or (isinstance(sheets, Mapping) and sheets),
-            'sheets must map sheets to the names of saved values, as in sheets={"Sales": "summary"}.',
-        )
-        for sheet, saved in (sheets or {}).items():
-            arguments.text(sheet, "A sheet's name")
-            require(isinstance(saved, str), f"sheets must give {sheet!r} the name of a saved value.")
+        for sheet, saved in (sheets := arguments.sheets(sheets)).items():
             self._require_saved(saved, f"sheets[{sheet!r}]")
         output = kinds.MAIN if name is None else arguments.relative_path(name, "name")
         step = kinds.WriteExcel(
             name=re.sub(r"(?<=[^/])\.xls[xm]$", "", output),
-            sheets=dict(sheets or {}),
+            sheets=sheets,
             template=None if template is None else arguments.relative_path(template, "template"),
             by=arguments.optional_text(by, "by"),
             **self._common(use, save_as, label, f"Write {output or 'Excel'}"),
@@ -369,16 +352,14 @@ class Flow(FlowSpec):
         if not is_url(written) and not written.startswith("${"):
             refuse_login(written)
             written = arguments.relative_path(written, "database")
-        common = self._common(use, save_as, label, f"Write {name}")
-        return self._with_step(
-            kinds.WriteTable(
-                name=name,
-                database=written,
-                storage_options=options,
-                **_rule_arguments(key, order_by, replace_by),
-                **common,
-            )
+        step = kinds.WriteTable(
+            name=name,
+            database=written,
+            storage_options=options,
+            **arguments.rule(key, order_by, replace_by),
+            **self._common(use, save_as, label, f"Write {name}"),
         )
+        return self._with_step(step)
 
     def write_delta(
         self,
@@ -402,63 +383,10 @@ class Flow(FlowSpec):
             database=written,
             is_delta=True,
             storage_options=arguments.options(storage_options),
-            **_rule_arguments(key, order_by, replace_by),
+            **arguments.rule(key, order_by, replace_by),
             **self._common(use, save_as, label, f"Write {name}"),
         )
         return self._with_step(step)
-
-    def run_once(
-        self, inputs: Mapping[str, object] | None = None, *, resources: Mapping[str, object] | None = None
-    ) -> list[FlowContext]:
-        """Run every file that is not archived now, with no Dagster."""
-        return run_once(self, inputs, resources or {})
-
-    def preview(
-        self,
-        use: str | None = None,
-        file: PathLike | None = None,
-        inputs: Mapping[str, object] | None = None,
-        synthetic: bool = False,
-        *,
-        resources: Mapping[str, object] | None = None,
-    ) -> Any:
-        """The last value, or the one saved as `use`, for one file. Nothing real is changed."""
-        until = arguments.optional_text(use, "use")
-        self._require_saved(until)
-        return preview(
-            self, until=until, file=file, inputs=inputs, synthetic=synthetic, resources=resources or {}
-        )
-
-    def output(self, name: str | None = None, as_of: earlier.When | None = None) -> pl.LazyFrame:
-        """An output's rows as they are, or as they were at a time or at the end of a day."""
-        return earlier.output(_opened(self), name, as_of, folder_until_exit())
-
-    def history(self, file: str | None = None) -> pl.DataFrame:
-        """Each kept version of one file or of all, with when it counted and what was decided about it."""
-        return versions.history(_opened(self), file)
-
-    def diff(self, file: str, key: str | Collection[str] | None = None) -> pl.DataFrame:
-        """The rows that a file changed, against the version or file that it replaced or would replace."""
-        before, after, _ = differences.sides_of(_opened(self), file)
-        return changed_rows(before, after, () if key is None else arguments.texts(key, "key"))
-
-    def status(self) -> pl.DataFrame:
-        """What became of each file, as `data-engine status --json` gives it."""
-        return status_frame(self)
-
-    def __repr__(self) -> str:
-        return display.as_text(self)
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self)
-
-    def _require_saved(self, use: str | None, argument: str = "use") -> None:
-        """Refuse a name that no step saves. After a step that is given the context, any name may exist."""
-        saved = [step.save_as for step in self.steps if step.save_as]
-        require(
-            use in (None, "current", *saved) or kinds.context_functions(self.steps),
-            f"{argument}={use!r} names nothing saved before it. Saved: {', '.join(saved) or 'nothing'}.",
-        )
 
     def _with(self, **changes: Any) -> Self:
         """A changed copy. It is no longer what its module built, so it loses the code version."""
@@ -484,24 +412,3 @@ class Flow(FlowSpec):
             "save_as": save_as,
             "label": arguments.text(label, "label"),
         }
-
-
-def _opened(flow: Flow) -> OpenFlow:
-    require(flow.origin.workspace, "Only a flow in a workspace is remembered. Get it with load_flow().")
-    prepare_facts(opened := OpenFlow(flow, Catalog()))
-    return opened
-
-
-def _rule_arguments(key: object, order_by: object, replace_by: object) -> dict[str, Any]:
-    columns = () if key is None else arguments.texts(key, "key")
-    require(
-        key is None or 0 < len(columns) == len(set(columns)), "key must name one or more distinct columns."
-    )
-    require(order_by is None or columns, "order_by chooses between the rows of one key. Give key= too.")
-    require(
-        replace_by is None or not columns, "Give key= for rows with an id, or else replace_by=, not both."
-    )
-    ranges = () if replace_by is None else arguments.texts(replace_by, "replace_by")
-    require(replace_by is None or ranges, 'replace_by must name columns, as in ("account", "booked").')
-    order = () if order_by is None else arguments.texts(order_by, "order_by")
-    return {"key": columns, "order_by": order, "replace_by": ranges}

@@ -7,6 +7,7 @@ that purpose, and provisional: a minor release may change them.
 
 from collections.abc import Callable
 from importlib.metadata import entry_points
+from pkgutil import resolve_name
 
 import sqlalchemy as sa
 
@@ -26,30 +27,17 @@ ENTRY_POINTS = "data_engine.destinations"
 Opener = Callable[[str, Address], Destination]
 
 
-# These import their libraries only when they are used, since each needs an extra.
-def _postgres(address: Address) -> Destination:
-    from data_engine.destinations.postgres.destination import PostgresDestination
-
-    return PostgresDestination(address)
+def _imported_when_used(name: str) -> Callable[[Address], Destination]:
+    """For a class whose module needs an extra."""
+    return lambda address: resolve_name(f"{__name__}.{name}")(address)
 
 
-def _delta(address: Address) -> Destination:
-    from data_engine.destinations.delta.destination import DeltaDestination
-
-    return DeltaDestination(address)
-
-
-def _warehouse(address: Address) -> Destination:
-    from data_engine.destinations.warehouse.destination import WarehouseDestination
-
-    return WarehouseDestination(address)
-
-
+_warehouse = _imported_when_used("warehouse.destination:WarehouseDestination")
 KINDS: dict[str, Callable[[Address], Destination]] = {
     PARQUET: ParquetDestination,
     "duckdb": DuckDBDestination,
-    "postgres": _postgres,
-    "delta": _delta,
+    "postgres": _imported_when_used("postgres.destination:PostgresDestination"),
+    "delta": _imported_when_used("delta.destination:DeltaDestination"),
 }
 """For a database that `write_table` names by URL, the kind is the URL's scheme."""
 

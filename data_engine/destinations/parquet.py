@@ -137,10 +137,7 @@ class ParquetDestination:
         except PermissionError:
             if not name.endswith(workbooks.SUFFIXES):
                 raise
-            footer, checksum = (
-                None,
-                "",
-            )  # Windows lets nobody read the mark that Excel puts beside a workbook.
+            footer, checksum = None, ""  # Windows lets nobody read the mark that Excel puts beside one.
         if known and checksum and checksum == known.checksum:
             return replace(known, signature=signature)
         if footer is None:  # Our file, cut short or saved in Excel.

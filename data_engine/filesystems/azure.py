@@ -31,17 +31,15 @@ class FileSystem(AzureBlobFileSystem):
         if url.user:
             options["account_name"] = url.host.partition(".")[0]
         if url.user and "." in url.host:  # adlfs speaks only to the blob service.
-            options["account_host"] = url.host.replace(".dfs.", ".blob.", 1) + (
-                f":{url.port}" if url.port else ""
-            )
+            port = f":{url.port}" if url.port else ""
+            options["account_host"] = url.host.replace(".dfs.", ".blob.", 1) + port
         return options, f"{url.user or url.host}/{url.path}"
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
         """adlfs would parse each name as a URL, which reorders or drops what follows a `?` or a `#`."""
-        return (
-            path.lstrip("/") if isinstance(path, str) and "://" not in path else super()._strip_protocol(path)
-        )
+        is_name = isinstance(path, str) and "://" not in path
+        return path.lstrip("/") if is_name else super()._strip_protocol(path)
 
     def do_connect(self) -> None:
         """Replace adlfs's client, which takes no timeouts and needs a minute to find a server down."""

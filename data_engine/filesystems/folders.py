@@ -1,6 +1,6 @@
 """A `Folder` on a server or in an object store, reached through fsspec."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from secrets import token_hex
@@ -111,9 +111,7 @@ class RemoteFolder:
                     _put(fs, path, files[path])
                 return
             for path, content in files.items():
-                folder, _, name = path.rpartition("/")
-                fs.makedirs(folder or "/", exist_ok=True)
-                _put(fs, draft := f"{folder}/.{short_hash(name)}.tmp", content)
+                _put(fs, draft := draft_for(fs, path), content)
                 fs.mv(draft, path)
         except FileNotFoundError:
             raise UnavailableError(f"The bucket or share of {self._address} is missing. Create it.") from None
@@ -123,22 +121,12 @@ class RemoteFolder:
         if self._protocol.is_object_store:
             yield from ((one["name"][len(root) + 1 :], one) for one in fs.objects(root, recursive=True))
             return
-        needed = {"", *(f"{above}/" for name in names for above in PurePosixPath(name).parents)}
-        waiting = [""]
-        while waiting:
-            prefix = waiting.pop()
-            try:
-                entries = fs.ls(f"{root}/{prefix}".rstrip("/") or fs.root_marker, detail=True)
-            except (FileNotFoundError, PermissionError):
-                if prefix in needed:
-                    raise
-                continue
-            for entry in entries:
-                name = entry["name"].rstrip("/").rpartition("/")[2]
-                folder = f"{prefix}{name}/"
-                if entry["type"] == "directory" and (folder in needed or not name.startswith(".")):
-                    waiting.append(folder)
-                yield prefix + name, entry
+        needed = {str(above) for name in names for above in PurePosixPath(name).parents}
+        for name, entry in walk(fs, root, lambda name, _: name in needed or _is_listed(name, "")):
+            if not isinstance(entry, OSError):
+                yield name, entry
+            elif name in needed:
+                raise entry
 
     def _signature(self, entry: Mapping[str, Any]) -> str:
         """Quotes are removed, because Azure puts them around a tag in some answers and not in others."""
@@ -146,6 +134,34 @@ class RemoteFolder:
             (entry[name] for name in (*self._protocol.tags, "mtime", "created") if entry.get(name)), ""
         )
         return f"{entry['size']}:{tag}".replace('"', "")
+
+
+def walk(fs: Any, root: str, enters: Callable[[str, Any], bool]) -> Iterator[tuple[str, Any]]:
+    """The name and details of all but folders. A subfolder that cannot be listed comes with its error."""
+    waiting = [""]
+    while waiting:
+        folder = waiting.pop()
+        try:
+            entries = fs.ls(f"{root}/{folder}".rstrip("/") or fs.root_marker, detail=True)
+        except (FileNotFoundError, PermissionError) as error:
+            if not folder:
+                raise
+            yield folder, error
+            continue
+        for entry in entries:
+            own = entry["name"].rstrip("/").rpartition("/")[2]
+            name = f"{folder}/{own}" if folder else own
+            if entry["type"] != "directory":
+                yield name, entry
+            elif own and enters(name, entry):
+                waiting.append(name)
+
+
+def draft_for(fs: Any, path: str) -> str:
+    """Make a file's folder. The draft's name is always the same, so a retry clears away what a crash left."""
+    folder, _, name = path.rpartition("/")
+    fs.makedirs(folder or "/", exist_ok=True)
+    return f"{folder}/.{short_hash(name)}.tmp"
 
 
 def _put(fs: Any, path: str, content: Content) -> None:

@@ -3,12 +3,11 @@
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 from urllib.parse import unquote
 
-from data_engine.errors import FlowValidationError
 from data_engine.model.address import Address
+from data_engine.model.extras import require_extra
 from data_engine.redaction import split_url
 
 TIMEOUT = 15.0
@@ -20,7 +19,6 @@ TRIES = 3
 class RemoteProtocol:
     extra: str = ""
     """The extra to install. The module of the same name in this folder has the protocol's `FileSystem`."""
-    library: str = "fsspec"
     tags: tuple[str, ...] = ("ETag", "etag", "sha", "CRC")
     """The fields of a file's details that may hold its revision. If none does, size and time serve."""
     is_object_store: bool = False
@@ -33,12 +31,12 @@ class RemoteProtocol:
     """The server changes the bytes of Office files that it is given."""
 
 
-_S3 = RemoteProtocol("s3", "s3fs", ("ETag",), is_object_store=True)
-_AZURE = RemoteProtocol("azure", "adlfs", ("etag",), is_object_store=True)
-_GCS = RemoteProtocol("gcs", "gcsfs", ("generation",), is_object_store=True)
-_SFTP = RemoteProtocol("sftp", "paramiko", (), renames=True, time_step=1)
-_SMB = RemoteProtocol("smb", "smbclient", ("revision",), renames=True)
-_SHAREPOINT = RemoteProtocol("sharepoint", "msgraphfs", ("cTag", "eTag"), renames=True, rewrites=True)
+_S3 = RemoteProtocol("s3", ("ETag",), is_object_store=True)
+_AZURE = RemoteProtocol("azure", ("etag",), is_object_store=True)
+_GCS = RemoteProtocol("gcs", ("generation",), is_object_store=True)
+_SFTP = RemoteProtocol("sftp", (), renames=True, time_step=1)
+_SMB = RemoteProtocol("smb", ("revision",), renames=True)
+_SHAREPOINT = RemoteProtocol("sharepoint", ("cTag", "eTag"), renames=True, rewrites=True)
 
 PROTOCOLS = {
     **dict.fromkeys(["s3", "s3a"], _S3),
@@ -53,11 +51,7 @@ PROTOCOLS = {
 def protocol_of(address: Address) -> RemoteProtocol:
     """Raises `FlowValidationError` if its library is not installed. Imports nothing."""
     protocol = PROTOCOLS.get(split_url(address.url)["scheme"].lower(), RemoteProtocol(time_step=1))
-    if not find_spec(protocol.library):
-        raise FlowValidationError(
-            f"{address} needs the extra `{protocol.extra}` of data-engine-dagster. Add it where you install "
-            f"the package. In a clone, run: uv sync --extra {protocol.extra}"
-        )
+    require_extra(protocol.extra, address)
     return protocol
 
 

@@ -34,12 +34,10 @@ class FileSystem(MSGDriveFS):
         self.endpoint_url = endpoint_url.rstrip("/")
         # msgraphfs would delete for good, past the recycle bin.
         super().__init__(**{"use_recycle_bin": True} | options)
-        self._oauth2_client_params: dict[str, Any] = {
-            "timeout": protocols.TIMEOUT
-        } | self._oauth2_client_params
-        if (login := _NATIONAL_LOGINS.get(self.endpoint_url.lower())) and not options.get(
-            "oauth2_client_params"
-        ):
+        given: dict[str, Any] = self._oauth2_client_params
+        self._oauth2_client_params: dict[str, Any] = {"timeout": protocols.TIMEOUT} | given
+        login = _NATIONAL_LOGINS.get(self.endpoint_url.lower())
+        if login and not options.get("oauth2_client_params"):
             self._oauth2_client_params |= {
                 "token_endpoint": f"{login}/{self.tenant_id}/oauth2/v2.0/token",
                 "scope": f"{self.endpoint_url}/.default",

@@ -90,6 +90,34 @@ def texts(value: object, name: str) -> tuple[str, ...]:
     return tuple(text(item, name) for item in several)
 
 
+def key(value: object) -> tuple[str, ...]:
+    names = texts(value, "key")
+    require(0 < len(names) == len(set(names)), "key must name one or more distinct columns.")
+    return names
+
+
+def rule(given_key: object, order_by: object, replace_by: object) -> dict[str, Any]:
+    """The arguments by which one file's rows hide another's in a table."""
+    names = () if given_key is None else key(given_key)
+    require(order_by is None or names, "order_by chooses between the rows of one key. Give key= too.")
+    require(replace_by is None or not names, "Give key= for rows with an id, or else replace_by=, not both.")
+    ranges = () if replace_by is None else texts(replace_by, "replace_by")
+    require(replace_by is None or ranges, 'replace_by must name columns, as in ("account", "booked").')
+    order = () if order_by is None else texts(order_by, "order_by")
+    return {"key": names, "order_by": order, "replace_by": ranges}
+
+
+def sheets(value: Mapping[str, str] | None) -> dict[str, str]:
+    require(
+        value is None or (isinstance(value, Mapping) and value),
+        'sheets must map sheets to the names of saved values, as in sheets={"Sales": "summary"}.',
+    )
+    for sheet, saved in (value or {}).items():
+        text(sheet, "A sheet's name")
+        require(isinstance(saved, str), f"sheets must give {sheet!r} the name of a saved value.")
+    return dict(value or {})
+
+
 def extensions(value: object) -> tuple[str, ...]:
     found = {"." + item.lower().lstrip("*.") for item in texts(value, "An extension")}
     require(found and "." not in found, 'extensions must name at least one, such as [".xlsx"].')

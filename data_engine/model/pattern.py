@@ -78,16 +78,10 @@ class FilePattern:
 
     def days_in(self, name: str) -> int:
         """How exact a date field is, as the most days that one of its values can cover."""
-        form = self.formats[name]
-        return (
-            1
-            if re.search("%[dj]", form)
-            else 31
-            if re.search("%[mbB]", form)
-            else 92
-            if "%q" in form
-            else 366
-        )
+        for codes, days in (("%[dj]", 1), ("%[mbB]", 31), ("%q", 92)):
+            if re.search(codes, self.formats[name]):
+                return days
+        return 366
 
     def match(self, key: str) -> dict[str, FieldValue] | None:
         """The file's fields, or `None`. With no `/` in the pattern, only the file's name is looked at."""

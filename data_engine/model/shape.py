@@ -80,7 +80,7 @@ class _EarlierFlow(FlowSpec):
 
 
 def _write_step(flow: FlowSpec, name: str, output: Shape) -> kinds.Step:
-    common: dict[str, Any] = {"name": name, "label": name, "use": None, "save_as": None}
+    common: dict[str, Any] = {"name": name, "label": name}
     if output["kind"] == kinds.WriteTable.__name__:
         key, order_by, replace_by = map(tuple, output["rule"])
         return kinds.WriteTable(database="past", key=key, order_by=order_by, replace_by=replace_by, **common)

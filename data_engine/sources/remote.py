@@ -11,13 +11,12 @@ from typing import Any
 
 from data_engine.errors import UnavailableError
 from data_engine.filesystems import connected, protocol_of
-from data_engine.filesystems.folders import RemoteFolder
+from data_engine.filesystems.folders import RemoteFolder, draft_for, walk
 from data_engine.filesystems.object_store import ObjectStore
 from data_engine.model.address import Address
-from data_engine.model.files import FileVersion, Page
+from data_engine.model.files import FileVersion, Page, base_name
 from data_engine.model.seams import Source
 from data_engine.sources.entries import add_entry, is_hidden_folder, version_of, why_unsafe
-from data_engine.storage.names import short_hash
 
 
 class RemoteSource:
@@ -123,22 +122,14 @@ class RemoteSource:
                 add_entry(page, key, entry, self._protocol)
 
     def _list_folders(self, fs: Any, root: str, page: Page, *, recursive: bool) -> None:
-        waiting = [""]
-        while waiting:
-            prefix = waiting.pop()
-            try:
-                entries = fs.ls(f"{root}/{prefix}".rstrip("/") or fs.root_marker, detail=True)
-            except (FileNotFoundError, PermissionError) as error:
-                if not prefix:
-                    raise
-                page.unreadable[prefix[:-1]] = str(error.strerror or "it has gone")
-                continue
-            for entry in entries:
-                name = entry["name"].rstrip("/").rpartition("/")[2]
-                if entry["type"] != "directory":
-                    add_entry(page, prefix + name, entry, self._protocol)
-                elif recursive and name and not (name[0] == "." or entry.get("hidden")):
-                    waiting.append(f"{prefix}{name}/")
+        def enters(key: str, folder: Any) -> bool:
+            return recursive and not (base_name(key).startswith(".") or folder.get("hidden"))
+
+        for key, entry in walk(fs, root, enters):
+            if isinstance(entry, OSError):
+                page.unreadable[key] = str(entry.strerror or "it has gone")
+            else:
+                add_entry(page, key, entry, self._protocol)
 
     def _stat(self, fs: Any, root: str, key: str) -> FileVersion | None:
         if why_unsafe(key):
@@ -182,12 +173,9 @@ class RemoteSource:
     def _upload(self, fs: Any, path: Path, target: str) -> None:
         if self._protocol.is_object_store:
             fs.put_file(str(path), target, mode="create")
-            return
-        folder, _, name = target.rpartition("/")
-        fs.makedirs(folder or "/", exist_ok=True)
-        # The draft's name is always the same, so that the next try clears away what a crash left.
-        fs.put_file(str(path), draft := f"{folder}/.{short_hash(name)}.tmp")
-        (fs.mv_new if self._protocol.renames else fs.mv)(draft, target)
+        else:
+            fs.put_file(str(path), draft := draft_for(fs, target))
+            (fs.mv_new if self._protocol.renames else fs.mv)(draft, target)
 
     def _wait_for_next_time_step(self, file: FileVersion) -> None:
         """Where times are whole seconds, an edit later in the same second would never be noticed."""

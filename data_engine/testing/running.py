@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -20,7 +21,6 @@ from data_engine.runtime.commands.run_once import in_scratch, run_everything
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.tick import recover_and_look
-from data_engine.testing.result import FlowResult
 from data_engine.testing.stand_in import Loads, stand_in
 from data_engine.workspace.catalog import Catalog
 from data_engine.workspace.code import read_code
@@ -28,6 +28,19 @@ from data_engine.workspace.folders import flow_names, open_workspace, workspace_
 from data_engine.workspace.loading import build_flow, check_runnable
 
 Content = str | os.PathLike[str] | bytes | pl.DataFrame | pl.LazyFrame
+
+
+@dataclass(frozen=True)
+class FlowResult:
+    """Everything is in memory, because the scratch folder is deleted when `run_flow` returns."""
+
+    outputs: dict[str, pl.DataFrame]
+    """Each output as `load` would give it, by its name. An unnamed one has the flow's name."""
+    rejects: pl.DataFrame
+    states: dict[str, str]
+    """What became of each file: "done", "superseded" or "ignored"."""
+    mirror: dict[str, bytes]
+    """Every file that was written to the mirror, by its path there."""
 
 
 def run_flow(

@@ -3,8 +3,8 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
 from functools import lru_cache
+from itertools import compress
 
 _WHEN_AND_WHAT_COUNTS = {
     *("mode", "interval", "time", "timezone", "settle", "max_parallel", "skip_unchanged"),
@@ -30,46 +30,47 @@ def what_makes_results(tree: ast.Module) -> ast.Module:
     again.
     """
     names_before = _names_read(tree)
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call) and _is_flow(call):
+            call.keywords = [one for one in call.keywords if one.arg != "tags"]
+    spread = Counter(name for call in _builder_calls(tree) for name in _strip_arguments(call))
+    _WithoutEmptyWrites().visit(tree)
+    _strip_settings(tree, names_before, spread)
+    return tree
+
+
+def _strip_arguments(call: ast.Call) -> list[str]:
+    """Gives the names of the dictionaries that the call spreads into `watch`."""
+    assert isinstance(call.func, ast.Attribute)
+    method, places = call.func.attr, _PLACE_ARGUMENTS.get(call.func.attr, ())
+    has_star = any(isinstance(one, ast.Starred) for one in call.args)
+    if method == "watch":
+        call.keywords = [one for one in call.keywords if one.arg not in _WHEN_AND_WHAT_COUNTS]
+        return [one.value.id for one in call.keywords if one.arg is None and isinstance(one.value, ast.Name)]
+    if method == "expect_files":  # Only `each` reaches a step, by how it spells a file's fields.
+        call.keywords = [one for one in call.keywords if one.arg in ("each", None)]
+    elif places and len(call.args) <= len(places) and not has_star:
+        call.args, call.keywords = [], [one for one in call.keywords if one.arg not in (*places, "label")]
+        if not call.keywords and method != "mirror":
+            call.func.attr = _NOTHING
+    return []
+
+
+def _strip_settings(tree: ast.Module, names_before: Counter[str], spread: Counter[str]) -> None:
+    """Take out the constants, and the entries of dictionaries, that only stripped arguments used."""
+    names_now = _names_read(tree)
     settings = {
         line.targets[0].id: line
         for line in tree.body
         if isinstance(line, ast.Assign) and len(line.targets) == 1 and isinstance(line.targets[0], ast.Name)
     }
-    spread: Counter[str] = Counter()
-    for call in ast.walk(tree):
-        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == "Flow":
-            call.keywords = [one for one in call.keywords if one.arg != "tags"]
-    for call in list(_builder_calls(tree)):
-        assert isinstance(call.func, ast.Attribute)
-        method, places = call.func.attr, _PLACE_ARGUMENTS.get(call.func.attr, ())
-        if method == "watch":
-            call.keywords = [one for one in call.keywords if one.arg not in _WHEN_AND_WHAT_COUNTS]
-            spread.update(
-                one.value.id for one in call.keywords if one.arg is None and isinstance(one.value, ast.Name)
-            )
-        elif method == "expect_files":  # Only `each` reaches a step, by how it spells a file's fields.
-            call.keywords = [one for one in call.keywords if one.arg in ("each", None)]
-        elif (
-            places
-            and len(call.args) <= len(places)
-            and not any(isinstance(one, ast.Starred) for one in call.args)
-        ):
-            call.args, call.keywords = [], [one for one in call.keywords if one.arg not in (*places, "label")]
-            if not call.keywords and method != "mirror":
-                call.func.attr = _NOTHING
-    _WithoutEmptyWrites().visit(tree)
-    names_now = _names_read(tree)
     for name, line in settings.items():
         if names_before[name] and not names_now[name] and isinstance(line.value, ast.Constant):
             tree.body.remove(line)
         elif names_now[name] and names_now[name] == spread[name] and isinstance(line.value, ast.Dict):
-            pairs = [
-                (key, value)
-                for key, value in zip(line.value.keys, line.value.values, strict=True)
-                if getattr(key, "value", None) not in _WHEN_AND_WHAT_COUNTS
-            ]
-            line.value.keys, line.value.values = [key for key, _ in pairs], [value for _, value in pairs]
-    return tree
+            stays = [getattr(key, "value", None) not in _WHEN_AND_WHAT_COUNTS for key in line.value.keys]
+            line.value.keys = list(compress(line.value.keys, stays))
+            line.value.values = list(compress(line.value.values, stays))
 
 
 @lru_cache(maxsize=4096)
@@ -102,12 +103,13 @@ _NOTHING = "\0"
 class _WithoutEmptyWrites(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        return (
-            node.func.value if isinstance(node.func, ast.Attribute) and node.func.attr == _NOTHING else node
-        )
+        match node.func:
+            case ast.Attribute(chain, method) if method == _NOTHING:
+                return chain
+        return node
 
 
-def _builder_calls(tree: ast.Module) -> Iterator[ast.Call]:
+def _builder_calls(tree: ast.Module) -> list[ast.Call]:
     """The method calls of each chain that starts with `Flow(...)`, or that `build` returns."""
     build = next(
         (line for line in tree.body if isinstance(line, ast.FunctionDef) and line.name == "build"), None
@@ -121,9 +123,13 @@ def _builder_calls(tree: ast.Module) -> Iterator[ast.Call]:
             if not isinstance(start.func.value, ast.Call):
                 break
             start = start.func.value
-        if end in returned or (isinstance(start.func, ast.Name) and start.func.id == "Flow"):
+        if end in returned or _is_flow(start):
             found |= {id(call): call for call in chain}
-    yield from found.values()
+    return list(found.values())
+
+
+def _is_flow(call: ast.Call) -> bool:
+    return isinstance(call.func, ast.Name) and call.func.id == "Flow"
 
 
 def _names_read(tree: ast.Module) -> Counter[str]:

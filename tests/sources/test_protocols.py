@@ -15,6 +15,7 @@ import pytest
 from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.filesystems import connected, protocols
 from data_engine.model.address import Address
+from data_engine.model.extras import LIBRARIES
 from data_engine.model.files import FileVersion
 from data_engine.sources import open_source
 from tests.sources.test_contract import listed, source_with
@@ -35,7 +36,7 @@ server = pytest.mark.server
     ],
 )
 def test_a_missing_extra_is_named_when_the_flow_is_loaded(files, monkeypatch, url, extra):
-    monkeypatch.setitem(sys.modules, protocols.PROTOCOLS[url.partition(":")[0]].library, None)
+    monkeypatch.setitem(sys.modules, LIBRARIES[extra], None)
     files.flow(f"inbox(source={url!r}).read()")
     with pytest.raises(FlowValidationError, match=f"needs the extra `{extra}`"):
         files.load()

@@ -12,7 +12,7 @@ import psycopg
 from data_engine.destinations.postgres import hand_edits
 from data_engine.destinations.shared.output_table import OutputTable
 from data_engine.destinations.shared.receipt_table import SCHEMA
-from data_engine.errors import BusyError, DataError, RefusedLoginError, UnavailableError
+from data_engine.errors import BusyError, DataError, UnavailableError, outage_class
 from data_engine.model.address import Address
 from data_engine.model.receipts import Output, Receipt, Tally
 from data_engine.model.seams import Change, Limits
@@ -145,15 +145,13 @@ class PostgresDestination:
                 yield PostgresSession(connection, str(self._address))
         except psycopg.Error as error:
             said = what_the_server_said(error)
-            if isinstance(error, psycopg.DataError) or not (error.sqlstate or "08").startswith(
-                _PAUSING_STATES
-            ):
+            is_outage = (error.sqlstate or "08").startswith(_PAUSING_STATES)
+            if isinstance(error, psycopg.DataError) or not is_outage:
                 raise DataError(
                     f"{self._address} refused the rows, and is unchanged. Postgres said: {said}."
                 ) from None
             advice = WHAT_TO_GRANT if error.sqlstate == "42501" else "Check the server and the login."
-            kind = RefusedLoginError if "authentication failed" in said else UnavailableError
-            raise kind(f"{self._address} cannot be used ({said}). {advice}") from None
+            raise outage_class(said)(f"{self._address} cannot be used ({said}). {advice}") from None
 
 
 def _table(session: PostgresSession, output: Output) -> OutputTable:

@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from data_engine.model.facts import File
 from data_engine.model.places import WHOLE
 from data_engine.model.steps import REJECTS
 from data_engine.planning.lateness import AwaitedFile
 from data_engine.planning.present import has_retries_left
+from data_engine.planning.status import Status
 from data_engine.runtime.history.differences import Resends
 from data_engine.runtime.looking.look import Look
 
@@ -35,14 +36,6 @@ class Concern(NamedTuple):
     is_trouble: bool = True
 
 
-class Concerns(Protocol):
-    @property
-    def current(self) -> list[Concern]: ...
-
-    def ending(self, concern_id: str) -> str | None:
-        """How a former concern has ended. `None` is too early to say, and `""` no news."""
-
-
 class FlowConcerns:
     """The concerns of one flow and its files."""
 
@@ -61,6 +54,7 @@ class FlowConcerns:
         return [*self._of_the_flow(), *self._of_files(), *self._late(), *self._resent()]
 
     def ending(self, concern_id: str) -> str | None:
+        """How a former concern has ended. `None` is too early to say, and `""` no news."""
         look, (kind, _, key) = self._look, concern_id.partition(":")
         if kind == "paused":
             return None if self._pause else "has resumed"
@@ -107,15 +101,12 @@ class FlowConcerns:
                 yield self._concern(f"held {change}", key, f"is held: {status.reason}.")
         for key, status in look.batch_files.items():
             if status.state == "failed":
-                yield self._concern(
-                    "failed", key, f"failed: {status.reason.removeprefix(f'{look.flow.short_name}: ')}"
-                )
+                yield self._failure(key, status)
         for key, status in look.statuses.items():
             if (file := look.facts.files.get(key)) is None or key in look.facts.doubts:
                 continue
             if status.state == "failed" and self._is_final(file):
-                reason = status.reason.removeprefix(f"{look.flow.short_name}: ")
-                yield self._concern("failed", key, f"failed: {reason}")
+                yield self._failure(key, status)
             elif status.state in ("done", "archived", "outdated") and self._has_rejects(file):
                 yield self._concern("rejects", key, f"has rejected rows. See {look.flow.id}/{REJECTS}.")
 
@@ -145,6 +136,10 @@ class FlowConcerns:
         name = self._look.listing.inbox_names.get(key) or self._look.flow.places.file_name(key)
         return Concern(f"{kind}:{key}", name or "The run", lambda: text)
 
+    def _failure(self, key: str, status: Status) -> Concern:
+        reason = status.reason.removeprefix(f"{self._look.flow.short_name}: ")
+        return self._concern("failed", key, f"failed: {reason}")
+
     def _is_final(self, file: File) -> bool:
         """Whether no retry is coming. Until then, a failure may mend itself and needs no alert."""
         return not (
@@ -173,15 +168,14 @@ class LoadingConcerns:
     def __init__(self, errors: Mapping[str, str], names: list[str]) -> None:
         """`errors` says why each module does not load, and `names` are all the modules there are."""
         self._names = names
-        self.current = [self._concern(name, error) for name, error in errors.items()]
+        self.current = [
+            Concern(name, f"The flow {name}", partial("does not load: {}".format, error))
+            for name, error in errors.items()
+        ]
 
     def ending(self, concern_id: str) -> str:
-        return (
-            "loads again. If it is not running, reload the definitions"
-            if concern_id in self._names
-            else "is gone"
-        )
+        is_there = concern_id in self._names
+        return "loads again. If it is not running, reload the definitions" if is_there else "is gone"
 
-    @staticmethod
-    def _concern(name: str, error: str) -> Concern:
-        return Concern(name, f"The flow {name}", lambda: f"does not load: {error}")
+
+Concerns = FlowConcerns | LoadingConcerns
