@@ -11,9 +11,9 @@ import polars as pl
 
 from data_engine.helpers._arguments import select_columns
 from data_engine.model.receipts import SOURCE_FILE
-from data_engine.reading.listener import REJECTS_SCHEMA
-from data_engine.reading.messages import ReadError, counted, listed
-from data_engine.reading.rejects import MOST_LISTED, MOST_OF_A_FAILED_FILE, as_line
+from data_engine.reading.listener import Reject
+from data_engine.reading.messages import counted, listed
+from data_engine.reading.rejects import MOST_LISTED, MOST_OF_A_FAILED_FILE, as_line, error_with, rejects_frame
 from data_engine.reading.values.cells import cell_text
 
 
@@ -50,7 +50,7 @@ def apply_expectations(
             f"There is no column {listed(missing)}. The frame has {listed(frame.columns) or 'no columns'}."
         )
         reason = "the column is missing" + (" from the frame" if origin is None else "")
-        raise _error(message, [(source_file, None, None, own[name], None, reason, None) for name in missing])
+        raise error_with(message, [Reject(source_file, column=own[name], reason=reason) for name in missing])
     wrong_types = {
         name: f"is {frame[name].dtype}, not {dtype}"
         for name, dtype in columns.items()
@@ -59,7 +59,7 @@ def apply_expectations(
     breaches = list(_breaches(frame, not_null, unique, own))
     kept = pl.repeat(True, frame.height, eager=True)
     if not (wrong_types or breaches):
-        return frame, pl.DataFrame(schema=REJECTS_SCHEMA), kept
+        return frame, rejects_frame([]), kept
     for breach in breaches:
         kept &= ~breach.rows
     origin, count = _origin(frame, origin), frame.height - int(kept.sum())
@@ -75,17 +75,11 @@ def apply_expectations(
             for name, problem in wrong_types.items()
         ]
         whole = [
-            (source_file, None, None, own[name], None, f"the column {problem}", None)
+            Reject(source_file, column=own[name], reason=f"the column {problem}")
             for name, problem in wrong_types.items()
         ]
-        raise _error("\n".join([*types, *lines]), [*whole, *islice(records, MOST_OF_A_FAILED_FILE)])
-    return frame.filter(kept), pl.DataFrame(list(records), schema=REJECTS_SCHEMA, orient="row"), kept
-
-
-def _error(message: str, records: Sequence[tuple[object, ...]]) -> ReadError:
-    error = ReadError(message)
-    error.rejects = pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row")
-    return error
+        raise error_with("\n".join([*types, *lines]), [*whole, *islice(records, MOST_OF_A_FAILED_FILE)])
+    return frame.filter(kept), rejects_frame(list(records)), kept
 
 
 def _breaches(
@@ -98,12 +92,8 @@ def _breaches(
         values = select_columns(frame, key)
         is_given = pl.select(pl.any_horizontal(column.is_not_null() for column in values)).to_series()
         if (repeated := values.is_duplicated() & is_given).any():
-            yield _Breach(
-                key,
-                repeated,
-                "has repeated values",
-                f"another row has the same {listed(own[name] for name in key)}",
-            )
+            reason = f"another row has the same {listed(own[name] for name in key)}"
+            yield _Breach(key, repeated, "has repeated values", reason)
 
 
 def _origin(frame: pl.DataFrame, known: pl.DataFrame | None) -> pl.DataFrame:
@@ -159,7 +149,7 @@ def _reject(
     source_file: str | None,
     origin: pl.DataFrame,
     headers: Mapping[str, str],
-) -> tuple[object, ...]:
+) -> Reject:
     own = [breach for breach in breaches if breach.rows[index]]
     cells, (sheet, row) = frame.row(index, named=True), origin.row(index)
     names = own[0].names
@@ -167,12 +157,6 @@ def _reject(
     reason = "; ".join(breach.reason for breach in own)
     if row is None:
         reason += f" (row {index + 1} of the frame, not of the file)"
-    return (
-        source_file or cell_text(cells.get(SOURCE_FILE)),
-        cell_text(sheet),
-        row,
-        ", ".join(headers[name] for name in names),
-        value,
-        reason,
-        as_line(cells.values()),
-    )
+    file = source_file or cell_text(cells.get(SOURCE_FILE))
+    column = ", ".join(headers[name] for name in names)
+    return Reject(file, cell_text(sheet), row, column, value, reason, as_line(cells.values()))

@@ -11,19 +11,19 @@ from typing import Any
 
 import polars as pl
 
-from data_engine.reading.addresses import Area
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.records import parquet_parts
-from data_engine.reading.layout.data_rows import data_rows, name_records
+from data_engine.reading.layout.data_rows import data_rows
 from data_engine.reading.layout.header import find_header
 from data_engine.reading.layout.outside_cells import outside_cells
 from data_engine.reading.layout.totals import opens_with_total
 from data_engine.reading.messages import PlaceInFile, listed
+from data_engine.reading.names import name_records
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
-from data_engine.reading.table import Grid, Part, RawTable, Row
+from data_engine.reading.table import Part, RawTable
 from data_engine.reading.values.cells import Cells
-from data_engine.reading.values.convert import ColumnConverter
+from data_engine.reading.values.convert import ColumnConverter, figures_of
 from data_engine.reading.values.plain import scan_text_columns
 from data_engine.reading.values.typed import TypedTable, add_cells, typed_table
 from data_engine.storage.batches import batch_height
@@ -39,26 +39,24 @@ def text_parts(text: DelimitedText, options: ReadOptions, rejects: Rejects) -> I
     cells = outside_cells(text, header, options, None)
     width, frames = text.frames_below(header.last_row, None)
     first_row, examples = header.last_row + 1, _Examples(options)
-    first_part = None
+    first_part: RawTable | None = None
     sums, sums_after_first = defaultdict[int, float](float), defaultdict[int, float](float)
     for number, (frame, is_last) in enumerate(_cut(frames, width)):
         table = text.table_of(frame, first_row, width, None)
         first_row += frame.height
         table.part = Part(dict(sums), is_last) if number or not is_last else None
-        table = data_rows(_OnePart(table), header, options, rejects)
+        table = data_rows(text, header, options, rejects, part=table)
         others = [name for name in table.names.values() if name not in options.columns]
         if others and not rejects.failure:
             raise table.place.error(
                 f"lazy=True cannot infer a type, and the file also has {listed(others)}",
                 'Declare that in columns, or give other_columns="drop"',
             )
-        for at, column in table.columns.items():
-            if column.holds_figures and table.part:
-                own = float(ColumnConverter(table, options).figures(column).cast(pl.Float64).sum())
-                sums[at] += own
+        if table.part:
+            first_part = first_part if number else table.copy()
+            for at, figures in figures_of(table, options).items():
+                sums[at] += (own := float(figures.cast(pl.Float64).sum()))
                 sums_after_first[at] += own if number else 0
-        if table.part and not number:
-            first_part = table.copy()
         typed = typed_table(table, options, rejects)
         if table.part:
             examples.take_from(typed)
@@ -112,22 +110,6 @@ def _cut(frames: Iterator[pl.DataFrame], width: int) -> Iterator[tuple[pl.DataFr
     yield waiting, True
 
 
-class _OnePart(Grid):
-    """A grid whose header has been found, and which has only these rows below it."""
-
-    def __init__(self, table: RawTable) -> None:
-        self.place, self._table = table.place, table
-
-    def top(self, height: int) -> list[Row]:
-        return []
-
-    def value(self, row: int, position: int) -> None:
-        return None
-
-    def below(self, header_row: int, area: Area | None) -> RawTable:
-        return self._table
-
-
 class _Examples:
     """From each part, a row for each way in which a number or a date is written, with what it was read as."""
 
@@ -161,7 +143,7 @@ class _Examples:
         scan_text_columns(columns.values())
         table = RawTable(place, pl.Series(self._rows, dtype=pl.UInt32), columns, headers, names, separator)
         for at, name in names.items():
-            together = ColumnConverter(table, self._options).declared(at, self._options.columns[name])[0]
+            together = ColumnConverter(table, at, self._options).declared(self._options.columns[name])[0]
             for index, (now, before) in enumerate(zip(together.to_list(), self._values[name], strict=True)):
                 if now != before:
                     raise table.place_of(index, at).error(

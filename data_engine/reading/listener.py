@@ -21,6 +21,18 @@ REJECTS_SCHEMA = pl.Schema(
 )
 
 
+class Reject(NamedTuple):
+    """A row of a frame of rejects."""
+
+    source_file: str | None
+    source_sheet: str | None = None
+    source_row: int | None = None
+    column: str | None = None
+    value: str | None = None
+    reason: str = ""
+    row: str | None = None
+
+
 class Note(NamedTuple):
     """A sentence about what was left out or made null, or about the layout that was used."""
 

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from itertools import count
 
 from data_engine.model.column_names import name_key, similar_pairs
-from data_engine.reading.messages import Options, PlaceInFile, listed
+from data_engine.reading.messages import Options, PlaceInFile, counted, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
+from data_engine.reading.table import RawTable
+from data_engine.reading.values.cells import Cells
 
 
 def unique_names(headers: Mapping[int, str | None]) -> dict[int, str]:
@@ -52,11 +54,36 @@ def declared_names(
         tries: list[Options] = [
             {"separator": one} for one in "~^:" if len(headers) == 1 and one in str(*headers.values())
         ]
+        if near:
+            tries.append({"aliases": aliases})
         problem = f"there is no column {listed(missing)}. The columns are {listed(headers.values())}"
-        error = place.error(
-            problem, "Correct the header", *tries, *[{"aliases": aliases}] * bool(near), search=True
-        )
+        error = place.error(problem, "Correct the header", *tries, search=True)
         rejects.fail(
             error, {options.aliases.get(name, [name])[0]: "the column is missing" for name in missing}
         )
     return found
+
+
+def name_records(table: RawTable, options: ReadOptions, rejects: Rejects) -> RawTable:
+    """Name the columns of a table that is known to hold only data."""
+    declared = declared_names(unique_names(table.headers), options, table.place, rejects)
+    name_columns(table, declared, options, rejects)
+    rejects.rows += len(table)
+    return table
+
+
+def name_columns(table: RawTable, declared: dict[int, str], options: ReadOptions, rejects: Rejects) -> None:
+    """Name the columns, add the optional ones that are absent, and apply `other_columns`."""
+    table.headers = unique_names({at: table.headers.get(at) for at in table.columns})
+    others = {at: name for at, name in table.headers.items() if at not in declared}
+    if others and options.other_columns == "fail":
+        error = table.place.error(f"the file also has {listed(others.values())}", "Remove or declare that")
+        rejects.fail(error, dict.fromkeys(others.values(), "the column is not expected"))
+    elif others and options.other_columns == "drop":
+        table.place.note(f"left out {counted(len(others), 'undeclared column')}: {listed(others.values())}")
+        others = {}
+    table.names = dict(sorted((declared | others).items()))
+    if absent := [name for name in options.optional if name in options.spellings.keys() - declared.values()]:
+        table.place.note(f"there is no column {listed(absent)}, so it is null")
+        for at, name in enumerate(absent, max(table.columns, default=0) + 1):
+            table.columns[at], table.names[at] = Cells.of([None] * len(table)), name

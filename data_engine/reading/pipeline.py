@@ -3,7 +3,7 @@
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import polars as pl
 
@@ -12,11 +12,12 @@ from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.opening import Content, contents
 from data_engine.reading.formats.records import Records
 from data_engine.reading.in_parts import parquet_in_parts, text_parts
-from data_engine.reading.layout.data_rows import data_rows, name_records
+from data_engine.reading.layout.data_rows import data_rows
 from data_engine.reading.layout.header import Header, find_header
-from data_engine.reading.layout.outside_cells import SheetFinder, outside_cells
+from data_engine.reading.layout.outside_cells import outside_cells
 from data_engine.reading.layout.summaries import without_summaries
 from data_engine.reading.messages import Options, PlaceInFile, ReadError
+from data_engine.reading.names import name_records
 from data_engine.reading.options import ReadOptions, checked_options, selects_several
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.stacking import check_same_table, stacked
@@ -24,6 +25,9 @@ from data_engine.reading.table import Grid
 from data_engine.reading.tidy import tidy_table
 from data_engine.reading.values.typed import Infer, TypedTable, add_cells, typed_table
 from data_engine.storage.batches import Rows, Spool, gathered
+
+if TYPE_CHECKING:
+    from data_engine.reading.formats.workbook import Workbook
 
 
 class InParts(NamedTuple):
@@ -157,7 +161,7 @@ def _read(content: Content, options: ReadOptions, rejects: Rejects) -> list[Type
 
 
 def _read_grid(
-    grid: Grid, header: Header, options: ReadOptions, rejects: Rejects, book: SheetFinder | None
+    grid: Grid, header: Header, options: ReadOptions, rejects: Rejects, book: "Workbook | None"
 ) -> TypedTable:
     table = data_rows(grid, header, options, rejects)
     typed = typed_table(table, options, rejects)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from data_engine.reading.listener import REJECTS_SCHEMA
+from data_engine.reading.listener import REJECTS_SCHEMA, Reject
 from data_engine.reading.messages import PlaceInFile, ReadError, counted, listed
 from data_engine.reading.table import BadRows, RawTable
 from data_engine.reading.values.cells import cell_text
@@ -82,14 +82,14 @@ class Rejects:
         """Why the file fails, if it does."""
         if not self.count:
             return self.failure
-        share = str(self.max_rejects).partition("%")
-        if self.count <= Fraction(share[0].strip()) * (Fraction(self.rows, 100) if share[1] else 1):
+        most, percent, _ = str(self.max_rejects).partition("%")
+        if self.count <= Fraction(most.strip()) * (Fraction(self.rows, 100) if percent else 1):
             return self.failure
-        problems = self._first_problems()
+        problems = self.first_problems()
         lines = [self.listing(), *dict.fromkeys(f"{one.advice}." for one in problems)]
         if self._problems > 1 or self.max_rejects:
             limit = f", and max_rejects is {self.max_rejects}" if self.max_rejects else ""
-            of = f" in {self.rows:,}" if share[1] else ""
+            of = f" in {self.rows:,}" if percent else ""
             lines.insert(0, f"{PlaceInFile(self.file)} has {counted(self.count, 'bad row')}{of}{limit}.")
         if self.failure:
             self.failure.args = ("\n".join([str(self.failure), *lines]),)
@@ -111,13 +111,13 @@ class Rejects:
 
         return sorted(rows, key=order)[:most]
 
-    def _first_problems(self) -> list[_Problem]:
+    def first_problems(self) -> list[_Problem]:
         rows = self._in_order(MOST_LISTED + sum(row.text is None for row in self._others))
         return [problem for row in rows if row.text is not None for problem in row.problems][:MOST_LISTED]
 
     def listing(self) -> str:
         more = [f"And {self._problems - MOST_LISTED:,} more."] if self._problems > MOST_LISTED else []
-        return "\n".join([*map(str, self._first_problems()), *more])
+        return "\n".join([*map(str, self.first_problems()), *more])
 
     def frame(self, key: str, most: int | None = None) -> pl.DataFrame:
         """One row for each bad row, which names its first bad cell. The reason tells of any others."""
@@ -126,8 +126,18 @@ class Rejects:
             reason = first.reason if first.value is None else f"the value {first.reason}"
             reason += "".join(f'; "{one.value}" in "{one.place.column}" {one.reason}' for one in others)
             place, file = first.place, key + first.place.file.removeprefix(self.file)
-            records.append((file, place.sheet, place.row, place.column, first.value, reason, text))
-        return pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row") if records else NO_REJECTS.clone()
+            records.append(Reject(file, place.sheet, place.row, place.column, first.value, reason, text))
+        return rejects_frame(records)
+
+
+def rejects_frame(records: Sequence[Reject]) -> pl.DataFrame:
+    return pl.DataFrame(records, schema=REJECTS_SCHEMA, orient="row") if records else NO_REJECTS.clone()
+
+
+def error_with(message: str, records: Sequence[Reject]) -> ReadError:
+    error = ReadError(message)
+    error.rejects = rejects_frame(records)
+    return error
 
 
 def bad_cells_in(column: str, value: str, reason: str) -> list[tuple[str, str, str]]:

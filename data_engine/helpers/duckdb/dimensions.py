@@ -102,7 +102,7 @@ def _build(db_path: StrPath, table: str, frame: pl.DataFrame, key_column: str) -
                     f"The columns of {stored} are {', '.join(stored.columns)}, not {', '.join(columns)}. "
                     "A dimension keeps one natural key: select those columns, or use another table."
                 )
-            # A column may be missing because `compact_database` dropped it when it held only nulls.
+            # A column may be missing because `compact_database` dropped it when it had only nulls.
             present = [column for column in columns if stored.find(column)]
             dimension = db.frame(f"SELECT {selection(stored, present)} FROM {stored.sql}")
             dimension = dimension.with_columns(pl.lit(None).alias(c) for c in columns if c not in present)

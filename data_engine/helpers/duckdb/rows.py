@@ -60,8 +60,8 @@ def replace_rows_by_values(
         stored = DuckDBTable(db, *name)
         if found := stored.find(column):
             db.run(
-                f"DELETE FROM {stored.sql} AS held USING ({stored.lookup(found, values)}) AS wanted "
-                f"WHERE held.{quote(found)} IS NOT DISTINCT FROM wanted.value"
+                f"DELETE FROM {stored.sql} AS stored USING ({stored.lookup(found, values)}) AS wanted "
+                f"WHERE stored.{quote(found)} IS NOT DISTINCT FROM wanted.value"
             )
         elif stored.columns and stored.has_rows("true"):
             stored.column(column)  # This raises. Adding the column would keep the rows to be replaced.
@@ -100,11 +100,11 @@ def read_rows_by_values(
         stored = DuckDBTable(db, *name)
         found = stored.column(text(column, "column"))
         return db.frame(
-            f"SELECT {selection(stored, select, 'held')} "
-            f"FROM (SELECT *, row_number() OVER () AS _data_engine_row FROM {stored.sql}) AS held "
+            f"SELECT {selection(stored, select, 'stored')} "
+            f"FROM (SELECT *, row_number() OVER () AS _data_engine_row FROM {stored.sql}) AS stored "
             f"JOIN ({stored.lookup(found, values)}) AS wanted "
-            f"ON held.{quote(found)} IS NOT DISTINCT FROM wanted.value "
-            "ORDER BY wanted.place, held._data_engine_row"
+            f"ON stored.{quote(found)} IS NOT DISTINCT FROM wanted.value "
+            "ORDER BY wanted.place, stored._data_engine_row"
         )
 
 

@@ -11,6 +11,7 @@ import polars as pl
 
 from data_engine.errors import DataError
 from data_engine.helpers._arguments import AnyFrame, eager, text
+from data_engine.reading.addresses import letters, row_and_position
 
 MAX_ROWS, MAX_COLUMNS, MAX_TEXT = 1_048_576, 16_384, 32_767
 
@@ -89,12 +90,10 @@ def _checked_cells(sheet: str, cells: Mapping[str, Any]) -> dict[tuple[int, int]
 
 def check_cells_are_outside(sheet: CheckedSheet, top: int, left: int, bottom: int, right: int) -> None:
     """Refuse a single cell that lies inside the table with these zero-based corners."""
-    from xlsxwriter.utility import xl_rowcol_to_cell  # type: ignore[import-untyped]
-
     for row, column in sheet.cells:
         if top <= row <= bottom and left <= column <= right:
             raise DataError(
-                f'Sheet "{sheet.name}": {xl_rowcol_to_cell(row, column)} of cells is inside a table. '
+                f'Sheet "{sheet.name}": {letters(column)}{row + 1} of cells is inside a table. '
                 "Choose another cell, or move the table."
             )
 
@@ -110,12 +109,10 @@ def check_size(sheet: str, corner: tuple[int, int], rows: int, columns: int) -> 
 
 def cell_index(position: str | tuple[int, int]) -> tuple[int, int]:
     """The zero-based row and column of `"B3"` or `(2, 1)`."""
-    from xlsxwriter.utility import xl_cell_to_rowcol
-
     match position:
         case str() if re.fullmatch(r"\$?[A-Z]{1,3}\$?[1-9][0-9]*", position):
-            row, column = xl_cell_to_rowcol(position)
-            return row, column
+            row, column = row_and_position(position.replace("$", ""))
+            return row - 1, column
         case (int(row), int(column)) if row >= 0 and column >= 0:
             return row, column
     raise ValueError(f'{position!r} is not a cell. Write "B3", or a zero-based (row, column).')

@@ -19,7 +19,7 @@ from data_engine.reading.messages import PlaceInFile
 
 _PASSED_OVER = "passed over this file, as its kind cannot be read"
 _CHUNK = 1 << 20
-_HELD_IN_MEMORY = 16 << 20
+_MOST_IN_MEMORY = 16 << 20
 _DAMAGE = (BadZipFile, gzip.BadGzipFile, EOFError, NotImplementedError, zlib.error)
 # Operating systems, Excel and packagers leave these files beside the data.
 _NO_DATA = re.compile(r"(?:^|/)(?:__MACOSX/|\.[^./]|~\$|(?:readme|licen[cs]e)[^/]*\.txt$)", re.IGNORECASE)
@@ -83,7 +83,7 @@ def _seekable_copy(
     packed: IO[bytes] | gzip.GzipFile, budget: UnpackBudget | None = None
 ) -> Iterator[IO[bytes]]:
     """Unpack to a copy that can be read more than once. A large copy is kept on disk."""
-    with SpooledTemporaryFile(_HELD_IN_MEMORY) as copy:
+    with SpooledTemporaryFile(_MOST_IN_MEMORY) as copy:
         while chunk := packed.read(_CHUNK):
             if budget:
                 budget.spend(len(chunk), is_all=False)

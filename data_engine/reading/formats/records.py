@@ -38,22 +38,22 @@ class Records:
 
 def _read_parquet(stream: IO[bytes], place: PlaceInFile) -> RawTable:
     try:
-        named = [(column.name, column) for column in pl.read_parquet(stream)]
+        columns = pl.read_parquet(stream).get_columns()
     except pl.exceptions.DuplicateError:
         from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
         arrow = ParquetFile(stream).read()
-        named = list(zip(arrow.column_names, map(pl.Series, arrow.columns), strict=True))
+        columns = list(map(pl.Series, arrow.column_names, arrow.columns))
     except (pl.exceptions.PolarsError, OSError) as error:
         raise place.error(_NOT_PARQUET, "Export it again") from error
-    return _of_columns(named, 1, place)
+    return _of_columns(columns, 1, place)
 
 
 def parquet_parts(path: Path, place: PlaceInFile) -> Iterator[RawTable]:
     first_row = 1
     try:
         for batch in batches_in(path):
-            yield _of_columns([(column.name, column) for column in batch], first_row, place)
+            yield _of_columns(batch.get_columns(), first_row, place)
             first_row += batch.height
     except pl.exceptions.DuplicateError as error:
         raise place.error("two columns have one name", "Rename one, or do without lazy=True") from error
@@ -61,10 +61,10 @@ def parquet_parts(path: Path, place: PlaceInFile) -> Iterator[RawTable]:
         raise place.error(_NOT_PARQUET, "Export it again") from error
 
 
-def _of_columns(named: list[tuple[str, pl.Series]], first_row: int, place: PlaceInFile) -> RawTable:
-    rows = row_numbers(first_row, len(named[0][1]) if named else 0)
-    columns = {at: Cells(values) for at, (_, values) in enumerate(named)}
-    return RawTable(place, rows, columns, dict(enumerate(name for name, _ in named)))
+def _of_columns(columns: list[pl.Series], first_row: int, place: PlaceInFile) -> RawTable:
+    rows = row_numbers(first_row, len(columns[0]) if columns else 0)
+    headers = dict(enumerate(column.name for column in columns))
+    return RawTable(place, rows, dict(enumerate(map(Cells, columns))), headers)
 
 
 def _read_json(stream: IO[str], place: PlaceInFile, rejects: Rejects) -> RawTable:

@@ -1,7 +1,7 @@
 """One sheet's cells, as Excel holds them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, time, timedelta
 from functools import cached_property
 from itertools import chain, product
@@ -25,11 +25,10 @@ class Sheet(Grid):
         self,
         place: PlaceInFile,
         parse: Callable[[], CalamineSheet],
-        *,
-        columnar: list[pl.Series] | None,
-        merges: list[Merge],
-        uncalculated: list[str],
-        xlsx: Xlsx | None,
+        merges: Iterable[Merge],
+        xlsx: Xlsx | None = None,
+        uncalculated: Iterable[str] = (),
+        columnar: list[pl.Series] | None = None,
     ) -> None:
         """`columnar` is the result of `load_columnar`. It usually spares the slower call of `parse`."""
         self.place, self._parse, self._columnar, self._xlsx = place, parse, columnar, xlsx

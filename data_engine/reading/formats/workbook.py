@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +22,7 @@ from data_engine.reading.formats import limits, measure_sheets, ods
 from data_engine.reading.formats.columnar import load_columnar
 from data_engine.reading.formats.passwords import unlocked_workbook
 from data_engine.reading.formats.sheet import Sheet
-from data_engine.reading.formats.xlsx import TOP_BYTES, SheetScan, Xlsx
+from data_engine.reading.formats.xlsx import TOP_BYTES, Xlsx
 from data_engine.reading.messages import PlaceInFile, ReadError, listed
 from data_engine.reading.options import selects_several
 from data_engine.reading.table import Merge
@@ -110,33 +110,36 @@ class Workbook:
         return self._called[name]
 
     def sheet(self, name: str) -> Sheet:
-        place, knows_merges = replace(self.place, sheet=name), self._xlsx is None and self._ods_merges is None
+        place = replace(self.place, sheet=name)
+        with self._reporting_damage():
+            if self._xlsx:
+                return self._xlsx_sheet(self._xlsx, name, place)
+            self._check_span(name, place)
+            loaded = self._open().get_sheet_by_name(name, load_merged_cells=self._ods_merges is None)
+            if self._ods_merges is not None:
+                return Sheet(place, lambda: loaded, self._ods_merges[name])
+            merges = [
+                Merge(range(top + 1, bottom + 2), range(left, right + 1))
+                for (top, left), (bottom, right) in loaded.merged_cell_ranges
+            ]
+            return Sheet(place, lambda: loaded, merges)
 
+    def _xlsx_sheet(self, xlsx: Xlsx, name: str, place: PlaceInFile) -> Sheet:
         def parse() -> calamine.CalamineSheet:
             with self._reporting_damage():
-                loaded = self._open().get_sheet_by_name(name, load_merged_cells=knows_merges)
-            for (top, left), (bottom, right) in loaded.merged_cell_ranges if knows_merges else ():
-                merges.append(Merge(range(top + 1, bottom + 2), range(left, right + 1)))
-            return loaded
+                return self._open().get_sheet_by_name(name, load_merged_cells=False)
 
-        with self._reporting_damage():
-            may_load_columnar = self._xlsx is not None and self._xlsx.may_load_columnar(name)
-            scan = self._scan(name, meanwhile=self._open_columnar if may_load_columnar else self._open)
-            limits.check_text(self._xlsx.text_length(name) if self._xlsx else 0, self._size, place)
-            if not scan.fits:
-                self._check_span(name, place)
-            merges = self._ods_merges[name] if self._ods_merges is not None else list(scan.merges)
-            columnar = (
-                load_columnar(self._open_columnar(), name) if may_load_columnar and not merges else None
-            )
-            return Sheet(
-                place,
-                parse,
-                columnar=columnar,
-                merges=merges,
-                uncalculated=scan.uncalculated,
-                xlsx=self._xlsx,
-            )
+        may_be_columnar = xlsx.may_load_columnar(name)
+        with ThreadPoolExecutor(1) as pool:
+            # Opening reads the shared strings but no sheet, so it is safe while the sheet is being checked.
+            if len(self._data) >= _WORTH_A_THREAD:
+                pool.submit(self._open_columnar if may_be_columnar else self._open)
+            scan = xlsx.scan(name, limits.allowed_cells(self._size))
+        limits.check_text(xlsx.text_length(name), self._size, place)
+        if not scan.fits:
+            self._check_span(name, place)
+        columnar = load_columnar(self._open_columnar(), name) if may_be_columnar and not scan.merges else None
+        return Sheet(place, parse, scan.merges, xlsx, scan.uncalculated, columnar)
 
     def first_rows_only(self, names: Collection[str]) -> "Workbook":
         """A workbook that loads quickly, and has at least the first rows of those sheets."""
@@ -153,17 +156,6 @@ class Workbook:
     def _open_columnar(self) -> fastexcel.ExcelReader:
         self._columnar_book = self._columnar_book or fastexcel.read_excel(self._data)
         return self._columnar_book
-
-    def _scan(self, name: str, meanwhile: Callable[[], object]) -> SheetScan:
-        """Scan an xlsx sheet. For a large file, run `meanwhile` in another thread."""
-        if self._xlsx is None:
-            return SheetScan(fits=False)
-        if len(self._data) < _WORTH_A_THREAD:
-            return self._xlsx.scan(name, limits.allowed_cells(self._size))
-        # Opening reads the shared strings but no sheet, so it is safe while the sheet is being checked.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(meanwhile)
-            return self._xlsx.scan(name, limits.allowed_cells(self._size))
 
     def _check_span(self, name: str, place: PlaceInFile) -> None:
         if name not in self._spans:

@@ -25,17 +25,10 @@ class Column:
         """The type that holds the values of every file. A few files with words among numbers are outvoted."""
         types = Counter(piece.dtype for piece in self.pieces if piece.count())
         texts = (piece.drop_nulls() for piece in self.pieces if piece.dtype == pl.String and piece.count())
-        if (
-            not any(one.str.contains(r"^[-+\d ]+$").all() for one in texts)
-            and 2 * types[pl.String()] < types.total()
-        ):
+        has_codes = any(one.str.contains(r"^[-+\d ]+$").all() for one in texts)
+        if not has_codes and 2 * types[pl.String()] < types.total():
             del types[pl.String()]
-        if len(types) == 1 and (only := next(iter(types))).base_type() in (
-            pl.Int64,
-            pl.Date,
-            pl.Time,
-            pl.Boolean,
-        ):
+        if len(types) == 1 and (only := next(iter(types))) in (pl.Int64, pl.Date, pl.Time, pl.Boolean):
             return only
         if types and all(one.is_numeric() for one in types):
             return pl.Float64()
@@ -55,16 +48,9 @@ class _Profile:
         self.values, self.forms = set(texts), Counter(map(form_of, texts[:_SAMPLED_VALUES]))
         self.variety = sum(piece.n_unique() for piece in filled) / max(len(texts), 1)
         self.length = sum(map(len, texts)) / max(len(texts), 1)
-
-        figures = [
-            abs(value) for piece in filled if piece.dtype.is_numeric() for value in piece.cast(pl.Float64)
-        ]
-        days = [
-            value
-            for piece in filled
-            if piece.dtype in (pl.Date, pl.Datetime)
-            for value in piece.cast(pl.Date).cast(pl.Int32)
-        ]
+        figures = [abs(one) for piece in filled if piece.dtype.is_numeric() for one in piece.cast(pl.Float64)]
+        dated = (piece for piece in filled if piece.dtype in (pl.Date, pl.Datetime))
+        days = [day for piece in dated for day in piece.cast(pl.Date).cast(pl.Int32)]
         self.level = median(days) / 365 if days else math.log10(median(figures or [0]) + 1)
         """The middle value, in years or in powers of ten."""
 
@@ -77,12 +63,9 @@ class _Profile:
     def resemblance(self, other: "_Profile") -> float:
         same_form = (self.forms & other.forms).total() / max((self.forms | other.forms).total(), 1)
         has_codes = (None in self.forms) == (None in other.forms)
-        lengths = abs(math.log((self.length + 1) / (other.length + 1))) + min(
-            abs(self.level - other.level), 2
-        )
-        return (
-            same_form + has_codes + (self.dtype == other.dtype) - abs(self.variety - other.variety) - lengths
-        )
+        lengths = abs(math.log((self.length + 1) / (other.length + 1)))
+        differences = lengths + min(abs(self.level - other.level), 2) + abs(self.variety - other.variety)
+        return same_form + has_codes + (self.dtype == other.dtype) - differences
 
 
 def align(frames: Sequence[pl.DataFrame]) -> tuple[list[Column], list[dict[str, str]]]:

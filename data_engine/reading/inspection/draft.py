@@ -24,6 +24,7 @@ _EITHER: dict[str, tuple[Any, Any]] = {
     "date_format": ("%d/%m/%Y", "%m/%d/%Y"),
     "decimal_comma": (True, False),
 }
+_HIDDEN = re.compile(r"(^|/)(\.|~\$)")
 _DATES_IN_NAMES = ("{day:%Y-%m-%d}", "{day:%Y%m%d}", "{month:%Y-%m}", "{month:%Y_%m}", "{month:%Y%m}")
 
 
@@ -81,18 +82,10 @@ class Draft:
 
 
 def draft_of(path: Path) -> Draft:
-    files = (
-        {one.relative_to(path).as_posix(): one for one in path.rglob("*")}
-        if path.is_dir()
-        else {path.name: path}
-    )
-    keys = in_order(
-        key
-        for key, one in files.items()
-        if one.is_file()
-        and key.lower().endswith((*DATA_FILES, *BUNDLES))
-        and not re.search(r"(^|/)(\.|~\$)", key)
-    )
+    folder, paths = (path, path.rglob("*")) if path.is_dir() else (path.parent, [path])
+    files = {one.relative_to(folder).as_posix(): one for one in paths if one.is_file()}
+    data = (key for key in files if key.lower().endswith((*DATA_FILES, *BUNDLES)))
+    keys = in_order(key for key in data if not _HIDDEN.search(key))
     newest = set(sorted(keys, key=lambda key: files[key].stat().st_mtime)[-MOST_FILES:])
     draft = Draft([sample_of(files[key], key) for key in keys if key in newest], len(keys) - len(newest))
     readable = [one for one in draft.samples if one.ways]
@@ -102,13 +95,10 @@ def draft_of(path: Path) -> Draft:
     draft.groups = _groups([one for one in draft.samples if one.ways or one.opening])
     if misread := _check(draft):
         # An earlier layout takes these files wrongly, so give them one by name, ahead of the others.
-        own = (
-            replace(one, samples=[s for s in one.samples if s.key in misread and s.ways])
-            for one in draft.groups
-        )
-        named = [
-            replace(one, kin=[], files=[as_pattern(s.key) for s in one.samples]) for one in own if one.samples
-        ]
+        named = []
+        for group in draft.groups:
+            if own := [one for one in group.samples if one.key in misread and one.ways]:
+                named.append(replace(group, samples=own, kin=[], files=[as_pattern(one.key) for one in own]))
         before, draft.groups = draft.groups, named + draft.groups
         if len(_check(draft)) >= len(misread):
             draft.groups = before
@@ -124,24 +114,20 @@ def _groups(samples: list[Sample]) -> list[Group]:
         groups[0].settled.clear()  # Those files may yet be another sender's, with other habits.
     if len(groups) != 1:
         # A longer pattern may be a special case of a shorter one.
+        depths = {family: sum(other.rstrip("*") in family for other in families) for family in families}
         groups = [
             replace(group, files=[family])
-            for family in sorted(
-                families,
-                key=lambda family: sum(other.rstrip("*") in family for other in families),
-                reverse=True,
-            )
+            for family in sorted(families, key=depths.__getitem__, reverse=True)
             for group in _sharing_options(families[family])
         ]
     # Text in UTF-8 would also pass for another encoding, so its layout goes first.
-    by_opening = (
-        (group, _grouped(group.samples, lambda one: str([*one.opening.values()]))) for group in groups
-    )
-    return [
-        replace(group, samples=parts[key], kin=group.samples)
-        for group, parts in by_opening
-        for key in sorted(parts, key=len)
-    ]
+    by_opening = []
+    for group in groups:
+        parts = _grouped(group.samples, lambda one: str([*one.opening.values()]))
+        by_opening += [
+            replace(group, samples=parts[key], kin=group.samples) for key in sorted(parts, key=len)
+        ]
+    return by_opening
 
 
 def _are_of_one_sender(families: Iterable[list[Sample]]) -> bool:

@@ -85,11 +85,8 @@ def sample_of(path: Path, key: str) -> Sample:
     if ways and tables and tables[0].size > 2 * ways[0].size:
         ways = [way for way in tables if way.frame.shape == tables[0].frame.shape] + ways
     if ways:
-        main = [
-            way
-            for way in ways
-            if (way.frame.columns, len(way.frame)) == (ways[0].frame.columns, len(ways[0].frame))
-        ]
+        best = ways[0].frame
+        main = [way for way in ways if (way.frame.columns, len(way.frame)) == (best.columns, len(best))]
         sample.ways = [typed for way in main for typed in _typed(sample, way)]
         others = (way for way in tables if not any(way.frame.equals(one.frame) for one in main))
         sample.other_tables = list(others)
@@ -111,13 +108,10 @@ def _typed(sample: Sample, way: Way) -> Iterator[Way]:
     """The way, or the ways that also read its amounts and dates, where those have stayed text."""
     types: dict[str, pl.DataType] = {}
     tries: list[Options] = [{}]
-    for column in (
-        one.drop_nulls() for one in way.frame if one.dtype in (pl.String, pl.Int64) and one.count()
-    ):
-        texts = column.cast(pl.String).str.strip_chars()
-        if spelled := [
-            options for spelling, options in _DATES.items() if texts.str.contains(f"^{spelling}$").all()
-        ]:
+    for column in (one for one in way.frame if one.dtype in (pl.String, pl.Int64) and one.count()):
+        texts = column.drop_nulls().cast(pl.String).str.strip_chars()
+        spelled = [options for form, options in _DATES.items() if texts.str.contains(f"^{form}$").all()]
+        if spelled:
             types[column.name], tries = pl.Date(), spelled[0]
         elif all(map(may_be_amount, texts.head(100))) and texts.str.contains(r"\p{L}{2}|^\W$").any():
             types[column.name] = pl.Float64()

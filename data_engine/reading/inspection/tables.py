@@ -37,12 +37,11 @@ def tables_in(path: Path, given: Options) -> list[list[Options]]:
     found: list[tuple[int, list[Options]]] = []
     with suppress(ReadError, UnicodeError):
         for sheet, rows in _sheets(path, options):
-            tables = _tables(rows)
+            tables = _tables(rows, needs_figures=True) or _tables(rows, needs_figures=False)
             for table in tables:
                 ways = _ways(table, rows, options, is_alone=len(tables) == 1)
-                found.append(
-                    (len(table.filled) * (table.right - table.left), [{**sheet, **way} for way in ways])
-                )
+                size = len(table.filled) * (table.right - table.left)
+                found.append((size, [{**sheet, **way} for way in ways]))
     return [ways for _, ways in sorted(found, key=lambda pair: -pair[0])[:_MOST_TABLES]]
 
 
@@ -68,9 +67,8 @@ def _ways(table: _Table, rows: list[Row], options: ReadOptions, *, is_alone: boo
     after = next((row for one in rows[last:] if (row := _between(one, table.left, table.right))), None)
     label = after and after[min(after)]
     # A closed range would take section titles for data.
-    if last > _SEARCHED_ROWS - 10 or any(
-        len(_between(rows[n - 1], table.left, table.right)) < 2 for n in table.filled
-    ):
+    has_titles = any(len(_between(rows[n - 1], table.left, table.right)) < 2 for n in table.filled)
+    if has_titles or last > _SEARCHED_ROWS - 10:
         yield {"range": str(area), **joined, **({"until": label} if label else {})}
     else:
         yield {"range": str(area._replace(bottom=last)), **joined}
@@ -84,21 +82,15 @@ def _ways(table: _Table, rows: list[Row], options: ReadOptions, *, is_alone: boo
     yield from ({"range": str(area), **joined, **end} for end in ends)
 
 
-def _tables(rows: list[Row]) -> list[_Table]:
+def _tables(rows: list[Row], *, needs_figures: bool) -> list[_Table]:
     tables: list[_Table] = []
-    for needs_figures in (True, False):
-        for number, row in enumerate(rows, 1):
-            for left, right in _runs(row):
-                is_taken = any(
-                    one.header[0] <= number <= one.filled[-1] and left <= one.right and one.left <= right
-                    for one in tables
-                )
-                if not is_taken and (
-                    table := _table_at(rows, number, left, right, needs_figures=needs_figures)
-                ):
-                    tables.append(table)
-        if tables:
-            break
+    for number, row in enumerate(rows, 1):
+        for left, right in _runs(row):
+            beside = (one for one in tables if one.header[0] <= number <= one.filled[-1])
+            if any(left <= one.right and one.left <= right for one in beside):
+                continue
+            if table := _table_at(rows, number, left, right, needs_figures=needs_figures):
+                tables.append(table)
     return tables
 
 
@@ -133,22 +125,14 @@ def _table_at(rows: list[Row], number: int, left: int, right: int, *, needs_figu
     left, right = columns[0], columns[-1]
     first = next((own for row in below if len(own := _between(row, left, right)) > 1), {})
     figures = {at for at, text in first.items() if _is_figure(text) and at in names}
-    if (
-        not first
-        or not _is_names(_between(names, left, right))
-        or (needs_figures and (not figures or (_is_names(first) and len(figures) > 1)))
-    ):
+    if not first or not _is_names(_between(names, left, right)):
         return None
-    header = [number]
+    if needs_figures and (not figures or (_is_names(first) and len(figures) > 1)):
+        return None
+    header, upper = [number], _between(rows[number - 2], left, right) if number > 1 else {}
     # If the row above names all but one column, that may be the header, and this row data.
-    if (
-        number > 1
-        and _is_names(upper := _between(rows[number - 2], left, right))
-        and len(upper) == len(columns) - 1 > 1
-        and _names_each(header, rows, columns)
-    ):
+    if _is_names(upper) and len(upper) == len(columns) - 1 > 1 and _names_each(header, rows, columns):
         return None
-
     while len(header) < _TALLEST_HEADER and header[0] > 1 and not _names_each(header, rows, columns):
         upper = _between(rows[header[0] - 2], left, right)
         if not _is_names(upper) or (upper.keys() == {left} and left not in _unnamed(header, rows, columns)):
@@ -198,11 +182,8 @@ def _rows_below(rows: list[Row], header: int, left: int, right: int, figures: se
         words = {at for at in figures & row.keys() if not (_is_figure(row[at]) or is_placeholder(row[at]))}
         has_figure = any(_is_figure(row[at]) for at in figures & row.keys()) or (not figures and len(row) > 1)
         has_periods = sum(_is_figure(row[at]) and _is_figure(names.get(at, "")) for at in row) > 1
-        is_header = (
-            _is_names(row)
-            and len(row) > 1
-            and (bool(row.items() & names.items()) or (not follows and (words or has_periods)))
-        )
+        is_like_header = row.items() & names.items() or (not follows and (words or has_periods))
+        is_header = _is_names(row) and len(row) > 1 and is_like_header
         is_caption = row[min(row)].endswith(":") and not says_total(row[min(row)])
         is_unlike = bool(words) or len(row) <= 2 < len(names)
         is_data = (has_figure or len(row) > 2) if follows else (has_figure and not is_unlike)

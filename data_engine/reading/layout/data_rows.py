@@ -12,8 +12,8 @@ from data_engine.reading.layout.ragged import ragged_rows
 from data_engine.reading.layout.side_tables import check_beside
 from data_engine.reading.layout.statistics import check_statistics
 from data_engine.reading.layout.totals import find_totals
-from data_engine.reading.messages import counted, listed
-from data_engine.reading.names import declared_names, unique_names
+from data_engine.reading.messages import counted
+from data_engine.reading.names import declared_names, name_columns, unique_names
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.table import Grid, RawTable
@@ -21,9 +21,12 @@ from data_engine.reading.values.cells import Cells
 from data_engine.reading.values.plain import parse_plain, scan_text_columns
 
 
-def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects) -> RawTable:
+def data_rows(
+    grid: Grid, header: Header, options: ReadOptions, rejects: Rejects, part: RawTable | None = None
+) -> RawTable:
+    """With `part`, take those rows in place of all that the grid has below its header."""
     declared = declared_names(unique_names(header.names), options, grid.place, rejects)
-    table = grid.below(header.last_row, options.area)
+    table = grid.below(header.last_row, options.area) if part is None else part
     height, table.headers = len(table), header.names
     if (titles := sum(map(bool, header.titles))) and not (options.header_row or options.area):
         table.place.note(f"left out {counted(titles, 'row')} above the table")
@@ -44,8 +47,9 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     totals, error = find_totals(body, options)
     if error and len(with_skipped) > len(table):
         # A total may or may not count the rows that are left out.
-        again, still = find_totals(with_skipped.without(wordy), options)
-        totals, error = (totals, error) if still or not again else (again, None)
+        other_totals, other_error = find_totals(with_skipped.without(wordy), options)
+        if other_totals and not other_error:
+            totals, error = other_totals, None
     if totals and table.part and not table.part.is_last:
         problem = "this row looks like a subtotal, which lazy=True cannot check"
         error = table.place.at(totals[0]).error(problem, "Name its label in skip", {"drop_total": False})
@@ -60,7 +64,7 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
     if bad_rows := list(ragged_rows(table)):
         table.drop(rejects.add(table, bad_rows))
     table.lengths = table.surplus = None
-    _name_columns(table, declared, options, rejects)
+    name_columns(table, declared, options, rejects)
     # Fill in merged cells last. A total counts each range once, and a merged note would look like a full row.
     _restore_what_excel_shows(table, grid, options)
     if len(table) < height:
@@ -68,31 +72,6 @@ def data_rows(grid: Grid, header: Header, options: ReadOptions, rejects: Rejects
         for cells in table.columns.values():
             cells.plain = parse_plain(cells) if cells.plain is None else cells.plain
     return table
-
-
-def name_records(table: RawTable, options: ReadOptions, rejects: Rejects) -> RawTable:
-    """Like `data_rows`, for a table that is known to hold nothing else."""
-    declared = declared_names(unique_names(table.headers), options, table.place, rejects)
-    _name_columns(table, declared, options, rejects)
-    rejects.rows += len(table)
-    return table
-
-
-def _name_columns(table: RawTable, declared: dict[int, str], options: ReadOptions, rejects: Rejects) -> None:
-    """Name the columns, add the optional ones that are absent, and apply `other_columns`."""
-    table.headers = unique_names({at: table.headers.get(at) for at in table.columns})
-    others = {at: name for at, name in table.headers.items() if at not in declared}
-    if others and options.other_columns == "fail":
-        error = table.place.error(f"the file also has {listed(others.values())}", "Remove or declare that")
-        rejects.fail(error, dict.fromkeys(others.values(), "the column is not expected"))
-    elif others and options.other_columns == "drop":
-        table.place.note(f"left out {counted(len(others), 'undeclared column')}: {listed(others.values())}")
-        others = {}
-    table.names = dict(sorted((declared | others).items()))
-    if absent := [name for name in options.optional if name in options.spellings.keys() - declared.values()]:
-        table.place.note(f"there is no column {listed(absent)}, so it is null")
-        for at, name in enumerate(absent, max(table.columns, default=0) + 1):
-            table.columns[at], table.names[at] = Cells.of([None] * len(table)), name
 
 
 def _drop_blanks(table: RawTable) -> None:

@@ -64,13 +64,12 @@ def check_first_row(table: RawTable, header: Header, options: ReadOptions) -> No
     gaps = {at for at in kinds.words - row.keys() if table.columns[at].values.null_count() == 1}
     if not options.header_row and not any(map(is_placeholder, row.values())):
         adds_names = (row.keys() - header.names.keys()) and (misfits or gaps or header.is_partial)
-        parts_twins = header.is_partial and (
-            misfits or len({*row.values()}) > len({*header.names.values()}) + 1
-        )
+        has_more_names = len({*row.values()}) > len({*header.names.values()}) + 1
+        tells_repeats_apart = header.is_partial and (misfits or has_more_names)
         heads_codes = len(table) > 2 and sum(not form_of(row[at]) for at in kinds.codes & row.keys()) > 1
-        if adds_names or parts_twins or heads_codes:
+        if adds_names or tells_repeats_apart or heads_codes:
             problem = f"{listed(row.values())} seems to be the lower half of the header"
-            tries = [{"header_row": rows}, *[{"header_row": rows[0]}] * (not misfits)]
+            tries = [{"header_row": one} for one in ([rows] if misfits else [rows, rows[0]])]
             raise table.place_of(0).error(problem, "", *tries, search=True)
     # One word among numbers is more often a bad value, so it takes a second sign.
     is_sparse = gaps or (row.keys() == misfits and kinds.words)
@@ -98,9 +97,8 @@ def check_after_gaps(table: RawTable, header: Header) -> None:
         if heads and is_new and len(row) > 1 and all(map(is_label, row.values())):
             raise _doubt(table, gap, "the header of a second table")
         is_count = gap == len(table) - 1 and len(row) == 2 and kinds.values - row.keys() and figures
-        if (is_count and not mentions_total(row[min(row)])) or (
-            kinds.misfits(row) and not figures & kinds.values
-        ):
+        has_only_words = kinds.misfits(row) and not figures & kinds.values
+        if has_only_words or (is_count and not mentions_total(row[min(row)])):
             raise _doubt(table, gap, "a footer", _KEEP)
 
 

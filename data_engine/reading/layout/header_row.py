@@ -49,15 +49,16 @@ def find_header_row(rows: Sequence[Row], options: ReadOptions, place: PlaceInFil
     for header in named or filled:
         below = filled[filled.index(header) + 1 :]
         rival = _rival(header, below)
-        if rival is None or (
-            named and rival not in named and not header.has_rows(below[: below.index(rival)])
-        ):
+        if rival is None:
             break
+        if named and rival not in named and not header.has_rows(below[: below.index(rival)]):
+            break  # The declared columns decide, unless a whole table stands between the two.
         if not _is_title(header, rival, below):
             raise _two_headers_error(header, rival, below, place)
     if not named and _is_like_data(header, below):
         tries = [_no_header([header, *below])]
-        tries += [{"header_row": header.number}] * all(header.cells[at].isdigit() for at in header.values)
+        if all(header.cells[at].isdigit() for at in header.values):
+            tries.append({"header_row": header.number})
         problem = f"{listed(header.cells.values())} looks like data, not like column names"
         raise place.at(header.number).error(problem, "", *tries, search=True)
     if not named and _may_be_title_of_text(header, below):
@@ -107,12 +108,8 @@ def _rival(row: _Row, below: list[_Row]) -> _Row | None:
 def _is_title(row: _Row, rival: _Row, below: list[_Row]) -> bool:
     """Whether `row` is plainly a title. The rival's table must be larger than what would be skipped."""
     skipped, table = [row, *below[: below.index(rival)]], below[below.index(rival) :]
-    if (
-        len(skipped) > _MOST_TITLES
-        or rival.values
-        or row.has_rows(skipped[1:])
-        or row.lacks_only_first(rival)
-    ):
+    may_be_header = row.has_rows(skipped[1:]) or row.lacks_only_first(rival)
+    if may_be_header or rival.values or len(skipped) > _MOST_TITLES:
         return False
     wider, much_wider = rival.width > row.width, rival.width >= 2 * row.width
     height = sum(one.width > row.width for one in table) if wider else len(table)
@@ -124,27 +121,21 @@ def _is_title(row: _Row, rival: _Row, below: list[_Row]) -> bool:
         return False
     # Above one column, a short name and an empty row could as well be its header and a blank value.
     is_phrase = len(skipped) == row.width == 1 and len(str(*row.cells.values()).split()) > 2
-    return (
-        row.is_caption
-        or bool(row.values)
-        or much_wider
-        or (after_gap and heads_values and (wider or is_phrase))
-    )
+    is_set_apart = after_gap and heads_values and (wider or is_phrase)
+    return row.is_caption or bool(row.values) or much_wider or is_set_apart
 
 
 def _is_like_data(row: _Row, below: list[_Row]) -> bool:
     """Whether some cell of the row is like those below it, and none is plainly their name."""
-    if not row.values and any(
-        not is_placeholder(row.cells.get(at, "-")) for one in below[:1] for at in one.values
-    ):
+    above_values = [row.cells.get(at, "-") for one in below[:1] for at in one.values]
+    if not row.values and not all(map(is_placeholder, above_values)):
         return False  # Most tables show at once that words stand above values.
     others = [one.cells for one in below if not row.cells.items() <= one.cells.items()]
     columns = {at: [one[at] for one in others if at in one] for at in row.cells}
     if len(row.values) > 1 and others and all(may_be_date(row.cells[at]) for at in row.values):
         return any(may_be_date(others[0].get(at, "")) for at in row.values)  # Dates may name columns.
-    if row.values and (
-        len(row.values) == row.width or not below or any(row.values & one.values for one in below[:3])
-    ):
+    shares_values = any(row.values & one.values for one in below[:3])
+    if row.values and (len(row.values) == row.width or not below or shares_values):
         return True
     if not any(one.values for one in below) and any(row.cells[at] in cells for at, cells in columns.items()):
         return True
@@ -154,9 +145,8 @@ def _is_like_data(row: _Row, below: list[_Row]) -> bool:
         has_values = 2 * sum(not is_label(cell) for cell in cells) > len(cells)
         if not is_placeholder(text) and (has_values or (not form and 2 * forms.count(None) < len(forms))):
             return False
-        is_like |= (
-            has_values or form == "link" or text in cells or bool(form and 2 * forms.count(form) > len(forms))
-        )
+        has_usual_form = bool(form) and 2 * forms.count(form) > len(forms)
+        is_like |= has_values or has_usual_form or form == "link" or text in cells
     return is_like
 
 

@@ -1,7 +1,7 @@
 """The values of `cells` and `labels`, which stand outside the table."""
 
 import re
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from data_engine.reading.addresses import Area, parse_area
 from data_engine.reading.layout.header import Header
@@ -9,22 +9,20 @@ from data_engine.reading.messages import PlaceInFile, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import Grid, label_pattern
 
+if TYPE_CHECKING:
+    from data_engine.reading.formats.workbook import Workbook
+
 _ROWS_SEARCHED_FOR_A_LABEL = 10_000
 
 
-class SheetFinder(Protocol):
-    def areas(self, name: str) -> dict[str, Area]: ...
-
-    def sheet_called(self, name: str) -> Grid: ...
-
-
 def outside_cells(
-    grid: Grid, header: Header, options: ReadOptions, book: SheetFinder | None
+    grid: Grid, header: Header, options: ReadOptions, book: "Workbook | None"
 ) -> dict[str, tuple[PlaceInFile, Any]]:
     areas = {name: parse_area(text) or _named(text, grid, book) for name, text in options.cells.items()}
     areas |= {name: _right_of(label, grid, header) for name, label in options.labels.items()}
     values = {}
-    for name, (row, at, _, _, sheet, _) in areas.items():
+    for name, area in areas.items():
+        row, at, sheet = area.top, area.left, area.sheet
         if sheet and not book:
             raise grid.place.error(f'a text file has no sheet "{sheet}"', "Give the cell's address alone")
         source = book.sheet_called(sheet) if book and sheet and sheet != grid.place.sheet else grid
@@ -35,7 +33,7 @@ def outside_cells(
     return values
 
 
-def _named(name: str, grid: Grid, book: SheetFinder | None) -> Area:
+def _named(name: str, grid: Grid, book: "Workbook | None") -> Area:
     areas = book.areas(name) if book else {}
     if grid.place.sheet not in areas and len(areas) != 1:
         raise grid.place.error(f'there is no cell called "{name}" here', "Give the cell's address")

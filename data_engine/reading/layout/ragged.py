@@ -23,9 +23,8 @@ def ragged_rows(table: RawTable) -> Iterator[BadRows]:
     if not (table.columns[named - 1].values.is_null() & (lengths == named)).any():
         # No row ends in an empty value, so a further separator cannot come from a shift.
         bad &= lengths < named
-    kinds = ColumnKinds(
-        table, (lengths == max((n for n in counts if n <= width), default=width)).arg_true().head(20)
-    )
+    fullest = max((n for n in counts if n <= width), default=width)
+    kinds = ColumnKinds(table, (lengths == fullest).arg_true().head(20))
     if usual <= width and not table.part and _drops_empty_ends(table, lengths, named, kinds):
         bad = (lengths > width) | ((lengths < named) & _seems_shifted(table, kinds))
     bad |= table.surplus.is_not_null()
@@ -40,10 +39,9 @@ def ragged_rows(table: RawTable) -> Iterator[BadRows]:
 
 def _drops_empty_ends(table: RawTable, lengths: pl.Series, named: int, kinds: ColumnKinds) -> bool:
     """Whether the writer leaves out empty last values: short rows are common, and no row ends in one."""
-    short, ends = (lengths < named).sum(), table.columns.items()
-    if 5 * short < len(table) or any(
-        (cells.values.is_null() & (lengths == at + 1)).any() for at, cells in ends
-    ):
+    short = (lengths < named).sum()
+    empty_ends = (cells.values.is_null() & (lengths == at + 1) for at, cells in table.columns.items())
+    if 5 * short < len(table) or any(rows.any() for rows in empty_ends):
         return False
     # Trust a single short row only if it ends in a value and lacks a word. A shift would then show.
     length = lengths.filter(lengths < named)[0]

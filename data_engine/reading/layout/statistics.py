@@ -13,7 +13,7 @@ import polars as pl
 from data_engine.reading.messages import ReadError, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import RawTable, Row
-from data_engine.reading.values.convert import ColumnConverter
+from data_engine.reading.values.convert import figures_of
 from data_engine.reading.values.numbers import may_be_amount
 from data_engine.reading.values.text_kinds import AVERAGE_STEMS, is_value
 
@@ -77,8 +77,7 @@ def _only_label(table: RawTable, index: int) -> str | None:
 
 def _is_statistic(table: RawTable, start: int, index: int, label: str, options: ReadOptions) -> bool:
     """Whether the row's figures are what its label says, of the rows from `start` or from the top."""
-    converter, extreme = ColumnConverter(table, options), _EXTREME.fullmatch(label)
-    columns = [converter.figures(cells) for cells in table.columns.values() if cells.holds_figures]
+    columns, extreme = figures_of(table, options).values(), _EXTREME.fullmatch(label)
     is_last = _ends_file(table, index)
     if is_last and table.part and (extreme or _MEAN.search(label)):
         return True  # The rows that would tell are no longer in memory.

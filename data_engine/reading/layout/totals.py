@@ -17,7 +17,7 @@ from data_engine.reading.messages import Options, ReadError, listed
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.table import Part, RawTable, Row
 from data_engine.reading.values import text_kinds as kinds
-from data_engine.reading.values.convert import ColumnConverter
+from data_engine.reading.values.convert import figures_of
 
 _SAMPLE, _TRIED = 12, 200
 _FIGURE_IN_WORDS = re.compile(r"[0-9]+(?:[.,][0-9]+)?(?: [^\W\d]+)?")
@@ -64,12 +64,11 @@ class _Rows:
 
     @cached_property
     def _figures(self) -> dict[int, pl.Series]:
-        converter = ColumnConverter(self.table, self._options)
-        figures = {at: converter.figures(self.table.columns[at]) for at in self._numeric}
-        # The first row brings forward the sums of the earlier parts.
-        for at, above in self.table.part.sums_above.items() if self.table.part else ():
-            if at in figures:
-                figures[at] = figures[at].cast(pl.Float64).clone().scatter(0, (figures[at][0] or 0) + above)
+        figures = figures_of(self.table, self._options)
+        sums_above = self.table.part.sums_above if self.table.part else {}
+        for at in figures.keys() & sums_above:  # The first row brings forward the sums of the earlier parts.
+            brought_forward = (figures[at][0] or 0) + sums_above[at]
+            figures[at] = figures[at].cast(pl.Float64).clone().scatter(0, brought_forward)
         return figures
 
     def suspects(self) -> Suspects:
@@ -77,10 +76,24 @@ class _Rows:
             indexes = {*self.table.labelled([label for label in declared if label != "last"])}
             indexes |= {self.last} if "last" in declared and len(self.table) else set()
             return dict.fromkeys(indexes) | tally(self._figures, indexes, ())
+        likely, possible = self._labelled()
+        sums = tally(self._figures, likely, possible) if likely or possible else {}
+        if self.last not in sums:
+            likely, sums = self._with_unlabelled(likely, possible) or (likely, sums)
+        # A row that a later total counts is proven to be data, unless its label can only mean a total.
+        doubted = likely - sums.keys()
+        counted = {index for found in sums.values() for index in found.rows} if doubted else set()
+        wrong = {index for index in doubted if self._says_total(index) or index not in counted}
+        if self._is_stale_total(sums):
+            wrong.add(self.last)
+        return dict.fromkeys(wrong) | sums
+
+    def _labelled(self) -> tuple[set[int], set[int]]:
+        """Of the rows with a word for a total, those that are like one, and those that a sum must tell."""
         by_label = defaultdict(list)
         for index, label in self.labels.items():
             by_label[re.sub("[0-9]+", "", label)].append(index)
-        like, chance = set(), set()
+        likely, possible = set(), set()
         for own in by_label.values():
             # A label that recurs on rows unlike totals is a vendor's name, or a category.
             signs = [
@@ -88,22 +101,22 @@ class _Rows:
                 for index in own[:_SAMPLE]
             ]
             if 2 * sum(signs) > len(signs):
-                like.update(own)
+                likely.update(own)
             elif len(own) < 3:
-                chance.update(own)
-        sums = tally(self._figures, like, chance) if like or chance else {}
-        for rows in self._unlabelled() if self.last not in sums else ():
-            if self._mostly_add_up(sorted(rows)[:_TRIED], like, chance):
-                more = tally(self._figures, like | rows, chance)
+                possible.update(own)
+        return likely, possible
+
+    def _with_unlabelled(
+        self, likely: set[int], possible: set[int]
+    ) -> tuple[set[int], dict[int, Sum]] | None:
+        """The likely rows and their sums again, with the first set of unlabelled rows that mostly add up."""
+        for rows in self._unlabelled():
+            if self._mostly_add_up(sorted(rows)[:_TRIED], likely, possible):
+                sums = tally(self._figures, likely | rows, possible)
                 share_a_gap = self._has_gap(min(rows), rows) and self._has_gap(self.last, rows)
-                if self.last in more or self.last not in rows or share_a_gap:
-                    like, sums = like | rows, more
-                    break
-        # A row that a later total counts is proven to be data, unless its label can only mean a total.
-        doubted = like - sums.keys()
-        counted = {index for found in sums.values() for index in found.rows} if doubted else set()
-        wrong = {index for index in doubted if self._says_total(index) or index not in counted}
-        return dict.fromkeys(wrong | ({self.last} if self._is_stale_total(sums) else set())) | sums
+                if self.last in sums or self.last not in rows or share_a_gap:
+                    return likely | rows, sums
+        return None
 
     def may_open_with_total(self) -> bool:
         """Whether the first row has a word for a total, or is bare and the sum of all the others."""
@@ -111,19 +124,18 @@ class _Rows:
             return 0 in self.labels
         return any(one[0] and abs(2 * one[0] - one.sum()) < 0.005 for one in self._figures.values())
 
-    def _mostly_add_up(self, rows: list[int], like: set[int], chance: set[int]) -> bool:
+    def _mostly_add_up(self, rows: list[int], likely: set[int], possible: set[int]) -> bool:
         if not (rows and all(map(self._is_bare, rows))):
             return False
-        sums = tally(self._figures, like.union(rows), chance)
+        sums = tally(self._figures, likely.union(rows), possible)
         weights = [sums[index].weight for index in rows if index in sums]
         return sum(weights) > 1 and 2 * len(weights) >= len(rows)
 
     def _is_like_a_total(self, index: int) -> bool:
         """Whether a row with a word for a total is suspect even if it does not add up."""
         label, words = self.labels[index], self._words(index)
-        if not self._is_bare(index) or not (
-            self._says_total(index) or len(words) == 1 or self._has_gap(index)
-        ):
+        is_alone = self._says_total(index) or len(words) == 1 or self._has_gap(index)
+        if not (self._is_bare(index) and is_alone):
             return kinds.ends_in_total(label) and self.is_large(index)
         stands_out = self._has_gap(index) or index == self.last or "sub" in label.lower()
         return self.is_large(index) or (stands_out and (self._says_total(index) or self._leads(index)))
@@ -138,7 +150,8 @@ class _Rows:
             same = (self.table.columns[at].values.is_null() == (at in empty) for at in self._often_filled)
             if self._has_gap(index, gapped := {*pl.select(pl.all_horizontal(same)).to_series().arg_true()}):
                 yield from (gapped | (bare & {self.last}), gapped)
-        yield from (bare, bare & {self.last}) if self.last in bare else ()
+        if self.last in bare:
+            yield from (bare, {self.last})
 
     def _is_stale_total(self, totals: Collection[int]) -> bool:
         """Whether the last row, whatever its label, is too like the sums above it to be taken for data."""
@@ -155,7 +168,7 @@ class _Rows:
             return True
         if last < 3:
             return False
-        is_half = min(shares) > 0.5
+        is_half = all(share > 0.5 for share in shares)
         has_gap = self._is_bare(last) and self._has_gap(last)
         follows_empty_row = self._is_bare(last) and abs(self.table.rows[-1] - self.table.rows[-2]) > 1
         if follows_empty_row or (has_gap and len(self._empty(last)) > 1):

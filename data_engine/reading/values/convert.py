@@ -1,4 +1,4 @@
-"""Give each column its type: the declared one, or else one that every cell fits."""
+"""Give a column its type: the declared one, or else one that every cell fits."""
 
 from dataclasses import dataclass
 
@@ -15,30 +15,23 @@ from data_engine.reading.values.plain import parse_plain
 _EITHER_MARK = ({"decimal_comma": True}, {"decimal_comma": False})
 
 
-class _AmbiguousCell(Exception):
-    """A cell could mean two things. `ColumnConverter` turns this into an error that says where it is."""
-
-    def __init__(self, where: pl.Series, problem: str, *tries: Options, advice: str = "") -> None:
-        self.index, self.problem, self.tries, self.advice = where.arg_true()[0], problem, tries, advice
+def figures_of(table: RawTable, options: ReadOptions) -> dict[int, pl.Series]:
+    """By position, the numbers of each column that could be summed, with nulls for its labels."""
+    positions = (at for at, cells in table.columns.items() if cells.holds_figures)
+    return {at: ColumnConverter(table, at, options).figures() for at in positions}
 
 
 @dataclass(frozen=True)
 class ColumnConverter:
-    """Converts the columns of one table, which share a decimal convention."""
+    """Converts one column. The table's other columns may show which mark is the decimal one."""
 
     table: RawTable
+    at: int
     options: ReadOptions
 
-    def inferred(self, at: int) -> pl.Series:
-        """The column in the type that all its cells fit, which is text if there is no other."""
-        try:
-            return self._inferred(self.table.columns[at])
-        except _AmbiguousCell as ambiguous:
-            raise self._error(at, ambiguous) from None
-
-    def declared(self, at: int, dtype: pl.DataType) -> tuple[pl.Series, list[BadRows]]:
+    def declared(self, dtype: pl.DataType) -> tuple[pl.Series, list[BadRows]]:
         """The column in `dtype`, with a null for each cell that does not fit, and the rows of those cells."""
-        cells = self.table.columns[at]
+        at, cells = self.at, self.table.columns[self.at]
         bad_rows: list[BadRows] = []
         if dtype.is_numeric() and cells.is_text:
             if len(others := numbers.other_units(cells.text_cells).arg_true()):
@@ -49,10 +42,7 @@ class ColumnConverter:
             if len(words):
                 bad_rows.append(BadRows(words, at, "is not a number", _advice("a number", "")))
         while True:
-            try:
-                result, kind = self._declared(cells, dtype)
-            except _AmbiguousCell as ambiguous:
-                raise self._error(at, ambiguous) from None
+            result, kind = self._declared(cells, dtype)
             if cells.all_converted(result):
                 return result, bad_rows
             misfits = (result.is_null() & cells.values.is_not_null()).arg_true()
@@ -63,8 +53,9 @@ class ColumnConverter:
             cells = cells.without(misfits)
             cells.plain = parse_plain(cells)
 
-    def figures(self, cells: Cells) -> pl.Series:
-        """The numbers of a column that may also hold labels, read in the likeliest way, to check totals."""
+    def figures(self) -> pl.Series:
+        """The column's numbers, read in the likeliest way."""
+        cells = self.table.columns[self.at]
         if cells.values.dtype in (pl.Duration, pl.Time):
             return cells.values.cast(pl.Duration("us")).dt.total_seconds()
         if cells.is_text:
@@ -75,15 +66,15 @@ class ColumnConverter:
             return known
         try:
             texts = self._standard_numbers(cells)
-        except _AmbiguousCell:  # The error comes again when the column gets its type.
+        except ReadError:  # The error comes again when the column gets its type.
             texts = cells.with_comma if self.table.separator == ";" else cells.with_point
         return texts.cast(pl.Float64, strict=False)
 
-    def _error(self, at: int, ambiguous: _AmbiguousCell) -> ReadError:
-        text = self.table.columns[at].text[ambiguous.index]
-        return self.table.place_of(ambiguous.index, at).error(
-            f"{listed([text])} {ambiguous.problem}", ambiguous.advice, *ambiguous.tries
-        )
+    def _doubt(self, where: pl.Series, problem: str, *tries: Options, advice: str = "") -> ReadError:
+        """An error about the first of these cells, which could mean two things."""
+        index = where.arg_true()[0]
+        text = self.table.columns[self.at].text[index]
+        return self.table.place_of(index, self.at).error(f"{listed([text])} {problem}", advice, *tries)
 
     def _usable_plain(self, cells: Cells) -> pl.Series | None:
         """The column's plain values, unless `decimal_comma` says to read its numbers in another way."""
@@ -91,7 +82,9 @@ class ColumnConverter:
             return None
         return cells.plain
 
-    def _inferred(self, cells: Cells) -> pl.Series:
+    def inferred(self) -> pl.Series:
+        """The column in the type that all its cells fit, which is text if there is no other."""
+        cells = self.table.columns[self.at]
         values = cells.values
         if values.null_count() == len(values):
             return pl.Series(dtype=pl.Null).extend_constant(None, len(values))
@@ -157,14 +150,14 @@ class ColumnConverter:
         if self.table.separator == "," and self.options.decimal_comma is None and cells.conventions == {True}:
             pairs = cells.text_cells.str.contains("^[0-9]+,[0-9]+$")
             if pairs.any() and not cells.text_cells.str.contains("[^-0-9,]").any():
-                raise _AmbiguousCell(pairs, "could be a number or a list", *_EITHER_MARK)
+                raise self._doubt(pairs, "could be a number or a list", *_EITHER_MARK)
         floats = texts.cast(pl.Float64)
         if not floats.is_finite().all():
             return None
         if spellings := numbers.two_spellings(texts.filter(cells.text_cells.is_not_null())):
             if self.table.separator is None:  # In a workbook, someone chose to make these cells text.
                 return None
-            raise _AmbiguousCell(
+            raise self._doubt(
                 texts == spellings[1],
                 f"could be the number {spellings[0]}, which the column also has, or a different code",
                 advice="Declare the column as pl.Float64 for the first, or as pl.String for the second",
@@ -185,7 +178,7 @@ class ColumnConverter:
         if not _contradict(point, comma) and (settled := self._convention_of_the_file(cells)) is not None:
             return comma if settled else point
         index = differ.arg_true()[0]
-        raise _AmbiguousCell(differ, f"could be {comma[index]} or {point[index]}", *_EITHER_MARK)
+        raise self._doubt(differ, f"could be {comma[index]} or {point[index]}", *_EITHER_MARK)
 
     def _convention_of_the_file(self, cells: Cells) -> bool | None:
         """Whether the file has decimal commas, or `None` if its other columns do not show that."""
@@ -231,7 +224,7 @@ class ColumnConverter:
             mark = "/" if "/" in example else "-"
             year = "%Y" if example[-4:].isdigit() else "%y"
             tries = ({"date_format": mark.join([*order, year])} for order in (("%d", "%m"), ("%m", "%d")))
-            raise _AmbiguousCell(day_first != month_first, "could have the day or the month first", *tries)
+            raise self._doubt(day_first != month_first, "could have the day or the month first", *tries)
         return min(day_first, month_first, key=pl.Series.null_count)
 
     def _declared_dates(self, cells: Cells, dtype: pl.DataType) -> tuple[pl.Series, str]:

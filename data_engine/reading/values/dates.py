@@ -56,19 +56,7 @@ def day_first_and_month_first(
     parts = english.str.extract_groups(rf"^(?<day>.*?)(?:(?:T|,?\s+)(?<clock>{_CLOCK}))?$").struct.unnest()
     clock = to_time(parts["clock"].fill_null("00:00"))
     date_format = date_format or (locale.date_format if locale else None)
-    # Unless dates are expected, 1.2.10 may be a version and 12-10-26 a bank's code.
-    marks = "-./" if is_declared else "".join(mark for mark in "-./" if mark in f"{date_format}/")
-    before, after = rf"^(\d\d?/\d\d?/|\d\d[{marks}]\d\d[{marks}]|\d\d?[- ][A-Za-z]+[- ])", "()$"
-    if (date_format or "").startswith(("%Y", "%y")):
-        before, after = "^()", rf"([{marks}]\d\d?[{marks}]\d\d?)$"
-    day = (
-        parts["day"]
-        .str.replace(rf"{before}([0-4][0-9]){after}", "${1}20${2}${3}")
-        .str.replace(rf"{before}([5-9][0-9]){after}", "${1}19${2}${3}")
-        .str.replace(",", "", literal=True)
-        .str.replace(r"\bSept\b", "Sep")
-    )
-    day = day.set(~day.str.contains("^[0-9]{4}[^0-9]|[^0-9][0-9]{4}$").fill_null(False), None)
+    day = _with_full_years(parts["day"], date_format or "", is_declared=is_declared)
 
     def read(days: pl.Series, formats: tuple[str, ...]) -> pl.Expr:
         dates = pl.coalesce(pl.lit(days).str.to_date(f, strict=False) for f in formats)
@@ -100,6 +88,22 @@ def day_first_and_month_first(
     found = pl.select(day_first=both[0], month_first=both[1])
     day_first, month_first = (text.replace_strict(distinct, one, default=None) for one in found)
     return day_first, month_first
+
+
+def _with_full_years(days: pl.Series, date_format: str, *, is_declared: bool) -> pl.Series:
+    """Give two-digit years their century, 1950 to 2049. Null where no year then comes first or last."""
+    # Unless dates are expected, 1.2.10 may be a version and 12-10-26 a bank's code.
+    marks = "-./" if is_declared else "".join(mark for mark in "-./" if mark in f"{date_format}/")
+    before, after = rf"^(\d\d?/\d\d?/|\d\d[{marks}]\d\d[{marks}]|\d\d?[- ][A-Za-z]+[- ])", "()$"
+    if date_format.startswith(("%Y", "%y")):
+        before, after = "^()", rf"([{marks}]\d\d?[{marks}]\d\d?)$"
+    days = (
+        days.str.replace(rf"{before}([0-4][0-9]){after}", "${1}20${2}${3}")
+        .str.replace(rf"{before}([5-9][0-9]){after}", "${1}19${2}${3}")
+        .str.replace(",", "", literal=True)
+        .str.replace(r"\bSept\b", "Sep")
+    )
+    return days.set(~days.str.contains("^[0-9]{4}[^0-9]|[^0-9][0-9]{4}$").fill_null(False), None)
 
 
 def _in_english(text: pl.Series, locale: Conventions) -> pl.Series:

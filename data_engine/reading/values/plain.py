@@ -69,7 +69,7 @@ def parse_plain(cells: Cells) -> pl.Series | None:
     for true, false in _BOOLEANS:
         if sample[0] in (true, false):
             is_true = values == true
-            return is_true if is_true.sum() + (values == false).sum() == values.count() else None
+            return is_true if (is_true | (values == false)).sum() == values.count() else None
     if not _NUMBER.fullmatch(sample[0]):
         return None
     if "." in "".join(sample) or not cells.all_converted(whole := values.cast(pl.Int64, strict=False)):

@@ -51,13 +51,13 @@ def typed_table(
     table: RawTable, options: ReadOptions, rejects: Rejects, *, infer: Infer = "all"
 ) -> TypedTable:
     """Make the bad rows rejects, and give the rest their types."""
-    converter, as_found = ColumnConverter(table, options), table.copy()
+    as_found = table.copy()
     codes = _unwrap_codes(table) if table.separator else set()
     bad_rows, error_cells = _clear_error_cells(table, options)
     declared = {}
     for at, name in table.names.items():
         if name in options.columns:
-            declared[at], misfits = converter.declared(at, options.columns[name])
+            declared[at], misfits = ColumnConverter(table, at, options).declared(options.columns[name])
             bad_rows += misfits
             table.columns[at].free_caches()
     good = table.all_but(rejects.add(as_found, bad_rows)) if bad_rows else None
@@ -71,10 +71,8 @@ def typed_table(
         cells = typed.as_written[name] = table.columns[at]
         if at in declared:
             typed.columns[name] = declared[at]
-        elif at in codes:
-            typed.columns[name] = cells.values
-        elif infer == "all" or (infer == "dates" and (_may_be_dates(cells) or not cells.values.count())):
-            typed.columns[name] = converter.inferred(at)
+        elif at not in codes and (infer == "all" or (infer == "dates" and _may_be_dates(cells))):
+            typed.columns[name] = ColumnConverter(table, at, options).inferred()
         else:
             typed.columns[name] = cells.values
         cells.free_caches()
@@ -110,7 +108,7 @@ def _clear_error_cells(table: RawTable, options: ReadOptions) -> tuple[list[BadR
 
 
 def _may_be_dates(cells: Cells) -> bool:
-    return cells.values.dtype == pl.String and dates.may_be_date(cells.first)
+    return not cells.values.count() or (cells.values.dtype == pl.String and dates.may_be_date(cells.first))
 
 
 def add_cells(
@@ -125,11 +123,8 @@ def add_cells(
         scan_text_columns([cells])
         table = RawTable(place, row_numbers(place.row or 1, 1), {0: cells}, {0: name}, {0: name}, separator)
         cell = typed_table(table, options, misfits := Rejects(place.file))
-        if misfits.count:
-            _, _, row, _, text, reason, _ = misfits.frame("").row(0)
-            raise place.at(row, name).error(
-                f'"{text}" {reason.removeprefix("the value ")}', "Correct the cell"
-            )
+        for problem in misfits.first_problems():
+            raise problem.place.error(f'"{problem.value}" {problem.reason}', "Correct the cell")
         typed.add(name, cell.columns[name], "cells")
         typed.as_written[name] = Cells(cells.text.new_from_index(0, len(typed.rows)))
         typed.error_cells += cell.error_cells

@@ -20,7 +20,8 @@ from data_engine.model.seams import Source
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.doubts import unreadable_message
 from data_engine.reading import ReadError, load_layouts, read_source
-from data_engine.reading.listener import REJECTS_SCHEMA
+from data_engine.reading.listener import Reject
+from data_engine.reading.rejects import error_with
 from data_engine.runtime.looking.dependencies import collect_root, collected, folder_name
 from data_engine.runtime.looking.listing import Listing, own_outputs_among
 from data_engine.runtime.running.attempt import Attempt, every_row_rejected
@@ -69,13 +70,9 @@ def with_fields(frame: pl.DataFrame, attempt: Attempt) -> pl.DataFrame:
         differing = frame[theirs].filter(~_agrees(frame[theirs], value, pattern.formats[name]))
         if len(differing):
             problem = f'says that {name} is "{value}", but its column "{theirs}" holds "{differing[0]}"'
-            error = ReadError(
-                f"The name of the file {problem}. Correct one of them, or call the field something else in "
-                "the pattern."
-            )
-            record = attempt.file_name, None, None, None, None, f"the name of the file {problem}", None
-            error.rejects = pl.DataFrame([record], schema=REJECTS_SCHEMA, orient="row")
-            raise error
+            advice = "Correct one of them, or call the field something else in the pattern."
+            reject = Reject(attempt.file_name, reason=f"the name of the file {problem}")
+            raise error_with(f"The name of the file {problem}. {advice}", [reject])
         filled = frame[theirs].null_count() < frame.height and cast_exactly(column, frame[theirs].dtype)
         added.append(
             frame[theirs].fill_null(filled) if isinstance(filled, pl.Series) else column.alias(theirs)

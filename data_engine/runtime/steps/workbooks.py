@@ -81,9 +81,9 @@ def _by_recipient(frames: Frames, by: str) -> Iterator[tuple[str, Frames]]:
                 "Fill it in, or filter the row out."
             )
         for (recipient,), rows in frame.group_by(recipients):
-            parts.setdefault(recipient, {one: all_rows.clear() for one, all_rows in frames.items()})[name] = (
-                rows
-            )
+            if recipient not in parts:
+                parts[recipient] = {one: all_rows.clear() for one, all_rows in frames.items()}
+            parts[recipient][name] = rows
     spellings: dict[str, str] = {}
     for recipient in sorted(parts):
         twin = spellings.setdefault(unicodedata.normalize("NFC", recipient).casefold(), recipient)
