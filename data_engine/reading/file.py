@@ -97,7 +97,7 @@ def read_source(path: Path, key: str | None, options: Options, layouts: Sequence
         rejects = NO_REJECTS.clone()
     elif rejects.height and not listener:
         count, listing = counted(rejects.height, "bad row"), outcome.rejects.listing()
-        warn(f"{outcome.place}: set aside {count}.\n{listing}\nPass on_reject to get them as a frame.")
+        warn(f"{outcome.place}: left out {count}.\n{listing}\nPass on_reject to get them as a frame.")
     rows = outcome.in_parts.rows if outcome.in_parts else outcome.frame
     reading = Reading(
         path=path,

@@ -1,4 +1,4 @@
-"""Bad rows: listed, set aside, handed over and sent back."""
+"""Bad rows: listed, left out, handed over and sent back."""
 
 import random
 from datetime import date
@@ -66,7 +66,7 @@ def test_good_rows_load_and_bad_ones_are_handed_over(saved, events):
 
 def test_rejects_that_nobody_takes_are_logged(saved, caplog):
     read_file(saved(BAD), columns=TYPES, max_rejects=3)
-    assert "set aside 3 bad rows" in caplog.text
+    assert "left out 3 bad rows" in caplog.text
     assert '"#REF!" is an error cell' in caplog.text
 
 

@@ -60,6 +60,17 @@ def test_a_lost_store_does_not_put_an_older_files_rows_back_in_a_shared_output(f
 
 
 @pytest.mark.slow
+def test_forget_says_that_a_delta_table_keeps_the_rows_in_its_earlier_versions(files, direct):
+    files.flow("inbox(on_delete='keep').read().write_delta('../../lake')")
+    path = files.drop("a.csv")
+    direct.sync()
+    path.unlink()
+    direct.sync()
+    [said] = direct.forget("a.csv")
+    assert "until you run VACUUM" in said
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("later", ["", ".step(lambda c: None)"])
 @pytest.mark.parametrize("folders", [("flows/a", "flows/b"), ("one/workspaces/a", "two/workspaces/b")])
 def test_a_parquet_file_from_a_workspace_with_another_ledger_is_left_alone(files, folders, later):

@@ -90,7 +90,7 @@ def forget(
         yield from (f"{verb} the history of {name}" for name in sorted(only_past))
         for output, receipts in left.items() if not names else ():
             if rows := sum(one.rows for one in receipts if one.of.key not in keys):
-                yield f"{verb} what is no longer declared: {_rows(rows)} in {output}"
+                yield f"{verb} what is no longer declared: {_rows_in(output, rows)}"
         if dry_run:
             return
         for output, receipts in left.items():
@@ -276,7 +276,7 @@ def _what_goes(file: File, batch: File | None, *found: Existing) -> str:
         for existing in found
         for output, some in existing.items()
     )
-    parts = [f"{_rows(rows)} in {output}" for output, rows in counts if rows]
+    parts = [_rows_in(output, rows) for output, rows in counts if rows]
     stored = {result.stored: result.rows for success in file.successes for result in success.results}
     parts += [f"{_rows(sum(stored.values()))} in the store"] if stored else []
     earlier = (one for one in batch.successes if one.id != batch.counted) if batch else ()
@@ -287,6 +287,13 @@ def _what_goes(file: File, batch: File | None, *found: Existing) -> str:
     parts += ["its copy in the store"] if file.version.original else []
     parts += [f"the hand-written {one.path}" for one in file.written if one.kind == "own"]
     return ", ".join(parts) or "it has no rows of its own"
+
+
+def _rows_in(output: Output, count: int) -> str:
+    caveat = (
+        " (its earlier versions keep them until you run VACUUM)" if output.location.kind == "delta" else ""
+    )
+    return f"{_rows(count)} in {output}{caveat}"
 
 
 def _rows(count: int) -> str:
