@@ -3,7 +3,6 @@
 import re
 import secrets
 import sqlite3
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -45,6 +44,7 @@ class LedgerDatabase:
         self._taking = threading.Lock()
         # SQLite makes a second writer sleep and try again. Threads of one process can simply queue.
         self._writing = threading.RLock()
+        self._writer: sa.Connection | None = None
         self.id = self._prepare()
         self._inode = self.file.stat().st_ino if self.file else 0
 
@@ -59,6 +59,10 @@ class LedgerDatabase:
             return False
 
     def close(self) -> None:
+        with self._writing:
+            if writer := self._writer:
+                self._writer = None
+                writer.close()
         self._engine.dispose()
 
     @contextmanager
@@ -75,18 +79,28 @@ class LedgerDatabase:
 
         One that is not `durable` is faster. It survives a crash, but may be lost in a power cut.
         """
-        with self._errors(), self._writing, self._engine.begin() as connection:
+        with self._errors(), self._writing:
             if self.is_sqlite:
-                connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                if sys.platform == "darwin":
-                    connection.exec_driver_sql("PRAGMA fullfsync = ON")
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
+                with (connection := self._sqlite_writer(durable)).begin():
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    yield connection
+                return
+            with self._engine.begin() as connection:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_lock_number('writing')})")
                 self._require_locks(connection)
                 if not durable:
                     connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
-            yield connection
+                yield connection
+
+    def _sqlite_writer(self, durable: bool) -> sa.Connection:
+        """One connection does all the writing, since a run notes each file that it starts."""
+        writer = self._writer = self._writer or self._engine.connect()
+        if writer.info.get("durable") != durable:
+            with writer.begin():
+                writer.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                writer.exec_driver_sql("PRAGMA fullfsync = ON")  # Only macOS heeds it.
+            writer.info["durable"] = durable
+        return writer
 
     def lock(self, name: str, subject: str) -> BaseLock:
         """A lock that every user of this ledger sees, and that dies with its process."""

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -39,7 +39,7 @@ class BaseLock(ABC):
     @abstractmethod
     def release(self) -> None: ...
 
-    def acquire(self) -> None:
+    def acquire(self, while_waiting: Callable[[], None] = lambda: None) -> None:
         if self.try_acquire():
             return
         # The wait is random, so that in a deadlock one side gives up first and the other can go on.
@@ -51,6 +51,7 @@ class BaseLock(ABC):
                     f"{self._subject} was still in use after {seconds:.0f} s. Try again when its other user "
                     "has finished, or raise DATA_ENGINE_LOCK_TIMEOUT."
                 )
+            while_waiting()
             time.sleep(self.POLL_SECONDS)
 
     def is_taken(self) -> bool:

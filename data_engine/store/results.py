@@ -16,12 +16,15 @@ from data_engine.store.store import object_name
 _TEXT_MAY_BE = {str(dtype): dtype for dtype in (pl.Int64(), pl.Float64(), pl.Date())}
 
 
-def result_of(frame: Rows, flow_id: str) -> tuple[Result, Content]:
-    """A frame as a result, and the bytes to store for it. The same rows give the same bytes."""
+def result_of(frame: Rows, flow_id: str, file: Content | None = None) -> tuple[Result, Content]:
+    """A frame as a result, and the bytes to store for it. The same rows give the same bytes.
+
+    A frame that was read from a Parquet `file` is stored as that file.
+    """
     if objects := [name for name, dtype in frame.schema.items() if dtype == pl.Object]:
         raise DataError(f'Column "{objects[0]}" holds Python objects, which cannot be stored. Cast it.')
     try:
-        stored = as_parquet(frame, compression="lz4", statistics=False)
+        stored = file or as_parquet(frame, compression="lz4", statistics=False)
     except pl.exceptions.PolarsError as error:
         raise DataError(f"The frame cannot be stored: {error}") from error
     content = digest_of_stream(stream_of(stored))

@@ -126,9 +126,9 @@ class _PreviewDatabases(Databases):
 
 class _PreviewMirror(MirrorFiles):
     def __init__(
-        self, opened: OpenFlow, file: File, take_database: Callable[[Path], Path], copies: _Copies
+        self, run: RunState, file: File, take_database: Callable[[Path], Path], copies: _Copies
     ) -> None:
-        super().__init__(opened, file, (), take_database)
+        super().__init__(run, file, (), take_database)
         self._copies = copies
         self.root = self.root and copies.mirror
 
@@ -148,7 +148,7 @@ class PreviewAttempt(Attempt):
     def _open(self) -> tuple[Databases, MirrorFiles]:
         self._copies = _Copies(self.run.scratch, self.flow.places.local_mirror)
         databases = _PreviewDatabases(self._copies)
-        return databases, _PreviewMirror(self.run.opened, self.file, databases.take, self._copies)
+        return databases, _PreviewMirror(self.run, self.file, databases.take, self._copies)
 
     def _workspace_file(self, folder: str, name: str) -> Path:
         return self.flow.workspace.root / folder / name

@@ -58,13 +58,15 @@ class TakenPath:
         self._entry, self._copy = Path(f"{stem}.json"), Path(f"{stem}.copy")
         self._lock = Lock(Path(f"{stem}.lock"), path)
 
-    def take(self, commit: str, *, own: bool = False) -> bool:
+    def take(
+        self, commit: str, *, own: bool = False, while_waiting: Callable[[], None] = lambda: None
+    ) -> bool:
         """Lock the path and back it up, and give whether a file is there.
 
         With `own`, the path may be a folder of the unit's own. Its files are listed, so that an undo can
         delete the new ones.
         """
-        self._lock.acquire()
+        self._lock.acquire(while_waiting)
         try:
             self._recover_dead_writer()
             if existed := self.path.is_file():
@@ -96,11 +98,15 @@ class TakenPath:
 
     def recover(self) -> None:
         if self._lock.try_acquire():
-            try:
-                with suppress(OSError):
-                    self._recover_dead_writer()
-            finally:
-                self._lock.release()
+            self.keep_if_recorded()
+
+    def keep_if_recorded(self) -> None:
+        """Keep or undo the path as the ledger says, and release it. If that fails, the entry stays."""
+        try:
+            with suppress(OSError):
+                self._recover_dead_writer()
+        finally:
+            self._lock.release()
 
     def _recover_dead_writer(self) -> None:
         """Keep what a dead writer wrote if the ledger has recorded it, and otherwise undo it."""

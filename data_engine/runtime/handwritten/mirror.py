@@ -3,11 +3,11 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from data_engine.errors import FlowValidationError
+from data_engine.errors import FlowValidationError, UnavailableError
 from data_engine.model.facts import File, HandFile, new_id
 from data_engine.model.files import is_watched
 from data_engine.model.receipts import stored_path
@@ -15,8 +15,7 @@ from data_engine.runtime.handwritten.journal import TakenPath, files_in
 from data_engine.runtime.handwritten.losses import SHARED_FILES, creation_note_name
 from data_engine.runtime.handwritten.ownership import require_free
 from data_engine.runtime.looking.listing import own_outputs_among
-from data_engine.runtime.open_flow import OpenFlow
-from data_engine.storage.atomic import flush
+from data_engine.runtime.running.state import RunState
 from data_engine.storage.fingerprints import Signature, signature_of
 from data_engine.storage.folders import remove_empty_folders
 from data_engine.storage.names import located
@@ -31,11 +30,11 @@ class MirrorFiles:
     """
 
     def __init__(
-        self, opened: OpenFlow, file: File, replaced: Collection[str], take_database: Callable[[Path], Path]
+        self, run: RunState, file: File, replaced: Collection[str], take_database: Callable[[Path], Path]
     ) -> None:
         """`replaced` are the keys of the units that this one replaces."""
-        self._opened, self._file, self._replaced, self._take_database = opened, file, replaced, take_database
-        self._places = opened.flow.places
+        self._file, self._replaced, self._take_database = file, replaced, take_database
+        self._opened, self._places, self._save_others = run.opened, run.flow.places, run.saver.unlock
         self.root, self.journal_id = self._places.local_mirror, new_id()
         self._taken: dict[Path, TakenPath] = {}
         self._own: dict[Path, bool] = {}
@@ -43,6 +42,8 @@ class MirrorFiles:
         self._folders: dict[Path, dict[Path, Signature | None]] = {}
         """Own paths that are or may become folders, with what was in them."""
         self._as_taken: dict[Path, Signature | None] = {}
+        self._private: set[Path] = set()
+        """Own paths to which no other file has any claim."""
         self._unannounced: set[Path] = set()
         self._by_sinks: set[Path] = set()
         self._lock = threading.RLock()
@@ -54,6 +55,15 @@ class MirrorFiles:
 
     def __bool__(self) -> bool:
         return bool(self._taken or self._own)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it has touched only paths that no other unit is likely to want."""
+        return not self.deleted and self._private.issuperset([*self._taken, *self._own])
+
+    @property
+    def locked_count(self) -> int:
+        return len(self._taken)
 
     def protect_earlier(self) -> None:
         """Back up the paths that the steps built by hand last time, as they will again not ask."""
@@ -80,12 +90,11 @@ class MirrorFiles:
             else:
                 self._take(path, own=own)
             if own:
-                require_free(self._opened, self._stored(path), self._file, self._replaced)
+                self._require_free(path)
             elif not path.exists():
                 # A shared file that is made anew lacks what earlier units put in it, so they are run again.
-                self._opened.ledger.set_notes(
-                    SHARED_FILES, {creation_note_name(self._stored(path)): time.time()}
-                )
+                note = creation_note_name(self._stored(path))
+                self._opened.ledger.set_notes(SHARED_FILES, {note: time.time()})
             self._own[path], self._as_taken[path] = own, signature_of(path)
         return path
 
@@ -140,22 +149,19 @@ class MirrorFiles:
     def in_own_folder(self, path: Path) -> bool:
         return not self._folders.keys().isdisjoint(path.parents)
 
-    def written(self) -> list[HandFile]:
-        """The files that the steps have written, flushed to disk as they are now."""
+    def written(self) -> dict[Path, HandFile]:
+        """The files that the steps have written."""
+        found = {}
+        for path, own in self._files().items():
+            kind: Any = "unannounced" if path in self._unannounced else "own" if own else "shared"
+            found[path] = HandFile(self._stored(path), kind, self._file.key, by_sink=path in self._by_sinks)
+        return found
+
+    def to_flush(self) -> list[Path]:
+        """Databases are left out, since closing any handle on one would drop this process's locks on it."""
         found = self._files()
-        # Closing any handle on a database file would drop this process's locks on it.
-        flush(
-            [
-                *(path for path in found if path.suffix.lower() not in DATABASE_SUFFIXES),
-                *{path.parent for path in found},
-            ]
-        )
-        kinds: dict[Path, Any] = {path: "own" if own else "shared" for path, own in found.items()}
-        kinds |= dict.fromkeys(self._unannounced & kinds.keys(), "unannounced")
-        return [
-            HandFile(self._stored(path), kind, self._file.key, by_sink=path in self._by_sinks)
-            for path, kind in kinds.items()
-        ]
+        files = (path for path in found if path.suffix.lower() not in DATABASE_SUFFIXES)
+        return [*files, *(path.parent for path in found)]
 
     def _files(self) -> dict[Path, bool]:
         for folder, before in self._folders.items():
@@ -169,15 +175,19 @@ class MirrorFiles:
         return path.relative_to(self.root).as_posix()
 
     def keep(self) -> None:
-        if self._taken:
-            while self._taken:
-                self._taken.popitem()[1].keep()
-            flush([self._opened.journal.folder])  # An entry that came back after a power cut would be undone.
-        inside = f"{self._opened.flow.mirror_id}/"
-        if self.root:
-            remove_empty_folders(
-                self.root, [path.removeprefix(inside) for path in self.deleted if path.startswith(inside)]
-            )
+        while self._taken:
+            self._taken.popitem()[1].keep()
+        if self.root and self.deleted:
+            inside = f"{self._opened.flow.mirror_id}/"
+            names = [path.removeprefix(inside) for path in self.deleted if path.startswith(inside)]
+            remove_empty_folders(self.root, names)
+        self._start_again()
+
+    def keep_if_recorded(self) -> None:
+        """After a save that was cut short. If the ledger cannot say, that is left to the next recovery."""
+        while self._taken:
+            with suppress(UnavailableError):
+                self._taken.popitem()[1].keep_if_recorded()
         self._start_again()
 
     def undo(self) -> None:
@@ -197,6 +207,13 @@ class MirrorFiles:
                 "Use another extension, or a mirror outside the source."
             )
 
+    def _require_free(self, path: Path) -> None:
+        stored = self._stored(path)
+        if path.exists() and all(one.path != stored for one in self._file.written):
+            self._save_others()  # Where case is ignored, one of them may have it under another spelling.
+        if require_free(self._opened, stored, self._file, self._replaced):
+            self._private.add(path)
+
     def _take(self, path: Path, *, own: bool) -> None:
         """Put a path under the journal.
 
@@ -207,7 +224,7 @@ class MirrorFiles:
             return
         watch_inside = own and not self._holds_others_files(path)
         taken = TakenPath(self._opened.journal, path)
-        is_file = taken.take(self.journal_id, own=watch_inside)
+        is_file = taken.take(self.journal_id, own=watch_inside, while_waiting=self._save_others)
         self._taken[path] = taken
         if watch_inside and not is_file:
             self._folders[path] = {file: signature_of(file) for file in files_in(path)}

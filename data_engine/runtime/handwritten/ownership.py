@@ -18,15 +18,15 @@ class OutputTakenError(FlowValidationError):
         self.path = path
 
 
-def require_free(stores: FlowStores, path: str, file: File, replaced: Collection[str]) -> None:
-    """Raise if the ledger gives this path to another than `file`, or than the keys that it replaces."""
-    for owner in stores.ledger.paths.owners([path], any_case=True):
+def require_free(stores: FlowStores, path: str, file: File, replaced: Collection[str]) -> bool:
+    """Raise if the ledger gives this path to another than `file`, or than the keys that it replaces.
+
+    Gives whether no other file has any claim to it, not even one that it has to give up.
+    """
+    owners = stores.ledger.paths.owners([path], any_case=True)
+    for owner in (one for one in owners if one.is_exclusive):
         is_own = owner.flow == stores.id and (owner.file == file.id or owner.key in (file.key, *replaced))
-        if (
-            owner.is_exclusive
-            and not is_own
-            and (owner.path == path or ignores_case(located(path, stores.home).parent))
-        ):
-            raise OutputTakenError(
-                f"{file.key or stores.id} {both_write(owner.key, owner.flow, path)}", owner.path
-            )
+        if not is_own and (owner.path == path or ignores_case(located(path, stores.home).parent)):
+            what = f"{file.key or stores.id} {both_write(owner.key, owner.flow, path)}"
+            raise OutputTakenError(what, owner.path)
+    return all(owner.file == file.id for owner in owners)

@@ -1,17 +1,18 @@
 """The rows that a step writes with `replace_rows_by_file`.
 
 The step may query them at once, so they are written at once, with a receipt like any other. If the attempt
-then fails they do not count, and the next sync puts back those that do.
+then fails, it puts back the rows that were there. After a crash, the next sync does that.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
 
-from data_engine.errors import FlowValidationError
+from data_engine.errors import DataEngineError, FlowValidationError
 from data_engine.model.facts import File, Result, Success
-from data_engine.model.receipts import Output, Provenance
+from data_engine.model.receipts import Output, Provenance, Receipt
 from data_engine.model.seams import Change
 from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import OnDelete
@@ -20,51 +21,68 @@ from data_engine.runtime.looking.survey import ownership
 from data_engine.runtime.open_flow import OpenFlow
 
 
-def write_helper_rows(
-    opened: OpenFlow,
-    file: File,
-    replaces: Sequence[str] | None,
-    attempt_id: str,
-    result: Result,
-    frame: pl.DataFrame,
-) -> None:
-    """With `replaces`, the rows of those keys and of the file's old name go, so that no step sees both."""
-    flow, output = opened.flow, Output.from_stored(result.table)
-    of = Provenance(
-        ledger=opened.store.ledger_id,
-        sequence=opened.ledger.sequence(opened.id),
-        flow=flow.id,
-        source=flow.source_id,
-        key=file.key,
-        digest=file.version.digest,
-        size=file.version.size,
-        modified=file.version.time,
-        version=flow.version,
-        attempt=attempt_id,
-    )
-    receipt, destination = receipt_for(result, of, output.table), opened.destination(output)
-    opened.note_output("helper_tables", output)
-    present, is_ours = destination.receipts(output), ownership(opened)
-    if (other := present.get(receipt.table_slot)) and not is_ours(other.of):
-        raise FlowValidationError(
-            f"{flow.id} would replace the rows that {other.of.flow} wrote with the same file_hash. Use "
-            "write_table(), which keeps both, or give each flow its own table or file_hash. If that flow no "
-            "longer exists, data-engine forget deletes its rows."
+class HelperRows:
+    """Writes one attempt's rows, and can take them back while the attempt has their databases locked."""
+
+    def __init__(self, opened: OpenFlow, replaces: Sequence[str], attempt_id: str) -> None:
+        self._opened, self._replaces, self._attempt_id = opened, replaces, attempt_id
+        self._before: dict[Output, dict[str, Receipt | None]] = {}
+        """What was in each slot that has been written or emptied."""
+
+    def write(self, file: File, result: Result, frame: pl.DataFrame, *, is_first: bool) -> None:
+        """With a table's first rows, those of replaced files and old names go, so that no step sees both."""
+        opened, output = self._opened, Output.from_stored(result.table)
+        receipt = receipt_for(result, self._provenance(file), output.table)
+        opened.note_output("helper_tables", output)
+        present, is_ours = opened.destination(output).receipts(output), ownership(opened)
+        if (other := present.get(receipt.table_slot)) and not is_ours(other.of):
+            raise FlowValidationError(
+                f"{opened.id} would replace the rows that {other.of.flow} wrote with the same file_hash. Use "
+                "write_table(), which keeps both, or give each flow its own table or file_hash. If that flow "
+                "no longer exists, data-engine forget deletes its rows."
+            )
+        old_names = {one.key for one in file.successes} - {file.key}
+        leaving = {*self._replaces, *old_names} if is_first else set()
+        earlier = {one.id for one in file.successes if one.key in leaving}
+        replaced = (one for one in present.values() if one.of.key in leaving or one.of.attempt in earlier)
+        going = [*(one for one in replaced if one.match and is_ours(one.of)), receipt]
+        before = {one.table_slot: present.get(one.table_slot) for one in going}
+        change = Change(remove=going, rows=lambda: iter([(receipt, frame)]), receipts=[receipt])
+        opened.destination(output).apply(output, change)
+        self._before[output] = before | self._before.get(output, {})
+
+    def keep(self) -> None:
+        self._before = {}
+
+    def undo(self) -> None:
+        while self._before:
+            with suppress(DataEngineError, OSError):  # What cannot be put back now is left to the next sync.
+                self._put_back(*self._before.popitem())
+
+    def _put_back(self, output: Output, before: dict[str, Receipt | None]) -> None:
+        store, destination = self._opened.store, self._opened.destination(output)
+        ours = [one for slot, one in destination.receipts(output).items() if slot in before]
+        earlier = [one for one in before.values() if one]
+
+        def rows() -> Iterator[tuple[Receipt, pl.DataFrame]]:
+            return ((one, batch) for one in earlier for batch in store.batches(one.of.result))
+
+        destination.apply(output, Change(remove=[*ours, *earlier], rows=rows, receipts=earlier))
+
+    def _provenance(self, file: File) -> Provenance:
+        opened = self._opened
+        return Provenance(
+            ledger=opened.store.ledger_id,
+            sequence=opened.ledger.sequence(opened.id),
+            flow=opened.id,
+            source=opened.flow.source_id,
+            key=file.key,
+            digest=file.version.digest,
+            size=file.version.size,
+            modified=file.version.time,
+            version=opened.flow.version,
+            attempt=self._attempt_id,
         )
-    leaving = (
-        set()
-        if replaces is None
-        else {*replaces, *(one.key for one in file.successes if one.key != file.key)}
-    )
-    earlier = {one.id for one in file.successes if one.key in leaving}
-    going = [
-        one
-        for one in present.values()
-        if one.match and is_ours(one.of) and (one.of.key in leaving or one.of.attempt in earlier)
-    ]
-    destination.apply(
-        output, Change(remove=[*going, receipt], rows=lambda: iter([(receipt, frame)]), receipts=[receipt])
-    )
 
 
 def still_there(opened: OpenFlow, results: Iterable[Result]) -> list[Result]:

@@ -1,8 +1,8 @@
 """One attempt at a unit: the context for its steps, and all that they have read and made so far."""
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha1
@@ -19,11 +19,10 @@ from data_engine.errors import DataError
 from data_engine.model.facts import WARNING, File, Result, new_id
 from data_engine.model.mail import MailRevision
 from data_engine.model.pattern import FieldValue
-from data_engine.model.spec import FlowSpec
 from data_engine.reading.listener import Reading, read_listener
 from data_engine.runtime.handwritten.databases import Databases
 from data_engine.runtime.handwritten.mirror import MirrorFiles
-from data_engine.runtime.handwritten.rows import write_helper_rows
+from data_engine.runtime.handwritten.rows import HelperRows
 from data_engine.runtime.running.fetching import Fetched, defers_downloads, fetch_the_rest
 from data_engine.runtime.running.made import Made
 from data_engine.runtime.running.outcome import StepsReport
@@ -51,24 +50,18 @@ class Attempt:
         `replaces` are the keys that stop counting if the attempt succeeds.
         """
         self.run, self.fetched, self.base, self.file, self.replaces = run, fetched, base, file, replaces
+        self.flow, self.file_name = run.flow, run.flow.places.file_name(file.key)
         self.databases, self.mirror = self._open()
         in_workspace = self.flow.origin.workspace and not self.is_preview
         self.cache = UnitCache(self.flow.state_folder if in_workspace else run.scratch, file.key)
         self.report, self.made, self.uses = StepsReport(), Made(new_id()), Uses(run, file, fetched)
         self.sinks = Sinks(self.flow, file.version)
+        self._helper_rows = HelperRows(run.opened, replaces, self.made.id)
         self.last_reading: Reading | None = None
         self.step_label: str | None = None
         self.failed_items: dict[int, Path] = {}
         """By the `id` of an error, the file on which `map` raised it."""
         self.context = self._context()
-
-    @property
-    def flow(self) -> FlowSpec:
-        return self.run.flow
-
-    @property
-    def file_name(self) -> str | None:
-        return self.flow.places.file_name(self.file.key)
 
     @property
     def source_path(self) -> Path | None:
@@ -81,10 +74,26 @@ class Attempt:
         scope.callback(read_listener.reset, read_listener.set(self))
         scope.callback(lookup_listener.reset, lookup_listener.set(self.note_lookup))
 
-    def save(self, file: File, *, with_results: bool = True) -> None:
-        """Record something of the file at once."""
-        edit, objects = (self.base, file), self.made.take_objects() if with_results else None
-        self.base = self.file = next(iter(self.run.opened.save([edit], objects=objects)), edit[1])
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The block in which steps run. If it raises, what they have written by hand is undone."""
+        with ExitStack() as scope:
+            self.listen(scope)
+            try:
+                yield
+            except BaseException:
+                self.undo()
+                raise
+            self._helper_rows.keep()
+
+    def undo(self) -> None:
+        self.mirror.undo()
+        self.databases.awaiting.clear()
+        self._helper_rows.undo()
+
+    def save(self, file: File) -> None:
+        """Record something of the file at once, but none of what the attempt has made."""
+        self.base = self.file = next(iter(self.run.opened.save([(self.base, file)])), file)
 
     # The context calls these.
 
@@ -111,9 +120,7 @@ class Attempt:
         with self.databases.transaction(database):
             is_first = not any(one.table == stored for one in self.made.results)
             result = self.made.add(frame, self.flow.id, details)
-            write_helper_rows(
-                self.run.opened, self.file, self.replaces if is_first else None, self.made.id, result, frame
-            )
+            self._helper_rows.write(self.file, result, frame, is_first=is_first)
 
     def warn(self, message: str) -> None:
         self.report.warnings.append(message)
@@ -151,7 +158,7 @@ class Attempt:
     def _open(self) -> tuple[Databases, MirrorFiles]:
         """Make the trackers of databases and mirror files. A preview overrides this to use copies."""
         databases = Databases()
-        return databases, MirrorFiles(self.run.opened, self.file, self.replaces, databases.take)
+        return databases, MirrorFiles(self.run, self.file, self.replaces, databases.take)
 
     def _workspace_file(self, folder: str, name: str) -> Path:
         path = self.flow.workspace.root / folder / name

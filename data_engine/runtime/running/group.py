@@ -4,7 +4,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 
 import polars as pl
 
@@ -12,6 +11,7 @@ from data_engine.errors import FlowExecutionError
 from data_engine.planning.choose import Choice
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.late_sinks import LateSinks
+from data_engine.runtime.running.saving import taken_from
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import Finished
 from data_engine.storage.batches import Rows
@@ -30,23 +30,24 @@ class Group:
 
     def __init__(self, run: RunState, sync: Callable[[dict[str, Rows]], Choice]) -> None:
         self._run, self._sync = run, sync
-        self._waiting: list[Finished] = []
         limits = (run.opened.destination(output).limits for output in run.opened.flow.targets.values())
         self._shortest = BILLED_WAIT if any(one.bills_for_queries for one in limits) else SHORTEST_WAIT
-        self._bytes, self._oldest, self._wait = 0, 0.0, self._shortest
+        self._units, self._bytes, self._oldest, self._wait = 0, 0, 0.0, self._shortest
         self._adding, self._flushing = threading.Lock(), threading.Lock()
         self._synced: deque[Finished] = deque()
 
     def add(self, finished: Finished) -> None:
         frames = _frames_still_needed(finished.attempt) if finished.attempt else []
+        self._run.saver.add(finished)
         with self._adding:
             self._oldest = self._oldest or time.monotonic()
-            self._waiting.append(finished)
+            self._units += 1
             self._bytes += int(sum(frame.estimated_size() for frame in frames))
         self.flush_if_due()
 
     def flush_if_due(self) -> None:
-        is_full = len(self._waiting) >= MOST_UNITS or self._bytes >= MOST_BYTES
+        self._run.saver.unlock_if_due()
+        is_full = self._units >= MOST_UNITS or self._bytes >= MOST_BYTES
         is_old = self._oldest and time.monotonic() - self._oldest > self._wait and not self._flushing.locked()
         if is_full or is_old:
             self.flush()
@@ -54,37 +55,23 @@ class Group:
     def flush(self) -> None:
         """Save the group, make the outputs hold what then counts, and run the sinks that waited for that."""
         with self._flushing:
-            started, group = time.monotonic(), self.save()
-            if not group:
+            started = time.monotonic()
+            with self._adding:
+                self._units, self._bytes, self._oldest = 0, 0, 0.0
+            self.save()
+            if not (group := self._run.saver.take_saved()):
                 return
             attempts = [one.attempt for one in group if one.attempt]
             choice = self._sync({name: frame for one in attempts for name, frame in one.made.frames.items()})
             self._wait = max(min(10 * (time.monotonic() - started), LONGEST_WAIT), self._shortest)
             self._finish(group, choice)
 
-    def save(self) -> list[Finished]:
-        """Put what the waiting units have made in the store and the ledger, and give those units."""
-        with self._adding:
-            group, self._waiting, self._bytes, self._oldest = self._waiting, [], 0, 0.0
-        objects = {
-            name: content
-            for one in group
-            if one.attempt
-            for name, content in one.attempt.made.take_objects().items()
-        }
-        saved = {
-            file.id: file
-            for file in self._run.opened.save([edit for one in group for edit in one.edits], objects=objects)
-        }
-        for attempt in (one.attempt for one in group if one.attempt and not (one.error or one.goes_again)):
-            attempt.base = attempt.file = saved.get(attempt.file.id, attempt.file)
-            with suppress(OSError):  # A cache that cannot be written is made again next time.
-                attempt.cache.commit(drop_unused=self._run.steps is None and bool(attempt.flow.version))
-        return group
+    def save(self) -> None:
+        self._run.saver.save()
 
     def take_synced(self) -> list[Finished]:
         """The units that have been synced since the last call."""
-        return [self._synced.popleft() for _ in range(len(self._synced))]
+        return taken_from(self._synced)
 
     def _finish(self, group: list[Finished], choice: Choice) -> None:
         """Run the late sinks. A unit is given to the run only once all of it has been saved."""
@@ -125,11 +112,7 @@ def _frames_still_needed(attempt: Attempt) -> list[pl.DataFrame]:
         attempt.context.current, attempt.context.objects = None, {}
     if not attempt.sinks.late:
         attempt.fetched.discard(attempt.run)
-    for_sinks = (value for sink in attempt.sinks.late for value in (sink.current, *sink.objects.values()))
-    return list(
-        {
-            id(one): one
-            for one in (*attempt.made.frames.values(), *for_sinks)
-            if isinstance(one, pl.DataFrame)
-        }.values()
-    )
+    values = [*attempt.made.frames.values()]
+    for sink in attempt.sinks.late:
+        values += [sink.current, *sink.objects.values()]
+    return list({id(one): one for one in values if isinstance(one, pl.DataFrame)}.values())

@@ -5,7 +5,6 @@ have finished, which outlasts a crash. The files' own facts follow many at a tim
 """
 
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 
 from data_engine.errors import FlowExecutionError
@@ -13,6 +12,7 @@ from data_engine.ledger.rows import Edit
 from data_engine.runtime import failures
 from data_engine.runtime.running import recording
 from data_engine.runtime.running.attempt import Attempt
+from data_engine.runtime.running.saving import commit
 from data_engine.runtime.running.sinks import LateSink
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.steps.run_steps import run_sink
@@ -54,18 +54,12 @@ class LateSinks:
 
     def _run_one(self, sink: LateSink, attempt: Attempt) -> None:
         before = attempt.file
-        finished = {
-            new.version.id: [new.version.sinks, new.version.sinks_done]
-            for _, new in self.unsaved.values()
-            if new
-        }
+        versions = (new.version for _, new in self.unsaved.values() if new)
+        finished = {one.id: [one.sinks, one.sinks_done] for one in versions}
         self._since = self._since if finished else time.monotonic()
-        self._run.in_flight(
-            _IN_LEASE, {"sink_of": before.version.id, "finished": finished, "code": attempt.flow.version}
-        )
-        with ExitStack() as scope:
-            attempt.listen(scope)
-            scope.callback(attempt.mirror.undo)
+        note = {"sink_of": before.version.id, "finished": finished, "code": attempt.flow.version}
+        self._run.in_flight(_IN_LEASE, note)
+        with attempt.running():
             attempt.context.current, attempt.context.objects = sink.current, sink.objects
             attempt.step_label = sink.step.label
             run_sink(sink.step, attempt)
@@ -76,5 +70,4 @@ class LateSinks:
                 self.unsaved[before.id], attempt.file = (attempt.base, done), done
                 return
             self.save()
-            attempt.save(done)
-            attempt.mirror.keep()
+            commit(self._run.opened, [attempt], [(attempt.base, done)])

@@ -1,5 +1,6 @@
 """What one attempt has made so far."""
 
+from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,24 +32,17 @@ class Made:
     own_sql: bool = False
     """A step that is no sink has changed a database."""
 
-    def add(self, frame: Rows, flow_id: str, details: Result) -> Result:
-        """Keep a frame as a result. `details` says which output it is for."""
+    def add(self, frame: Rows, flow_id: str, details: Result, file: Content | None = None) -> Result:
+        """Keep a frame as a result for the output that `details` names. `file` is as in `result_of`."""
         same = (one for one in self.results if self.frames.get(one.stored) is frame)
         if (made := next(same, None)) is None:
-            made, content = result_of(frame, flow_id)
-            self.objects[made.stored], self.frames[made.stored] = content, frame
-        result = replace(
-            details,
-            content=details.content or made.content,
-            stored=made.stored,
-            rows=made.rows,
-            columns=made.columns,
-        )
-        self.results = [
-            one
-            for one in self.results
-            if not result.match or (one.table, one.match) != (result.table, result.match)
-        ]
+            made, content = result_of(frame, flow_id, file)
+            self.objects[made.stored] = content
+            self.frames |= {} if file else {made.stored: frame}
+        digest = details.content or made.content
+        result = replace(details, content=digest, stored=made.stored, rows=made.rows, columns=made.columns)
+        if result.match or result.path:  # These take the place of what the attempt has given before.
+            self.results = without_older(self.results, [result])
         self.results.append(result)
         return result
 
@@ -61,3 +55,13 @@ class Made:
         self.rejects.append(rejects)
         if (of_item := item_rejects.get()) is not None:
             of_item.append(rejects)
+
+
+def without_older(results: Iterable[Result], newer: Iterable[Result]) -> list[Result]:
+    """The results that are not for the same place as a newer one."""
+
+    def place(result: Result) -> object:
+        return result.output, result.table, result.match, bool(result.path)
+
+    taken = set(map(place, newer))
+    return [one for one in results if place(one) not in taken]

@@ -18,14 +18,14 @@ class LateSink(NamedTuple):
 
 class Sinks:
     def __init__(self, flow: FlowSpec, version: Version) -> None:
-        self._steps = [step for step in flow.steps if isinstance(step, Sink)]
+        self.steps = [step for step in flow.steps if isinstance(step, Sink)]
         self._last_write = max(map(flow.steps.index, flow.writes.values()), default=len(flow.steps))
-        self._all = (1 << len(self._steps)) - 1
+        self._all = (1 << len(self.steps)) - 1
         self.done = self._all if version.sinks == "done" else version.sinks_done
         """The sinks that have run for this version, as bits."""
         self._undoable = 0
         """Those of them that have written something which a later step's failure would undo."""
-        self.were_skipped = bool(self._steps and self.done)
+        self.were_skipped = bool(self.steps and self.done)
         self.ran_own_sql = version.sinks_wrote
         self.late: list[LateSink] = []
         self.is_running = False
@@ -42,11 +42,11 @@ class Sinks:
 
     def noted_in(self, version: Version, *, may_be_undone: bool = False) -> Version:
         """The version, with how far its sinks have come."""
-        if not self._steps:
+        if not self.steps:
             return version
         done = self.done & ~self._undoable if may_be_undone else self.done
         state: Any = "done" if done & self._all == self._all else "owed"
         return replace(version, sinks=state, sinks_done=done, sinks_wrote=self.ran_own_sql)
 
     def _bit(self, step: Sink) -> int:
-        return next(1 << number for number, one in enumerate(self._steps) if one is step)
+        return next(1 << number for number, one in enumerate(self.steps) if one is step)

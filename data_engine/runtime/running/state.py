@@ -1,6 +1,7 @@
 """What the attempts of one run have in common."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from data_engine.model.inputs import DateRange
+from data_engine.model.facts import Setback, SetbackKind, Stage
+from data_engine.model.inputs import DateRange, as_given
 from data_engine.model.receipts import stored_path
-from data_engine.model.spec import FlowSpec
 from data_engine.planning.facts import Facts
 from data_engine.runtime.looking.dependencies import Dependencies
 from data_engine.runtime.looking.listing import Listing
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.running.saving import Saver
 
 if TYPE_CHECKING:
     from data_engine.runtime.running.fetching import Fetched
@@ -47,9 +49,12 @@ class RunState:
     _loaded: dict[str, pl.LazyFrame] = field(default_factory=dict)
     _loading: threading.Lock = field(default_factory=threading.Lock)
 
-    @property
-    def flow(self) -> FlowSpec:
-        return self.opened.flow
+    def __post_init__(self) -> None:
+        self.flow, self.saver = self.opened.flow, Saver(self.opened)
+
+    def setback(self, stage: Stage, kind: SetbackKind, reason: object, **details: Any) -> Setback:
+        inputs = as_given(self.inputs)
+        return Setback(stage=stage, kind=kind, reason=str(reason), at=time.time(), inputs=inputs, **details)
 
     def find_producers(self, keys: Iterable[str]) -> None:
         """Fill `made_by` for these units, with one query for all of them."""

@@ -1,7 +1,6 @@
 """Making one unit: fetch it, run its steps, and record what they made or why they failed."""
 
-import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from data_engine.model.files import FileVersion
 from data_engine.model.inputs import as_given
 from data_engine.planning.batch import members_of
 from data_engine.planning.holds import can_be_held, why_not_theirs
-from data_engine.planning.present import has_retries_left, judge_present, why_out_of_date
+from data_engine.planning.present import has_retries_left, judge_present
 from data_engine.planning.sightings import gone, sighted
 from data_engine.planning.status import Status
 from data_engine.runtime import failures
@@ -28,6 +27,7 @@ from data_engine.runtime.running.fetching import (
     has_changed,
     with_original,
 )
+from data_engine.runtime.running.saving import commit
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.steps.run_steps import run_steps
 
@@ -62,11 +62,8 @@ def make(run: RunState, status: Status, *, force: bool, insist: bool) -> Finishe
         force = force or (unfinished is not None and unfinished.kind == "forced")
         now = judge_present(fetched.unit, file.without("launch"), facts)
         is_begun = unfinished is not None and unfinished.kind == "begun"
-        is_retry = (
-            status.cause == "retry"
-            and now.state == "failed"
-            and bool(file.setback("steps") or file.setback("sinks"))
-        )
+        has_failed = now.state == "failed" and (file.setback("steps") or file.setback("sinks"))
+        is_retry = status.cause == "retry" and has_failed
         if file.gone_at or not (force or run.steps or is_begun or is_retry or now.action == "make"):
             fetched.discard(run)
             return Finished(key, [(base, file.without("launch"))])
@@ -75,16 +72,10 @@ def make(run: RunState, status: Status, *, force: bool, insist: bool) -> Finishe
     except OSError as cause:
         return unreadable(run, key, facts.listed.get(key) or fetched.unit, cause)
     repeats_sinks = run.flow.trigger.on_code_change == "rerun" or not run.flow.places.per_file
-    if (
-        file.version.sinks
-        and not run.steps
-        and (force or (repeats_sinks and now.cause == "change" and not unfinished))
-    ):
-        file = replace(
-            file.without("sinks"),
-            version=replace(file.version, sinks="owed", sinks_done=0, sinks_wrote=False),
-        )
-        base = file = run.opened.save([(base, file)])[0]
+    is_changed = now.cause == "change" and not unfinished
+    if file.version.sinks and not run.steps and (force or (repeats_sinks and is_changed)):
+        owing = replace(file.version, sinks="owed", sinks_done=0, sinks_wrote=False)
+        base = file = run.opened.save([(base, replace(file.without("sinks"), version=owing))])[0]
     return _attempt(Attempt(run, fetched, base, file, status.replaces))
 
 
@@ -105,23 +96,11 @@ def unreadable(run: RunState, key: str, listed: FileVersion, cause: OSError) -> 
 
 def _attempt(attempt: Attempt) -> Finished:
     run, file, fetched = attempt.run, attempt.file, attempt.fetched
-    is_repeat = bool(
-        file.latest
-        and file.latest.version == file.version.id
-        and not why_out_of_date(file, file.latest, run.facts)[0]
-    )
-    in_flight = {
-        "listed": fetched.unit,
-        "digest": fetched.digest,
-        "inbox_name": file.inbox_name,
-        "code": run.flow.version,
-    }
-    run.in_flight(file.key, in_flight)
+    unit = {"listed": fetched.unit, "digest": fetched.digest, "inbox_name": file.inbox_name}
+    run.in_flight(file.key, unit | {"code": run.flow.version})
     attempt.cache.forget_debug()
     try:
-        with ExitStack() as scope:
-            attempt.listen(scope)
-            scope.callback(attempt.mirror.undo)
+        with attempt.running():
             _clear_the_way(attempt)
             try:
                 run_steps(attempt)
@@ -131,33 +110,41 @@ def _attempt(attempt: Attempt) -> Finished:
             if has_changed(run, fetched):
                 raise FileChangedError
             if attempt.uses.times_unsettled() >= MOST_UNSTABLE_ATTEMPTS:
-                return _keeps_changing(
-                    attempt, f"{attempt.uses.changed_setting()} changed while it was being used"
-                )
-            new = (
-                recording.with_stored_steps(attempt)
-                if run.steps
-                else recording.with_success(attempt, is_repeat=is_repeat)
-            )
-            if (why := why_not_theirs(run.flow, new)) and not can_be_held(new):
-                raise DataError(f"{why}. It cannot be held, since the steps write by hand.")
-            if attempt.mirror and new.latest and _is_an_edit_that_does_not_fit(new, run):
-                attempt.mirror.undo()  # If its columns come to fit, its steps run again.
-                new = replace(new.with_success(replace(new.latest, is_whole=False)), written=file.written)
-            # An attempt that holds locks, or that a crash must not repeat, cannot wait for others.
-            if not (attempt.mirror or attempt.databases):
-                attempt.file = new
-                return Finished(file.key, [(attempt.base, new), *_gone_with_it(attempt)], attempt)
-            replaced = _without_deleted_files(attempt)
-            attempt.save(new)
-            run.opened.save([*replaced, *_gone_with_it(attempt)])
-            attempt.mirror.keep()
-            return Finished(file.key, [], attempt)
+                what = f"{attempt.uses.changed_setting()} changed while it was being used"
+                return _keeps_changing(attempt, what)
+            edits = [(attempt.base, _succeeded(attempt)), *_edits_of_replaced(attempt)]
+            if not _can_wait(attempt):
+                commit(run.opened, [attempt], edits)
+                edits = []
+            return Finished(file.key, edits, attempt)
     except failures.STEP_ERRORS as cause:
         attempt.cache.undo()
         return _failed(attempt, cause)
+    except BaseException:  # The run is being stopped, and must leave no path of an earlier unit locked.
+        with suppress(UnavailableError, OSError):
+            run.saver.unlock()
+        raise
     finally:
         run.in_flight(file.key, None)
+
+
+def _can_wait(attempt: Attempt) -> bool:
+    """Whether it can be saved with others: it keeps nobody waiting, and a crash may undo what it wrote."""
+    if attempt.mirror and (attempt.sinks.steps or attempt.run.steps or not attempt.mirror.is_private):
+        return False
+    return not attempt.databases
+
+
+def _succeeded(attempt: Attempt) -> File:
+    """The file's facts after its steps have succeeded."""
+    run = attempt.run
+    new = recording.with_stored_steps(attempt) if run.steps else recording.with_success(attempt)
+    if (why := why_not_theirs(run.flow, new)) and not can_be_held(new):
+        raise DataError(f"{why}. It cannot be held, since the steps write by hand.")
+    if attempt.mirror and new.latest and _is_an_edit_that_does_not_fit(new, run):
+        attempt.mirror.undo()  # If its columns come to fit, its steps run again.
+        return replace(new.with_success(replace(new.latest, is_whole=False)), written=attempt.file.written)
+    return new
 
 
 def _is_an_edit_that_does_not_fit(file: File, run: RunState) -> bool:
@@ -167,46 +154,23 @@ def _is_an_edit_that_does_not_fit(file: File, run: RunState) -> bool:
     )
     if not before or before == now or run.steps:
         return False
+    run.saver.unlock()  # Those that have finished have a vote.
     return file.key in run.opened.choose({**run.opened.files(), file.key: file}).unfit
 
 
 def _failed(attempt: Attempt, cause: BaseException) -> Finished:
     run, key = attempt.run, attempt.file.key
-    if failures.pause_reason(cause) and not run.steps:
-        # A pause is no failure, unless each try would repeat the steps' own SQL. Sinks are not repeated
-        # anyway.
-        paused = Setback(
-            stage="launch",
-            kind="begun",
-            reason="its run was paused",
-            at=time.time(),
-            inputs=as_given(run.inputs),
-        )
-        file = (
-            recording.with_failure(attempt, "steps", cause)[0]
-            if attempt.made.own_sql
-            else attempt.file.with_setback(paused)
-        )
-        with suppress(UnavailableError, OSError):  # The ledger may be on the very disk that is full.
-            run.opened.save(
-                [(attempt.base, file)] if attempt.made.own_sql or attempt.file.version.sinks else []
-            )
     if failures.pause_reason(cause):
+        if not run.steps:
+            _note_pause(attempt, cause)
         raise cause
     if isinstance(cause, FileChangedError) or has_changed(run, attempt.fetched):
         earlier = attempt.file.setback("steps")
         tries = earlier.tries + 1 if earlier and earlier.kind == "changing" else 1
         if tries >= MOST_UNSTABLE_ATTEMPTS:
             return _keeps_changing(attempt, CHANGED_WHILE_READ)
-        reason = str(failures.error_for(run.flow, attempt.file_name, CHANGED_WHILE_READ))
-        setback = Setback(
-            stage="steps",
-            kind="changing",
-            reason=reason,
-            at=time.time(),
-            tries=tries,
-            inputs=as_given(run.inputs),
-        )
+        error = failures.error_for(run.flow, attempt.file_name, CHANGED_WHILE_READ)
+        setback = run.setback("steps", "changing", error, tries=tries)
         return Finished(key, [(attempt.base, attempt.file.with_setback(setback))], goes_again=True)
     file, error = recording.with_failure(attempt, "steps", cause)
     failure = file.setback("steps")
@@ -219,19 +183,23 @@ def _failed(attempt: Attempt, cause: BaseException) -> Finished:
     return Finished(key, [] if run.steps else [(attempt.base, file)], attempt, error)
 
 
+def _note_pause(attempt: Attempt, cause: BaseException) -> None:
+    """A pause is no failure, unless each try would repeat the steps' own SQL. Sinks are never repeated."""
+    with suppress(UnavailableError, OSError):  # The ledger may be on the very disk that is full.
+        if attempt.made.own_sql:
+            attempt.save(recording.with_failure(attempt, "steps", cause)[0])
+        elif attempt.file.version.sinks:
+            begun = attempt.run.setback("launch", "begun", "its run was paused")
+            attempt.save(attempt.file.with_setback(begun))
+
+
 def _member_to_pass_over(attempt: Attempt, cause: BaseException, setback: Setback) -> File | None:
     """In a batch with `latest_by`, the file at fault, if an earlier one can safely take its place."""
-    fetched = attempt.fetched
-    if (
-        not attempt.flow.places.is_batch
-        or failures.is_about_system(cause)
-        or attempt.sinks.done
-        or attempt.made.own_sql
-    ):
+    fetched, has_acted = attempt.fetched, attempt.sinks.done or attempt.made.own_sql
+    if not attempt.flow.places.is_batch or failures.is_about_system(cause) or has_acted:
         return None
-    path = attempt.failed_items.get(id(cause)) or (
-        fetched.being_read if isinstance(cause, DataError) else None
-    )
+    being_read = fetched.being_read if isinstance(cause, DataError) else None
+    path = attempt.failed_items.get(id(cause), being_read)
     key = next((key for key, one in fetched.paths.items() if one == path), "")
     if key not in members_of(attempt.run.facts).replaceable:
         return None
@@ -252,35 +220,28 @@ def _clear_the_way(attempt: Attempt) -> None:
             "never end. Move the mirrors out of the watched folder, or narrow extensions."
         )
     attempt.mirror.protect_earlier()
-    renamed = [
-        one
-        for one in file.written
-        if one.key != file.key and not (one.by_sink and attempt.sinks.were_skipped)
-    ]
-    replaced = [
+    if attempt.run.steps:
+        return
+    staying = {one for one in file.written if one.by_sink and attempt.sinks.were_skipped}
+    older = [one for one in file.written if one.key != file.key and one not in staying]
+    older += [
         one for key in attempt.replaces if key in attempt.run.facts.listed for one in files[key].written
     ]
-    going = {one.path: one for one in (*renamed, *replaced) if one.kind == "own" and not attempt.run.steps}
-    holders = {file.id, *(files[key].id for key in attempt.replaces)}
-    attempt.mirror.delete(
-        going[one.path] for one in attempt.run.opened.ledger.paths.owners(going) if one.file in holders
-    )
+    going = {one.path: one for one in older if one.kind == "own"}
+    ours = {file.id, *(files[key].id for key in attempt.replaces)}
+    owners = attempt.run.opened.ledger.paths.owners(going)
+    attempt.mirror.delete(going[one.path] for one in owners if one.file in ours)
 
 
-def _gone_with_it(attempt: Attempt) -> list[Edit]:
-    """The edits for deleted files whose rows have stayed only until this one's could take their place."""
-    facts = attempt.run.facts
-    waiting = (facts.files[key] for key in attempt.replaces if key in facts.missing and facts.is_certain(key))
-    return [(file, gone(file, facts)) for file in waiting]
-
-
-def _without_deleted_files(attempt: Attempt) -> list[Edit]:
-    """The edits for replaced files whose hand-written outputs have gone. To count again, they must run."""
-    edits: list[Edit] = []
-    for old in (attempt.run.facts.files[key] for key in attempt.replaces):
-        left = tuple(one for one in old.written if one.path not in attempt.mirror.deleted)
-        if old.latest and left != old.written:
-            edits.append((old, replace(old.with_success(replace(old.latest, is_whole=False)), written=left)))
+def _edits_of_replaced(attempt: Attempt) -> list[Edit]:
+    facts, edits = attempt.run.facts, list[Edit]()
+    for old in (facts.files[key] for key in attempt.replaces):
+        # A deleted file's rows have stayed only until this one's could take their place.
+        new = gone(old, facts) if old.key in facts.missing and facts.is_certain(old.key) else old
+        left = tuple(one for one in new.written if one.path not in attempt.mirror.deleted)
+        if new.latest and left != new.written:  # To count again, it must run.
+            new = replace(new.with_success(replace(new.latest, is_whole=False)), written=left)
+        edits += [(old, new)] if new is not old else []
     return edits
 
 
@@ -290,23 +251,15 @@ def _keeps_changing(attempt: Attempt, what: str) -> Finished:
     Its files get their present revisions, so that the step's own write does not make the unit due again.
     """
     run, file = attempt.run, attempt.file
+    attempt.undo()
     attempt.cache.undo()
-    error = failures.error_for(
-        run.flow, attempt.file_name, f"{what}, time after time. Does a step write to it?"
-    )
+    reason = f"{what}, time after time. Does a step write to it?"
+    error = failures.error_for(run.flow, attempt.file_name, reason)
     uses = {name: value for name, value in attempt.uses.values.items() if name.startswith("unsettled:")}
     earlier = file.setback("steps")
     tries = max(MOST_UNSTABLE_ATTEMPTS, earlier.tries + 1 if earlier else 0)
     kind: SetbackKind = "data" if what == CHANGED_WHILE_READ else "error"
-    setback = Setback(
-        stage="steps",
-        kind=kind,
-        reason=str(error),
-        at=time.time(),
-        tries=tries,
-        code=run.flow.version,
-        uses=uses,
-    )
+    setback = run.setback("steps", kind, error, tries=tries, code=run.flow.version, uses=uses)
     edits: dict[str, Edit] = {file.key: (attempt.base, file.without("launch").with_setback(setback))}
     for name in (name for name in attempt.fetched.members if name in run.listing.files):
         key = name if run.flow.places.is_batch else file.key

@@ -45,11 +45,8 @@ class Uses:
     def note_lookup(self, path: Path) -> None:
         """Note a file that a step reads, unless it is the unit's own source or one of the flow's outputs."""
         real = Path(os.path.normpath(path))
-        if (
-            real in self._fetched.collected
-            or real in self._fetched.paths.values()
-            or self._is_the_flows_own(real)
-        ):
+        is_source = real in self._fetched.collected or real in self._fetched.paths.values()
+        if is_source or self._is_the_flows_own(real):
             return
         name, about = self._run.opened.stored(real), signature_of(real)
         # A file that changed during this attempt may have been saved by a person just then. If that also
@@ -86,10 +83,8 @@ class Uses:
     def changed_setting(self) -> str | None:
         """A config, template or lookup that has changed since the steps used it, making the unit due."""
         for name, value in self.values.items() if self._run.flow.trigger.starts_itself else ():
-            if (
-                name.startswith(("config", "template", "lookup", "layouts"))
-                and self._run.dependencies.value(name) != value
-            ):
+            is_setting = name.startswith(("config", "template", "lookup", "layouts"))
+            if is_setting and self._run.dependencies.value(name) != value:
                 return name.replace(":", " ", 1).strip()
         return None
 
@@ -108,11 +103,9 @@ class Uses:
             return True
         if not (mirror and path.is_relative_to(mirror)):
             return False
+        if path.is_dir() or (glob.has_magic(str(path)) and not path.exists()):
+            return True
         stored = run.opened.stored(path)
-        is_many = path.is_dir() or (glob.has_magic(str(path)) and not path.exists())
+        run.saver.unlock()  # The unit that wrote it may have only just finished.
         is_written = any(one.path == stored for file in run.opened.files().values() for one in file.written)
-        return (
-            is_many
-            or is_written
-            or any(one.flow == run.flow.id for one in run.opened.ledger.paths.owners([stored]))
-        )
+        return is_written or any(one.flow == run.flow.id for one in run.opened.ledger.paths.owners([stored]))

@@ -135,7 +135,7 @@ def _reach_sink(step: kinds.Sink, number: int, attempt: Attempt) -> None:
         return
     run_sink(step, attempt)
     version = sinks.noted_in(attempt.file.version, may_be_undone=True)
-    attempt.save(replace(attempt.file, version=version), with_results=False)
+    attempt.save(replace(attempt.file, version=version))
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """The steps that make results for declared outputs. Nothing is written to a destination here."""
 
-from pathlib import Path
-
 import polars as pl
 
 from data_engine.destinations.shared.table_rows import fitted
@@ -17,8 +15,7 @@ from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.steps.checks import quoted, require_keys, require_ranges
 from data_engine.runtime.steps.frames import current_rows
 from data_engine.storage.batches import Rows, batches_in, batches_of, gathered, in_memory
-from data_engine.storage.contents import copy_of, stream_of
-from data_engine.storage.fingerprints import digest_of_stream
+from data_engine.storage.contents import copy_of
 
 
 def write_parquet(step: WriteParquet, attempt: Attempt) -> None:
@@ -37,10 +34,8 @@ def await_in_mirror(attempt: Attempt, label: str, name: str) -> None:
 
 
 def write_table(step: WriteTable, attempt: Attempt) -> None:
-    flow, frame = (
-        attempt.flow,
-        current_rows(attempt.context, "write_delta" if step.is_delta else "write_table"),
-    )
+    flow = attempt.flow
+    frame = current_rows(attempt.context, "write_delta" if step.is_delta else "write_table")
     if missing := [name for name in step.order_by if not same_column(frame.columns, name)]:
         raise DataError(
             f"There is no column {quoted(missing)} to order by. The frame has {quoted(frame.columns)}."
@@ -131,22 +126,17 @@ def keep_hand_written_frame(attempt: Attempt) -> None:
 
     That is the last Parquet file that a step returned, or else the only one that the steps wrote.
     """
-    made, opened = attempt.made, attempt.run.opened
+    made = attempt.made
     if not attempt.mirror or any(one.output == MAIN and one.is_declared for one in made.results):
         return
-    files = {one.path: one for one in attempt.mirror.written() if one.path.lower().endswith(".parquet")}
-    returned = [path for path in map(opened.stored, made.returned) if path in files]
+    files = {path: one for path, one in attempt.mirror.written().items() if path.suffix.lower() == ".parquet"}
+    returned = [path for path in made.returned if path in files]
     if not returned and len(files) != 1:
         return
-    file = files[(returned or list(files))[-1]]
-    with (path := Path(opened.home, file.path).resolve()).open("rb") as source:
+    with (path := (returned or list(files))[-1]).open("rb") as source:
         frame = gathered(batches_in(content := copy_of(source)))
-    made.results = [one for one in made.results if not one.path]
-    made.add(
-        frame,
-        opened.id,
-        Result(content=digest_of_stream(stream_of(content)), path=file.path, by_sink=file.by_sink),
-    )
+    details = Result(content="", path=files[path].path, by_sink=files[path].by_sink)
+    made.add(frame, attempt.flow.id, details, content)
     attempt.report.written[MAIN] = FrameSummary(frame.height, frame.schema, str(path))
 
 
