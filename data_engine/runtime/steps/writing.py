@@ -103,7 +103,7 @@ def store_rejects(attempt: Attempt) -> None:
     if not count:
         return
     attempt.warn(
-        f"{count} bad {'row was' if count == 1 else 'rows were'} set aside. The first: {rejects['reason'][0]}"
+        f"{count} bad {'row was' if count == 1 else 'rows were'} left out. The first: {rejects['reason'][0]}"
     )
     if not attempt.flow.origin.workspace or REJECTS in attempt.flow.outputs:
         raise DataError(
