@@ -186,6 +186,14 @@ class HandFile(NamedTuple):
     by_sink: bool = False
 
 
+FINDINGS = (
+    "hold",  # Its change would alter closed rows.
+    "copy",  # Its bytes have been those of a file whose name it has with a mark.
+    "cells",  # A digest of what its bytes hold, by which an edit is told from saving it again.
+)
+"""The kinds of decision that a run notes itself. A file has at most one of each."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Decision:
     """Something that a person said about a file or a flow."""
@@ -194,7 +202,7 @@ class Decision:
     kind: str
     """The command that was run, such as `restore` for a file or `close` for a flow.
 
-    The sync notes two kinds itself: `hold` for a change to closed rows, and `shape` for a flow's code.
+    No person decides the `shape` of a flow's code, or the `FINDINGS` about a file.
     """
     subject: Mapping[str, Any] = field(default_factory=dict)
     by: str = ""
@@ -271,6 +279,14 @@ class File:
         return bool(self.gone_at) and any(
             one.kind == kind and one.at >= self.gone_at for one in self.decisions
         )
+
+    def finding(self, kind: str) -> Mapping[str, Any]:
+        """The subject of the file's finding of this kind, or nothing."""
+        return next((one.subject for one in self.decisions if one.kind == kind), {})
+
+    def with_finding(self, kind: str, subject: Mapping[str, Any], note: str = "") -> Self:
+        found = Decision(kind=kind, subject=subject, at=time.time(), note=note)
+        return replace(self, decisions=(*(one for one in self.decisions if one.kind != kind), found))
 
     def with_setback(self, setback: Setback) -> Self:
         return replace(self, setbacks=(*self.without(setback.stage).setbacks, setback))

@@ -16,7 +16,7 @@ from data_engine.planning.candidates import is_kept
 from data_engine.planning.facts import Facts
 from data_engine.planning.gone import in_doubt, judge_absent
 from data_engine.planning.held import status_of
-from data_engine.planning.holds import Delivery, Hold, copies_among, hold_on
+from data_engine.planning.holds import Hold, copies_among, hold_on, in_batch
 from data_engine.planning.order import resend_group
 from data_engine.planning.present import judge_present, what_changed
 from data_engine.planning.resends import rank_now, superseded
@@ -78,9 +78,7 @@ def _holds(
     for group in groups.values():
         free = []
         for file in group:
-            delivery = Delivery(
-                file, file.version.digest, file.key if file.key in shown else "", shown.get(file.key, "")
-            )
+            delivery = in_batch(file, shown)
             if hold := hold_on(facts.flow, delivery):
                 yield file.key, hold
             else:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from data_engine.model.facts import File, Success
+from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import OnDelete
 from data_engine.planning.order import rank, resend_group, time_of
@@ -31,6 +32,10 @@ def candidates_of(flow: FlowSpec, files: Mapping[str, File]) -> Groups:
     for key, file in files.items():
         if bool(key) == flow.places.per_file and (not file.gone_at or is_kept(file, on_delete)):
             groups[resend_group(flow, key)] += _candidates(file)
+    if flow.places.is_batch and not groups.get(WHOLE):
+        # The last good rows of a flow that has become a batch are those of its single files.
+        staying = (one for key, one in files.items() if key and (not one.gone_at or is_kept(one, on_delete)))
+        return {one.key: [Candidate(one, shown, False)] for one in staying if (shown := one.shown)}
     for group in groups.values():
         if len(group) > 1:
             group.sort(

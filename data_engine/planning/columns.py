@@ -86,12 +86,17 @@ class Kinds:
                 self._spellings.setdefault(key, name)
 
     def _winner(self, question: Question, votes: list[tuple[Voter, Column, str, int]]) -> tuple[str, str]:
-        # Rows of earlier code follow the present code if it declares the column, or will never make them
-        # again.
-        following = question[0] in self._declared
-        counting = [one for one in votes if not (one[0].is_old and (following or one[0].is_kept))] or votes
+        # One stray word makes a column text. Any other answer of the present code is meant, and so is text
+        # that could all have been numbers.
+        present = ((column, answer) for voter, column, answer, _ in votes if not voter.is_old)
+        meant = {answer for column, answer in present if answer != "text" or column.trait}
+
+        def follows_the_present_code(voter: Voter, column: Column, answer: str) -> bool:
+            can_follow = any(_cast(column, answer, one) for one in meant)
+            return voter.is_old and (question[0] in self._declared or voter.is_kept or can_follow)
+
         count: Counter[str] = Counter()
-        for _, _, answer, files in counting:
+        for _, _, answer, files in [one for one in votes if not follows_the_present_code(*one[:3])] or votes:
             count[answer] += files
         winner = max(count, key=lambda answer: (count[answer], answer not in ("text", _LARGE), answer))
         for voter, column, answer, _ in votes:

@@ -69,7 +69,7 @@ def receipt_for(result: Result, of: Provenance, name: str) -> Receipt:
 def _in_table(flow: FlowSpec, output: str, candidate: Candidate, receipt: Receipt, choice: Choice) -> Receipt:
     key, step = candidate.file.key, flow.outputs.get(output)
     assert isinstance(step, WriteTable)
-    if not flow.places.rows_by_file:
+    if not (key or flow.places.rows_by_file):
         return receipt
     file, casts = flow.places.file_name(key) or "", choice.casts.get((key, output), ())
     if not step.rule.names:

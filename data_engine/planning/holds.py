@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from data_engine.model.facts import Decision, File
 from data_engine.model.mail import sender_of
 from data_engine.model.pattern import comparable
+from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.candidates import Groups, has_failed
 from data_engine.planning.order import as_people_count
@@ -74,16 +75,32 @@ def hold_on(flow: FlowSpec, delivery: Delivery) -> Hold | None:
 
 def copies_among(deliveries: Mapping[str, Delivery]) -> Iterator[tuple[str, Hold]]:
     """The files that would double the rows of another. Two that count together already go on counting."""
-    by_digest: dict[str, list[str]] = defaultdict(list)
-    for key, delivery in deliveries.items():
-        by_digest[delivery.digest].append(key)
-    for digest, keys in by_digest.items():
-        originals: dict[str, str] = {}
-        for key in sorted(keys, key=lambda key: (len(key), as_people_count(key))) if len(keys) > 1 else ():
-            original = originals.setdefault(without_marks(key), key)
-            have_counted = deliveries[key].shown_digest == deliveries[original].shown_digest == digest
-            if original != key and digest and not (have_counted or _is_approved(deliveries[key])):
-                yield key, Hold("held", f"it is a copy of {original}, whose rows it would double")
+    for key, original in _originals(deliveries).items():
+        copy, theirs = deliveries[key], deliveries[original]
+        is_original_new = theirs.digest == copy.digest != theirs.shown_digest
+        if (copy.shown_digest != copy.digest or is_original_new) and not _is_approved(copy):
+            yield key, Hold("held", f"it is a copy of {original}, whose rows it would double")
+
+
+def copies_to_note(files: Mapping[str, File]) -> dict[str, dict[str, str]]:
+    """By key, a finding that keeps a copy held however often its original is edited."""
+    batch = files[WHOLE].shown if WHOLE in files else None
+    deliveries = {
+        key: in_batch(file, batch.members) if batch else _delivery(file)
+        for key, file in files.items()
+        if key and not file.gone_at
+    }
+    subjects = (
+        (key, {"original": original, "bytes": deliveries[key].digest})
+        for key, original in _originals(deliveries).items()
+        if deliveries[key].shown_digest != deliveries[key].digest
+    )
+    return {key: subject for key, subject in subjects if files[key].finding("copy") != subject}
+
+
+def in_batch(file: File, shown: Mapping[str, str]) -> Delivery:
+    """`shown` are the members of the batch's result that counts."""
+    return Delivery(file, file.version.digest, file.key if file.key in shown else "", shown.get(file.key, ""))
 
 
 def is_withdrawn(file: File) -> bool:
@@ -100,6 +117,24 @@ def why_not_theirs(flow: FlowSpec, file: File) -> str | None:
     if flow.feedback_to and flow.places.is_mailbox and not file.counted:
         return flow.feedback_to.why_not_from(sender_of(file.key), flow.fields_of(file.key) or {})
     return None
+
+
+def _originals(deliveries: Mapping[str, Delivery]) -> dict[str, str]:
+    """For each file with the bytes that a file of its name without a mark has or had, that file's key."""
+    by_digest, found = defaultdict[str, list[str]](list), dict[str, str]()
+    for key, (file, digest, _, shown_digest) in deliveries.items():
+        for one in {digest, shown_digest, *(success.digest for success in file.successes)} - {""}:
+            by_digest[one].append(key)
+        noted = file.finding("copy") if file.decisions else {}
+        if noted.get("bytes") == digest and is_marked(key, noted["original"]):
+            found[key] = noted["original"]
+    for digest, keys in by_digest.items():
+        firsts: dict[str, str] = {}
+        for key in sorted(keys, key=lambda key: (len(key), as_people_count(key))) if len(keys) > 1 else ():
+            first = firsts.setdefault(without_marks(key), key)
+            if first != key and deliveries[key].digest == digest:
+                found[key] = first
+    return {key: original for key, original in found.items() if original in deliveries}
 
 
 def _delivery(file: File, digest: str = "") -> Delivery:
@@ -129,6 +164,11 @@ def _last_word(file: File) -> Decision | None:
 def _is_approved(delivery: Delivery) -> bool:
     said, subject = _last_word(delivery.file), {"key": delivery.file.key, "digest": delivery.digest}
     return said is not None and said.kind == "approve" and said.subject == subject
+
+
+def is_marked(key: str, original: str) -> bool:
+    """Whether a name is another with the mark of a copy."""
+    return len(key) > len(original) and without_marks(key) == without_marks(original)
 
 
 def without_marks(key: str) -> str:

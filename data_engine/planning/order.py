@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from datetime import date
 
 from data_engine.model.facts import File, Success
@@ -13,12 +14,15 @@ from data_engine.model.spec import FlowSpec
 
 def rank(flow: FlowSpec, key: str, time: float) -> str:
     """A text that sorts by the number and date fields, then by the version's time, then by the name."""
-    parts = [
-        value.isoformat() if isinstance(value, date) else f"{value:020}"
-        for value in (flow.fields_of(key) or {}).values()
-        if not isinstance(value, str)
-    ]
-    return " ".join([*parts, f"{max(time, 0):018.6f}", as_people_count(key)])
+    return " ".join([*_numbers_in(flow, key), f"{max(time, 0):018.6f}", as_people_count(key)])
+
+
+def ordered_by_time(flow: FlowSpec, keys: Iterable[str]) -> list[str]:
+    """Those that replace or are replaced by another whose name has the same numbers and dates."""
+    alike = defaultdict(list)
+    for key in keys:
+        alike[resend_group(flow, key), *_numbers_in(flow, key)].append(key)
+    return sorted(key for some in alike.values() if len(some) > 1 for key in some)
 
 
 def as_people_count(key: str) -> str:
@@ -43,3 +47,11 @@ def resend_group(flow: FlowSpec, key: str) -> object:
     latest_by = flow.trigger.latest_by
     fields = None if latest_by is None or not key else flow.fields_of(key)
     return key if latest_by is None or fields is None else group_of(fields, latest_by)
+
+
+def _numbers_in(flow: FlowSpec, key: str) -> list[str]:
+    return [
+        value.isoformat() if isinstance(value, date) else f"{value:020}"
+        for value in (flow.fields_of(key) or {}).values()
+        if not isinstance(value, str)
+    ]

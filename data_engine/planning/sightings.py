@@ -14,6 +14,7 @@ from data_engine.model.places import WHOLE
 from data_engine.planning.archiving import free_name
 from data_engine.planning.candidates import is_kept
 from data_engine.planning.facts import Facts
+from data_engine.planning.holds import is_marked
 
 Sighting = tuple[File | None, File]
 """A file as the ledger has it, if at all, and as it has now been seen."""
@@ -180,6 +181,8 @@ def _may_be_renamed(old: File, listed: FileVersion, facts: Facts) -> bool:
     if closing and closing.forbids_renaming(old.key, listed.key):
         return False
     if old is taken or (taken and taken.gone_at and is_kept(taken, facts.on_delete)):
+        return False
+    if old.key in facts.listed and is_marked(listed.key, old.key):  # It was copied, and then edited.
         return False
     if old.key in facts.listed:
         return taken is None and (facts.on_delete != "keep" or _shares_name_or_date(old, listed))

@@ -1,5 +1,6 @@
 """A flow together with its ledger, store, source and destinations."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from typing import Any, NamedTuple, Protocol
 from data_engine.destinations import Opener, open_destination
 from data_engine.filesystems.backoff import backing_off
 from data_engine.model.address import Address
-from data_engine.model.facts import File
+from data_engine.model.facts import Decision, File
 from data_engine.model.receipts import Location, Output
 from data_engine.model.seams import Destination, Source
+from data_engine.model.shape import shape_of
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN
 from data_engine.planning.choose import Choice, Mirror, choose
@@ -24,6 +26,7 @@ from data_engine.sources import open_source
 from data_engine.storage.names import portable
 from data_engine.store.books import Books
 from data_engine.workspace.catalog import Catalog
+from data_engine.workspace.folders import has_vanished
 
 
 class History(Protocol):
@@ -130,11 +133,21 @@ class OpenFlow(FlowStores):
     @cached_property
     def mirror(self) -> Mirror:
         """Each survey adds what it has found of other flows' files there."""
-        loaded = set(self.catalog.loaded_outputs(self.flow))
+        loaded = self.catalog.loaded_outputs(self.flow)
+        # This process may not have built the flows that load this one, but each has noted what it loads.
+        for other, links in self.ledger.note_of_each("loads").items() if self.flow.origin.workspace else ():
+            if not has_vanished(other, self.flow.workspace):
+                loaded |= {output for flow_id, output in links if flow_id == self.id}
         return Mirror(loaded=sorted(loaded | {self.flow.stand_in_for_main} if MAIN in loaded else loaded))
 
     def closing(self) -> Closing | None:
         return closing_of(self.flow, self.ledger.decisions(self.id, CLOSINGS))
+
+    def note_shape(self, notes: Mapping[str, Any]) -> None:
+        """Call this when the outputs begin to follow the present code."""
+        if notes.get("shape") != (shape := shape_of(self.flow)):
+            decision = Decision(kind="shape", subject=shape, at=time.time())
+            self.save([], decisions=[decision], notes={"shape": shape})
 
     def choose(self, files: Mapping[str, File], harmless: Collection[str] = ()) -> Choice:
         """A run asks this often, so the last answer is given again while its question is the same."""

@@ -57,6 +57,9 @@ def recover_and_look(
         store_notes(opened, notes, {"sightings": first_seen or None, **look.to_remember})
         for rest, receipts in () if look.facts.unsynced else found.may_rest:
             rest.begin(receipts)
+        is_synced = not look.facts.unsynced and found.ours.keys() >= {*opened.flow.targets.values()}
+        if is_synced and "shape" in notes:  # An edit may need no sync, as when a table's old name is back.
+            opened.note_shape(notes)
         if any(status.action == "note" for status in look.statuses.values()):
             return _with_orphans_noted(opened, look)
     return look

@@ -21,7 +21,7 @@ from data_engine.storage.locks import BaseLock
 from data_engine.store.log import Entry, Log
 from data_engine.store.store import Store, area_of
 
-LASTING_NOTES = ("identity", "outputs", "helper_tables", "since", "wiped_at", HISTORY_SECONDS)
+LASTING_NOTES = ("identity", "outputs", "helper_tables", "shape", "since", "wiped_at", HISTORY_SECONDS)
 """The notes that a lost ledger needs back. Save these through `Books.save`."""
 
 LACKS_ITS_PAST = "lacks_its_past"

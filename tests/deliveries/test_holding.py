@@ -101,3 +101,21 @@ def test_a_file_that_fails_can_be_rejected_and_its_correction_is_held(files, has
     assert (look(files)["a.csv"].state, values(files)) == ("rejected", [9])
     files.drop("a.csv", 2)
     assert (look(files)["a.csv"].state, values(files)) == ("held", [9])
+
+
+@pytest.mark.parametrize("steps", [".read()", STACK], ids=["by file", "batch"])
+@pytest.mark.parametrize("is_seen_first", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_copy_stays_held_however_often_its_original_is_edited(files, steps, is_seen_first):
+    files.flow(f"inbox(run_as={'batch' if steps == STACK else 'individual'!r}){steps}{WRITE}")
+    original = files.drop("X.csv", 1)
+    look(files)
+    shutil.copy2(original, files.inbox / "X - Copy.csv")
+    if is_seen_first:
+        look(files)
+    for value in (2, 3):
+        files.drop("X.csv", value)
+        assert (look(files)["X - Copy.csv"].state, values(files)) == ("held", [value])
+    files.drop("other.csv", 9)
+    original.unlink()
+    look(files)
+    assert values(files) == [1, 9]

@@ -152,6 +152,27 @@ def test_a_lost_keyed_table_is_refilled_with_its_winners(files, target):
 
 
 @on(*TABLES)
+@pytest.mark.parametrize("column", ["source_file", "source_flow"])
+def test_a_table_that_has_lost_whose_its_rows_are_waits_until_it_is_dropped(
+    files, target, no_backoff, column
+):
+    files.flow(target.chain)
+    files.drop("a.csv", 1)
+    (direct := Direct(files)).sync()
+    if target.sql:
+        target.sql(f"ALTER TABLE finance.sales DROP COLUMN {column}")
+    else:
+        rows = pl.read_delta(table := files.out / "sales").drop(column)
+        rows.write_delta(table, mode="overwrite", delta_write_options={"schema_mode": "overwrite"})
+    files.drop("b.csv", 2)
+    direct.tick()
+    assert (target.values(), "drop the table" in direct.open().notes()["pause"]["reason"]) == ([1], True)
+    target.destroy()
+    direct.sync()
+    assert target.values() == [1, 2]
+
+
+@on(*TABLES)
 def test_a_batch_is_refused_a_table_that_a_person_has_filled(files, target):
     make_table(target, files, 7)
     files.flow(f"{BATCH}.{target.write}")

@@ -1,6 +1,7 @@
 """A history in which the flow is closed now and then, and people approve and reject what is held."""
 
 import re
+from collections import defaultdict
 
 from tests.runtime.history import ANCHOR, NAMES, History
 
@@ -34,10 +35,15 @@ class ClosingHistory(History):
             *(self.edit_the_lookup, self.edit_the_code, self.rename_the_module, self.rename_the_table),
             *(self.wipe, self.lose_the_ledger, self.damage_an_output),
         ]
+        pasts = defaultdict(list)
         for move in [*self.random.choices(choices, k=6), self.settle]:
+            for path in self.files():
+                pasts[path] += self.past_of(path)
             self.log.append(f"  {move.__name__}")
             move()
         self.closed_year, self.restorable = None, {}
+        for path in self.files():  # While a deletion waits for approval, a new file of that name is an edit.
+            self.delivery(path).earlier = [*self.delivery(path).earlier, *pasts[path]]
         for delivery in self.by_inode.values():
             delivery.must_show = None
         if reopens_first := self.random.random() < 0.5:
@@ -52,13 +58,6 @@ class ClosingHistory(History):
                 self.check_against_the_model()
             self.decide("reopen", "2000")
         self.settle()
-
-    def delete(self):
-        """While a deletion waits for approval, a new file of that name is an edit."""
-        pasts = {path: self.past_of(path) for path in self.files()}
-        super().delete()
-        if self.closed_year:
-            self.deleted_unseen |= {path: past for path, past in pasts.items() if not path.exists()}
 
     def approve(self):
         self.settle()

@@ -1,9 +1,13 @@
 """Which results an edit of the module leaves good, and for which outputs."""
 
+from datetime import datetime
+
 import pytest
 
+from data_engine.runtime.history.export import export
 from tests.runtime.short_flows import (
     PARQUET_BY_HAND,
+    STACK,
     WRITE,
     dated,
     values,
@@ -104,3 +108,44 @@ def test_a_lookup_is_followed_wherever_the_code_keeps_it(files, direct, how):
     direct.catalog = type(direct.catalog)()
     direct.sync()
     assert values(files) == [3, 30]
+
+
+def test_a_flow_that_becomes_a_batch_keeps_its_rows_until_the_batch_has_succeeded(files, direct):
+    files.flow(f"inbox().read().write_parquet(){WRITE}")
+    files.drop("a.csv", 1)
+    files.drop("b.csv", 2)
+    direct.sync()
+    batch = f"inbox(run_as='batch'){STACK}.check(lambda c: {{}}).write_parquet(){WRITE}"
+    files.flow(batch.format(False))
+    direct.sync()
+    assert (direct.states(), files.outputs()) == ({"": "failed"}, {"a.parquet": [1], "b.parquet": [2]})
+    assert values(files) == [1, 2] == files.load().output("docs").collect()["n"].to_list()
+    files.flow(batch.format(True))
+    direct.sync()
+    assert (files.sql("FROM docs"), files.outputs()) == ([(1,), (2,)], {"docs.parquet": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("step", "value", "shown"),
+    [("c.current.cast(pl.String)", 3, ["1", "2", "3"]), ("c.current", "tbc", [1, 2])],
+    ids=["the code gives text", "a stray word does"],
+)
+def test_outdated_rows_follow_the_kind_that_new_code_means(files, direct, step, value, shown):
+    chain = f"inbox(on_code_change='keep').read().step(lambda c: {{}}){WRITE}"
+    files.flow(chain.format("c.current * 1"))
+    files.drop("a.csv", 1)
+    files.drop("b.csv", 2)
+    direct.sync()
+    files.flow(chain.format(step))
+    files.drop("c.csv", value)
+    direct.sync()
+    assert values(files) == shown
+
+
+def test_an_export_knows_of_a_rename_that_needed_no_sync(files, direct):
+    files.drop("a.csv", 1)
+    for table in ("docs", "other", "docs"):
+        files.flow(f"inbox().keep_history('1y').read().write_table('db.duckdb', '{table}')")
+        direct.sync()
+    manifest = export(direct.open(), files.root / "export", datetime.now())
+    assert [one["output"] for one in manifest["outputs"]] == ["docs"]

@@ -13,6 +13,7 @@ from tests.runtime.short_flows import (
     dated,
     values,
 )
+from tests.support.direct import Direct
 
 
 def test_a_resend_that_does_not_fit_leaves_its_originals_hand_written_file(files, direct):
@@ -253,3 +254,16 @@ def test_a_batch_keeps_the_last_good_bytes_of_a_file_that_is_edited_badly_and_de
     direct.forget(orphans=True)
     direct.sync()
     assert (values(files), files.stored("n")) == ([1, 3], [[1, 3]])
+
+
+def test_a_mirror_that_is_loaded_votes_in_a_process_that_has_not_built_the_loader(files, direct):
+    files.flow("inbox().read().write_parquet()")
+    loader = files.flow(f"Flow(group='D').watch(mode='upstream').load('docs'){WRITE}", name="down")
+    direct.sync("down")
+    files.drop("a.csv", 1)
+    files.drop("b.csv", "tbc")
+    Direct(files).sync()
+    assert files.outputs() == {"a.parquet": [1]}
+    loader.unlink()
+    Direct(files).sync()
+    assert files.outputs() == {"a.parquet": [1], "b.parquet": ["tbc"]}

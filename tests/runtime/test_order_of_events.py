@@ -3,6 +3,7 @@
 import itertools
 import shutil
 
+import openpyxl
 import pytest
 
 from data_engine.runtime.tick import recover_and_look
@@ -45,6 +46,33 @@ def test_an_original_does_not_beat_its_resend_by_getting_a_later_date(files, dir
     original.touch()
     direct.sync()
     assert values(files) == [2]
+
+
+@pytest.mark.parametrize(
+    "case", ["it never ran", *(pytest.param(one, marks=pytest.mark.slow) for one in ("new code", "a batch"))]
+)
+@pytest.mark.parametrize("suffix", ["csv", pytest.param("xlsx", marks=pytest.mark.slow)])
+def test_nor_does_one_that_is_saved_again_and_has_no_rows_to_compare(files, direct, case, suffix):
+    steps = f", run_as='batch'){STACK}" if case == "a batch" else ").read()"
+    chain = f"inbox({RESENDS}{steps}.step(lambda c: c.current.select('n') * FACTOR){WRITE}".replace(
+        "csv", suffix
+    )
+    files.flow(chain, "FACTOR = 10" if case == "new code" else "FACTOR = 1")
+    original = dated(files.drop(f"north_sales.{suffix}", n=[1], x=[0.1]), 1)
+    if case != "it never ran":
+        direct.sync()
+    dated(files.drop(f"north_sales again.{suffix}", 2), 2)
+    files.flow(chain, "FACTOR = 1")
+    direct.sync()
+    if suffix == "csv":
+        original.write_bytes(original.read_bytes().replace(b"\n", b"\r\n"))
+    else:
+        openpyxl.load_workbook(original).save(original)
+    direct.sync()
+    assert values(files) == [2]
+    files.drop(original.name, n=[1], x=[0.2])
+    direct.sync()
+    assert values(files) == [1]
 
 
 @pytest.mark.parametrize("names", [("x_sales.csv", "x_sales (2).csv"), ("x_sales v9.csv", "x_sales v10.csv")])

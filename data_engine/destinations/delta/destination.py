@@ -54,7 +54,10 @@ class DeltaDestination:
         deadline, frames = time.monotonic() + lock_timeout(), partial(table_rows.inserts, change, self.limits)
         with self.store.errors():
             while True:
-                commit = Replacement(before := Snapshot(self.store), change, frames, types.nearest_type)
+                before = Snapshot(self.store)
+                if not before.has_owners and any(one.file for one in before.recorded):
+                    raise table_rows.owners_lost(before)
+                commit = Replacement(before, change, frames, types.nearest_type)
                 _fit_to_column_mapping(before, commit)
                 if not commit.schema or self._commit(before, commit):
                     return

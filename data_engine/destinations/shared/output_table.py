@@ -30,6 +30,8 @@ class OutputTable:
         stored = self.stored
         if not stored.columns:  # If a person has dropped the table, its old receipts stand for nothing.
             self._receipts.clear()
+        if not self._is_by_file and any(one.file for one in self.recorded().values()):
+            raise table_rows.owners_lost(stored)
         replaced = self._receipts.take([*change.remove, *change.receipts])
         # A batch's rows bear no mark, so only a receipt shows that they are ours to delete.
         had_batch = any(one.is_batch for one in replaced)

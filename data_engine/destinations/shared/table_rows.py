@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from data_engine.errors import DataError
+from data_engine.errors import DataError, OutputPausedError
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt, as_valid_text
 from data_engine.model.seams import Change, Limits
 from data_engine.storage.sql_table import check_column_names
@@ -62,6 +62,13 @@ def _stacked(parts: list[tuple[Receipt, pl.DataFrame]], limits: Limits) -> pl.Da
     files = repeated(SOURCE_FILE, (as_valid_text(receipt.file) for receipt, _ in parts))
     return pl.DataFrame(
         [*frame, files, pl.Series(SOURCE_FLOW, [first.of.flow]).new_from_index(0, len(files))]
+    )
+
+
+def owners_lost(table: object) -> OutputPausedError:
+    return OutputPausedError(
+        f"{table} has lost its column {SOURCE_FILE} or {SOURCE_FLOW}, so nobody can tell which file each row "
+        "is from. Nothing was changed. Put the column back, or drop the table, which is then filled again."
     )
 
 

@@ -44,7 +44,7 @@ def sides_of(opened: OpenFlow, name: str) -> Sides:
         raise DataEngineError(
             f"{name} has never been made, so it has no rows to compare. See: data-engine status"
         )
-    if any(one.kind == "hold" for one in file.decisions) and (held := _held_sides(opened, file.key)):
+    if file.finding("hold") and (held := _held_sides(opened, file.key)):
         return held
     if file.gone_at and not file.counted:
         return Sides(_rows(opened, file.latest), pl.DataFrame(), "its rows before it went")

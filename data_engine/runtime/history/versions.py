@@ -8,7 +8,7 @@ import polars as pl
 
 from data_engine.errors import DataEngineError
 from data_engine.ledger.past import Story
-from data_engine.model.facts import Decision, Success
+from data_engine.model.facts import FINDINGS, Decision, Success
 from data_engine.model.places import WHOLE
 from data_engine.model.receipts import as_valid_text
 from data_engine.model.steps import REJECTS
@@ -49,7 +49,7 @@ def _rows_of(opened: OpenFlow, story: Story) -> list[dict[str, Any]]:
     for row in rows:
         row["file"] = as_valid_text(opened.flow.places.file_name(row["file"]) or "(all files)")
         row["decisions"] = []
-    for decision in (one for one in story.file.decisions if one.kind not in ("hold", *CLOSINGS)):
+    for decision in (one for one in story.file.decisions if one.kind not in (*FINDINGS, *CLOSINGS)):
         # A decision is about the last version that had been made by then.
         place = max((at for at, (made, _) in enumerate(entries) if made[0] <= decision.at), default=0)
         rows[place]["decisions"].append(_said(decision, story.file.key))

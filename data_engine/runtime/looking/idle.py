@@ -80,7 +80,7 @@ class IdleDigest:
             repr(opened.flow.targets),
             repr(sorted(ledger.note_of_each("identity"))),
         ]
-        parts += [repr(sorted(opened.catalog.loaded_outputs(opened.flow)))]
+        parts += [repr(opened.mirror.loaded)]
         parts += [str(ledger.sequence(opened.id)), repr(ledger.leases(opened.id))]
         parts += [dependencies.value(name) for name in note["uses"]]
         parts += [tree_digest(located(folder, opened.home)) for folder in note["folders"]]

@@ -38,7 +38,7 @@ class LoadedOutput:
         self._files = opened.files() if files is None else files
         self._units = {key: one for key, one in self._files.items() if bool(key) == self.flow.places.per_file}
         self.shown = {
-            key: Candidate(file, shown) for key, file in self._units.items() if (shown := file.shown)
+            key: Candidate(file, shown) for key, file in self._files.items() if (shown := file.shown)
         }
         self.name = output or self._stand_in_for_main()
         step = self.flow.outputs.get(self.name)

@@ -202,7 +202,7 @@ def look_at(
     listed = listed_of(flow, listing)
     if only is not None:
         listed = {key: listed[key] for key in only if key in listed}
-    loaded, pauses = opened.catalog.loaded_outputs(flow), [_pause(notes, listing)]
+    loaded, pauses = opened.mirror.loaded, [_pause(notes, listing)]
     first = Facts(flow=flow, now=time.time(), listed=listed, files=_own(flow, files, listed, only))
     unsettled = settling.unsettled_in(first, listing, first_seen, opened.journal.open_paths)
     in_doubt, to_remember = doubts_about(first, listing, notes, len(left_out))

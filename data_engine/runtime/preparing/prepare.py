@@ -100,8 +100,13 @@ def _own_notes(opened: OpenFlow, notes: Mapping[str, Any]) -> dict[str, Any]:
     """A script may have given the flow other files and outputs, which says nothing of its module."""
     identity = opened.flow.identity if opened.flow.version or "identity" not in notes else notes["identity"]
     wiped_at = opened.history.last_wipe(opened.flow) if opened.history else 0
+    loads = notes.get("loads")
+    with suppress(FlowValidationError):
+        if opened.flow.version:
+            loads = sorted([one.flow.id, one.output] for one in opened.catalog.links(opened.flow).values())
     return {
         "identity": identity,
+        "loads": loads or None,
         "wiped_at": max(wiped_at, notes.get("wiped_at", 0)),
         HISTORY_SECONDS: max(history_seconds(opened), notes.get(HISTORY_SECONDS, 0)) or None,
     }

@@ -82,7 +82,7 @@ def take_over_flow(opened: OpenFlow, other: str, by: str = "") -> None:
         notes[name] = [output.stored for output in outputs]
     subject = {"ledger": opened.store.ledger_id, "flow": other, "sequence": now_as_sequence()}
     decision = Decision(kind="rename", subject=subject, by=by, at=time.time())
-    notes |= {"identity": opened.flow.identity, "store": None}
+    notes |= {"identity": opened.flow.identity, "store": None, "shape": None}
     opened.ledger.hand_over(other, opened.id, edits, [decision], notes)
     opened.copy_the_past(whole=True)  # Once the log has the new name, history is looked for under that.
     opened.log_everything()

@@ -117,7 +117,7 @@ def _tables(flow: FlowSpec) -> list[str]:
 
 
 def _basis(opened: OpenFlow, notes: Mapping[str, Any]) -> str:
-    flow, loaded = opened.flow, sorted(opened.catalog.loaded_outputs(opened.flow))
+    flow, loaded = opened.flow, opened.mirror.loaded
     noted = [notes.get(name) for name in _NOTES_IN_THE_BASIS]
     return short_hash(
         _RELEASE, flow.version, flow.origin.digest, flow.source_id, repr((flow.targets, loaded, noted))

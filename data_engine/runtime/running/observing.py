@@ -21,6 +21,7 @@ from data_engine.planning.retention import edited_members
 from data_engine.planning.status import Status
 from data_engine.runtime import failures
 from data_engine.runtime.running.fetching import FileChangedError, fetch_file, note_rewritten, with_original
+from data_engine.runtime.running.saved_again import keeping_its_time, note_cells
 from data_engine.runtime.running.state import RunState
 from data_engine.runtime.running.unit import unreadable
 from data_engine.sources.remote import RemoteSource
@@ -56,11 +57,12 @@ def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
         facts = replace(facts, files=opened.files())
     for key, digest in digests.items():
         if facts.is_unread(key) or facts.files[key].version.digest != digest:
-            edits += sightings.sighted(facts.listed[key], digest, facts)
+            seen = sightings.sighted(facts.listed[key], digest, facts)
+            edits += [keeping_its_time(one, paths[key]) for one in seen]
     opened.save(edits)
     for key in digests if facts.keeps_originals else ():
         with_original(run, file := opened.files()[key], file, paths[key])
-    return bool(edits or digests)
+    return note_cells(run) or bool(edits or digests)
 
 
 def record_gone(run: RunState, statuses: Mapping[str, Status]) -> bool:

@@ -1,6 +1,5 @@
 """Finding out which proposed changes would alter closed rows, by comparing the rows themselves."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -9,7 +8,7 @@ import polars as pl
 
 from data_engine.ledger.rows import Edit
 from data_engine.model.column_names import name_key
-from data_engine.model.facts import Decision, File, Result, Success
+from data_engine.model.facts import File, Result, Success
 from data_engine.model.receipts import Provenance, Receipt
 from data_engine.model.shape import as_it_was, shape_of
 from data_engine.model.spec import FlowSpec
@@ -160,8 +159,10 @@ class ClosedRows:
 
 def moved_output(opened: OpenFlow, closing: Closing) -> str | None:
     """Why the flow waits, if a write was moved to a frame that is kept already, so that nothing need run."""
-    flow, shapes = opened.flow, [one.subject for one in opened.ledger.decisions(opened.id, ["shape"])]
-    for name in flow.writes if shapes[-1:] != [shape_of(flow)] else ():
+    if opened.notes().get("shape") == shape_of(flow := opened.flow):
+        return None
+    shapes = [one.subject for one in opened.ledger.decisions(opened.id, ["shape"])]
+    for name in flow.writes:
         last = next((one for one in reversed(shapes) if name in one["outputs"]), None)
         readings = (as_it_was(flow, last), flow) if last else ()
         for key, file in opened.files().items() if readings else ():
@@ -194,5 +195,4 @@ def _with(counting: Counting, proposals: Sequence[Proposal]) -> Counting:
 
 def _noted(proposal: Proposal, finding: str, basis: str) -> Edit:
     file, subject = proposal.files[0], {"change": proposal.id, "basis": basis}
-    note = Decision(kind="hold", subject=subject, at=time.time(), note=finding)
-    return file, replace(file, decisions=(*(one for one in file.decisions if one.kind != "hold"), note))
+    return file, file.with_finding("hold", subject, finding)

@@ -11,9 +11,8 @@ from functools import partial
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import OutputPausedError, UnavailableError, describe_error
 from data_engine.ledger.rows import Edit
-from data_engine.model.facts import Decision, File, Setback
+from data_engine.model.facts import File, Setback
 from data_engine.model.receipts import Output, Receipt, stored_path
-from data_engine.model.shape import shape_of
 from data_engine.planning.choose import Choice
 from data_engine.planning.copies import slots_to_renew, wanted_receipts
 from data_engine.runtime import failures
@@ -52,7 +51,7 @@ class _Sync:
 
     def run(self, retry: Collection[str]) -> Choice:
         opened = self._opened
-        _note_shape(opened)
+        opened.note_shape(opened.notes())
         self._offer_again([file for key in retry if (file := opened.files().get(key))])
         while True:
             found = survey(opened, wait=True)
@@ -177,12 +176,6 @@ class _Sync:
         ]
         if seen or gone:
             opened.ledger.paths.set_receipts(opened.id, seen, gone)
-
-
-def _note_shape(opened: OpenFlow) -> None:
-    shape, known = shape_of(opened.flow), opened.ledger.decisions(opened.id, ["shape"])
-    if not known or known[-1].subject != shape:
-        opened.save([], decisions=[Decision(kind="shape", subject=shape, at=time.time())])
 
 
 def _is_new(file: File | None, receipt: Receipt, choice: Choice) -> bool:

@@ -14,6 +14,7 @@ from data_engine.model.workspace import Workspace
 from data_engine.planning import retention
 from data_engine.planning.candidates import is_kept, on_delete_of
 from data_engine.planning.choose import Choice
+from data_engine.planning.holds import copies_to_note
 from data_engine.planning.order import resend_group
 from data_engine.runtime import failures
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
@@ -34,8 +35,11 @@ def record_what_counts(
         {resend_group(flow, key) for key in choice.counting} if flow.trigger.latest_by is not None else ()
     )
     members = retention.members_in_results(files, on_delete)
+    copies = copies_to_note(files) if choice.set_apart or flow.places.is_batch else {}
     for key, file in files.items():
         new = retention.after_sync(file, choice.success_id(key), on_delete, members)
+        if key in copies:
+            new = new.with_finding("copy", copies[key])
         if key not in stuck and (setback := file.setback("sync")) and not setback.subject:
             new = new.without("sync")
         if file.written:
