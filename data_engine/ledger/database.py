@@ -1,5 +1,6 @@
 """The database that holds a ledger: SQLite in `.state/`, or the one that `DATA_ENGINE_LEDGER` names."""
 
+import os
 import re
 import secrets
 import sqlite3
@@ -13,7 +14,8 @@ from weakref import WeakSet
 
 import sqlalchemy as sa
 
-from data_engine.errors import DataEngineError, UnavailableError
+from data_engine.errors import DataEngineError, RefusedLoginError, UnavailableError, outage_class
+from data_engine.filesystems.backoff import backing_off
 from data_engine.ledger import schema
 from data_engine.model.address import without_secrets
 from data_engine.model.extras import require_extra
@@ -55,7 +57,7 @@ class LedgerDatabase:
                 return False
             with self._engine.connect() as connection:
                 return self._about(connection).get("id") == self.id
-        except (OSError, sa.exc.DBAPIError):
+        except (OSError, sa.exc.DBAPIError, UnavailableError):
             return False
 
     def close(self) -> None:
@@ -143,11 +145,21 @@ class LedgerDatabase:
         require_extra("postgres", "A ledger in Postgres")
         return sa.create_engine(
             "postgresql+psycopg://",
-            creator=partial(_connect, url),
+            creator=partial(self._signed_in, url),
             pool_size=4,
             max_overflow=-1,
             pool_pre_ping=True,
         )
+
+    def _signed_in(self, url: str) -> Any:
+        """A new connection. A refused login is not tried again for a while, so that no account is locked."""
+        with backing_off(self._locks.parent, url, os.environ.get("PGPASSWORD")):
+            try:
+                return _connect(url)
+            except Exception as error:
+                if outage_class(said := " ".join(str(error).split())) is not RefusedLoginError:
+                    raise
+                raise RefusedLoginError(f"The ledger {self.name} cannot be used: {said}.") from None
 
     def _prepare(self) -> str:
         """Create the tables if they are missing, check the format, and give the ledger's id."""

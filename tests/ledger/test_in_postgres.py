@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from data_engine.errors import UnavailableError
+from data_engine.filesystems import backoff
 from data_engine.ledger import folder
 from data_engine.ledger.ledger import open_ledger
 from data_engine.ledger.schema import chunks
@@ -146,3 +147,17 @@ def test_what_one_worker_keeps_in_state_another_finds(ledger, postgres, s3, tmp_
     assert postgres.sql("SELECT n FROM t") == [(2,)]
     store = direct.open().store
     assert store.names_in(area_of("ws/docs")) == set(direct.open().files()["b.csv"].stored_names())
+
+
+def test_a_refused_login_is_not_tried_again_until_the_password_is_another(postgres, files, monkeypatch):
+    monkeypatch.setattr(backoff, "LOGIN_DIGITS", 12)  # or one login in 4,096 would look like the last
+    monkeypatch.setenv("DATA_ENGINE_LEDGER", postgres.url.replace("dummy%2Fpg%40secret", "not%2Fhunter2"))
+    for _ in range(2):
+        postgres.cable.sent.clear()
+        with pytest.raises(UnavailableError, match="password authentication failed"):
+            open_ledger(files.root)
+    assert not postgres.cable.sent
+    assert not [file for file in (files.root / "waits").iterdir() if "hunter2" in file.read_text()]
+
+    monkeypatch.setenv("DATA_ENGINE_LEDGER", postgres.url)
+    open_ledger(files.root).database.close()
