@@ -8,7 +8,7 @@ from data_engine.runtime.commands.closing import approve, reject
 from data_engine_dagster import naming
 from data_engine_dagster.looker import Looker
 from data_engine_dagster.project import Project
-from data_engine_dagster.runs.config import FLOW_TAG
+from data_engine_dagster.runs.config import job_tags
 
 _COMMANDS = {"approve": approve, "reject": reject}
 _CONFIG = {
@@ -43,7 +43,7 @@ def deciding_job(project: Project, flow: FlowSpec) -> dg.JobDefinition:
         # The mapping keeps the op's name out of what a person has to type.
         config=dg.ConfigMapping(lambda config: {"ops": {decide.name: {"config": config}}}, _CONFIG),
         executor_def=dg.in_process_executor,
-        run_tags={**(flow.tags or {}), FLOW_TAG: flow.id, "dagster/max_retries": "0"},
+        run_tags=job_tags(flow),
     )
     def job() -> None:
         decide()

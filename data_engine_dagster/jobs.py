@@ -11,7 +11,7 @@ from data_engine.model.steps import MAIN
 from data_engine_dagster import internals, naming
 from data_engine_dagster.io_managers.flow_outputs import FlowOutput, keys_by_output
 from data_engine_dagster.project import Project
-from data_engine_dagster.runs.config import FLOW_TAG
+from data_engine_dagster.runs.config import job_tags
 
 
 def flow_job(project: Project, flow: FlowSpec, assets: dg.AssetsDefinition) -> Any:
@@ -23,8 +23,7 @@ def flow_job(project: Project, flow: FlowSpec, assets: dg.AssetsDefinition) -> A
         description=project.spec(flow).description,
         # A second process for the op would double the time that a single file takes.
         executor_def=dg.in_process_executor,
-        # The sensor retries the files that failed, so Dagster must not retry the whole run as well.
-        run_tags={**(flow.tags or {}), FLOW_TAG: flow.id, "dagster/max_retries": "0"},
+        run_tags=job_tags(flow),
     )
 
 

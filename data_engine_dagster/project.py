@@ -94,7 +94,7 @@ class Project:
         return self._source_specs[source] if source and not self.feeders[flow.id] else None
 
     def upstream_ids(self, flow: FlowSpec) -> set[str]:
-        return {parent.id for parent in self._parents(flow)}
+        return {parent.id for parent in (*self._loaded[flow.id], *self.feeders[flow.id])}
 
     def parent_assets(self, flow: FlowSpec) -> list[tuple[FlowSpec, str]]:
         """The assets of other flows that this one reads, each as its flow and its name there."""
@@ -149,9 +149,6 @@ class Project:
             with suppress(DataEngineError, OSError):  # The definitions must load while the ledger is away.
                 found |= open_ledger(state).flows_that_have_kept() if has_ledger(state) else set()
         return found
-
-    def _parents(self, flow: FlowSpec) -> list[FlowSpec]:
-        return [*self._loaded[flow.id], *self.feeders[flow.id]]
 
     @cached_property
     def _loaded(self) -> dict[str, list[FlowSpec]]:

@@ -13,6 +13,7 @@ from data_engine.planning.launches import Occasion, what_starts
 from data_engine.runtime.alerting.sending import alert_about_files
 from data_engine.runtime.board.page import keep_board_without_a_look
 from data_engine.runtime.feedback.giving import give_feedback
+from data_engine.runtime.looking.look import Look
 from data_engine.runtime.quiet.keeping import keep_roster
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
@@ -105,16 +106,9 @@ class _FlowSensor:
         give_feedback(seen.opened, seen.look)
         keep_roster(seen.opened, seen.look)
         look, stopped = seen.look, _stopped_by_a_person(instance, seen)
-        has_crashed = look.counts["failed"] and any(
-            one.kind == "crash" for file in look.facts.files.values() for one in file.setbacks
-        )
-        occasion = Occasion(
-            "tick", seen.active, stopped, bool(has_crashed) and last_run_was_retry(instance, look.flow)
-        )
-        requests = [
-            run_request(self._project, look.flow, one)
-            for one in what_starts(look.statuses, look.facts, occasion)
-        ]
+        has_retried = _has_crashed(look) and last_run_was_retry(instance, look.flow)
+        launches = what_starts(look.statuses, look.facts, Occasion("tick", seen.active, stopped, has_retried))
+        requests = [run_request(self._project, look.flow, launch) for launch in launches]
         why_wait = None
         if requests:
             why_wait = _wait_after_failures(instance, seen) or self._wait_for_upstream(instance, seen)
@@ -135,18 +129,25 @@ class _FlowSensor:
         return f"Waiting for {upstream.id} to finish." if upstream else None
 
 
+def _has_crashed(look: Look) -> bool:
+    setbacks = (one for file in look.facts.files.values() for one in file.setbacks)
+    return look.counts["failed"] > 0 and any(one.kind == "crash" for one in setbacks)
+
+
 def _stopped_by_a_person(instance: dg.DagsterInstance, seen: LookWithRuns) -> set[str]:
     """The files whose retry was terminated, and which no run has tried since.
 
     A poll or upstream flow has none, because it launches whatever is due until its sensor is switched off.
     """
     flow, files = seen.look.flow, seen.look.facts.files
+    if flow.trigger.starts_itself:
+        return set()
     due = [
         key
         for key, one in seen.look.statuses.items()
         if one.needs_run and one.cause != "change" and key in files
     ]
-    if flow.trigger.starts_itself or not due:
+    if not due:
         return set()
     terminated_at = terminated_retries(instance, flow, since=min(files[key].changed_at for key in due))
     return {key for key in due if terminated_at.get(key, 0) > files[key].changed_at}

@@ -20,7 +20,6 @@ from typing import Any, Self
 import dagster as dg
 import sqlalchemy as sa
 from dagster._core.storage import sqlite
-from dagster._core.storage.base_storage import DagsterStorage
 from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.runs import SqliteRunStorage
 from dagster._core.storage.schedules import SqliteScheduleStorage
@@ -43,7 +42,7 @@ class SqliteStorage(DagsterSqliteStorage):
         schedules = sqlite.create_db_conn_string(str(Path(base_dir, "schedules")), "schedules")
         is_tested = dg.__version__ in TESTED_WITH
         if is_tested and _has_its_tables(runs) and _has_its_tables(schedules):
-            DagsterStorage.__init__(self)  # type: ignore[no-untyped-call]
+            super(DagsterSqliteStorage, self).__init__()  # type: ignore[no-untyped-call]
             self.base_dir, self._inst_data = base_dir, inst_data
             self._schedule_storage = SqliteScheduleStorage(schedules)
         else:
@@ -152,10 +151,8 @@ class EventLog(SqliteEventLogStorage):
             # A forked process must not use its parent's connections.
             engine = self._engines.pop((os.getpid(), shard), None) or self._open(shard)
             self._engines[os.getpid(), shard] = engine
-            if (
-                len(self._engines) > _MOST_RUN_LOGS_OPEN
-                and (oldest := next(iter(self._engines)))[0] == os.getpid()
-            ):
+            oldest = next(iter(self._engines))
+            if len(self._engines) > _MOST_RUN_LOGS_OPEN and oldest[0] == os.getpid():
                 self._engines.pop(oldest).dispose()
             with engine.begin() as connection:
                 yield connection
@@ -192,9 +189,8 @@ class EventLog(SqliteEventLogStorage):
 
     def _has_asset_key_index_cols_on_connection(self, conn: sa.Connection) -> bool:
         """A migration only ever adds these columns, so they are looked for only until they are found."""
-        self._has_index_columns = self._has_index_columns or super()._has_asset_key_index_cols_on_connection(
-            conn
-        )
+        if not self._has_index_columns:
+            self._has_index_columns = super()._has_asset_key_index_cols_on_connection(conn)
         return self._has_index_columns
 
 

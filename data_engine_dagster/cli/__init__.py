@@ -21,6 +21,8 @@ def main() -> None:
     from data_engine_dagster.cli.run_process import RunProcess
 
     gc.freeze()
+    # Python spaces its full collections by how many objects it has, and no longer counts the frozen ones.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     gc.enable()
     RunProcess.may_fork = sys.platform == "linux"
     app()

@@ -9,11 +9,7 @@ import typer
 from data_engine.authoring.flow import Flow
 from data_engine.errors import DataEngineError
 from data_engine.workspace.catalog import BrokenFlow
-from data_engine_dagster.cli.home import (
-    UsageError,
-    open_project,
-    select,
-)
+from data_engine_dagster.cli.home import UsageError, open_project, select
 from data_engine_dagster.project import Project
 
 Flows = Annotated[list[str] | None, typer.Argument(metavar="[FLOW]...", help="name, or workspace/name.")]

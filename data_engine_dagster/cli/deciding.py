@@ -9,18 +9,8 @@ import typer
 from data_engine.errors import UnavailableError
 from data_engine.runtime.commands import deciding, forgetting
 from data_engine.runtime.preparing.prepare import prepare
-from data_engine_dagster.cli.arguments import (
-    Files,
-    OneFlow,
-    errors_as_exits,
-    one_flow,
-)
-from data_engine_dagster.cli.home import (
-    UsageError,
-    open_instance,
-    open_project,
-    select_vanished,
-)
+from data_engine_dagster.cli.arguments import Files, OneFlow, errors_as_exits, one_flow
+from data_engine_dagster.cli.home import UsageError, open_instance, open_project, select_vanished
 from data_engine_dagster.project import Project
 
 
@@ -49,7 +39,10 @@ def forget(
         else:
             opened = project.open(one_flow(flow, project), instance)
             lines = forgetting.forget(opened, files or (), orphans=orphans, history=history, dry_run=dry_run)
-        if not [typer.echo(line) for line in lines]:  # type: ignore[func-returns-value]
+        line = None
+        for line in lines:  # Each is printed as it comes, in case an error stops the rest.
+            typer.echo(line)
+        if line is None:
             typer.echo("There is nothing to forget.")
 
 

@@ -58,7 +58,7 @@ class PassResult:
     def summary(self) -> str:
         if self.not_started or self.stopped:
             return "not run" if self.not_started else "did not finish"
-        counts = f"ran {self.ran}; {count_states(self.counts.elements())}"
+        counts = f"ran {self.ran}; {count_states(self.counts)}"
         rejects = f"; rejected rows: {sum(self.rejects)}, in {len(self.rejects)} of the files"
         return counts + (rejects if self.rejects else "")
 

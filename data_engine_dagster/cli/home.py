@@ -11,6 +11,7 @@ from data_engine.errors import DataEngineError, describe_error
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.commands.forgetting import VanishedFlow, vanished_flows
 from data_engine.workspace.catalog import BrokenFlow
+from data_engine_dagster import naming
 from data_engine_dagster.cli.own_definitions import (
     DEFAULT_MODULE,
     load_repositories,
@@ -40,6 +41,11 @@ def open_project() -> Project:
             "Run this in a project, or make one with: data-engine init DIR"
         )
     return Project(["workspaces"], has_resources=False)
+
+
+def job_of(flow_id: str, repositories: list[dg.RepositoryDefinition]) -> dg.JobDefinition:
+    name = naming.job_name(flow_id)
+    return next(one.get_job(name) for one in repositories if one.has_job(name))
 
 
 def open_repositories() -> list[dg.RepositoryDefinition]:

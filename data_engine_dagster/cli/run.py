@@ -16,20 +16,8 @@ from data_engine.model.inputs import parse_inputs
 from data_engine.model.spec import FlowSpec
 from data_engine.runtime.alerting.sending import alert_about_loading
 from data_engine.runtime.board.page import keep_board_without_a_look
-from data_engine_dagster.cli.arguments import (
-    Flows,
-    Inputs,
-    errors_as_exits,
-    parse_dates,
-    report_broken,
-)
-from data_engine_dagster.cli.home import (
-    UsageError,
-    dagster_home,
-    open_instance,
-    open_project,
-    select,
-)
+from data_engine_dagster.cli.arguments import Flows, Inputs, errors_as_exits, parse_dates, report_broken
+from data_engine_dagster.cli.home import UsageError, dagster_home, open_instance, open_project, select
 from data_engine_dagster.cli.one_pass import MOST_RUNS_AT_ONCE, run_pass
 from data_engine_dagster.cli.own_definitions import DEFAULT_MODULE, named_modules
 from data_engine_dagster.cli.run_process import RunProcesses
@@ -58,10 +46,10 @@ def run(
 
 
 def _run_dagster(port: int) -> None:
+    sys.argv = ["dagster", "dev", "--host", "127.0.0.1", "--port", str(port)]
     # Dagster reads pyproject.toml itself, code location name included, but not dg.toml.
-    modules = [] if named_modules() and not Path("dg.toml").is_file() else named_modules() or [DEFAULT_MODULE]
-    module = [f"--module-name={name}" for name in modules]
-    sys.argv = ["dagster", "dev", "--host", "127.0.0.1", "--port", str(port), *module]
+    if not named_modules() or Path("dg.toml").is_file():
+        sys.argv += [f"--module-name={name}" for name in named_modules() or [DEFAULT_MODULE]]
     # A shell makes its background jobs ignore SIGINT. Dagster would then ignore SIGTERM too, and so would
     # the processes that it stops with SIGINT. Restoring the usual handler lets all of them be stopped.
     signal.signal(signal.SIGINT, signal.default_int_handler)

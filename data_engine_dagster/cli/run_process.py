@@ -23,7 +23,7 @@ import dagster as dg
 
 from data_engine.errors import describe_error
 from data_engine_dagster import internals, naming
-from data_engine_dagster.cli.home import open_instance, open_repositories
+from data_engine_dagster.cli.home import job_of, open_instance, open_repositories
 from data_engine_dagster.runs.active import close_dead_run, mark_interrupted
 
 
@@ -170,12 +170,12 @@ _repositories, _instance = cache(open_repositories), cache(open_instance)
 
 
 def _execute(flow_id: str, run_config: dict[str, Any], tags: dict[str, str], run_id: str) -> str | None:
-    name, reason = naming.job_name(flow_id), None
+    reason = None
     try:
-        repositories, instance = _repositories(), _instance()
+        job = job_of(flow_id, _repositories())
         for event in internals.execute_here(
-            instance,
-            next(one.get_job(name) for one in repositories if one.has_job(name)),
+            _instance(),
+            job,
             sensor=naming.sensor_name(flow_id),
             run_id=run_id,
             run_config={**run_config, "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},

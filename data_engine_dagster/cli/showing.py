@@ -11,7 +11,6 @@ import typer
 
 from data_engine.errors import FlowValidationError
 from data_engine.model.spec import FlowSpec
-from data_engine_dagster import naming
 from data_engine_dagster.cli.arguments import (
     Inputs,
     OneFlow,
@@ -20,7 +19,7 @@ from data_engine_dagster.cli.arguments import (
     parse_dates,
     report_broken,
 )
-from data_engine_dagster.cli.home import UsageError, open_project, open_repositories, select
+from data_engine_dagster.cli.home import UsageError, job_of, open_project, open_repositories, select
 
 
 def list_flows() -> None:
@@ -74,7 +73,6 @@ def _resources_of(flow: FlowSpec) -> Iterator[dict[str, object]]:
     if not flow.resources:
         yield {}
         return
-    name = naming.job_name(flow.id)
-    job = next(one.get_job(name) for one in open_repositories() if one.has_job(name))
+    job = job_of(flow.id, open_repositories())
     with dg.build_resources({key: job.resource_defs[key] for key in flow.resources}) as built:
         yield {key: getattr(built, key) for key in flow.resources}

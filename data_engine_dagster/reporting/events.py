@@ -48,11 +48,9 @@ class FlowEvents:
         return self.project.spec(self.flow, output).key
 
     def metadata(self, output: str, outcome: Outcome) -> Metadata:
-        note: Metadata = (
-            self.shared
-            if outcome.report
-            else {"note": dg.MetadataValue.text(naming.printable(describe(outcome)))}
-        )
+        note = self.shared
+        if not outcome.report:
+            note = {"note": dg.MetadataValue.text(naming.printable(describe(outcome)))}
         change = self._change(outcome.file) if output == MAIN and outcome.file else {}
         return note | change | asset_metadata(self.opened, output, outcome)
 

@@ -39,10 +39,8 @@ def frame_metadata(written: FrameSummary, *, is_partition: bool = False) -> Meta
 def asset_metadata(opened: OpenFlow, output: str, outcome: Outcome) -> Metadata:
     """The metadata of one output. The main asset's also has the steps' report and the file's facts."""
     flow, file, report = opened.flow, outcome.file, outcome.report
-    source, name = (
-        flow.places.archive if file and file.archived else flow.places.source_root,
-        flow.places.file_name(outcome.key),
-    )
+    source = flow.places.archive if file and file.archived else flow.places.source_root
+    name = flow.places.file_name(outcome.key)
     shown = source and (source.joined((file and file.inbox_name) or name) if name else str(source))
     metadata = _entries({"source": dg.MetadataValue.path(shown)} if shown else {})
     if report and output in report.written:
@@ -109,13 +107,10 @@ def _debug_entries(artifacts: list[DebugArtifact]) -> Iterator[tuple[str, object
 
 def _frame_table(head: pl.DataFrame) -> dg.TableMetadataValue:
     def cell(value: object) -> str | int | float | bool | None:
-        # The browser holds numbers as doubles, so any other number is sent as text.
-        exact = isinstance(value, int | float) and math.isfinite(value) and abs(value) < 2**53
-        return (
-            value
-            if value is None or (exact and isinstance(value, int | float))
-            else str(value)[:_LONGEST_CELL]
-        )
+        # The browser's numbers are doubles, so any other number is sent as text.
+        if value is None or (isinstance(value, int | float) and abs(value) < 2**53):
+            return value
+        return str(value)[:_LONGEST_CELL]
 
     return dg.MetadataValue.table(
         [

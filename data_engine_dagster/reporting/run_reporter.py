@@ -64,10 +64,12 @@ class RunReporter:
             yield from self._flush()
 
     def _report_one(self, outcome: Outcome) -> Iterator[Any]:
-        for notice in outcome.report.notices if outcome.report else ():
-            self._context.log.info(f"{outcome.key or self._flow.short_name}: {notice}")
-        for warning in outcome.report.warnings if outcome.report else ():
-            self._context.log.warning(f"{outcome.key or self._flow.short_name}: {warning}")
+        if outcome.report:
+            name = outcome.key or self._flow.short_name
+            for notice in outcome.report.notices:
+                self._context.log.info(f"{name}: {notice}")
+            for warning in outcome.report.warnings:
+                self._context.log.warning(f"{name}: {warning}")
         # A file that changed during the run has another outcome, which replaces its earlier one.
         self._failures.pop(outcome.key, None)
         self._without_partition.discard(outcome.key)

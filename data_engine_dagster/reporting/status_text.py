@@ -1,7 +1,6 @@
 """A look as rows and sentences, so that `data-engine status` and the UI say the same."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.looking.status_rows import StatusRow
@@ -14,11 +13,11 @@ def ignored_rows(look: Look) -> list[StatusRow]:
 def counts_line(look: Look) -> str:
     ignored = f", {len(look.listing.ignored)} ignored" if look.listing.ignored else ""
     late = f", {look.lateness.count} late" if look.lateness and look.late else ""
-    return count_states(look.counts.elements()) + late + ignored
+    return count_states(look.counts) + late + ignored
 
 
-def count_states(states: Iterable[str]) -> str:
-    return ", ".join(f"{count} {state}" for state, count in sorted(Counter(states).items())) or "no files"
+def count_states(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in sorted(counts.items()) if count) or "no files"
 
 
 def headline(look: Look) -> str | None:

@@ -16,16 +16,17 @@ from data_engine.runtime.lease import live_leases
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.quiet.keeping import told_of
-from data_engine.runtime.running.outcome import WITH_ROWS, Outcome, news_in, outcome_of
+from data_engine.runtime.running.outcome import Outcome, news_in
 from data_engine.runtime.tick import store_notes
 from data_engine_dagster import internals, naming
-from data_engine_dagster.history import MATERIALIZATION, OBSERVATION, latest_event
+from data_engine_dagster.history import MATERIALIZATION, latest_event
 from data_engine_dagster.outputs import assets_of_op
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import file_checks, flow_checks, whole_outputs
 from data_engine_dagster.reporting.events import FlowEvents, describe
 from data_engine_dagster.reporting.flow_checks import HEALTH_CHECK, TROUBLE_NOTE, FlowCheck, Verdict
-from data_engine_dagster.reporting.partitions import partition_of, partitions_def
+from data_engine_dagster.reporting.partitions import partition_of
+from data_engine_dagster.reporting.statuses import wrongly_shown
 from data_engine_dagster.runs.config import FLOW_TAG, labels
 
 RECHECK_STATUSES_SECONDS = 60
@@ -45,7 +46,7 @@ def report_job() -> None:
 
 
 class TickReporter:
-    """Reports one flow. It remembers what it has reported, so that an idle tick makes no query to Dagster."""
+    """Reports one flow. It remembers what it has reported, so that an idle tick asks Dagster little."""
 
     def __init__(self, project: Project, defined: FlowSpec) -> None:
         self._project, self._key = project, project.spec(defined).key
@@ -73,12 +74,7 @@ class TickReporter:
         """
         started = time.monotonic()
         deadline = started + _MOST_SECONDS_PER_TICK
-        told = told_of(opened, look)
-        news = (
-            list(news_in(sorted({*look.statuses, *told}), look.statuses, look.facts, told))
-            if look.found
-            else []
-        )
+        news = _news(opened, look)
         self._has_news = not self._report_all(instance, opened, news, deadline)
         is_output_due = _has_burst_ended(opened, is_busy=is_busy)
         self._busy_since = (self._busy_since or started) if is_busy else 0
@@ -86,14 +82,10 @@ class TickReporter:
             return
         self._busy_since = 0
 
-        failed = (
-            {key for key, one in look.statuses.items() if one.state == "failed"}
-            if look.counts["failed"]
-            else set()
-        )
+        failed = {key for key, one in look.statuses.items() if one.state == "failed"}
         if not is_busy and (news or failed != self._failed or started >= self._recheck_at):
             self._last_reported, self._last_contents, self._recheck_at = None, None, 0
-            wrong = self._wrong_statuses(instance, opened, look, partitioned)
+            wrong = wrongly_shown(instance, self._key, opened, look, partitioned)
             if self._report_all(instance, opened, wrong, deadline):
                 # A large flow is compared less often, so that comparing takes at most 2% of the time.
                 wait = RECHECK_STATUSES_SECONDS * max(1, (time.monotonic() - started) * 50 / 60)
@@ -156,51 +148,6 @@ class TickReporter:
             )
         return True
 
-    def _wrong_statuses(
-        self, instance: dg.DagsterInstance, opened: OpenFlow, look: Look, partitioned: Set[str] | None
-    ) -> list[Outcome]:
-        """The files that have failed or have outputs, and whose partitions do not show that in Dagster."""
-        wanted: dict[str | None, Outcome] = {}
-        for key in look.statuses.keys() if partitioned is None else look.statuses.keys() & partitioned:
-            outcome = outcome_of(key, look.statuses, look.facts, {})
-            shown = outcome.file and outcome.file.shown
-            is_wiped = shown and shown.at < look.facts.wiped_at and outcome.state == "outdated"
-            if (
-                outcome.file
-                and bool(key) == look.flow.places.per_file
-                and (outcome.state == "failed" or (shown and outcome.state in WITH_ROWS and not is_wiped))
-            ):
-                wanted[partition_of(look.flow, key)] = outcome
-        if not wanted:
-            return []
-        if (partitions := partitions_def(look.flow)) is None:
-            kind = MATERIALIZATION if wanted[None].has_new_rows else OBSERVATION
-            return [] if latest_event(instance, self._key, kind) else [wanted[None]]
-
-        quiet = {naming.partition_key(key): key for key in _quiet_with_partitions(look, partitioned)}
-        keys = [*filter(None, wanted), *quiet]
-        found = instance.get_status_by_partition(self._key, keys, partitions) or {}
-        statuses = {key: status.value for key, status in found.items() if status}
-        name = naming.job_name(look.flow.id)
-        materialized = internals.partitions_with_events(instance, self._key, MATERIALIZATION, name)
-        observed = set[str]()
-        if look.counts["failed"]:
-            observed = internals.partitions_with_events(instance, self._key, OBSERVATION, name)
-
-        def is_right(key: str) -> bool:
-            expected, events = (
-                ("MATERIALIZED", materialized)
-                if key in quiet or wanted[key].has_new_rows
-                else ("FAILED", observed)
-            )
-            return statuses.get(key) == "IN_PROGRESS" or (statuses.get(key) == expected and key in events)
-
-        wrong = [key for key in keys if not is_right(key)]
-        if opened.view and (unseen := [quiet[key] for key in wrong if key in quiet]):
-            wider = look.with_files(opened.view.with_keys(unseen))
-            return self._wrong_statuses(instance, opened, wider, partitioned)
-        return [wanted[key] for key in wrong if key in wanted]
-
     def _report_files(
         self, instance: dg.DagsterInstance, events: FlowEvents, outcomes: Sequence[Outcome]
     ) -> None:
@@ -242,10 +189,12 @@ def report_checks(instance: dg.DagsterInstance, key: dg.AssetKey, verdicts: Mapp
             instance.report_runless_asset_event(evaluation)
 
 
-def _quiet_with_partitions(look: Look, partitioned: Set[str] | None) -> Set[str]:
-    if not look.left_out:
-        return set()
-    return set(look.left_out.rows["key"]) if partitioned is None else partitioned - look.left_out.keys
+def _news(opened: OpenFlow, look: Look) -> list[Outcome]:
+    """What has become of files since Dagster was last told."""
+    if not look.found:
+        return []
+    told = told_of(opened, look)
+    return list(news_in(sorted({*look.statuses, *told}), look.statuses, look.facts, told))
 
 
 def _has_burst_ended(opened: OpenFlow, *, is_busy: bool) -> bool:

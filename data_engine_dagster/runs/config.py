@@ -56,9 +56,8 @@ def run_request(
         }
     }
     # A failed file remembers its inputs, and the flow may have been edited to take fewer since.
-    taken = {item.name for item in flow.manual_inputs} & {
-        item.name for item in project.flows[flow.id].manual_inputs
-    }
+    defined = {item.name for item in project.flows[flow.id].manual_inputs}
+    taken = {item.name for item in flow.manual_inputs if item.name in defined}
     if inputs := {name: days for name, days in launch.inputs.items() if name in taken}:
         config["inputs"] = inputs
     # Dagster requires a partition key if an upstream asset is partitioned. A run of several files then has
@@ -80,6 +79,11 @@ def run_request(
         partition_key=partition,
         tags={name: value for name, value in tags.items() if value},
     )
+
+
+def job_tags(flow: FlowSpec) -> dict[str, str]:
+    # The sensor retries the files that failed, so Dagster must not retry the whole run as well.
+    return {**(flow.tags or {}), FLOW_TAG: flow.id, "dagster/max_retries": "0"}
 
 
 def labels(flow: FlowSpec, keys: Sequence[str]) -> dict[str, str]:

@@ -58,11 +58,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
         instance, opened, context.run, launch_from_config(context.op_execution_context.op_config, keys)
     )
     events = FlowEvents(project, opened, inputs_metadata(parse_inputs(flow.manual_inputs, launch.inputs)))
-    selected = [
-        name
-        for name in assets_of_op(defined)
-        if project.spec(defined, name).key in context.selected_asset_keys
-    ]
+    selected = _selected_outputs(context, project, defined)
     steps = _steps_alone(flow, selected)
     planned = [naming.file_of(key) for key in keys or ()] if flow.places.per_file else [WHOLE]
     yields_results = bool(planned) and (not flow.places.per_file or launch.keys == planned)
@@ -82,6 +78,11 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
         with suppress(UnavailableError):
             _report_flow(TickReporter(project, defined), instance, opened)
     reporter.raise_failures(len(run.keys))
+
+
+def _selected_outputs(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec) -> list[str]:
+    keys = context.selected_asset_keys
+    return [name for name in assets_of_op(defined) if project.spec(defined, name).key in keys]
 
 
 def _report_flow(reporter: TickReporter, instance: dg.DagsterInstance, opened: OpenFlow) -> None:
