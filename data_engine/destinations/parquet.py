@@ -12,7 +12,7 @@ import polars as pl
 from data_engine.destinations import workbooks
 from data_engine.filesystems.folders import open_folder
 from data_engine.model.address import Address
-from data_engine.model.receipts import Output, Receipt
+from data_engine.model.receipts import Output, Receipt, stored_path
 from data_engine.model.seams import Change, Limits
 from data_engine.model.steps import WORKBOOK
 from data_engine.storage.batches import Rows, as_parquet, gathered
@@ -38,10 +38,11 @@ class ParquetDestination:
         """Unknown workbooks are otherwise not opened, since steps may have written thousands by hand."""
         self._suffixes = [".parquet", *workbooks.SUFFIXES]
 
-    def remember(self, receipts: Iterable[Receipt]) -> None:
-        """Take receipts that `receipts` gave in another process. Their files need then not be opened."""
-        for receipt in receipts:
-            if self._known.get(receipt.name, ("", None))[1] is None:
+    def remember(self, output: Output, noted: Mapping[str, Receipt]) -> None:
+        """Take receipts, by path, that `receipts` gave in another process. Those files need not be opened."""
+        for path, receipt in noted.items():
+            is_here = path == stored_path(output.location.address, receipt.name)
+            if is_here and self._known.get(receipt.name, ("", None))[1] is None:
                 self._known[receipt.name] = receipt.signature, receipt
 
     def last_seen(self, names: Iterable[str]) -> list[Receipt]:

@@ -17,6 +17,7 @@ The rest:
 
 - `open_flow.py` joins a flow to its ledger, store, source and destinations. Most functions take an
   `OpenFlow`.
+- `quiet/` lets all of this pass over the unchanged files of a large flow.
 - `failures.py` decides whether an error fails one file or pauses the flow.
 - `commands/` has what a person asks for directly, `alerting/` sends alerts, and `feedback/` tells
   senders what to correct.

@@ -2,19 +2,19 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Protocol, runtime_checkable
 
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import BusyError
-from data_engine.model.receipts import Output, Provenance, Receipt, Tally, stored_path
+from data_engine.model.receipts import Output, Provenance, Receipt
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
 from data_engine.runtime.looking.resting import Rest
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.quiet.left_out import NONE_LEFT_OUT, LeftOut
+from data_engine.runtime.quiet.outputs import NotAsOnTheRosterError, receipts_in_view
 from data_engine.storage.folders import ignores_case
 from data_engine.storage.locks import lock_timeout
 from data_engine.workspace.folders import has_vanished
@@ -39,23 +39,12 @@ class Survey:
     """The quiet files. Their receipts were found unchanged, and are in none of the other fields."""
 
 
-@runtime_checkable
-class _CanTally(Protocol):
-    def receipts_of(
-        self, output: Output, flow: str, keys: Collection[str], others: Tally
-    ) -> Mapping[str, Receipt] | None: ...
-
-
-class _NotAsOnTheRosterError(Exception):
-    """An output no longer holds the files that are left out as it did."""
-
-
 def survey(opened: OpenFlow, *, wait: bool, also: Collection[Output] = ()) -> Survey:
     """With `wait`, every output is asked, and one that another flow is writing to is waited for."""
     while True:
         try:
             return _survey(opened, left_out := opened.left_out(), wait, also)
-        except _NotAsOnTheRosterError:
+        except NotAsOnTheRosterError:
             if opened.left_out().keys == left_out.keys:  # Or else a run has just changed a file.
                 opened.see_all()
 
@@ -77,7 +66,13 @@ def _survey(opened: OpenFlow, left_out: LeftOut, wait: bool, also: Collection[Ou
     for output in dict.fromkeys([*declared, *opened.noted_outputs("helper_tables"), *also]):
         rest = Rest(opened, output, left_out) if not wait and Rest.suits(opened, output) else None
         if (receipts := rest.receipts() if rest else None) is None:
-            if (receipts := receipts_in(opened, output, wait=wait, left_out=left_out)) is None:
+            if left_out and output in declared:
+                receipts = _once_free(
+                    opened, output, partial(receipts_in_view, opened, output, left_out), wait
+                )
+            else:
+                receipts = receipts_in(opened, output, wait=wait)
+            if receipts is None:
                 continue
             found.may_rest += [(rest, receipts)] if rest else []
         found.ours[output] = {}
@@ -119,58 +114,27 @@ def ownership(stores: FlowStores) -> Callable[[Provenance], bool]:
     )
 
 
-def receipts_in(
-    stores: FlowStores, output: Output, *, wait: bool, left_out: LeftOut = NONE_LEFT_OUT
-) -> Mapping[str, Receipt] | None:
+def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[str, Receipt] | None:
     """`None` if the output is busy."""
-    destination, started = stores.destination(output), time.monotonic()
-    if isinstance(destination, ParquetDestination):
-        seen = noted_in_mirror(stores, output, left_out).items()
-        destination.remember(
-            one for path, one in seen if path == stored_path(output.location.address, one.name)
-        )
+    if isinstance(destination := stores.destination(output), ParquetDestination):
+        destination.remember(output, stores.ledger.paths.receipts(stores.id))
+    return _once_free(stores, output, partial(destination.receipts, output), wait)
+
+
+def _once_free(
+    stores: FlowStores, output: Output, ask: Callable[[], Mapping[str, Receipt]], wait: bool
+) -> Mapping[str, Receipt] | None:
+    started = time.monotonic()
     while True:
         try:
             with stores.backing_off(output):
-                if left_out and isinstance(stores, OpenFlow) and output in stores.flow.targets.values():
-                    return _receipts_in_view(stores, output, left_out)
-                return destination.receipts(output)
+                return ask()
         except BusyError as error:
             if not wait:
                 return None
             if time.monotonic() > started + min(error.patience, lock_timeout()):
                 raise
             time.sleep(0.02)
-
-
-def noted_in_mirror(
-    stores: FlowStores, folder: Output, left_out: LeftOut, also: Iterable[str] = ()
-) -> dict[str, Receipt]:
-    """By path, the receipts that the ledger has noted: of the files in view, and with the names in `also`."""
-    if not (left_out and isinstance(stores, OpenFlow)):
-        return stores.ledger.paths.receipts(stores.id)
-    names = {*_names_in_view(stores, left_out), *also}
-    return stores.ledger.paths.receipts(
-        stores.id, [stored_path(folder.location.address, one) for one in names]
-    )
-
-
-def _names_in_view(opened: OpenFlow, left_out: LeftOut) -> list[str]:
-    outputs = [name for name, target in opened.flow.targets.items() if target.is_folder]
-    return [opened.flow.file_in_mirror(name, key) for name in outputs for key in left_out.keys]
-
-
-def _receipts_in_view(opened: OpenFlow, output: Output, left_out: LeftOut) -> Mapping[str, Receipt]:
-    destination = opened.destination(output)
-    found: Mapping[str, Receipt] | None = None
-    names = [name for name, target in opened.flow.targets.items() if target == output]
-    if isinstance(destination, ParquetDestination):
-        found = destination.receipts_besides(left_out.in_mirror(names), _names_in_view(opened, left_out))
-    elif isinstance(destination, _CanTally):
-        found = destination.receipts_of(output, opened.id, left_out.keys, left_out.tally(names[0]))
-    if found is None:
-        raise _NotAsOnTheRosterError
-    return found
 
 
 def _mirror(opened: OpenFlow, found: Survey) -> Mirror:

@@ -16,9 +16,10 @@ from data_engine.model.receipts import Output, Receipt, stored_path
 from data_engine.planning.choose import Choice
 from data_engine.planning.copies import slots_to_renew, wanted_receipts
 from data_engine.runtime import failures
-from data_engine.runtime.looking.survey import Survey, noted_in_mirror, ownership, survey
+from data_engine.runtime.looking.survey import Survey, ownership, survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.quiet.left_out import left_out_of
+from data_engine.runtime.quiet.outputs import noted_in_mirror
 from data_engine.runtime.syncing.changes import change_between
 from data_engine.runtime.syncing.closed_rows import checked_choice
 from data_engine.runtime.syncing.copying import Copier, Refusals
