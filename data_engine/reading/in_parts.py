@@ -140,7 +140,7 @@ class _Examples:
         names = dict(enumerate(self._texts))
         columns = {at: Cells.of(self._texts[name]) for at, name in names.items()}
         headers = {at: self._headers.get(name, name) for at, name in names.items()}
-        scan_text_columns(columns.values())
+        scan_text_columns(columns.values(), self._options)
         table = RawTable(place, pl.Series(self._rows, dtype=pl.UInt32), columns, headers, names, separator)
         for at, name in names.items():
             together = ColumnConverter(table, at, self._options).declared(self._options.columns[name])[0]

@@ -176,6 +176,7 @@ def _place(value: Any) -> Any:
     return _valid(value, str, lambda text: parse_area(text) or _NAME.fullmatch(text))
 
 
+@lru_cache
 def _date_format(value: Any) -> Any:
     pl.Series([""]).str.to_datetime(_valid(value, str, lambda text: "%" in text), strict=False)
     return value

@@ -51,7 +51,7 @@ def tidy_table(path: Path, place: PlaceInFile, options: ReadOptions) -> RawTable
     if not (cells and all(cells) and _ends_are_records(cells, len(names))):
         return None
     columns = {at: Cells.of_texts(cells[at :: len(names)]) for at in range(len(names))}
-    scan_text_columns(columns.values())
+    scan_text_columns(columns.values(), options)
     # No row can repeat the header where two columns are plain.
     if sum(not one.is_text for one in columns.values()) < 2:
         return None

@@ -104,3 +104,14 @@ def recording(function, results):
         return results[-1]
 
     return call
+
+
+@pytest.mark.parametrize("dtype", [None, pl.Float64, pl.Decimal(9, 2)])
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [("1,5 -2,25 3", [1.5, -2.25, 3]), ("1,5 1.250", [1.5, 1250]), ("7 2.000", [7, 2000])],
+)
+def test_a_declared_comma_is_the_only_decimal_mark(raw, cells, numbers, dtype):
+    path = raw("item;n\n" + "".join(f"a;{cell}\n" for cell in cells.split()))
+    options = {"decimal_comma": True, "columns": dtype and {"n": dtype}}
+    assert read_source(path, None, options, None).frame["n"].to_list() == numbers

@@ -30,7 +30,7 @@ def data_rows(
     height, table.headers = len(table), header.names
     if (titles := sum(map(bool, header.titles))) and not (options.header_row or options.area):
         table.place.note(f"left out {counted(titles, 'row')} above the table")
-    scan_text_columns(table.columns.values())
+    scan_text_columns(table.columns.values(), options)
     _drop_blanks(table)
     end = _end_at_label(table, options) or (options.area and options.area.bottom)
     grid.check_calculated(header.last_row, end, options.area)
@@ -70,7 +70,7 @@ def data_rows(
     if len(table) < height:
         # A column may have become plain now that its labels and notes are gone.
         for cells in table.columns.values():
-            cells.plain = parse_plain(cells) if cells.plain is None else cells.plain
+            cells.plain = parse_plain(cells, options) if cells.plain is None else cells.plain
     return table
 
 
@@ -144,4 +144,4 @@ def _restore_what_excel_shows(table: RawTable, grid: Grid, options: ReadOptions)
         for at, values in by_row.items():
             if changes := {indexes[row]: value for row, value in values.items() if row in indexes}:
                 table.columns[at] = table.columns[at].with_values(changes)
-                scan_text_columns([table.columns[at]])
+                scan_text_columns([table.columns[at]], options)

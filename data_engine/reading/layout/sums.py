@@ -24,16 +24,18 @@ def significant_digits(figure: float) -> int:
 
 def closing_rows(values: pl.Series) -> Iterator[int]:
     """The rows that are the sum of the two or more rows since the last such row, or of those rows."""
-    start, closed = 0, 0.0
-    while len(group := values.slice(start, _LONGEST_UNLABELLED_GROUP).cast(pl.Float64)) > 2:
-        excess = (group.cum_sum() - group * 2).slice(2)
-        if not (hits := (excess < _CENT) & (excess > -_CENT)).sum():
+    start, in_group, in_closed, follows_total = 0, 0.0, 0.0, False
+    for index, figure in enumerate(values.cast(pl.Float64)):
+        if index - start >= _LONGEST_UNLABELLED_GROUP:
             return
-        yield (start := start + hits.arg_true()[0] + 2)
-        start, closed = start + 1, closed + values[start]
-        if start < len(values) and abs((values[start] or 0) - closed) < _CENT:
-            yield start
-            start, closed = start + 1, 0.0
+        if follows_total and abs((figure or 0) - in_closed) < _CENT:
+            yield index
+            start, in_closed, follows_total = index + 1, 0.0, False
+        elif figure is not None and index - start > 1 and abs(figure - in_group) < _CENT:
+            yield index
+            start, in_group, in_closed, follows_total = index + 1, 0.0, in_closed + figure, True
+        else:
+            in_group, follows_total = in_group + (figure or 0), False
 
 
 def tally(columns: dict[int, pl.Series], likely: Collection[int], others: Collection[int]) -> dict[int, Sum]:

@@ -200,7 +200,7 @@ class _Rows:
         """The columns that the data mostly fills, each with how many unlabelled rows leave it empty."""
         columns = ((at, cells.values) for at, cells in self.table.columns.items() if cells.values.has_nulls())
         filled = ((at, one) for at, one in columns if one[0] is not None or 2 * one.null_count() < len(one))
-        return {at: one.null_count() - one.gather(list(self.labels)).null_count() for at, one in filled}
+        return {at: one.null_count() - sum(one[index] is None for index in self.labels) for at, one in filled}
 
     def _empty(self, index: int) -> frozenset[int]:
         return frozenset(at for at in self._often_filled if self.table.columns[at].values[index] is None)

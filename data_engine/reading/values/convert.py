@@ -38,7 +38,7 @@ class ColumnConverter:
                 kind = "in the same unit as the values above it"
                 bad_rows.append(BadRows(others, at, f"is not {kind}", _advice(kind, "")))
                 cells = cells.without(others)
-            cells, words = _without_words(cells)
+            cells, words = _without_words(cells, self.options)
             if len(words):
                 bad_rows.append(BadRows(words, at, "is not a number", _advice("a number", "")))
         while True:
@@ -51,7 +51,7 @@ class ColumnConverter:
             )
             # The other cells may yet fail a later test, and the misfits must not sway how they are read.
             cells = cells.without(misfits)
-            cells.plain = parse_plain(cells)
+            cells.plain = parse_plain(cells, self.options)
 
     def figures(self) -> pl.Series:
         """The column's numbers, read in the likeliest way."""
@@ -59,11 +59,11 @@ class ColumnConverter:
         if cells.values.dtype in (pl.Duration, pl.Time):
             return cells.values.cast(pl.Duration("us")).dt.total_seconds()
         if cells.is_text:
-            cells = _without_words(cells)[0]
+            cells = _without_words(cells, self.options)[0]
         if cells.values.dtype != pl.String:
             return cells.values
-        if (known := self._usable_plain(cells)) is not None and known.dtype.is_numeric():
-            return known
+        if cells.plain is not None and cells.plain.dtype.is_numeric():
+            return cells.plain
         try:
             texts = self._standard_numbers(cells)
         except ReadError:  # The error comes again when the column gets its type.
@@ -76,19 +76,13 @@ class ColumnConverter:
         text = self.table.columns[self.at].text[index]
         return self.table.place_of(index, self.at).error(f"{listed([text])} {problem}", advice, *tries)
 
-    def _usable_plain(self, cells: Cells) -> pl.Series | None:
-        """The column's plain values, unless `decimal_comma` says to read its numbers in another way."""
-        if cells.plain is None or (self.options.decimal_comma and cells.plain.dtype.is_numeric()):
-            return None
-        return cells.plain
-
     def inferred(self) -> pl.Series:
         """The column in the type that all its cells fit, which is text if there is no other."""
         cells = self.table.columns[self.at]
-        values = cells.values
+        values, known = cells.values, cells.plain
         if values.null_count() == len(values):
             return pl.Series(dtype=pl.Null).extend_constant(None, len(values))
-        if (known := self._usable_plain(cells)) is not None and not self.options.date_format:
+        if known is not None and not self.options.date_format:
             return known
         if values.dtype == pl.Float64:
             return numbers.narrowed(values)
@@ -115,7 +109,9 @@ class ColumnConverter:
 
         Return the column with nulls for those cells, and what they should have been, such as "a date".
         """
-        values, known = cells.values, self._usable_plain(cells)
+        values, known = cells.values, cells.plain
+        if values.dtype == pl.Float64 and dtype == pl.Int64:
+            known = numbers.narrowed(values)
         if values.null_count() == len(values):
             return pl.Series(dtype=dtype).extend_constant(None, len(values)), ""
         if values.dtype == dtype:
@@ -196,8 +192,8 @@ class ColumnConverter:
 
     def _declared_numbers(self, cells: Cells, dtype: pl.DataType) -> tuple[pl.Series, str]:
         source = cells.values
-        if (known := self._usable_plain(cells)) is not None and known.dtype.is_numeric():
-            source = source if dtype.is_decimal() else known
+        if cells.plain is not None and cells.plain.dtype.is_numeric():
+            source = source.str.replace(",", ".", literal=True) if dtype.is_decimal() else cells.plain
         elif not source.dtype.is_numeric():
             source = self._standard_numbers(cells)
         floats = source.cast(pl.Float64, strict=False)
@@ -251,13 +247,13 @@ class ColumnConverter:
         return values.cast(dtype)
 
 
-def _without_words(cells: Cells) -> tuple[Cells, pl.Series]:
+def _without_words(cells: Cells, options: ReadOptions) -> tuple[Cells, pl.Series]:
     """Empty the cells that start with a letter, and return their indexes too. The rest is often plain."""
     if len(changed := ((respelled := numbers.from_accounts(cells.values)) != cells.values).arg_true()):
         cells = cells.with_values(dict(zip(changed, respelled.gather(changed), strict=True)))
     if len(words := cells.text.str.contains(r"^\s*[\p{L}#]").arg_true()):
         cells = cells.without(words)
-    cells.plain = parse_plain(cells)
+    cells.plain = parse_plain(cells, options)
     return cells, words
 
 
@@ -280,4 +276,4 @@ def _booleans(cells: Cells, true: str, false: str) -> pl.Series:
 
 
 def _without(values: pl.Series, unwanted: pl.Series) -> pl.Series:
-    return pl.select(pl.when(~unwanted).then(values)).to_series()
+    return pl.select(pl.when(~unwanted).then(values)).to_series() if unwanted.sum() else values

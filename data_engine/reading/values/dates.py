@@ -1,6 +1,7 @@
 """Dates and times as people write them."""
 
 import re
+from datetime import datetime
 
 import polars as pl
 
@@ -16,6 +17,8 @@ _ZONED = r"^[0-9]{4}-.*:[0-9.]+\s?(?:Z|[-+][0-9]{2}:?[0-9]{2})$"
 _CLEAR_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d %Y")
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
 _MONTH_FIRST = re.compile(r"%-?m.?%-?[de]|%D")
+_IN_FIGURES = re.compile(r"(?=.*%Y)(?:%[dmYHMS]|[^%])+")
+_EARLIEST = datetime(1000, 1, 1)
 _DATETIME = pl.Datetime("us")
 
 
@@ -51,11 +54,15 @@ def day_first_and_month_first(
     if date_format is None and text.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}$").all():
         iso = text.str.to_date("%F", strict=False).cast(_DATETIME)
         return iso, iso
+    date_format = date_format or (locale.date_format if locale else None)
+    if date_format and _IN_FIGURES.fullmatch(date_format):
+        stated = text.str.to_datetime(date_format, time_unit="us", strict=False)
+        if (stated >= _EARLIEST).sum() == text.count():
+            return stated, stated
     distinct = text.unique()
     english = _in_english(distinct, locale) if locale else distinct
     parts = english.str.extract_groups(rf"^(?<day>.*?)(?:(?:T|,?\s+)(?<clock>{_CLOCK}))?$").struct.unnest()
     clock = to_time(parts["clock"].fill_null("00:00"))
-    date_format = date_format or (locale.date_format if locale else None)
     day = _with_full_years(parts["day"], date_format or "", is_declared=is_declared)
 
     def read(days: pl.Series, formats: tuple[str, ...]) -> pl.Expr:

@@ -1,7 +1,8 @@
 """Scan each column of text once, so that most columns need no later search.
 
 Most files are written by programs, and most of their columns are plain: every cell is a number, an ISO date
-or a boolean that can be read in only one way. A plain column has no blank, error cell, label or misfit.
+or a boolean that can be read in only one way. A plain column has no blank, error cell, label or misfit. Its
+decimal mark is a point, unless `decimal_comma` says otherwise.
 """
 
 import re
@@ -9,9 +10,11 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from functools import lru_cache
+from itertools import repeat
 
 import polars as pl
 
+from data_engine.reading.options import ReadOptions
 from data_engine.reading.values import numbers
 from data_engine.reading.values.cells import EPOCH, Cells
 from data_engine.reading.values.text_kinds import AVERAGE_STEMS, TOTAL_STEMS
@@ -21,7 +24,7 @@ _WORTH_THREADS = 50_000
 _SHORT = 1_000
 _SAMPLE = 30
 _WHOLE = "-?(?:[1-9][0-9]{0,14}|0)"
-_NUMBER = re.compile(rf"{_WHOLE}(?:\.[0-9]+)?")
+_NUMBER = re.compile(rf"{_WHOLE}(?:[.,][0-9]+)?")
 ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _BOOLEANS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
 _SPARE_ZERO = re.compile(r"\.[0-9]+0$")
@@ -31,19 +34,19 @@ _NO_DIGITS = str.maketrans("", "", "0123456789")
 _SPECIAL = rf"^\s*(?:#|$)|(?i:{'|'.join(_STEMS)})"
 
 
-def scan_text_columns(columns: Iterable[Cells]) -> None:
+def scan_text_columns(columns: Iterable[Cells], options: ReadOptions) -> None:
     """Set `plain` on each column of text that is plain, and `special` on the others."""
     texts = [cells for cells in columns if cells.values.dtype == pl.String and cells.plain is None]
     if len(texts) > 1 and len(texts[0].values) > _WORTH_THREADS:
         with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            list(pool.map(_scan, texts))
+            list(pool.map(_scan, texts, repeat(options)))
     else:
         for cells in texts:
-            _scan(cells)
+            _scan(cells, options)
 
 
-def _scan(cells: Cells) -> None:
-    cells.plain = parse_plain(cells)
+def _scan(cells: Cells, options: ReadOptions) -> None:
+    cells.plain = parse_plain(cells, options)
     if cells.plain is None and (len(cells.values) > _SHORT or _may_have_special_cells(cells)):
         special = cells.values.str.contains(_SPECIAL)
         cells.special = special if special.sum() else None
@@ -58,7 +61,7 @@ def _may_have_special_cells(cells: Cells) -> bool:
     return any(map("\n".join(texts).__contains__, _STEMS))
 
 
-def parse_plain(cells: Cells) -> pl.Series | None:
+def parse_plain(cells: Cells, options: ReadOptions) -> pl.Series | None:
     """The column as numbers, dates or booleans, or `None` if it is not plain."""
     values = cells.values
     if cells.mixed is not None or values.dtype != pl.String or values.null_count() == len(values):
@@ -73,6 +76,9 @@ def parse_plain(cells: Cells) -> pl.Series | None:
     if not _NUMBER.fullmatch(sample[0]):
         return None
     if "." in "".join(sample) or not cells.all_converted(whole := values.cast(pl.Int64, strict=False)):
+        if options.decimal_comma:
+            cells = Cells(values.str.replace_many([",", "."], [".", ","]))
+            sample = [text.replace(",", ".") for text in sample]
         return _plain_fractions(cells, sample)
     fits = max(abs(end) for end in (whole.min(), whole.max()) if isinstance(end, int)) < 10**15
     # Only text that sorts before "1" can start with a sign or a zero.

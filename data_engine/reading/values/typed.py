@@ -103,7 +103,7 @@ def _clear_error_cells(table: RawTable, options: ReadOptions) -> tuple[list[BadR
                 f"{table.columns[at].values[errors[0]]} was read as null{more}", is_warning=True
             )
         cells = table.columns[at] = table.columns[at].without(errors)
-        cells.plain = parse_plain(cells)
+        cells.plain = parse_plain(cells, options)
     return bad_rows, count
 
 
@@ -120,7 +120,7 @@ def add_cells(
     """Add the `cells` option's values as columns. A value that does not fit its type fails the file."""
     for name, (place, value) in values.items():
         cells = Cells.of([value if str(value).strip() else None])
-        scan_text_columns([cells])
+        scan_text_columns([cells], options)
         table = RawTable(place, row_numbers(place.row or 1, 1), {0: cells}, {0: name}, {0: name}, separator)
         cell = typed_table(table, options, misfits := Rejects(place.file))
         for problem in misfits.first_problems():
