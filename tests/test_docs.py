@@ -238,6 +238,12 @@ def test_the_example_commands_succeed(site, monkeypatch, request):
     assert (site.root / "my_project/workspaces/my_workspace/flow_modules/month_end.py").exists()
 
 
+def rejected_values(report):
+    """On a slow machine, the first report may be made before all the workbooks have loaded."""
+    rows = pl.read_excel(report, sheet_name="Rejected", raise_if_empty=False).to_dicts()
+    return [row.get("value") for row in rows]
+
+
 @pytest.mark.server
 def test_the_readmes_command_leads_from_a_clone_to_the_month_end_report(tmp_path, request):
     """In a new environment, so that the starter is known to need no extra and no development package."""
@@ -246,7 +252,7 @@ def test_the_readmes_command_leads_from_a_clone_to_the_month_end_report(tmp_path
     [command] = commands_for(request)
     with serving(clone, *command.partition("&&")[2].split()):
         eventually(report.exists, 600)
-        assert pl.read_excel(report, sheet_name="Rejected")["value"].to_list() == ["tbc"]
+        eventually(lambda: rejected_values(report) == ["tbc"], 300)
 
 
 @pytest.mark.slow
