@@ -35,8 +35,8 @@ class Paths:
             return []
         with self._database.reading() as connection:
             if any_case:
-                return _owners(connection, paths.c.folded, [path.casefold() for path in wanted])
-            return _owners(connection, paths.c.path, wanted)
+                return _owners(connection, _BY_FOLDED_PATH, [path.casefold() for path in wanted])
+            return _owners(connection, _BY_PATH, wanted)
 
     def hand_written_by_others(self, flow: str) -> list[Owner]:
         query = sa.select(*_OWNER).where(paths.c.flow != flow, paths.c.file != "", paths.c.is_exclusive)
@@ -73,7 +73,7 @@ def claim_hand_written(connection: sa.Connection, flow: str, edits: Sequence[Edi
             mine = paths.c.path.in_([one.path for one in some]) & (paths.c.file == some[0].file)
             connection.execute(paths.delete().where(mine))
     claims = [claim for _, now in changes for claim in now]
-    owned = _owners(connection, paths.c.path, [claim.path for claim in claims if not claim.is_exclusive])
+    owned = _owners(connection, _BY_PATH, [claim.path for claim in claims if not claim.is_exclusive])
     taken = {owner.path for owner in owned}
     granted = {one.path: one for one in sorted(claims, key=lambda one: one.is_exclusive)}
     _put(
@@ -82,6 +82,8 @@ def claim_hand_written(connection: sa.Connection, flow: str, edits: Sequence[Edi
 
 
 _OWNER = [paths.c[name] for name in Owner._fields]
+_BY_PATH = sa.select(*_OWNER).where(paths.c.path.in_(sa.bindparam("wanted")))
+_BY_FOLDED_PATH = sa.select(*_OWNER).where(paths.c.folded.in_(sa.bindparam("wanted")))
 
 
 def _claims(flow: str, file: File | None) -> list[Owner]:
@@ -95,9 +97,8 @@ def _claims(flow: str, file: File | None) -> list[Owner]:
     ]
 
 
-def _owners(connection: sa.Connection, column: sa.Column[str], wanted: Collection[str]) -> list[Owner]:
-    queries = (sa.select(*_OWNER).where(column.in_(some)) for some in chunks(wanted))
-    return [Owner(*row) for query in queries for row in connection.execute(query)]
+def _owners(connection: sa.Connection, query: sa.Executable, wanted: Collection[str]) -> list[Owner]:
+    return [Owner(*row) for some in chunks(wanted) for row in connection.execute(query, {"wanted": some})]
 
 
 def _row(owner: Owner, receipt: str | None) -> dict[str, Any]:

@@ -7,14 +7,16 @@ from typing import Any
 
 from data_engine.model.facts import Column, Decision, File, HandFile, Result, Setback, Success, Version
 
-_NESTED = {tuple, Column, Decision, HandFile, Result, Setback, Success, Version}
 
-
-def to_json(fact: Any) -> Any:
-    if isinstance(fact, tuple):
-        return [to_json(item) if type(item) in _NESTED else item for item in fact]
-    values = ((name, getattr(fact, name)) for name in names_in(fact))
-    return {name: to_json(value) if type(value) in _NESTED else value for name, value in values}
+def to_json(fact: Any) -> dict[str, Any]:
+    """Tuples stay tuples, which `json` writes as lists."""
+    data = {name: getattr(fact, name) for name in names_in(fact)}
+    if isinstance(fact, Success):
+        data["results"] = list(map(to_json, fact.results))
+    elif isinstance(fact, File):
+        data["version"] = to_json(fact.version)
+        data |= {name: list(map(to_json, data[name])) for name in ("successes", "setbacks", "decisions")}
+    return data
 
 
 def names_in(fact: Any) -> tuple[str, ...]:

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from data_engine.ledger.ledger import StoredLease
 from data_engine.ledger.rows import Edit
-from data_engine.model.facts import File, Setback
+from data_engine.model.facts import File, Setback, SetbackKind
 from data_engine.model.files import FileVersion
 from data_engine.planning.choose import mirror_files
 from data_engine.planning.facts import Facts
@@ -31,7 +32,7 @@ def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
 
     `own_run` counts as dead, because a run that is starting again may have left something the first time.
     """
-    ledger, flow = opened.ledger, opened.flow
+    ledger = opened.ledger
     runs = sorted(lease.run_id for lease in ledger.leases(opened.id))
     dead = [run_id for run_id in runs if run_id == own_run or not run_lock(opened, run_id).is_taken()]
     opened.journal.recover()
@@ -39,19 +40,19 @@ def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
     # The leases are read again, because a run that had just ended has given its own up since.
     for lease in (lease for lease in ledger.leases(opened.id) if lease.run_id in dead):
         _record_unfinished(opened, lease)
-        if flow.places.local_mirror:
+        if mirror := opened.flow.places.local_mirror:
             with opened.syncing():
-                made = ((key, one) for key, file in opened.files().items() for one in file.successes)
-                names = (
-                    path
-                    for key, one in made
-                    for name in flow.targets
-                    for path in mirror_files(flow, one, name, key)
-                )
-                LocalFolder(flow.places.local_mirror).discard_drafts(list(names))
+                LocalFolder(mirror).discard_drafts(list(_declared_files(opened)))
         clean_up(opened, thoroughly=True)
         ledger.set_lease(opened.id, lease.run_id, None)
     return dead
+
+
+def _declared_files(opened: OpenFlow) -> Iterator[str]:
+    """Every file that a sync may have been writing to the mirror."""
+    for key, file in opened.files().items():
+        for success, output in product(file.successes, opened.flow.targets):
+            yield from mirror_files(opened.flow, success, output, key)
 
 
 def unfinished(opened: OpenFlow, keys: Iterable[str], terms: LeaseTerms, reason: str) -> list[Edit]:
@@ -60,14 +61,8 @@ def unfinished(opened: OpenFlow, keys: Iterable[str], terms: LeaseTerms, reason:
     for key in keys:
         file = files.get(key) or File(key=key, source=opened.flow.source_id)
         if not (file.gone_at or file.was_tried_since(terms.since)):
-            is_forced = terms.force and not file.archived
-            setback = Setback(
-                stage="launch",
-                kind="forced" if is_forced else "due",
-                reason=reason,
-                at=time.time(),
-                inputs=terms.inputs,
-            )
+            kind: SetbackKind = "forced" if terms.force and not file.archived else "due"
+            setback = Setback(stage="launch", kind=kind, reason=reason, at=time.time(), inputs=terms.inputs)
             edits.append((files.get(key), file.with_setback(setback)))
     return edits
 
@@ -96,13 +91,8 @@ def _finished_sinks(opened: OpenFlow, finished: Mapping[str, Any]) -> Iterator[E
     for file in opened.files().values():
         if file.version.id in finished and file.version.sinks != "done":
             state, bits = finished[file.version.id]
-            yield (
-                file,
-                replace(
-                    file,
-                    version=replace(file.version, sinks=state, sinks_done=bits | file.version.sinks_done),
-                ),
-            )
+            version = replace(file.version, sinks=state, sinks_done=bits | file.version.sinks_done)
+            yield file, replace(file, version=version)
 
 
 def _crashed_sink(opened: OpenFlow, sink: Mapping[str, Any], terms: LeaseTerms) -> Iterator[Edit]:

@@ -40,9 +40,8 @@ def _make_alike(copies: Mapping[Path, str], schemas: Mapping[Path, pl.Schema]) -
     for path in copies:
         if schemas[path] != target:
             conformed = (conform(batch, target) for batch in batches_in(path))
-            write_batches(path.with_suffix(".tmp"), (one for one in conformed if one is not None)).replace(
-                path
-            )
+            draft = write_batches(path.with_suffix(".tmp"), (one for one in conformed if one is not None))
+            draft.replace(path)
 
 
 def _first_misfit(copies: Mapping[Path, str], target: pl.Schema) -> tuple[str, pl.DataFrame] | None:

@@ -71,9 +71,8 @@ class TakenPath:
             self._recover_dead_writer()
             if existed := self.path.is_file():
                 _copy(self.path, self._copy)
-            inside = (
-                [portable(file, self.path) for file in files_in(self.path)] if own and not existed else None
-            )
+            is_folder = own and not existed
+            inside = [portable(file, self.path) for file in files_in(self.path)] if is_folder else None
             entry = _Entry(portable(self.path, self._journal.state), existed, inside, commit)
             self._entry.write_bytes(json.dumps(entry._asdict()).encode())
             if existed:

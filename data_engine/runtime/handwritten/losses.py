@@ -33,11 +33,8 @@ def lost_hand_files(opened: OpenFlow, files: Mapping[str, File]) -> dict[str, st
         # Where case is ignored, the file may be listed under another spelling.
         exists = name in entries(folder) or os.path.exists(located(one.path, opened.home))  # noqa: PTH110
         # A shared file that was made anew lacks what earlier units put in it.
-        is_remade = (
-            one.kind != "own"
-            and not one.by_sink
-            and created_at().get(creation_note_name(one.path), 0) > written_at
-        )
+        is_shared = one.kind != "own" and not one.by_sink
+        is_remade = is_shared and created_at().get(creation_note_name(one.path), 0) > written_at
         return not exists or is_remade or not (one.path.startswith(inside) or inside == "./")
 
     return {

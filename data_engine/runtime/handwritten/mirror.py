@@ -50,8 +50,8 @@ class MirrorFiles:
         self.deleted: list[str] = []
         self.awaiting: set[Path] = set()
         """The declared outputs that the attempt has waiting."""
-        self.request_count = 0
-        """How many times a step has asked for a path."""
+        self.was_used = False
+        """Whether a step has asked for a path, or returned one."""
 
     def __bool__(self) -> bool:
         return bool(self._taken or self._own)
@@ -79,7 +79,7 @@ class MirrorFiles:
                 "flow."
             )
         with self._lock:
-            self.request_count += 1
+            self.was_used = True
             if path in self._own and (self._own[path] or not own):
                 return path
             self.refuse_source(path)
@@ -107,7 +107,7 @@ class MirrorFiles:
             )
         path.mkdir(parents=True, exist_ok=True)
         with self._lock:
-            self.request_count += 1
+            self.was_used = True
             if own:
                 self._take(path, own=True)
         return path
@@ -117,7 +117,7 @@ class MirrorFiles:
         with self._lock:
             new = path not in self._own and self.root and path.is_relative_to(self.root)
             if new and path not in self.awaiting and path.is_file() and not self._is_source(path):
-                self.request_count += 1
+                self.was_used = True
                 self._own[path] = self.in_own_folder(path)
                 if not self._own[path] and path.suffix.lower() not in DATABASE_SUFFIXES:
                     self._unannounced.add(path)
@@ -170,7 +170,7 @@ class MirrorFiles:
                     self._own.setdefault(file, True)
         return {path: own for path, own in self._own.items() if path.is_file()}
 
-    def relative(self, path: Path) -> str:
+    def _relative(self, path: Path) -> str:
         assert self.root
         return path.relative_to(self.root).as_posix()
 
@@ -238,7 +238,7 @@ class MirrorFiles:
         return [path for path in paths if self.root and path.is_relative_to(self.root)]
 
     def _stored(self, path: Path) -> str:
-        return stored_path(self._opened.flow.mirror_id, self.relative(path))
+        return stored_path(self._opened.flow.mirror_id, self._relative(path))
 
     def _is_source(self, path: Path) -> bool:
         """Whether a path in the mirror is a source file, or would be taken for one."""
@@ -251,9 +251,9 @@ class MirrorFiles:
             return False
         if source != mirror:
             return not mirror.is_relative_to(source)
-        return path.is_file() and not own_outputs_among(self._opened, [self.relative(path)])
+        return path.is_file() and not own_outputs_among(self._opened, [self._relative(path)])
 
     def _holds_others_files(self, path: Path) -> bool:
         """Whether a folder may hold other units' files, as `b/` does if the source has a folder `b/`."""
         source = self._places.source_root.path if self._places.source_root else None
-        return source is not None and (source == self.root or (source / self.relative(path)).is_dir())
+        return source is not None and (source == self.root or (source / self._relative(path)).is_dir())

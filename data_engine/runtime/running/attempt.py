@@ -52,8 +52,7 @@ class Attempt:
         self.run, self.fetched, self.base, self.file, self.replaces = run, fetched, base, file, replaces
         self.flow, self.file_name = run.flow, run.flow.places.file_name(file.key)
         self.databases, self.mirror = self._open()
-        in_workspace = self.flow.origin.workspace and not self.is_preview
-        self.cache = UnitCache(self.flow.state_folder if in_workspace else run.scratch, file.key)
+        self.cache = UnitCache(run.scratch if self.is_preview else run.cache_folder, file.key)
         self.report, self.made, self.uses = StepsReport(), Made(new_id()), Uses(run, file, fetched)
         self.sinks = Sinks(self.flow, file.version)
         self._helper_rows = HelperRows(run.opened, replaces, self.made.id)
@@ -174,11 +173,8 @@ class Attempt:
     def _context(self) -> FlowContext:
         flow, workspace, root = self.flow, self.flow.origin.workspace, self.fetched.root
         relative = Path(self.file_name) if self.file_name else None
-        metadata = {
-            "started_at_utc": datetime.now(UTC).isoformat(),
-            "run_id": self.run.run_id,
-            "step_outputs": {},
-        }
+        started = datetime.now(UTC).isoformat()
+        metadata = {"started_at_utc": started, "run_id": self.run.run_id, "step_outputs": {}}
         if self.file_name:
             metadata["file_hash"] = sha1(os.fsencode(self.file_name)).hexdigest()
         mirror: MirrorPaths | None = None

@@ -157,15 +157,14 @@ def has_changed(run: RunState, fetched: Fetched) -> bool:
     A file that is gone does not count, because a step may have moved it away.
     """
     for name, path in fetched.paths.items():
-        if path.is_relative_to(run.scratch) or (listed := run.listing.files.get(name)) is None:
+        if (listed := run.listing.files.get(name)) is None or path.is_relative_to(run.scratch):
             continue
         try:
             now = version_now(run.opened, run.listing, listed)
             if now is None or now.revision == listed.revision:
                 continue
-            if (now.size, now.modified) != (listed.size, listed.modified) or digest_of(
-                path
-            ) != fetched.members[name]:
+            is_edited = (now.size, now.modified) != (listed.size, listed.modified)
+            if is_edited or digest_of(path) != fetched.members[name]:
                 return True
         except OSError:
             return True

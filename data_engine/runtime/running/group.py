@@ -58,16 +58,13 @@ class Group:
             started = time.monotonic()
             with self._adding:
                 self._units, self._bytes, self._oldest = 0, 0, 0.0
-            self.save()
+            self._run.saver.save()
             if not (group := self._run.saver.take_saved()):
                 return
             attempts = [one.attempt for one in group if one.attempt]
             choice = self._sync({name: frame for one in attempts for name, frame in one.made.frames.items()})
             self._wait = max(min(10 * (time.monotonic() - started), LONGEST_WAIT), self._shortest)
             self._finish(group, choice)
-
-    def save(self) -> None:
-        self._run.saver.save()
 
     def take_synced(self) -> list[Finished]:
         """The units that have been synced since the last call."""

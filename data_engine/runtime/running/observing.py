@@ -42,12 +42,10 @@ def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
         except FileChangedError:
             continue
         except OSError as cause:
-            batch = FileVersion(WHOLE, revision_of_all(facts.listed), 0, 0)
-            edits += unreadable(
-                run, *((WHOLE, batch) if facts.flow.places.is_batch else (key, facts.listed[key])), cause
-            ).edits
             if facts.flow.places.is_batch:
-                return bool(opened.save(edits))
+                batch = FileVersion(WHOLE, revision_of_all(facts.listed), 0, 0)
+                return bool(opened.save(unreadable(run, WHOLE, batch, cause).edits))
+            edits += unreadable(run, key, facts.listed[key], cause).edits
             continue
         digests[key], paths[key] = fetched.digest, next(iter(fetched.paths.values()))
         if fetched.folder.exists() and not facts.flow.places.is_batch:
@@ -92,41 +90,39 @@ def archive(run: RunState, keys: Sequence[str]) -> None:
     """
     opened, edits = run.opened, list[Edit]()
     # The inbox names are stored first, so that a move which is cut short can be recognized.
-    named = [
-        (file := opened.files()[key], replace(file, inbox_name=run.facts.inbox_names[key])) for key in keys
-    ]
+    files = opened.files()
+    named = [(files[key], replace(files[key], inbox_name=run.facts.inbox_names[key])) for key in keys]
     opened.save([(old, new) for old, new in named if old != new])
-    is_local = bool(run.flow.places.archive and run.flow.places.archive.path)  # A server gives a new date.
     is_rewritten = isinstance(to := opened.archive, RemoteSource) and to.rewrites_files_from(opened.source)
     try:
         for _, file in named:
-            listed = run.facts.listed[file.key]._replace(key=file.inbox_name)
-            try:
-                if stored := _move(run, file, listed, is_rewritten=is_rewritten):
-                    # A file that was replaced just as it was moved keeps its old revision, and so is read
-                    # again.
-                    is_same = (is_rewritten or stored.size == listed.size) and (
-                        not is_local or stored.modified == listed.modified
-                    )
-                    moved = (
-                        replace(file, revision=stored.revision, modified=stored.modified) if is_same else file
-                    )
-                    edits.append((file, replace(moved.without("archive"), inbox_name="", archived=True)))
-            except (OSError, DataEngineError) as cause:
-                if failures.pause_reason(cause):
-                    raise
-                what = f"it has loaded, but cannot be moved to the archive yet. {describe_error(cause)}"
-                reason = str(failures.error_for(run.flow, file.key, what))
-                edits.append(
-                    (
-                        file,
-                        file.with_setback(
-                            Setback(stage="archive", kind="busy", reason=reason, at=time.time(), tries=3)
-                        ),
-                    )
-                )
+            if new := _archived(run, file, is_rewritten=is_rewritten):
+                edits.append((file, new))
     finally:
         opened.save(edits)
+
+
+def _archived(run: RunState, file: File, *, is_rewritten: bool) -> File | None:
+    """Move one file, and give its facts then, or `None` if it has changed since it loaded."""
+    listed, archive = run.facts.listed[file.key]._replace(key=file.inbox_name), run.flow.places.archive
+    try:
+        stored = _move(run, file, listed, is_rewritten=is_rewritten)
+    except (OSError, DataEngineError) as cause:
+        if failures.pause_reason(cause):
+            raise
+        what = f"it has loaded, but cannot be moved to the archive yet. {describe_error(cause)}"
+        reason = str(failures.error_for(run.flow, file.key, what))
+        return file.with_setback(
+            Setback(stage="archive", kind="busy", reason=reason, at=time.time(), tries=3)
+        )
+    if stored is None:
+        return None
+    # A file that was replaced just as it was moved keeps its old revision, and so is read again.
+    # A server gives each file a new date.
+    has_its_date = not (archive and archive.path) or stored.modified == listed.modified
+    if has_its_date and (is_rewritten or stored.size == listed.size):
+        file = replace(file, revision=stored.revision, modified=stored.modified)
+    return replace(file.without("archive"), inbox_name="", archived=True)
 
 
 def _to_read(facts: Facts, statuses: Mapping[str, Status]) -> list[str]:

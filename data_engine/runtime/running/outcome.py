@@ -72,9 +72,8 @@ class Outcome:
         if self.file is None or self.state in _UNDER_WAY:
             return self.told if self.file else None
         state = "done" if self.state == "outdated" else self.state
-        return Told(
-            self.file.id, state, self.file.counted, short_hash(self.reason) if state == "failed" else ""
-        )
+        reason = short_hash(self.reason) if state == "failed" else ""
+        return Told(self.file.id, state, self.file.counted, reason)
 
     @property
     def is_news(self) -> bool:
@@ -85,28 +84,17 @@ class Outcome:
         """Whether the unit's outputs were written, moved or put back since Dagster last heard of it."""
         if not (self.file and self.file.counted and self.state in WITH_ROWS):
             return False
-        return (
-            bool(self.report)
-            or not self.told
-            or self.told.state not in WITH_ROWS
-            or self.told.counted != self.file.counted
-        )
+        is_known = self.told and self.told.state in WITH_ROWS and self.told.counted == self.file.counted
+        return bool(self.report) or not is_known
 
 
 def outcome_of(key: str, statuses: Mapping[str, Status], facts: Facts, told: Mapping[str, Told]) -> Outcome:
     if (status := statuses.get(key)) and (key in facts.files or key in facts.listed):
         return Outcome(key, status.state, status.reason, facts.files.get(key), told.get(key))
-    earlier = told[key].file if key in told else None
-    renamed = (
-        next((file.key for file in facts.files.values() if file.id == earlier), None) if earlier else None
-    )
-    return Outcome(
-        key,
-        "gone",
-        f"renamed to {renamed}" if renamed else "gone; its outputs were removed",
-        None,
-        told.get(key),
-    )
+    earlier = told.get(key)
+    renamed = earlier and next((one.key for one in facts.files.values() if one.id == earlier.file), None)
+    reason = f"renamed to {renamed}" if renamed else "gone; its outputs were removed"
+    return Outcome(key, "gone", reason, None, earlier)
 
 
 def news_in(
@@ -115,8 +103,8 @@ def news_in(
     """The outcomes of those keys that have come to rest since Dagster last heard of them."""
     for key in keys:
         status = statuses.get(key)
-        is_at_rest = key not in facts.doubts and not (
-            status and (status.state in _UNDER_WAY or status.action in ("sync", "remove", "note"))
-        )
-        if is_at_rest and (outcome := outcome_of(key, statuses, facts, told)).is_news:
+        is_under_way = status and (status.state in _UNDER_WAY or status.action in ("sync", "remove", "note"))
+        if is_under_way or key in facts.doubts:
+            continue
+        if (outcome := outcome_of(key, statuses, facts, told)).is_news:
             yield outcome

@@ -203,9 +203,8 @@ class Run:
             self._told_of |= new
 
     def _plan_again(self) -> None:
-        self._set_look(
-            self.look.with_files(self._opened.files(), is_synced=self._progress.choice is not None)
-        )
+        is_synced = self._progress.choice is not None
+        self._set_look(self.look.with_files(self._opened.files(), is_synced=is_synced))
 
     def _planned(self, *actions: str) -> list[str]:
         return sorted(key for key, status in self.look.statuses.items() if status.action in actions)
@@ -213,9 +212,8 @@ class Run:
     def _sync(self, fresh: Mapping[str, Rows]) -> Choice:
         """A run's first sync also offers again the refused results whose time has come."""
         statuses = self.look.statuses.values() if self._progress.choice is None else ()
-        retry = [
-            one.key for one in statuses if one.state == "failed" and (one.action or self._launch.retries)
-        ]
+        failed = (one for one in statuses if one.state == "failed")
+        retry = [one.key for one in failed if one.action or self._launch.retries]
         self._progress.choice = Choice() if self._steps else sync(self._opened, fresh=fresh, retry=retry)
         return self._progress.choice
 
@@ -226,29 +224,15 @@ class Run:
         has_sinks, asked = any(isinstance(step, Sink) for step in self._flow.steps), set(self.keys)
 
         def make_one(key: str) -> None:
+            insist = launch.insist and key in asked
+            force = launch.force and key in asked and (insist or not state.facts.is_put_away(key))
             try:
-                is_forced = (
-                    launch.force and key in asked and (launch.insist or not state.facts.is_put_away(key))
-                )
-                finished = make(state, work[key], force=is_forced, insist=launch.insist and key in asked)
+                finished = make(state, work[key], force=force, insist=insist)
             except FileChangedError:
                 finished = Finished(key, [], goes_again=True)
             if finished.goes_again and (self._is_last_chance or finished.attempt):
                 again.add(key)
             group.add(finished)
-
-        def synced() -> list[Outcome]:
-            units = [one for one in group.take_synced() if not one.goes_again and (one.attempt or one.error)]
-            if units:  # The workers go on with the facts that they began with.
-                self.look = self.look.with_files(self._opened.files(), is_synced=True)
-            progress.undecided += [
-                one for one in units if one.key in self.look.facts.choice.unfit and not one.error
-            ]
-            return [
-                self._outcome_of(one)
-                for one in units
-                if one.key not in self.look.facts.choice.unfit or one.error
-            ]
 
         state.inputs = state.inputs or parse_inputs(self._flow.manual_inputs, launch.inputs)
         state.find_producers(work)
@@ -262,19 +246,31 @@ class Run:
                 while self._pool.is_busy(wait=0.1):
                     if not has_sinks:  # Sinks count towards max_parallel, so only a worker may run them.
                         group.flush_if_due()
-                    yield synced()
+                    yield self._newly_synced()
                 if self._pool.error:
                     raise self._pool.error
             group.flush()
         except Exception:
             with suppress(UnavailableError, OSError):
-                group.save()
-            yield synced()
+                state.saver.save()
+            yield self._newly_synced()
             raise
-        yield synced()
+        yield self._newly_synced()
         progress.finished |= work.keys() - again
         self._plan_again()
         return bool(again)
+
+    def _newly_synced(self) -> list[Outcome]:
+        """The outcomes of the units that have been synced since the last call, and are decided."""
+        synced = self._group.take_synced()
+        units = [one for one in synced if not one.goes_again and (one.attempt or one.error)]
+        if not units:
+            return []
+        # The workers go on with the facts that they began with.
+        self.look = self.look.with_files(self._opened.files(), is_synced=True)
+        unfit = self.look.facts.choice.unfit
+        self._progress.undecided += [one for one in units if one.key in unfit and not one.error]
+        return [self._outcome_of(one) for one in units if one.key not in unfit or one.error]
 
     def _outcome_of(self, finished: Finished) -> Outcome:
         """The outcome of a unit whose steps ran, or whose file could not be read."""
@@ -285,15 +281,13 @@ class Run:
             name, status = self._flow.short_name, self.look.statuses.get(finished.key)
             reason = status.reason if status and status.state == "failed" and not self._steps else str(error)
             outcome = replace(outcome, state="failed", reason=reason)
-            error = error or FlowExecutionError(
-                reason if reason.startswith(name) else f"{name}: {reason}", flow_name=name
-            )
+            message = reason if reason.startswith(name) else f"{name}: {reason}"
+            error = error or FlowExecutionError(message, flow_name=name)
         elif counts and outcome.state not in WITH_ROWS:
             outcome = replace(outcome, state="done")
         context = attempt.context if attempt and self._state.keeps_contexts else None
-        return self._reported(
-            replace(outcome, report=attempt.report if attempt else None, error=error, context=context)
-        )
+        report = attempt.report if attempt else None
+        return self._reported(replace(outcome, report=report, error=error, context=context))
 
     def _reported(self, outcome: Outcome) -> Outcome:
         self._progress.reported.add(outcome.key)
@@ -307,24 +301,19 @@ class Run:
         look, launch = self.look, self._launch
         if launch.keys is None and look.listing.unreachable:
             raise failures.error_for(self._flow, None, look.listing.unreachable)
-        keys = (
-            {*look.statuses, *(self._told if launch.sweep and self._flow.version else ())}
-            if not self._steps
-            else ()
-        )
-        yield from map(self._reported, list(news_in(sorted(keys), look.statuses, look.facts, self._told)))
+        if not self._steps:
+            keys = sorted({*look.statuses, *(self._told if launch.sweep and self._flow.version else ())})
+            yield from map(self._reported, list(news_in(keys, look.statuses, look.facts, self._told)))
         for key in (key for key in self.keys if key not in self._progress.reported):
             status = look.statuses.get(key)
             if status and status.state == "settling" and self._terms.resume:
                 self._leave_for_the_sensor([key], CHANGED_WHILE_READ)
             if launch.force and (outcome := self._why_not_made(key)):
                 yield outcome
-        reached = [
-            file for key in self.keys if (file := look.facts.files.get(key)) and look.facts.is_certain(key)
-        ]
-        self._opened.save(
-            [(file, file.without("launch")) for file in reached if file.setback("launch") and not self._steps]
-        )
+        if not self._steps:
+            reached = (look.facts.files.get(key) for key in self.keys if look.facts.is_certain(key))
+            resumed = (one for one in reached if one and one.setback("launch"))
+            self._opened.save([(one, one.without("launch")) for one in resumed])
 
     def _why_not_made(self, key: str) -> Outcome | None:
         """The outcome of a forced file that did not run: an error, unless it had nothing to do."""
@@ -332,19 +321,14 @@ class Run:
         status, outcome = look.statuses.get(key), outcome_of(key, look.statuses, look.facts, self._told)
         if status is None and places.per_file and not self._launch.insist:
             return None
-        if (
-            status
-            and status.state in (*WITH_ROWS, "removed", "superseded")
-            and places.per_file
-            and key not in look.facts.doubts
-        ):
+        is_at_rest = status and status.state in (*WITH_ROWS, "removed", "superseded")
+        if is_at_rest and places.per_file and key not in look.facts.doubts:
             return outcome
         name = places.file_name(key)
         absent = f"{'it is not' if name else 'there is nothing to read'} in {places.source_root}."
-        is_there = status and (
-            key in look.facts.listed or key in look.facts.doubts or status.state in ("settling", "failed")
-        )
-        why = status.reason if status and is_there else look.listing.unreachable or absent
+        may_be_there = key in look.facts.listed or key in look.facts.doubts
+        has_reason = status and (may_be_there or status.state in ("settling", "failed"))
+        why = status.reason if status and has_reason else look.listing.unreachable or absent
         return replace(outcome, state="pending", error=failures.error_for(self._flow, name, why))
 
     def _leave_for_the_sensor(self, keys: Sequence[str], reason: str) -> None:

@@ -19,8 +19,7 @@ class LateSink(NamedTuple):
 class Sinks:
     def __init__(self, flow: FlowSpec, version: Version) -> None:
         self.steps = [step for step in flow.steps if isinstance(step, Sink)]
-        self._last_write = max(map(flow.steps.index, flow.writes.values()), default=len(flow.steps))
-        self._all = (1 << len(self.steps)) - 1
+        self._flow, self._all = flow, (1 << len(self.steps)) - 1
         self.done = self._all if version.sinks == "done" else version.sinks_done
         """The sinks that have run for this version, as bits."""
         self._undoable = 0
@@ -38,7 +37,9 @@ class Sinks:
         self._undoable |= self._bit(step) if has_written else 0
 
     def is_late(self, place: int) -> bool:
-        return place > self._last_write
+        """Whether a step in this place comes after the flow's last write."""
+        steps = self._flow.steps
+        return place > max(map(steps.index, self._flow.writes.values()), default=len(steps))
 
     def noted_in(self, version: Version, *, may_be_undone: bool = False) -> Version:
         """The version, with how far its sinks have come."""

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,10 @@ class RunState:
 
     def __post_init__(self) -> None:
         self.flow, self.saver = self.opened.flow, Saver(self.opened)
+
+    @cached_property
+    def cache_folder(self) -> Path:
+        return self.flow.state_folder if self.flow.origin.workspace else self.scratch
 
     def setback(self, stage: Stage, kind: SetbackKind, reason: object, **details: Any) -> Setback:
         inputs = as_given(self.inputs)

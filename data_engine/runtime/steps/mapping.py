@@ -87,9 +87,8 @@ def _cached(step: Map, item: object, version: str, attempt: Attempt, reused: lis
     if signature_of(path) == before:
         if own_rejects:
             pl.concat(own_rejects).write_ipc(attempt.cache.draft(entry.with_suffix(".rejects")))
-        frame.write_ipc(
-            attempt.cache.draft(entry.with_suffix(".lazy" if lazy else ".arrow")), compression="lz4"
-        )
+        draft = attempt.cache.draft(entry.with_suffix(".lazy" if lazy else ".arrow"))
+        frame.write_ipc(draft, compression="lz4")
     return frame.lazy() if lazy else frame
 
 

@@ -62,10 +62,9 @@ def _reject_bad_keys(attempt: Attempt, frame: pl.DataFrame, key: list[str], *, m
     """List the file's rows that gave the frame an empty or repeated key, unless a step is to blame."""
     reading, pattern = attempt.last_reading, attempt.flow.trigger.pattern
     key = [name for name in key if not (pattern and name in pattern.fields)]
-    # A lazy reading may be too large to hold.
-    if not (
-        key and reading and reading.path == attempt.source_path and isinstance(reading.frame, pl.DataFrame)
-    ):
+    if not (key and reading and reading.path == attempt.source_path):
+        return
+    if not isinstance(reading.frame, pl.DataFrame):  # A lazy reading may not fit in memory.
         return
     if not all(name in frame.schema and reading.frame.schema.get(name) == frame[name].dtype for name in key):
         return
@@ -117,7 +116,7 @@ def writes_implicitly(attempt: Attempt) -> bool:
     """Whether the last frame goes to the mirror, because the flow has written nothing else."""
     ends_in_frame = isinstance(attempt.context.current, pl.DataFrame | pl.LazyFrame)
     by_a_sink = attempt.sinks.were_skipped and any(one.by_sink for one in attempt.file.written)
-    has_written = attempt.flow.writes or attempt.mirror.request_count or by_a_sink
+    has_written = attempt.flow.writes or attempt.mirror.was_used or by_a_sink
     return bool(attempt.flow.places.mirror) and ends_in_frame and not has_written
 
 

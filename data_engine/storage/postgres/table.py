@@ -132,11 +132,8 @@ class PostgresTable(SqlTable[PostgresSession]):
             # Decimals are converted through text, because a direct cast keeps only 15 digits of a float.
             has_digits = chosen.is_decimal() or stored.is_decimal()
             using = f"CAST({quote(name)} AS text)" if has_digits else quote(name)
-            self._retype(
-                name,
-                _sql_type(cast),
-                f"CAST({using} AS {_sql_type(cast)})" if self.has_values(name) else "NULL",
-            )
+            wider = _sql_type(cast)
+            self._retype(name, wider, f"CAST({using} AS {wider})" if self.has_values(name) else "NULL")
         return cast
 
     def _values(self, name: str) -> Iterator[pl.Series]:
