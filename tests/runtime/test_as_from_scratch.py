@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from data_engine import FlowExecutionError, load_flow
-from data_engine.runtime.steps import reading
+from data_engine.runtime.steps import collecting
 from data_engine.runtime.tick import recover_and_look
 from tests.stored.test_formats import HERE, unpack
 from tests.support.direct import Direct
@@ -193,7 +193,7 @@ def test_a_file_that_arrives_just_after_collect_has_listed_its_folder_is_followe
     files.flow(f"inbox(){TOTAL}", CODE)
     files.drop("a.csv")
     files.drop("../share/x.csv", 5)
-    real = reading.collected
+    real = collecting.collected
 
     def then_a_file_arrives(*arguments):
         listed = real(*arguments)
@@ -201,7 +201,7 @@ def test_a_file_that_arrives_just_after_collect_has_listed_its_folder_is_followe
             files.drop("../share/y.csv", 2)
         return listed
 
-    monkeypatch.setattr(reading, "collected", then_a_file_arrives)
+    monkeypatch.setattr(collecting, "collected", then_a_file_arrives)
     Direct(files).sync()
     assert files.outputs() == {"a.parquet": [7]}
 

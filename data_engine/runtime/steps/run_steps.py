@@ -16,7 +16,7 @@ from data_engine.model.steps import MAIN, Step, declared_columns
 from data_engine.runtime.running.attempt import Attempt
 from data_engine.runtime.running.outcome import FrameSummary
 from data_engine.runtime.running.sinks import LateSink
-from data_engine.runtime.steps import reading, writing
+from data_engine.runtime.steps import collecting, reading, writing
 from data_engine.runtime.steps.cache_version import cache_version
 from data_engine.runtime.steps.incremental import run_incremental
 from data_engine.runtime.steps.mapping import run_map
@@ -76,7 +76,7 @@ def _value(step: Step, number: int, attempt: Attempt) -> object:
         case kinds.Call():
             return _noting_path(step.fn(context), step, attempt)
         case kinds.Collect():
-            return reading.collect(step, attempt)
+            return collecting.collect(step, attempt)
         case kinds.Map():
             with cache_version(attempt, number) if step.cache else nullcontext() as version:
                 return run_map(step, version, attempt)
