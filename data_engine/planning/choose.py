@@ -63,7 +63,7 @@ def choose(
 
     `stands_for` says, by key, how many files that are not in `files` have the same columns as that one.
     """
-    groups, set_apart = without_held(flow, candidates_of(flow, files))
+    groups, set_apart = without_held(flow, files, candidates_of(flow, files))
     choice = _first_that_fit(flow, groups, mirror, closing, stands_for)
     proposals = proposals_of(flow, files, choice.counting, closing)
     waiting = {group: one for group, one in proposals.items() if not (one.is_approved or one.id in harmless)}

@@ -1,10 +1,10 @@
 """The states `held` and `rejected`, for what `holds.py` and `closing.py` have kept from counting."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from data_engine.planning.closing import Proposal, basis_of
 from data_engine.planning.facts import Facts
-from data_engine.planning.holds import Delivery, Hold, hold_on
+from data_engine.planning.holds import Hold
 from data_engine.planning.resends import superseded
 from data_engine.planning.status import Action, Status
 
@@ -28,19 +28,13 @@ def judge_held(statuses: Mapping[str, Status], facts: Facts) -> dict[str, Status
             action: Action = "sync" if key in facts.listed else "remove"
             changed[key] = Status(key, "pending", reason, action, "resume", needs_sweep=True)
     for key, hold in holds.items():
-        status = statuses.get(key)
-        if status and status.state in _AT_REST and not status.action and key not in changed:
+        if (status := statuses.get(key)) is None or status.action or key in changed:
+            continue
+        # A rejected file that fails needs nobody's attention any more.
+        is_dismissed = status.state == "failed" and hold.state == "rejected" and key not in choice.counting
+        if status.state in _AT_REST or is_dismissed:
             changed[key] = status_of(key, hold)
-    return changed | dict(_rejected_failures(statuses, facts))
-
-
-def _rejected_failures(statuses: Mapping[str, Status], facts: Facts) -> Iterator[tuple[str, Status]]:
-    """A rejected file that fails needs nobody's attention any more."""
-    for key, status in statuses.items():
-        if status.state == "failed" and not status.action and (file := facts.files.get(key)):
-            hold = hold_on(facts.flow, Delivery(file, file.version.digest))
-            if hold and hold.state == "rejected" and key not in facts.choice.counting:
-                yield key, status_of(key, hold)
+    return changed
 
 
 def status_of(key: str, hold: Hold) -> Status:

@@ -37,11 +37,15 @@ class Delivery(NamedTuple):
     """Its name and its bytes in what counts so far."""
 
 
-def without_held(flow: FlowSpec, groups: Groups) -> tuple[Groups, dict[str, Hold]]:
+def without_held(
+    flow: FlowSpec, all_files: Mapping[str, File], groups: Groups
+) -> tuple[Groups, dict[str, Hold]]:
     """The candidates that may count, and by key why the others may not."""
     if not flow.places.unit_has_file:
         return groups, {}
-    files = {one.file.key: one.file for group in groups.values() for one in group if can_be_held(one.file)}
+    with_results = (one.file for group in groups.values() for one in group)
+    failing = (file for file in all_files.values() if file.setbacks and file.decisions and not file.gone_at)
+    files = {file.key: file for file in (*with_results, *failing) if can_be_held(file)}
     holds = {key: hold for key, file in files.items() if (hold := hold_on(flow, _delivery(file)))}
     if holds:
         groups = {name: [one for one in some if one.file.key not in holds] for name, some in groups.items()}
@@ -109,7 +113,7 @@ def is_withdrawn(file: File) -> bool:
 
 def about(file: File) -> dict[str, str]:
     """The subject of a decision to approve or reject a file as a whole."""
-    return {"key": file.key, "digest": file.version.digest if has_failed(file) else _delivery(file).digest}
+    return {"key": file.key, "digest": _delivery(file).digest}
 
 
 def why_not_theirs(flow: FlowSpec, file: File) -> str | None:
@@ -138,7 +142,8 @@ def _originals(deliveries: Mapping[str, Delivery]) -> dict[str, str]:
 
 
 def _delivery(file: File, digest: str = "") -> Delivery:
-    shown, digest = file.shown, digest or (file.latest or file.version).digest
+    newest = file.version if has_failed(file) else file.latest or file.version
+    shown, digest = file.shown, digest or newest.digest
     return Delivery(file, digest, shown.key, shown.digest) if shown else Delivery(file, digest)
 
 

@@ -8,6 +8,7 @@ import typer
 
 from data_engine.errors import UnavailableError
 from data_engine.runtime.commands import deciding, forgetting
+from data_engine.runtime.commands.vanished import VanishedFlow, forget_vanished
 from data_engine.runtime.preparing.prepare import prepare
 from data_engine_dagster.cli.arguments import Files, OneFlow, errors_as_exits, one_flow
 from data_engine_dagster.cli.home import UsageError, open_instance, open_project, select_vanished
@@ -35,7 +36,7 @@ def forget(
     with errors_as_exits(), open_instance() as instance:
         project = open_project()
         if vanished := _vanished(flow, project, instance):
-            lines = forgetting.forget_vanished(vanished, files or (), history=history, dry_run=dry_run)
+            lines = forget_vanished(vanished, files or (), history=history, dry_run=dry_run)
         else:
             opened = project.open(one_flow(flow, project), instance)
             lines = forgetting.forget(opened, files or (), orphans=orphans, history=history, dry_run=dry_run)
@@ -70,7 +71,7 @@ def adopt(flow: OneFlow) -> None:
             typer.echo(line)
 
 
-def _vanished(name: str, project: Project, instance: dg.DagsterInstance) -> forgetting.VanishedFlow | None:
+def _vanished(name: str, project: Project, instance: dg.DagsterInstance) -> VanishedFlow | None:
     """The vanished flow with this name. One that was only renamed is first taken over, and so is none."""
     for other in project.flows.values() if select_vanished(project, [name]) else ():
         with suppress(UnavailableError):

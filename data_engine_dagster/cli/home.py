@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from data_engine.errors import DataEngineError, describe_error
 from data_engine.model.spec import FlowSpec
-from data_engine.runtime.commands.forgetting import VanishedFlow, vanished_flows
+from data_engine.runtime.commands.vanished import VanishedFlow, vanished_flows
 from data_engine.workspace.catalog import BrokenFlow
 from data_engine_dagster import naming
 from data_engine_dagster.cli.own_definitions import (

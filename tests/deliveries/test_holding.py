@@ -99,6 +99,8 @@ def test_a_file_that_fails_can_be_rejected_and_its_correction_is_held(files, has
         look(files)
     Direct(files).decide("reject", "a.csv")
     assert (look(files)["a.csv"].state, values(files)) == ("rejected", [9])
+    files.drop("a.csv", "still tbc")
+    assert look(files)["a.csv"].state == "failed"
     files.drop("a.csv", 2)
     assert (look(files)["a.csv"].state, values(files)) == ("held", [9])
 

@@ -7,8 +7,8 @@ import dagster as dg
 import pytest
 
 from data_engine import DataEngineError
-from data_engine.runtime.commands.forgetting import forget_vanished, vanished_flows
 from data_engine.runtime.commands.pruning import prune
+from data_engine.runtime.commands.vanished import forget_vanished, vanished_flows
 from data_engine.runtime.tick import recover_and_look
 from data_engine.workspace.folders import open_workspace
 from tests.runtime.short_flows import BY_HAND, WRITE, dated, values
@@ -130,6 +130,15 @@ def test_an_open_file_that_would_hide_closed_rows_is_held(files, direct, closed,
     direct.decide("approve")
     (files.inbox / "north_2026-05.csv").unlink()
     assert (held(direct), values(files)) == (["north_2026-05.csv"], [1, 50, 60])
+
+
+@pytest.mark.slow
+def test_an_open_extract_that_only_repeats_closed_rows_is_held_as_they_would_become_its_own(
+    files, direct, closed
+):
+    closed(f"{WATCH}.read().write_table('db.duckdb', 'docs', replace_by='id')")
+    files.drop("north_2026-05.csv", id=[2], n=[2])
+    assert (held(direct), values(files)) == (["north_2026-05.csv"], [1, 2, 40])
 
 
 def test_no_command_or_loss_changes_closed_rows(files, direct, closed):

@@ -221,6 +221,18 @@ def test_forgetting_a_files_history_takes_the_batchs_results_that_it_was_in(file
 
 
 @pytest.mark.slow
+def test_forgetting_history_says_that_other_flows_keep_theirs(files, direct, after):
+    files.flow(f"inbox().keep_history('7y').read(){WRITE}")
+    files.flow(
+        "Flow(group='D').watch(mode='upstream').load('docs').write_table('db.duckdb', 'down')", name="down"
+    )
+    after(files.drop("a.csv", 1), files.drop("b.csv", 2))
+    direct.sync("down")
+    after((files.inbox / "b.csv").unlink())
+    assert "flows that load this one keep" in direct.forget("b.csv", history=True)[-1]
+
+
+@pytest.mark.slow
 def test_diff_does_not_take_a_removed_file_for_one_that_counts(files, after):
     files.flow(KEPT.format(f"{RESENDS}, on_delete='remove'") + WRITE)
     after(dated(files.drop("a_sales.csv", 1), 1), files.drop("b_sales.csv"))

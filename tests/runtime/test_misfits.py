@@ -102,6 +102,18 @@ def test_load_has_the_rows_that_the_table_has(files, direct):
     assert list(map(int, values(files, "down"))) == list(map(int, values(files)))
 
 
+@pytest.mark.slow
+def test_a_file_that_another_flows_rows_keep_out_of_a_table_fails_and_says_why(files, direct):
+    files.flow(f"inbox(pattern='a*.csv').read(){WRITE}", name="other")
+    files.flow(f"inbox(pattern='b*.csv').read(){WRITE}")
+    files.drop("a.csv", 1)
+    files.drop("b.csv", "tbc")
+    direct.sync("other")
+    direct.sync()
+    assert (values(files), direct.states()) == ([1], {"b.csv": "failed"})
+    assert '"n"' in direct.reasons()["b.csv"]
+
+
 def test_a_refused_file_is_no_longer_failed_once_it_is_deleted(files, direct):
     constrained_table(files)
     files.flow(f"inbox().read(){WRITE}")
