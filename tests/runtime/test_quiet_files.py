@@ -249,14 +249,13 @@ MANY = int(os.environ.get("HISTORIES", "0"))
 @pytest.mark.parametrize("seed", range(MANY or 4))
 def test_a_project_that_leaves_out_quiet_files_ends_as_one_that_does_not(tmp_path, no_backoff, seed):
     ours, theirs = Twin(tmp_path / "ours", seed, fewest=4), Twin(tmp_path / "theirs", seed, fewest=NEVER)
-    assert ours.come_to_rest() == theirs.come_to_rest()
-    left_out = 0
+    for _ in range(2):  # The first makes the roster.
+        assert ours.come_to_rest() == theirs.come_to_rest()
+    assert ours.direct.last_look.left_out and not theirs.direct.last_look.left_out
     for _ in range(12):
         moves, seen = ours.move()
         print(moves, len(ours.direct.last_look.left_out))
         assert (moves, seen) == theirs.move()
-        left_out += len(ours.direct.last_look.left_out)
-    assert left_out and not theirs.direct.last_look.left_out
 
 
 @pytest.mark.slow
