@@ -152,10 +152,7 @@ class OpenFlow(FlowStores):
     def choose(self, files: Mapping[str, File], harmless: Collection[str] = ()) -> Choice:
         """A run asks this often, so the last answer is given again while its question is the same."""
         closing = self.closing()
-        others, last = (
-            (self.mirror.taken, self.mirror.loaded, closing and closing.decision, harmless),
-            self._last_choice,
-        )
+        others, last = (self.mirror, closing and closing.decision, harmless), self._last_choice
         if last is None or last.files is not files or last.other_inputs != others:
             choice = choose(self.flow, files, self.mirror, closing, harmless, left_out_of(files).stands_for)
             last = self._last_choice = _LastChoice(files, others, choice)

@@ -10,10 +10,13 @@ import pytest
 
 from data_engine.errors import DataEngineError
 from data_engine.ledger import rows
+from data_engine.runtime.looking import survey
 from data_engine.runtime.quiet import keeping
+from data_engine.runtime.syncing import tidying
 from data_engine.runtime.tick import recover_and_look
 from data_engine_dagster.reporting import partitions
 from data_engine_dagster.reporting.whole_outputs import contents_of
+from tests.runtime.short_flows import BY_HAND
 from tests.support.direct import Direct, crash_at
 from tests.support.site import Site
 
@@ -45,6 +48,16 @@ def fill(site, count=8):
         os.utime(site.drop(f"{number}.csv", number), (1e9 + number,) * 2)
 
 
+def at_rest(site, chain, code="", count=8):
+    """Gives a driver whose last look has left files out."""
+    site.flow(chain, code)
+    fill(site, count)
+    (direct := Direct(site)).sync()
+    direct.tick()
+    assert direct.last_look.left_out
+    return direct
+
+
 def test_an_edit_reads_the_facts_of_that_file_and_of_a_witness(files, facts_read):
     files.flow(BOTH.format(""))
     fill(files)
@@ -70,6 +83,134 @@ def test_files_that_are_left_out_still_outvote_those_in_view(files):
     direct.sync()
     assert files.sql("SELECT string_agg(n, '' ORDER BY n) FROM docs") == [("abcdefghi",)]
     assert len(files.outputs()) == 9
+
+
+@pytest.mark.slow
+def test_files_that_are_left_out_vote_on_an_edit_that_writes_by_hand(files):
+    step = "lambda c: hand(c) if c.source.path.stem == 'hand' else c.current"
+    direct = at_rest(files, f"inbox().read().step({step}).write_table('db.duckdb', 'docs')", BY_HAND)
+    files.drop("hand.csv", 10)
+    for name in "abc":
+        files.drop(f"{name}.csv", name)
+    direct.sync()
+    files.drop("hand.csv", "tbc")
+    direct.sync()
+    assert (files.out / "docs/hand.txt").read_text() == "10"
+
+
+@pytest.mark.slow
+def test_a_new_file_brings_in_the_files_that_it_bears_on(files):
+    direct = at_rest(files, BOTH.format(""))
+    shutil.copy(files.inbox / "3.csv", files.inbox / "3 - Copy.csv")
+    files.drop("4.xlsx", 40)
+    files.drop("same bytes.csv", 5)
+    direct.sync()
+    assert direct.last_look.duplicates == [["5.csv", "same bytes.csv"]]
+    assert direct.last_look.counts == {"done": 9, "held": 1, "failed": 1}
+    assert files.outputs()["4.parquet"] == [4]
+
+
+@pytest.mark.slow
+def test_outputs_are_put_right_although_their_files_are_left_out(files):
+    direct = at_rest(files, BOTH.format(""))
+    (files.out / "docs/3.parquet").unlink()
+    direct.sync()
+    assert files.outputs()["3.parquet"] == [3]
+    files.sql("DELETE FROM docs WHERE n = 4")
+    direct.sync()
+    assert files.sql("SELECT count(*) FROM docs") == [(8,)]
+
+
+@pytest.mark.slow
+def test_a_database_that_is_put_back_with_as_many_rows_is_put_right(files):
+    direct = at_rest(files, BOTH.format(""))
+    backup = (database := files.workspace / "databases/db.duckdb").read_bytes()
+    files.drop("5.csv", 50)
+    direct.sync()
+    direct.tick()
+    assert "5.csv" in direct.last_look.left_out
+    database.write_bytes(backup)
+    direct.sync()
+    assert files.sql("SELECT sum(n) FROM docs") == [(73,)]
+
+
+@pytest.mark.slow
+def test_a_file_that_the_ledger_has_dropped_is_new_when_it_comes_back(files):
+    watch = "mode='poll', source='../../inbox', interval='1s', settle=0, on_delete='remove'"
+    direct = at_rest(files, f"Flow(group='D').watch({watch}).step(read)")
+    files.drop("sub/a.csv", 10)
+    direct.sync()
+    direct.tick()
+    assert "sub/a.csv" in direct.last_look.left_out
+    (files.inbox / "sub").rename(files.root / "away")  # This keeps the file's revision.
+    direct.tick()
+    (files.root / "away").rename(files.inbox / "sub")
+    files.calls()
+    direct.sync()
+    assert files.calls() == ["sub/a.csv"]
+
+
+@pytest.mark.slow
+def test_a_watch_that_changes_with_no_edit_to_the_module_applies_to_all_files(files, monkeypatch):
+    monkeypatch.setenv("WANTED", "{number:d}.csv")
+    at_rest(files, "inbox(pattern=os.environ['WANTED']).read().write_parquet()", "import os")
+    monkeypatch.setenv("WANTED", "new {number:d}.csv")
+    (direct := Direct(files)).tick()
+    assert len(direct.last_look.listing.ignored) == 8
+
+
+@pytest.mark.slow
+def test_a_config_that_is_edited_during_a_look_makes_all_its_files_due(files, monkeypatch):
+    files.write("config/rates.toml", "n = 1")
+    step = "lambda c: c.source.path.stem.isdigit() and c.config.get('rates')"
+    direct = at_rest(files, f"inbox().step(read).write_parquet().step({step})")
+    files.drop("new.csv", 10)
+    direct.tick()
+    real = survey.survey
+
+    def edit_and_survey(*arguments, **options):
+        files.write("config/rates.toml", "n = 22")
+        return real(*arguments, **options)
+
+    files.calls()
+    with monkeypatch.context() as patch:
+        patch.setattr("data_engine.runtime.preparing.prepare.survey", edit_and_survey)
+        direct.tick()
+    direct.tick()
+    assert files.calls() == [f"{number}.csv" for number in range(8)]
+
+
+@pytest.mark.slow
+def test_names_clash_on_a_mirror_that_ignores_case(files, monkeypatch):
+    monkeypatch.setattr(survey, "ignores_case", lambda folder: True)
+    direct = at_rest(files, "inbox().read().write_parquet()")
+    files.drop("new.csv", 10)
+    files.drop("New.xlsx", 11)
+    direct.sync()
+    assert direct.last_look.counts == {"done": 9, "failed": 1} and len(files.outputs()) == 9
+
+
+@pytest.mark.slow
+def test_workbooks_that_are_no_longer_declared_stay_in_the_notices(files):
+    files.flow("inbox().read().write_parquet().write_excel(name='report')")
+    files.drop("old.csv", 10)
+    Direct(files).sync()
+    files.flow("inbox().read().write_parquet()")
+    fill(files)
+    (direct := Direct(files)).sync()
+    direct.tick()
+    assert direct.last_look.leftovers
+
+
+@pytest.mark.slow
+def test_the_log_is_not_written_anew_more_often_for_files_being_left_out(files, facts_read, monkeypatch):
+    direct = at_rest(files, "inbox().read().write_parquet()", count=60)
+    files.drop("5.csv", 500)
+    monkeypatch.setattr(tidying, "_FEWEST_LOG_ENTRIES", 0)
+    monkeypatch.setattr("data_engine.store.log.Log.sequences", lambda log, flow: [0])
+    facts_read.clear()
+    direct.sync()
+    assert facts_read == {"0.csv", "5.csv"}
 
 
 @pytest.mark.server

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
+from pathlib import Path
 
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import BusyError
@@ -45,7 +46,8 @@ def survey(opened: OpenFlow, *, wait: bool, also: Collection[Output] = ()) -> Su
         try:
             return _survey(opened, left_out := opened.left_out(), wait, also)
         except NotAsOnTheRosterError:
-            if opened.left_out().keys == left_out.keys:  # Or else a run has just changed a file.
+            # If more files have come into view meanwhile, a run has changed them, which may explain it.
+            if opened.left_out().keys == left_out.keys:
                 opened.see_all()
 
 
@@ -153,4 +155,10 @@ def _mirror(opened: OpenFlow, found: Survey) -> Mirror:
         if (name := owner.path.removeprefix(f"{flow.mirror_id}/")) != owner.path:
             taken[name] = both_write(owner.key, owner.flow, name)
     mirror, root = opened.mirror._replace(taken=taken), flow.places.local_mirror
-    return mirror._replace(ignores_case=partial(ignores_case, root)) if root else mirror
+    return mirror._replace(ignores_case=_case_test(root)) if root else mirror
+
+
+@cache
+def _case_test(folder: Path) -> Callable[[], bool]:
+    """The same object each time, so that a `Mirror` that has not changed is equal to the last one."""
+    return partial(ignores_case, folder)

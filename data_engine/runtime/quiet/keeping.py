@@ -33,7 +33,9 @@ def begin_view(
     opened: OpenFlow, notes: Mapping[str, Any], dependencies: Dependencies, keys: Collection[str]
 ) -> None:
     """From now on `opened.files()` leaves out quiet files other than `keys`, if the roster still holds."""
-    roster = read_roster(_path(opened), notes[_NOTE]) if _NOTE in notes and _suits(opened) else None
+    if _NOTE not in notes or not _can_have_roster(opened):
+        return
+    roster = read_roster(_path(opened), notes[_NOTE])
     if roster is None or roster.basis != _basis(opened, notes):
         return
     with suppress(UnavailableError):  # The look reports what cannot be reached.
@@ -49,8 +51,11 @@ def keep_roster(opened: OpenFlow, look: Look) -> None:
     """Call this once all that the look has to say has been said."""
     left_out, facts = look.left_out, look.facts
     if opened.view and not left_out and left_out.roster.since == look.sequence:
-        return  # What brought all files into view would do so again.
-    is_worth_it = len(facts.files) + len(left_out) >= FEWEST_FILES and _suits(opened) and _is_plain(look)
+        return  # No fact has changed, so whatever brought all files into view would do so again.
+    if left_out and any(facts.uses.get(name, value) != value for name, value in left_out.roster.uses.items()):
+        return  # A dependency changed during the look, so the files that it left out may be due.
+    is_large = len(facts.files) + len(left_out) >= FEWEST_FILES
+    is_worth_it = is_large and _can_have_roster(opened) and _has_nothing_amiss(look)
     rows = pl.DataFrame(list(_rows(opened, look)) if is_worth_it else [])
     keys = set(rows["key"]) if rows.height else set()
     if left_out:
@@ -62,11 +67,12 @@ def keep_roster(opened: OpenFlow, look: Look) -> None:
         rows = pl.concat([left_out.rows, rows])
     basis, not_quiet = _basis(opened, look.notes), sorted(facts.files.keys() - keys)
     roster = Roster(rows=rows, basis=basis, uses=facts.uses, since=look.sequence, others=not_quiet)
+    # Witnesses are always in view, so a roster saves little if more than about half of its files are those.
     if rows.height < FEWEST_FILES or roster.first_witnesses.height * 2 > rows.height + 2:
         if _NOTE in look.notes:
             opened.ledger.set_notes(opened.id, {_NOTE: None})
         return
-    with suppress(OSError):
+    with suppress(OSError, pl.exceptions.PolarsError):
         roster.write(_path(opened))
         opened.ledger.set_notes(opened.id, {_NOTE: roster.token})
         opened.ledger.let_go(opened.id)
@@ -84,8 +90,8 @@ def told_of(opened: OpenFlow, look: Look) -> dict[str, Told]:
     return {key: one for key, one in ledger.told(opened.id).items() if key not in quiet}
 
 
-def _suits(opened: OpenFlow) -> bool:
-    """Each of the other features needs all of a flow's files at each look, or at each sync."""
+def _can_have_roster(opened: OpenFlow) -> bool:
+    """Each feature that is ruled out here needs all of a flow's files at each look, or at each sync."""
     flow, places = opened.flow, opened.flow.places
     return bool(
         (flow.version and flow.origin.workspace and flow.trigger.only_when_due)
@@ -99,16 +105,15 @@ def _suits(opened: OpenFlow) -> bool:
     )
 
 
-def _is_plain(look: Look) -> bool:
-    """Whether the look has seen all outputs, and its tables hold nothing but the flow's declared rows."""
+def _has_nothing_amiss(look: Look) -> bool:
+    """Whether the look has seen all outputs, and found no undeclared ones, and no others' rows in a table."""
     found, flow = look.found, look.flow
     return (
         found is not None
         and not (look.facts.blocked or look.doubts)
         and found.ours.keys() == set(flow.targets.values())
-        and not any(
-            found.others[flow.targets[name]] or found.undeclared[flow.targets[name]] for name in _tables(flow)
-        )
+        and not any(found.undeclared.values())
+        and not any(found.others[flow.targets[name]] for name in _tables(flow))
     )
 
 
@@ -119,9 +124,9 @@ def _tables(flow: FlowSpec) -> list[str]:
 def _basis(opened: OpenFlow, notes: Mapping[str, Any]) -> str:
     flow, loaded = opened.flow, opened.mirror.loaded
     noted = [notes.get(name) for name in _NOTES_IN_THE_BASIS]
-    return short_hash(
-        _RELEASE, flow.version, flow.origin.digest, flow.source_id, repr((flow.targets, loaded, noted))
-    )
+    # `build()` may take these from the environment, so they can change with no edit to the module.
+    settings = flow.source_id, flow.trigger, flow.targets, flow.origins, flow.keeps_originals
+    return short_hash(_RELEASE, flow.version, flow.origin.digest, repr((settings, loaded, noted)))
 
 
 def _path(opened: OpenFlow) -> Path:

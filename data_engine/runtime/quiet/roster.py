@@ -30,6 +30,7 @@ class Roster:
     basis: str = ""
     """A digest of all that could change the state of every file at once, apart from `uses`."""
     uses: Mapping[str, str] = field(default_factory=dict)
+    """The value that each of the files' dependencies had."""
     since: int = 0
     """The flow's sequence number before the facts were read."""
     others: Sequence[str] = ()
@@ -59,7 +60,7 @@ class Roster:
         return self.rows.filter(pl.any_horizontal(pl.col("^tie .*$").is_in(list(ties))))
 
     def hashes(self, name: str, value: str) -> pl.Series:
-        """Python's hash of each row's pair. A set of these is a fraction of the size of one of the pairs."""
+        """Python's hash of each row's pair. A set of these takes far less memory than a set of the pairs."""
         if (name, value) not in self._hashes:
             parts = self.rows.select(name, value).iter_slices(_ROWS_AT_ONCE)
             pairs = (zip(one[name].to_list(), one[value].to_list(), strict=True) for one in parts)
@@ -91,8 +92,9 @@ def read_roster(path: Path, token: str) -> Roster | None:
 
 
 def ties_of_key(flow: FlowSpec, key: str) -> list[int]:
-    """Two files with no tie in common can bear on each other only through the vote on columns.
+    """A tie is a number for something that files can share, such as a name or a path in the mirror.
 
+    Two files with no tie in common can bear on each other only through the vote on columns.
     A rule by which one file's state depends on another's needs a tie here or in `ties_of_facts`.
     """
     paths = (flow.file_in_mirror(name, key).casefold() for name, one in flow.targets.items() if one.is_folder)

@@ -24,7 +24,7 @@ class View:
         self._lock, self._sequence = threading.RLock(), roster.since
         self._files: dict[str, File] = {}
         self._changed: set[str] = set()
-        """Both by id. These have changed since the roster was made."""
+        """The files that have changed since the roster was made. This and `_files` go by id."""
         self._keys: set[str] = set()
         self._ties: set[int] = set()
         self._in_view, self._witnesses = roster.rows.clear(), roster.first_witnesses

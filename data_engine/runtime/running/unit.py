@@ -155,6 +155,7 @@ def _is_an_edit_that_does_not_fit(file: File, run: RunState) -> bool:
     if not before or before == now or run.steps:
         return False
     run.saver.unlock()  # Those that have finished have a vote.
+    run.opened.see_all()  # So have the quiet ones.
     return file.key in run.opened.choose({**run.opened.files(), file.key: file}).unfit
 
 

@@ -62,7 +62,7 @@ class _Sync:
                 )
             files, choice = checked_choice(opened, self._read)
             if len(left_out_of(files)) != len(found.left_out):
-                continue
+                continue  # Quiet files have come into view since the survey, which lacks their receipts.
             refusals = self._copy(found, files, choice)
             if refusals and opened.see_all():  # A table may take the rows once all of it is written anew.
                 continue

@@ -111,10 +111,8 @@ def clean_up(stores: FlowStores, *, thoroughly: bool = False, history_of: Collec
         past.purge(expiry)
         if thoroughly:
             stores.copy_the_past(whole=True)
-        if (
-            thoroughly
-            or len(stores.log.sequences(stores.id)) > _FEWEST_LOG_ENTRIES + len(stores.files()) / 50
-        ):
+        most_entries = _FEWEST_LOG_ENTRIES + stores.ledger.count_files(stores.id) / 50
+        if thoroughly or len(stores.log.sequences(stores.id)) > most_entries:
             stores.log_everything()
 
 
