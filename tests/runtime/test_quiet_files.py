@@ -111,14 +111,28 @@ def test_a_new_file_brings_in_the_files_that_it_bears_on(files):
 
 
 @pytest.mark.slow
-def test_outputs_are_put_right_although_their_files_are_left_out(files):
+@pytest.mark.parametrize("output", ["mirror", "table"])
+def test_outputs_are_put_right_although_their_files_are_left_out(files, output):
     direct = at_rest(files, BOTH.format(""))
-    (files.out / "docs/3.parquet").unlink()
+    if output == "mirror":
+        (files.out / "docs/3.parquet").unlink()
+    else:
+        files.sql("DELETE FROM docs WHERE n = 3")
     direct.sync()
-    assert files.outputs()["3.parquet"] == [3]
-    files.sql("DELETE FROM docs WHERE n = 4")
+    assert files.outputs()["3.parquet"] == [3] and files.sql("SELECT count(*) FROM docs") == [(8,)]
+
+
+@pytest.mark.slow
+def test_a_resend_replaces_a_file_that_is_left_out(files):
+    files.flow(BOTH.format("pattern='{who}_{version:d}.csv', latest_by='who'"))
+    for number, who in enumerate("abcdef"):
+        files.drop(f"{who}_1.csv", number)
+    (direct := Direct(files)).sync()
+    direct.tick()
+    assert "d_1.csv" in direct.last_look.left_out
+    files.drop("d_2.csv", 30)
     direct.sync()
-    assert files.sql("SELECT count(*) FROM docs") == [(8,)]
+    assert files.sql("SELECT n FROM docs WHERE source_file LIKE 'd%'") == [(30,)]
 
 
 @pytest.mark.slow
