@@ -432,3 +432,14 @@ def test_a_crash_at_each_step_is_made_good_with_files_left_out(tmp_path, no_back
             assert step > 5
             return
     raise AssertionError("the run has more steps than were tried")
+
+
+@pytest.mark.slow
+def test_files_are_left_out_again_once_an_output_has_been_put_back(files):
+    files.flow(BOTH.format(""))
+    fill(files)
+    (direct := Direct(files)).sync()
+    (files.out / "docs" / "3.parquet").unlink()
+    direct.sync()
+    direct.sync()
+    assert files.outputs()["3.parquet"] == [3] and direct.last_look.left_out

@@ -50,7 +50,7 @@ def begin_view(
 def keep_roster(opened: OpenFlow, look: Look) -> None:
     """Call this once all that the look has to say has been said."""
     left_out, facts = look.left_out, look.facts
-    if opened.view and not left_out and left_out.roster.since == look.sequence:
+    if opened.view and not (left_out or facts.unsynced) and left_out.roster.since == look.sequence:
         return  # No fact has changed, so whatever brought all files into view would do so again.
     if left_out and any(facts.uses.get(name, value) != value for name, value in left_out.roster.uses.items()):
         return  # A dependency changed during the look, so the files that it left out may be due.

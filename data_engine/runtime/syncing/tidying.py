@@ -90,7 +90,7 @@ def _without_hand_files(opened: OpenFlow, file: File, going: Sequence[HandFile])
 def clean_up(stores: FlowStores, *, thoroughly: bool = False, history_of: Collection[str] = ()) -> None:
     """Delete from the store what the flow's files no longer hold.
 
-    `thoroughly` also finds what no file has ever held, as when a run died before it could record a result.
+    `thoroughly` also finds what no file has ever named, as when a run died before it could record a result.
     `history_of` are the ids of files whose history goes, however young it is.
     """
     past, store, now = stores.ledger.past, stores.store, time.time()
