@@ -64,7 +64,7 @@ FIRST, MANY = int(os.environ.get("FIRST_HISTORY", "0")), int(os.environ.get("HIS
         *range(4),
         *(
             pytest.param(seed, marks=pytest.mark.slow)
-            for seed in (*range(4, 40), 111, 123, 127, 164, 281, 325, 720, 759)
+            for seed in (*range(4, 40), 111, 123, 127, 164, 281, 325, 720, 759, 919, 951)
         ),
     ],
 )

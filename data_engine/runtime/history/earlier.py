@@ -52,7 +52,8 @@ def output(opened: OpenFlow, name: str | None, as_of: When | None, folder: Path)
     then = _name_then(name or "", opened.flow, moment.opened.flow)
     with opened.noting_losses():
         if moment.at and not moment.output(then).shown:  # With no rows to say, the columns are today's.
-            return Moment(opened, None).rows(name or "", folder).clear()
+            now = _name_then(then, moment.opened.flow, opened.flow)
+            return Moment(opened, None).rows(now, folder).clear()
         return moment.rows(then, folder)
 
 

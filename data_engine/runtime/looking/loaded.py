@@ -52,7 +52,10 @@ class LoadedOutput:
         kinds, shown = kinds_of(self.flow, self.name), list(self.shown.values())
         current = [one for one in shown if one.success is one.file.latest and not has_failed(one.file)]
         for candidates in (current, shown):
-            kinds.vote(list((voters := voters_of(self.flow, self.name, candidates)).values()))
+            voters = voters_of(self.flow, self.name, candidates)
+            if self._table:  # All these are in one table, so rows of earlier code outvote none of the others.
+                voters = {key: one._replace(is_kept=one.is_kept or one.is_old) for key, one in voters.items()}
+            kinds.vote(list(voters.values()))
         return {key: kinds.verdict(voter) for key, voter in voters.items()}
 
     @cached_property
