@@ -39,6 +39,7 @@ def recover(opened: OpenFlow, own_run: str = "") -> list[str]:
     clear_dead_scratch(opened.state)
     # The leases are read again, because a run that had just ended has given its own up since.
     for lease in (lease for lease in ledger.leases(opened.id) if lease.run_id in dead):
+        opened.see_all()  # The run may have reached any file.
         _record_unfinished(opened, lease)
         if mirror := opened.flow.places.local_mirror:
             with opened.syncing():

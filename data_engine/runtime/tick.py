@@ -36,14 +36,13 @@ def recover_and_look(
     # Leases are read before facts. A run that ends between the two reads then still looks active, which
     # delays its files by one look. In the other order they would be launched twice.
     running = {*queued, *_leased(opened)}
-    opened.view, dependencies = None, Dependencies(opened, prepare)
+    dependencies = Dependencies(opened, prepare)
     try:
         notes = prepare(opened)
         if not whole:
             begin_view(opened, notes, dependencies, running)
         found = checked_survey(opened, wait=False)
         if needs_recovery(opened) or opened.journal.open_paths():
-            opened.see_all()
             with opened.gate():
                 for run_id in recover(opened):
                     if on_dead_run:

@@ -10,6 +10,7 @@ import pytest
 
 from data_engine.errors import DataEngineError
 from data_engine.ledger import rows
+from data_engine.runtime.handwritten.journal import TakenPath
 from data_engine.runtime.looking import survey
 from data_engine.runtime.quiet import keeping
 from data_engine.runtime.syncing import tidying
@@ -96,6 +97,15 @@ def test_files_that_are_left_out_vote_on_an_edit_that_writes_by_hand(files):
     files.drop("hand.csv", "tbc")
     direct.sync()
     assert (files.out / "docs/hand.txt").read_text() == "10"
+
+
+@pytest.mark.slow
+def test_files_stay_left_out_while_another_flow_writes_by_hand(files):
+    direct = at_rest(files, "inbox().read().write_parquet()")
+    (theirs := TakenPath(direct.open().journal, files.root / "theirs.txt")).take("")
+    direct.tick()
+    theirs.undo()
+    assert direct.last_look.left_out
 
 
 @pytest.mark.slow
