@@ -15,7 +15,7 @@ from data_engine.ledger.database import URL_VARIABLE, LedgerDatabase
 from data_engine.ledger.merging import merged
 from data_engine.ledger.past import Past
 from data_engine.ledger.paths import Paths, claim_hand_written
-from data_engine.ledger.rows import Edit, chunks, read_files, read_some_files, row_of, write_files
+from data_engine.ledger.rows import Edit, chunks, read_files, read_some_files, row_of, rows_among, write_files
 from data_engine.model.facts import Decision, File, Told, now_as_sequence
 from data_engine.model.facts_json import field_names
 from data_engine.storage.locks import BaseLock
@@ -23,7 +23,7 @@ from data_engine.storage.names import short_hash
 
 
 class Saved(NamedTuple):
-    """What one transaction did to a flow's facts."""
+    """What one transaction, or several, did to a flow's facts."""
 
     sequence: int
     files: Sequence[File]
@@ -78,29 +78,23 @@ class Ledger:
         """Free the memory of a flow's files, which `files` keeps for its next call."""
         self._known.pop(flow, None)
 
-    def files_changed(self, flow: str, after: int) -> list[File]:
+    def changes(self, flow: str, after: int, ids: Collection[str]) -> Saved:
+        """The files that have changed after a sequence number, and which of `ids` have been dropped."""
+        query = sa.select(schema.files.c.id).where(schema.files.c.retired_at.is_(None))
         with self.database.reading() as connection:
-            return read_files(connection, flow, after)
+            dropped = {*ids} - {row.id for row in rows_among(connection, query, schema.files.c.id, ids)}
+            return Saved(_generation(connection, flow), read_files(connection, flow, after), [*dropped])
 
     def files_named(self, flow: str, keys: Collection[str]) -> list[File]:
         files = schema.files.c
         query = sa.select(files.id, files.retired_at).where(files.flow == flow)
         with self.database.reading() as connection:
-            rows = (
-                row for some in chunks(keys) for row in connection.execute(query.where(files.key.in_(some)))
-            )
+            rows = rows_among(connection, query, files.key, keys)
             return read_some_files(connection, [row.id for row in rows if row.retired_at is None])
-
-    def existing(self, ids: Collection[str]) -> set[str]:
-        """Those of these files that have not been dropped."""
-        query = sa.select(schema.files.c.id).where(schema.files.c.retired_at.is_(None))
-        with self.database.reading() as connection:
-            queries = (query.where(schema.files.c.id.in_(some)) for some in chunks(ids))
-            return {one for query in queries for one in connection.scalars(query)}
 
     def count_files(self, flow: str) -> int:
         with self.database.reading() as connection:
-            return _count_files(connection, flow)
+            return connection.scalar(_COUNT, {"flow": flow}) or 0
 
     def sequence(self, flow: str) -> int:
         """A number that grows whenever one of the flow's facts changes. It follows the clock."""
@@ -188,15 +182,13 @@ class Ledger:
         generation, known = _generation(connection, flow), self._known.get(flow)
         if known and known.generation == generation:
             return known
-        if known and known.generation < generation:
-            changed = read_files(connection, flow, known.generation)
-            known = known.after(generation, changed, ())
-            if len(known.by_id) == _count_files(connection, flow):
-                return known
-            there = schema.files.c.flow == flow, schema.files.c.retired_at.is_(None)
-            dropped = known.by_id.keys() - set(connection.scalars(sa.select(schema.files.c.id).where(*there)))
-            return known.after(generation, changed, dropped)
-        return _Known(0, {}, {}).after(generation, read_files(connection, flow), ())
+        if known is None or known.generation > generation:
+            return _Known(0, {}, {}).after(generation, read_files(connection, flow), ())
+        known = known.after(generation, read_files(connection, flow, known.generation), ())
+        # A file that has been dropped shows only in the count.
+        if len(known.by_id) == connection.scalar(_COUNT, {"flow": flow}):
+            return known
+        return known.after(generation, [], known.by_id.keys() - {*connection.scalars(_IDS, {"flow": flow})})
 
     # Leases
 
@@ -227,10 +219,9 @@ class Ledger:
     def told(self, flow: str, keys: Collection[str] | None = None) -> dict[str, Told]:
         table = schema.told
         query = sa.select(table.c.key, *(table.c[name] for name in Told._fields)).where(table.c.flow == flow)
-        parts = (query.where(table.c.id.in_(some)) for some in chunks(map(short_hash, keys or ())))
+        ids = None if keys is None else map(short_hash, keys)
         with self.database.reading() as connection:
-            rows = (row for one in ([query] if keys is None else parts) for row in connection.execute(one))
-            return {key: Told(*rest) for key, *rest in rows}
+            return {key: Told(*rest) for key, *rest in rows_among(connection, query, table.c.id, ids)}
 
     def count_told(self, flow: str) -> int:
         with self.database.reading() as connection:
@@ -277,6 +268,10 @@ _SET_IN_FLIGHT = schema.leases.update().where(
 )
 # Each look asks these many times, and building a query takes longer than running it.
 _GENERATION = sa.select(schema.flows.c.generation).where(schema.flows.c.flow == sa.bindparam("flow"))
+_IDS = sa.select(schema.files.c.id).where(
+    schema.files.c.flow == sa.bindparam("flow"), schema.files.c.retired_at.is_(None)
+)
+_COUNT = _IDS.with_only_columns(sa.func.count())
 _NOTES = schema.notes.select().where(schema.notes.c.flow == sa.bindparam("flow"))
 _DECISIONS = (
     sa.select(*(schema.decisions.c[name] for name in field_names(Decision)))
@@ -319,11 +314,6 @@ def sqlite_url(folder: Path) -> str:
 
 def _generation(connection: sa.Connection, flow: str) -> int:
     return connection.scalar(_GENERATION, {"flow": flow}) or 0
-
-
-def _count_files(connection: sa.Connection, flow: str) -> int:
-    there = schema.files.c.flow == flow, schema.files.c.retired_at.is_(None)
-    return connection.scalar(sa.select(sa.func.count()).where(*there)) or 0
 
 
 def _advance(connection: sa.Connection, flow: str) -> int:

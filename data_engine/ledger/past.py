@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from data_engine.ledger import schema
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.ledger.rows import chunks, facts_of, read_files_where
+from data_engine.ledger.rows import chunks, facts_of, read_files_where, rows_among
 from data_engine.model.facts import File, Version
 from data_engine.model.facts_json import field_names
 from data_engine.model.places import WHOLE
@@ -157,8 +157,7 @@ class Past:
     def needed_among(self, names: Collection[str], expiry: Expiry) -> set[str]:
         query = sa.select(schema.needs.c.name).where(~expiry.takes(schema.needs))
         with self._database.reading() as connection:
-            found = (connection.scalars(query.where(schema.needs.c.name.in_(some))) for some in chunks(names))
-            return {name for some in found for name in some}
+            return {row.name for row in rows_among(connection, query, schema.needs.c.name, names)}
 
     def purge(self, expiry: Expiry) -> None:
         """A span goes with its success, and from then on no earlier time can be shown."""

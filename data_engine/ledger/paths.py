@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.ledger.rows import Edit, chunks
+from data_engine.ledger.rows import Edit, chunks, rows_among
 from data_engine.ledger.schema import paths
 from data_engine.model.facts import File
 from data_engine.model.receipts import Receipt
@@ -35,21 +35,19 @@ class Paths:
             return []
         with self._database.reading() as connection:
             if any_case:
-                return _owners(connection, _BY_FOLDED_PATH, [path.casefold() for path in wanted])
-            return _owners(connection, _BY_PATH, wanted)
+                return _owners(connection, paths.c.folded, [path.casefold() for path in wanted])
+            return _owners(connection, paths.c.path, wanted)
 
     def hand_written_by_others(self, flow: str) -> list[Owner]:
-        query = sa.select(*_OWNER).where(paths.c.flow != flow, paths.c.file != "", paths.c.is_exclusive)
+        query = _OWNERS.where(paths.c.flow != flow, paths.c.file != "", paths.c.is_exclusive)
         with self._database.reading() as connection:
             return [Owner(*row) for row in connection.execute(query)]
 
     def receipts(self, flow: str, among: Collection[str] | None = None) -> dict[str, Receipt]:
         """By path, the flow's declared Parquet files as they were last seen."""
         query = sa.select(paths.c.path, paths.c.receipt).where(paths.c.flow == flow, paths.c.file == "")
-        parts = (query.where(paths.c.path.in_(some)) for some in chunks(among or ()))
         with self._database.reading() as connection:
-            rows = (row for one in ([query] if among is None else parts) for row in connection.execute(one))
-            return {path: _parsed(text) for path, text in rows}
+            return {path: _parsed(text) for path, text in rows_among(connection, query, paths.c.path, among)}
 
     def set_receipts(
         self, flow: str, seen: Mapping[str, tuple[Receipt, Sequence[str]]], gone: Collection[str]
@@ -73,7 +71,7 @@ def claim_hand_written(connection: sa.Connection, flow: str, edits: Sequence[Edi
             mine = paths.c.path.in_([one.path for one in some]) & (paths.c.file == some[0].file)
             connection.execute(paths.delete().where(mine))
     claims = [claim for _, now in changes for claim in now]
-    owned = _owners(connection, _BY_PATH, [claim.path for claim in claims if not claim.is_exclusive])
+    owned = _owners(connection, paths.c.path, [claim.path for claim in claims if not claim.is_exclusive])
     taken = {owner.path for owner in owned}
     granted = {one.path: one for one in sorted(claims, key=lambda one: one.is_exclusive)}
     _put(
@@ -81,9 +79,7 @@ def claim_hand_written(connection: sa.Connection, flow: str, edits: Sequence[Edi
     )
 
 
-_OWNER = [paths.c[name] for name in Owner._fields]
-_BY_PATH = sa.select(*_OWNER).where(paths.c.path.in_(sa.bindparam("wanted")))
-_BY_FOLDED_PATH = sa.select(*_OWNER).where(paths.c.folded.in_(sa.bindparam("wanted")))
+_OWNERS = sa.select(*(paths.c[name] for name in Owner._fields))
 
 
 def _claims(flow: str, file: File | None) -> list[Owner]:
@@ -97,8 +93,8 @@ def _claims(flow: str, file: File | None) -> list[Owner]:
     ]
 
 
-def _owners(connection: sa.Connection, query: sa.Executable, wanted: Collection[str]) -> list[Owner]:
-    return [Owner(*row) for some in chunks(wanted) for row in connection.execute(query, {"wanted": some})]
+def _owners(connection: sa.Connection, column: sa.Column[Any], wanted: Collection[str]) -> list[Owner]:
+    return [Owner(*row) for row in rows_among(connection, _OWNERS, column, wanted)]
 
 
 def _row(owner: Owner, receipt: str | None) -> dict[str, Any]:

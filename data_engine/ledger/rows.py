@@ -29,6 +29,21 @@ def chunks(items: Iterable[T], size: int = _MOST_PARAMETERS) -> Iterator[list[T]
     return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
+def rows_among(
+    connection: sa.Connection, query: sa.Select[Any], column: sa.Column[Any], values: Iterable[str] | None
+) -> Iterator[sa.Row[Any]]:
+    """The query's rows that have one of these values in `column`, or with `None` all of its rows."""
+    if values is None:
+        yield from connection.execute(query)
+    for some in chunks(values or ()):
+        yield from connection.execute(_narrowed(query, column), {"among": some})
+
+
+@lru_cache(maxsize=16)  # For a few values, building a query takes longer than running it.
+def _narrowed(query: sa.Select[Any], column: sa.Column[Any]) -> sa.Select[Any]:
+    return query.where(column.in_(sa.bindparam("among")))
+
+
 def write_files(connection: sa.Connection, flow: str, edits: Sequence[Edit], generation: int) -> None:
     """Add the facts that are new, and retire those that the files no longer have."""
     added: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)

@@ -28,9 +28,7 @@ class ReceiptTable:
 
     def of_files(self, flow: str, keys: Collection[str]) -> dict[str, Receipt]:
         """The receipts of these files of a flow that runs file by file."""
-        slots = pl.Series([short_hash(self._id, flow, key, key, "") for key in keys], dtype=pl.String)
-        view, _ = self._db.register_frame(slots.to_frame())
-        return self._where(f"slot IN (SELECT c0 FROM {view})")
+        return self._where(self._is_among("slot", [self._slot(flow, key, file=key) for key in keys]))
 
     def count_and_written(self) -> tuple[int, int]:
         """Two parts of the `Tally` of all the receipts."""
@@ -40,25 +38,20 @@ class ReceiptTable:
 
     def take(self, receipts: Sequence[Receipt]) -> list[Receipt]:
         """Delete the receipts that are stored in these slots, and give them."""
-        found = []
-        slots = {"slot": [self._slot(one) for one in receipts if not one.match]}
-        for column, values in (
-            slots | {"matching": [one.table_slot for one in receipts if one.match]}
-        ).items():
+        slots = [self._slot(one.of.flow, one.of.key, one.file) for one in receipts if not one.match]
+        matches, found = [one.table_slot for one in receipts if one.match], []
+        for column, values in (("slot", slots), ("matching", matches)):
             if values and self._stored.columns:
-                view, _ = self._db.register_frame(pl.DataFrame({column: values}))
-                found += self._run(
-                    f"DELETE FROM {self._stored.sql} WHERE table_name = $1 "
-                    f"AND {column} IN (SELECT c0 FROM {view}) RETURNING receipt"
-                )
+                wanted = f"table_name = $1 AND {self._is_among(column, values)}"
+                found += self._run(f"DELETE FROM {self._stored.sql} WHERE {wanted} RETURNING receipt")
         return [Receipt.from_json(json.loads(text)) for (text,) in found]
 
     def put(self, receipts: Sequence[Receipt]) -> None:
-        now = time.time_ns()
-        rows = [
-            (self._id, self._slot(one), one.table_slot if one.match else "", now, json.dumps(one.to_json()))
-            for one in receipts
-        ]
+        now, rows = time.time_ns(), []
+        for one in receipts:
+            matching = one.table_slot if one.match else ""
+            slot = self._slot(one.of.flow, one.of.key, one.file, matching)
+            rows.append((self._id, slot, matching, now, json.dumps(one.to_json())))
         if rows:
             self._stored.append(pl.DataFrame(rows, schema=SCHEMA, orient="row"))
 
@@ -74,6 +67,9 @@ class ReceiptTable:
     def _run(self, sql: str) -> list[tuple[Any, ...]]:
         return self._db.run(sql, self._id) if self._stored.columns else []
 
-    def _slot(self, one: Receipt) -> str:
-        matching = one.table_slot if one.match else ""
-        return short_hash(self._id, one.of.flow, one.of.key, one.file, matching)
+    def _is_among(self, column: str, values: list[str]) -> str:
+        view, _ = self._db.register_frame(pl.DataFrame({column: values}, {column: pl.String}))
+        return f"{column} IN (SELECT c0 FROM {view})"
+
+    def _slot(self, flow: str, key: str, file: str, matching: str = "") -> str:
+        return short_hash(self._id, flow, key, file, matching)

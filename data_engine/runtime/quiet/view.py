@@ -33,36 +33,35 @@ class View:
     def files(self, also: Collection[str] = ()) -> FilesInView:
         """The files in view as the ledger has them now, after bringing in the keys in `also`."""
         with self._lock:
-            sequence = self._ledger.sequence(self._flow.id)
-            if self._last is not None and sequence == self._sequence:
+            if self._last is not None and self._ledger.sequence(self._flow.id) == self._sequence:
                 return self.with_keys(also)
-            changed = self._ledger.files_changed(self._flow.id, self._sequence)
-            dropped = self._files.keys() - self._ledger.existing(self._files)
-            self._files = {name: file for name, file in self._files.items() if name not in dropped}
-            self._sequence = sequence
-            self._changed |= {*dropped, *(file.id for file in changed)}
+            changes = self._ledger.changes(self._flow.id, self._sequence, self._files)
+            for file_id in changes.dropped:
+                del self._files[file_id]
+            self._sequence = changes.sequence
+            self._changed |= {*changes.dropped, *(file.id for file in changes.files)}
             if not self._changed.isdisjoint(self._witnesses["id"]):
                 self._witnesses = self._roster.witnesses(self._changed)
-            return self._bring_in([*also, *self._roster.others, *self._witnesses["key"]], changed)
+            return self._bring_in([*also, *self._roster.others, *self._witnesses["key"]], changes.files)
 
     def with_keys(self, keys: Iterable[str]) -> FilesInView:
         """The same files as last time, and these. Nothing that has been saved since is added."""
         with self._lock:
             assert self._last is not None
             new = [key for key in keys if key not in self._keys]
-            return self._bring_in(new, []) if new else self._last
+            return self._bring_in(new) if new else self._last
 
     def see_all(self) -> FilesInView:
         with self._lock:
             self._files = {file.id: file for file in self._ledger.files(self._flow.id).values()}
             self._in_view = self._roster.rows
             self._keys |= {*self._in_view["key"], *(file.key for file in self._files.values())}
-            return self._bring_in([], [])
+            return self._bring_in([])
 
-    def _bring_in(self, keys: Iterable[str], files: list[File]) -> FilesInView:
+    def _bring_in(self, keys: Iterable[str], files: Collection[File] = ()) -> FilesInView:
         wanted = set(keys) - self._keys
         while wanted or files:
-            files += self._ledger.files_named(self._flow.id, wanted)
+            files = [*files, *self._ledger.files_named(self._flow.id, wanted)]
             self._files |= {file.id: file for file in files}
             new_keys = {*wanted, *(file.key for file in files)} - self._keys
             self._keys |= new_keys
