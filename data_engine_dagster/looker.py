@@ -42,37 +42,36 @@ class LookWithRuns:
 class Looker:
     """Looks at one flow at each tick. Every look uses the module as it is on disk at that moment."""
 
-    def __init__(self, project: Project, flow: FlowSpec) -> None:
-        self._project, self._loaded = project, flow
-        self._partitions = PartitionSync()
-
-    def look(
-        self, instance: dg.DagsterInstance, *, count_queued: bool = True, whole: bool = True
-    ) -> LookWithRuns:
-        """Recover the flow's dead runs, and look at it.
+    def __init__(
+        self, project: Project, flow: FlowSpec, *, count_queued: bool = True, whole: bool = True
+    ) -> None:
+        """Unless `whole`, its looks may leave out quiet files.
 
         Without `count_queued`, only runs that have started claim their files. That suits a caller that cannot
-        know that a daemon will ever start the queued ones. Unless `whole`, it may leave out quiet files.
+        know that a daemon will ever start the queued ones.
         """
+        self._project, self._loaded, self._count_queued, self._whole = project, flow, count_queued, whole
+        self._partitions = PartitionSync()
+
+    def look(self, instance: dg.DagsterInstance) -> LookWithRuns:
+        """Recover the flow's dead runs, and look at it."""
         opened = self._project.open(self._project.current(self._loaded), instance)
         active, dead = active_runs(instance, opened)
-        active = [run for run in active if count_queued or run.has_lease]
+        active = [run for run in active if self._count_queued or run.has_lease]
         recovered: list[str] = []
         look = recover_and_look(
-            opened, {key for run in active for key in run.keys}, recovered.append, whole=whole
+            opened, {key for run in active for key in run.keys}, recovered.append, whole=self._whole
         )
         for run_id in (*dead, *recovered):
             close_dead_run(instance, run_id)
         if recovered:  # This look counted the dead runs' files as running, so it must be made again.
-            return self.look(instance, count_queued=count_queued, whole=whole)
+            return self.look(instance)
         return LookWithRuns(opened, look, active)
 
-    def look_and_report(
-        self, instance: dg.DagsterInstance, *, count_queued: bool = True, whole: bool = True
-    ) -> LookWithRuns:
+    def look_and_report(self, instance: dg.DagsterInstance) -> LookWithRuns:
         """Look, and bring the flow's partitions, events and checks in Dagster, and its board, up to date."""
         try:
-            seen = self.look(instance, count_queued=count_queued, whole=whole)
+            seen = self.look(instance)
         except DataEngineError as error:
             self._reporter.report_error(instance, error)
             keep_board_without_a_look(self._loaded.workspace, self._loaded.short_name, error)
@@ -104,7 +103,7 @@ def busy_upstream(project: Project, flow: FlowSpec, instance: dg.DagsterInstance
     The outputs of the others are reported, so that in the history they come before what is made from them.
     """
     for other in (*project.catalog.upstream(flow), *project.feeders[flow.id]):
-        if (seen := Looker(project, other).look(instance, whole=False)).is_busy:
+        if (seen := Looker(project, other, whole=False).look(instance)).is_busy:
             return other
         if other.id in project.flows:
             TickReporter(project, other).report_outputs(instance, seen.opened, seen.look)

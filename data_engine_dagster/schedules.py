@@ -19,7 +19,7 @@ from data_engine_dagster.runs.config import run_request
 
 
 def flow_schedule(project: Project, flow: FlowSpec, job: Any) -> dg.ScheduleDefinition | dg.SensorDefinition:
-    trigger, looker = flow.trigger, Looker(project, flow)
+    trigger, looker = flow.trigger, Looker(project, flow, whole=False)
     name = f"{naming.job_name(flow.id)}_schedule"
 
     if cron := cron_lines(trigger):
@@ -72,7 +72,7 @@ def _requests(
     A schedule must give run keys if it requests several runs. Dagster scopes a schedule's keys to the tick,
     but not a sensor's, so a sensor needs a new `run_key_prefix` each time.
     """
-    seen = looker.look_and_report(instance, whole=False)
+    seen = looker.look_and_report(instance)
     look, summary = seen.look, tick_message(seen.look)
     flow = look.flow
     if earlier := next((run for run in seen.active if not run.is_retry), None):

@@ -93,7 +93,7 @@ class _FlowSensor:
     """What a flow's sensor does at each tick, and the little that it remembers between ticks."""
 
     def __init__(self, project: Project, flow: FlowSpec) -> None:
-        self._project, self._looker = project, Looker(project, flow)
+        self._project, self._looker = project, Looker(project, flow, whole=False)
         self._waiting_since: float | None = None
 
     def tick(self, instance: dg.DagsterInstance) -> tuple[list[dg.RunRequest], str]:
@@ -101,7 +101,7 @@ class _FlowSensor:
         idle = self._looker.idle_digest(instance)
         if idle and idle.message:
             return [], idle.message
-        seen = self._looker.look_and_report(instance, whole=False)
+        seen = self._looker.look_and_report(instance)
         alert_about_files(seen.opened, seen.look)
         give_feedback(seen.opened, seen.look)
         keep_roster(seen.opened, seen.look)

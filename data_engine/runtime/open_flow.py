@@ -118,7 +118,7 @@ class OpenFlow(FlowStores):
         self.flow, self.catalog, self.history = flow, catalog, history
         self._last_choice: _LastChoice | None = None
         self.view: View | None = None
-        """If there is one, `files` leaves out the quiet ones."""
+        """If there is one, `files` leaves out the quiet ones. So open a flow anew for each look or run."""
 
     def files(self) -> Mapping[str, File]:
         return self.view.files() if self.view else super().files()
@@ -159,7 +159,7 @@ class OpenFlow(FlowStores):
         return last.choice
 
     def other(self, flow: FlowSpec) -> "OpenFlow":
-        """Open another flow with the same catalog, destinations and history."""
+        """Open a flow anew, with the same catalog, destinations and history."""
         return OpenFlow(flow, self.catalog, self.opener, self.history)
 
     @cached_property

@@ -77,8 +77,8 @@ class FlowPass:
     ) -> None:
         self._project, self._instance, self._flow = project, instance, flow
         self._processes, self._progress, self._inputs = processes, progress, inputs
-        self._looker, self._ledger = Looker(project, flow), project.open(flow, instance).ledger
-        self._force = force
+        self._looker = Looker(project, flow, count_queued=False, whole=force)
+        self._ledger, self._force = project.open(flow, instance).ledger, force
         self._task = progress.add_task(flow.id, visible=False)
         self._started, self._files_finished = 0.0, 0
         self._started_by_run: dict[str, int] = {}
@@ -117,9 +117,7 @@ class FlowPass:
         """
         started = time.monotonic()
         while True:
-            self._last_seen = seen = self._looker.look_and_report(
-                self._instance, count_queued=False, whole=self._force
-            )
+            self._last_seen = seen = self._looker.look_and_report(self._instance)
             look, waited = seen.look, time.monotonic() - started
             if seen.active and waited > 30 * lock_timeout():
                 raise DataEngineError(
@@ -145,7 +143,7 @@ class FlowPass:
             close_dead_run(self._instance, run_id)
         if cancelled := [run_id for run_id in launches if was_cancelled(self._instance, run_id)]:
             # The look undoes what a terminated run left half done.
-            self._looker.look_and_report(self._instance, count_queued=False)
+            self._looker.look_and_report(self._instance)
             raise DataEngineError(f"Run {cancelled[0]} was terminated. What it finished is kept.")
         self._files_finished += _files_in(launches.values())
         self._progress.update(self._task, completed=self._files_finished)

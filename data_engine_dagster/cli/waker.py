@@ -100,7 +100,7 @@ class Waker:
         project, instance = self._project, self._instance
         if internals.is_switched_off(instance, naming.sensor_name(loaded.id)):
             return
-        seen = Looker(project, loaded).look(instance, whole=False)
+        seen = Looker(project, loaded, whole=False).look(instance)
         flow = seen.look.flow
         if seen.look.counts["settling"]:
             self.wake(flow.id, max(flow.trigger.settle / 4, QUIET_SECONDS))

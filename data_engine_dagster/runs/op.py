@@ -76,7 +76,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
     # The next tick may be a long way off, and the sensor of a flow that was run by hand may be switched off.
     if tick_seconds(defined) > DEFAULT_TICK_SECONDS or (launch.force and steps is None):
         with suppress(UnavailableError):
-            _report_flow(TickReporter(project, defined), instance, opened)
+            _report_flow(TickReporter(project, defined), instance, opened.other(flow))
     reporter.raise_failures(len(run.keys))
 
 

@@ -90,7 +90,6 @@ class Run:
             parse_inputs(self._flow.manual_inputs, launch.inputs) if launch.force or launch.inputs else {}
         )
         with ExitStack() as exits, redacting(), self._pausing():
-            opened.view = None
             self._notes: Mapping[str, Any] = {**prepare(opened), "pause": None}
             self._first_seen = dict(self._notes.get("sightings") or {})
             self._dependencies, lease = Dependencies(opened, prepare), RunLease(opened, self._run_id)
@@ -123,8 +122,7 @@ class Run:
                 in_flight=lease.in_flight if self._steps is None else lambda key, unit: None,
             )
             self._pool, self._group = Pool(self._state.stopping), Group(self._state, self._sync)
-            self._told_of = set(self.look.left_out.keys)
-            self._told = opened.ledger.told(opened.id, self._told_of if opened.view else None)
+            self._told = opened.ledger.told(opened.id, self.look.left_out.keys if opened.view else None)
             self._exits = exits.pop_all()
         return self
 
@@ -197,10 +195,14 @@ class Run:
             time.sleep(min(max(settle / 4, 0.05), 1))
 
     def _set_look(self, look: Look) -> None:
-        self.look, self._state.listing, self._state.facts = look, look.listing, look.facts
-        if new := look.left_out.keys - self._told_of:  # These have come into view since the run began.
-            self._told = self._opened.ledger.told(self._opened.id, new) | self._told
-            self._told_of |= new
+        self._set_own_look(look)
+        self._state.listing, self._state.facts = look.listing, look.facts
+
+    def _set_own_look(self, look: Look) -> None:
+        """The workers go on with the facts that they began with."""
+        if new_in_view := look.left_out.keys - self.look.left_out.keys:
+            self._told = self._opened.ledger.told(self._opened.id, new_in_view) | self._told
+        self.look = look
 
     def _plan_again(self) -> None:
         is_synced = self._progress.choice is not None
@@ -266,8 +268,7 @@ class Run:
         units = [one for one in synced if not one.goes_again and (one.attempt or one.error)]
         if not units:
             return []
-        # The workers go on with the facts that they began with.
-        self.look = self.look.with_files(self._opened.files(), is_synced=True)
+        self._set_own_look(self.look.with_files(self._opened.files(), is_synced=True))
         unfit = self.look.facts.choice.unfit
         self._progress.undecided += [one for one in units if one.key in unfit and not one.error]
         return [self._outcome_of(one) for one in units if one.key not in unfit or one.error]
