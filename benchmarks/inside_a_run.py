@@ -12,7 +12,7 @@ import dagster as dg
 import polars as pl
 
 from benchmarks.kit import READ_EXCEL, Row, fill, history, medians, peak_megabytes, timed
-from tests.support.site import Site
+from tests.support.site import QUIET, Site
 
 WRITE_BY_HAND = """
 def write(context):
@@ -76,7 +76,7 @@ def sink(root: Path) -> Iterator[Row]:
 
 
 def memory(root: Path) -> Iterator[Row]:
-    loading, summing = [], []
+    loading, summing, taking = [], [], []
     for count in (2_000, 200):
         site = Site(root / str(count))
         fill(site.inbox, count, 5_000)
@@ -84,12 +84,31 @@ def memory(root: Path) -> Iterator[Row]:
         total = "step(lambda context: context.current.group_by('region').agg(pl.sum('amount')))"
         start = "Flow(group='Docs').mirror(root='../../out/totals')"
         site.flow(f"{start}.load('docs').{total}.write_parquet()", name="totals")
-        for peaks, flow in ((loading, "docs"), (summing, "totals")):
+        jobs = [
+            (_peak_of_a_run, site.root, "docs"),
+            (_peak_of_a_run, site.root, "totals"),
+            (_peak_of_an_asset, site.root),
+        ]
+        for peaks, job in zip((loading, summing, taking), jobs, strict=True):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                peaks.append(fresh.submit(_peak_of_a_run, site.root, flow).result())
+                peaks.append(fresh.submit(*job).result())
         assert len(pl.read_parquet(site.out / "totals/totals.parquet")) == 7
     yield Row("Peak memory, 2,000 files against 200", *loading, at_most=1.3, unit="MB")
     yield Row("  of a group_by in a flow that loads them", *summing, at_most=1.3, unit="MB")
+    yield Row("  of the same in an asset, through the IO manager", *taking, at_most=1.3, unit="MB")
+
+
+def _peak_of_an_asset(root: Path) -> float:
+    @dg.asset(ins={"docs": dg.AssetIn(["ws", "docs", "all"])})
+    def regions(docs: pl.LazyFrame) -> int:
+        return docs.group_by("region").agg(pl.sum("amount")).collect(engine="streaming").height
+
+    with history(site := Site(root)) as instance:
+        definitions = dg.Definitions.merge(site.definitions, dg.Definitions(assets=[regions]))
+        job = definitions.resolve_implicit_global_asset_job_def()
+        result = job.execute_in_process(QUIET, instance=instance, asset_selection=[regions.key])
+    assert result.output_for_node("regions") == 7
+    return peak_megabytes()
 
 
 def _peak_of_a_run(root: Path, flow: str) -> float:

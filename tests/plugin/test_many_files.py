@@ -19,6 +19,7 @@ from data_engine_dagster.cli.run_process import RunProcesses
 from data_engine_dagster.cli.waker import Waker
 from data_engine_dagster.project import Project
 from data_engine_dagster.reporting import partitions
+from tests.deliveries.test_alerts import webhook  # noqa: F401
 from tests.plugin.test_follow_the_folder import FAIL_ON_NEGATIVE, ROWS, TABLE
 
 pytestmark = pytest.mark.slow
@@ -75,15 +76,18 @@ def come_to_rest(site, looks):
     assert not looks
 
 
-def test_an_idle_flow_notices_at_once_that_a_file_has_become_late(site, looks, monkeypatch):
+def test_an_idle_flow_alerts_at_once_that_a_file_has_become_late(site, looks, monkeypatch, webhook):  # noqa: F811
     monkeypatch.setattr(idle, "SHORTEST_TRUST", 100 * 86400)
     site.flow("inbox(pattern='{who}_{day:%Y-%m-%d}.csv').expect_files(every='day', within='1h').read()")
     for who in "ab":
         site.drop(f"{who}_{date.today()}.csv")
     come_to_rest(site, looks)
+    assert webhook.messages() == []
     real = time.time
     monkeypatch.setattr(time, "time", lambda: real() + 3 * 86400)
     assert " late" in site.tick().skip_message
+    [alert] = webhook.messages()
+    assert " is late" in alert
 
 
 def test_an_inbox_with_many_kept_outputs_and_few_files_comes_to_rest(site, looks):
