@@ -25,6 +25,10 @@ from dagster._core.storage.event_log.schema import DynamicPartitionsTable
 from dagster._core.storage.runs import InMemoryRunStorage, SqliteRunStorage
 from dagster.components.definitions import LazyDefinitions
 
+TESTED_WITH = ("1.13.27",)
+"""The versions whose storages' private methods are used. Any other gets Dagster's slower, stock ways.
+Before adding one, read what it changes in its SQL storages, and run the plugin's tests with it."""
+
 CheckTarget = AssetCheckEvaluationTargetMaterializationData
 """The materialization that a check is about. The UI ignores an evaluation that does not name the latest."""
 
@@ -90,7 +94,7 @@ def partitions_with_events(
     `latest_event_ids`, it looks up one event for each partition, and does not pass over all the asset's.
     """
     log = instance.event_log_storage
-    if not isinstance(log, SqlEventLogStorage):
+    if not (isinstance(log, SqlEventLogStorage) and dg.__version__ in TESTED_WITH):
         return set(latest_event_ids(instance, key, kind))
     events, partitions = SqlEventLogStorageTable.c, DynamicPartitionsTable.c
     each = SqlEventLogStorageTable.alias().c
@@ -122,15 +126,15 @@ def last_evaluation(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> dg.A
 
 def last_wipe(instance: dg.DagsterInstance, key: dg.AssetKey) -> float:
     """When the asset was last wiped, or 0."""
-    log = instance.event_log_storage
-    wipes = dg.EventRecordsFilter(dg.DagsterEventType.ASSET_WIPED, key)
+    log, wiped = instance.event_log_storage, dg.DagsterEventType.ASSET_WIPED
     if not isinstance(log, SqliteEventLogStorage):
-        return max((one.timestamp for one in log.get_event_records(wipes, 1)), default=0)
+        wipes = log.get_event_records(dg.EventRecordsFilter(wiped, key), 1)
+        return max((one.timestamp for one in wipes), default=0)
     # Here that search would open the log of every run, although a wipe belongs to none.
     events = SqlEventLogStorageTable.c
-    query = log._apply_filter_to_query(sa.select(events.event), wipes).order_by(events.id.desc()).limit(1)
+    query = sa.select(events.event).filter_by(dagster_event_type=wiped.value, asset_key=key.to_string())
     with log.run_connection(RUNLESS_RUN_ID) as connection:
-        found = connection.scalar(query)
+        found = connection.scalar(query.order_by(events.id.desc()).limit(1))
     return dg.deserialize_value(found, dg.EventLogEntry).timestamp if found else 0
 
 

@@ -26,9 +26,7 @@ from dagster._core.storage.schedules import SqliteScheduleStorage
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 
 from data_engine.storage.atomic import flush
-
-TESTED_WITH = ("1.13.27",)
-"""Before adding a version, read what it changes in its SQLite storage, and run `test_storage.py` with it."""
+from data_engine_dagster.internals import TESTED_WITH
 
 _MOST_RUN_LOGS_OPEN = 8
 _FILE_EVENTS = (dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION)

@@ -77,6 +77,15 @@ def test_the_history_is_read_back(site):
     assert internals.partitions_with_events(instance, KEY, MATERIALIZATION, "parts") == set()
 
 
+def test_an_untested_version_is_asked_for_partitions_with_no_private_method(site, monkeypatch):
+    monkeypatch.setattr(dg, "__version__", "1.13.999")
+    monkeypatch.delattr(internals, "DynamicPartitionsTable")
+    site.instance.report_runless_asset_event(dg.AssetMaterialization(KEY, partition="a"))
+    assert internals.partitions_with_events(site.instance, KEY, MATERIALIZATION, "parts") == {"a"}
+    site.instance.wipe_assets([KEY])
+    assert internals.partitions_with_events(site.instance, KEY, MATERIALIZATION, "parts") == set()
+
+
 def test_a_wipe_is_found_although_the_asset_never_had_an_event(site):
     site.instance.wipe_assets([KEY])
     assert internals.last_wipe(site.instance, KEY) > 0
