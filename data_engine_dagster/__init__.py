@@ -3,7 +3,7 @@
 Each flow becomes one multi-asset, one job and one sensor, and each of its source files becomes a partition.
 Each of its outputs becomes one asset with no partitions.
 The ledger in `data_engine` decides what runs. This package launches that work as Dagster runs, and reports
-the ledger's records as Dagster events.
+the ledger's facts as Dagster events.
 
 Building the definitions:
     factory.py      `build_definitions`, which assembles everything below. Start here.

@@ -1,4 +1,4 @@
-"""Reading Dagster's history: the latest events and the ledger records in them, wipes and cancellations."""
+"""Reading Dagster's history: the latest events and the facts in them, wipes and cancellations."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass

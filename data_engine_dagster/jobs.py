@@ -28,7 +28,7 @@ def flow_job(project: Project, flow: FlowSpec, assets: dg.AssetsDefinition) -> A
 
 
 def needs_its_launchpad(flow: FlowSpec) -> bool:
-    """Whether the flow is to run only as its job. That is resolved early, and so can get no resource."""
+    """Whether the flow runs only as its job. Such a job is resolved early, before any resource is known."""
     return any(item.required for item in flow.manual_inputs) and not flow.resources
 
 

@@ -93,10 +93,7 @@ def _flow_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
     elif isinstance(step, WriteExcel):
         kinds, description = {"excel"}, f"Workbooks that {data.name} writes. Its rows list them."
     elif is_rejects:
-        kinds, description = (
-            {"parquet"},
-            f"The bad rows that {data.name} has set aside, each with its reason.",
-        )
+        kinds, description = {"parquet"}, f"The bad rows that {data.name} left out, each with its reason."
     elif step is None and data.output == ALL:
         kinds, description = {"file"}, f"What {data.name} has written for all its files."
     else:

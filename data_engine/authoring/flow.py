@@ -254,9 +254,8 @@ class Flow(FlowQueries):
     def load(self, name: str, save_as: str | None = None, label: str | None = None) -> Self:
         """Another flow's output, as a `LazyFrame`. The name is `[workspace/]flow[/output]`."""
         target = arguments.relative_path(expand(arguments.path_text(name, "name")), "name")
-        return self._with_step(
-            kinds.Load(target=target, **self._common(None, save_as, label, f"Load {target}"))
-        )
+        common = self._common(None, save_as, label, f"Load {target}")
+        return self._with_step(kinds.Load(target=target, **common))
 
     def expect(
         self,

@@ -45,7 +45,8 @@ class Debug:
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
             raise FlowValidationError(f"save_frame() needs a Polars frame, not {type(frame).__name__}.")
         eager = frame.lazy().collect()
-        artifact = self._add(name, "parquet", info, eager[list(range(min(eager.height, PREVIEW_ROWS)))])
+        head = eager[list(range(min(eager.height, PREVIEW_ROWS)))]  # A slice would keep all rows in memory.
+        artifact = self._add(name, "parquet", info, head)
         with replacing(artifact.path) as draft:
             eager.write_parquet(draft)
         return artifact.path

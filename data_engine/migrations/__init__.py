@@ -2,7 +2,8 @@
 
 `format_1.py` turns what release 0.1 left into the records of format 2, and `format_2.py` turns those into
 facts. `old_rows.py` finds the rows that format 2 kept outside the destinations. All other rows are then read
-back from the destinations, as after any lost store. Each step can be repeated, so a kill does no harm.
+back from the destinations, as after any lost store. `respelling.py` last brings code versions and digests up
+to date. Each step can be repeated, so a kill does no harm.
 """
 
 from data_engine.migrations.old_rows import with_hidden_rows

@@ -72,7 +72,7 @@ def upgrade_ledger(books: Books) -> None:
 
 
 def upgrade(books: Books, flow: FlowSpec, open_at: Open, history: OldHistory | None) -> None:
-    """Import whatever earlier releases left of one flow, as far as renaming needs it."""
+    """Import whatever earlier releases left of one flow, under its name or one that it may have had."""
     upgrade_ledger(books)
     if is_pending(notes := books.notes()) or (history and not notes.get("history_read")):
         if not books.files():
@@ -165,7 +165,10 @@ def _import_earlier_names(books: Books, flow: FlowSpec, open_at: Open, history: 
 
 
 def _import(books: Books, records: Sequence[Data], told: set[str], *, vouches: bool = True) -> None:
-    """Save records as facts, with the rows that are under `.state/` copied to the store."""
+    """Save records as facts, and copy to the store the rows that are under `.state/`.
+
+    `told` has the keys that Dagster knows of. With `vouches`, the old receipts are adopted as this flow's.
+    """
     if not records or "migrating" in books.notes() or books.files():
         return
     copier, files = old_rows.Copier(books), []

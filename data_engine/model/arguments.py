@@ -97,7 +97,7 @@ def key(value: object) -> tuple[str, ...]:
 
 
 def rule(given_key: object, order_by: object, replace_by: object) -> dict[str, Any]:
-    """The arguments by which one file's rows hide another's in a table."""
+    """Check the arguments of a table's `Rule`."""
     names = () if given_key is None else key(given_key)
     require(order_by is None or names, "order_by chooses between the rows of one key. Give key= too.")
     require(replace_by is None or not names, "Give key= for rows with an id, or else replace_by=, not both.")

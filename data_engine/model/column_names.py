@@ -51,7 +51,7 @@ def similar_pairs(old: Iterable[str], new: Collection[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Respelling:
+class RenamedColumn:
     """In `file`, the column `new` first appeared, and the similar column `old` went empty."""
 
     file: str
@@ -66,7 +66,7 @@ class Respelling:
         )
 
 
-def respellings(files: Iterable[tuple[str, Collection[str]]]) -> list[Respelling]:
+def renamed_columns(files: Iterable[tuple[str, Collection[str]]]) -> list[RenamedColumn]:
     """The columns that seem to have been renamed.
 
     `files` gives each file's key and the names of its columns that hold a value, oldest file first. Two
@@ -79,7 +79,7 @@ def respellings(files: Iterable[tuple[str, Collection[str]]]) -> list[Respelling
         own = {name_key(name): name for name in names}
         if new := [name for key, name in own.items() if key not in first_names]:
             gone = (name for key, name in first_names.items() if key not in own)
-            found += [Respelling(file, *pair) for pair in similar_pairs(gone, new).items()]
+            found += [RenamedColumn(file, *pair) for pair in similar_pairs(gone, new).items()]
             first_names |= {name_key(name): name for name in new}
         headers.add(frozenset(own))
     return [one for one in found if not any({name_key(one.old), name_key(one.new)} <= h for h in headers)]

@@ -7,6 +7,10 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Step
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def settings(flow: FlowSpec) -> dict[str, str]:
     trigger = flow.trigger
     found = {

@@ -19,7 +19,7 @@ Day = str | date
 Each = Mapping[str, Collection[str | int] | Mapping[Any, Mapping[str, Day]]]
 MOST_COMBINATIONS = 10_000
 _LONGEST = {"month": 31, "quarter": 92}
-"""In days, the periods that a name may give in place of a day."""
+"""The most days in each period that a file's name may give instead of a day."""
 _DAY = timedelta(days=1)
 _EXAMPLE = 'as in each={"branch": ["North", "South"]}'
 
@@ -87,7 +87,7 @@ class ExpectedFiles:
         )
 
     def deadline(self, day_after: date) -> datetime:
-        """When the files become late of the period that ends just before this day."""
+        """When a period's files become late. `day_after` is the first day of the next period."""
         if not self._working_time:
             return datetime.combine(day_after, time()) + timedelta(seconds=seconds(self.within))
         days, on_the_last = self._working_time
@@ -96,7 +96,7 @@ class ExpectedFiles:
 
     @cached_property
     def _working_time(self) -> tuple[int, timedelta] | None:
-        """If only working days count: on which of them the time is up, and how long after its start."""
+        """If only working days count: the one on which time is up, counted from 1, and its time of day."""
         if self.within.endswith("wd"):
             return int(self.within[:-2]), _DAY
         if self.every != "weekday":
@@ -137,7 +137,7 @@ class ExpectedFiles:
             return False
         return pattern.days_in(dated) == _LONGEST.get(self.every, 1)
 
-    def respell(self, fields: Mapping[str, FieldValue]) -> dict[str, FieldValue]:
+    def as_listed(self, fields: Mapping[str, FieldValue]) -> dict[str, FieldValue]:
         """A file's fields as `each` spells them, so that NORTH and North do not get a total each."""
         return {
             name: self._spellings[name].get(comparable(value), value) if name in self.each else value

@@ -33,7 +33,7 @@ class Column(NamedTuple):
 
 
 RESPELT = "respelt"
-"""As the type of a cast: the column keeps its values, and its `trait` is its new name."""
+"""The `type` of a cast that only renames its column. The `trait` is then the new name."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,7 +42,7 @@ class Result:
 
     output: str = ""
     origin: str = ""
-    """Which of the steps' frames this is. An output that is renamed or added finds its rows by it."""
+    """The step that made these rows, as in `FlowSpec.origins`. A renamed or added output finds them by it."""
     content: str
     """A digest of the rows."""
     stored: str = ""
@@ -53,8 +53,8 @@ class Result:
     """If a step wrote these rows as a Parquet file by hand, that file."""
     table: tuple[str, ...] = ()
     match: tuple[str, ...] = ()
-    """For `replace_rows_by_file`, the table as an `Output`, and the column and value that mark the rows.
-    A finished workbook has no `match`, and as its `table` only the `ending` of its name."""
+    """For `replace_rows_by_file`, `table` is the stored `Output`, and `match` the column and value that mark
+    the rows. For a finished workbook, `table` has only the `ending` of its name, and `match` is empty."""
     by_sink: bool = False
     is_carried: bool = False
     """An earlier attempt gave these rows, and they stay although the latest did not."""
@@ -101,9 +101,9 @@ class Success:
     digest: str = ""
     size: int = 0
     time: float = 0
-    """These five are the file's name then, and its `Version`."""
+    """These five are the file's key when the steps ran, and its `Version`'s id, digest, size and time."""
     sinks_done: int = 0
-    """Once the file has another version, that of this one's `Version`, or -1 if all its sinks had run."""
+    """`Version.sinks_done` when an edit replaced this version, or -1 for all. Undoing the edit needs it."""
     code: str = ""
     inputs: Mapping[str, Any] = field(default_factory=dict)
     """The manual inputs, which a run for the sinks that are owed must have too."""
@@ -188,7 +188,7 @@ class HandFile(NamedTuple):
 
 FINDINGS = (
     "hold",  # Its change would alter closed rows.
-    "copy",  # Its bytes have been those of a file whose name it has with a mark.
+    "copy",  # It has had the bytes of another file, and that one's name with a mark such as " - Copy".
     "cells",  # A digest of what its bytes hold, by which an edit is told from saving it again.
 )
 """The kinds of decision that a run notes itself. A file has at most one of each."""
@@ -213,12 +213,9 @@ class Decision:
         """Such as `rejected by ops on 2026-04-05 09:30 UTC (wrong month)`."""
         when = datetime.fromtimestamp(self.at, UTC).strftime("%Y-%m-%d %H:%M UTC")
         done = "forgotten" if self.kind == "forget" else f"{self.kind.removesuffix('e')}ed"
-        return (
-            done
-            + (f" by {self.by}" if self.by else "")
-            + f" on {when}"
-            + (f" ({self.note})" if self.note else "")
-        )
+        by = f" by {self.by}" if self.by else ""
+        note = f" ({self.note})" if self.note else ""
+        return f"{done}{by} on {when}{note}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -246,7 +243,7 @@ class File:
     """In a flow with an archive, the file's name in the inbox until it has been moved."""
     archived: bool = False
     journal: str = ""
-    """The id under which the journal has its latest hand-written outputs, which a crash must not undo."""
+    """The journal's entry for its latest hand-written outputs. Recovery keeps that entry's changes."""
     sequence: int = 0
     """When these facts last changed, in the flow's sequence."""
 

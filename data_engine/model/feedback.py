@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from data_engine.errors import FlowValidationError
@@ -53,22 +53,17 @@ class Feedback:
     folder: str | None = field(repr=False)
     smtp: str | None = field(repr=False)
     contacts: Mapping[str, Mapping[str, tuple[str, ...]]]
-    """By field and by its value, as that is compared, the addresses."""
+    """The addresses, by field and then by its `comparable` value."""
 
     @classmethod
-    def of(cls, folder: object, smtp: object, contacts: object) -> Self:
+    def of(cls, folder: object, smtp: object, contacts: Mapping[str, Any] | None) -> Self:
         require(folder or smtp or contacts, "feedback() needs folder, smtp or contacts.")
         form = 'contacts must look like {"branch": {"North": "sales@north.example"}}.'
+        require(isinstance(contacts, Mapping | None), form)
         checked = {}
-        if contacts is not None:
-            require(isinstance(contacts, Mapping), form)
-            assert isinstance(contacts, Mapping)
-            for name, values in contacts.items():
-                require(isinstance(values, Mapping) and values, form)
-                checked[name] = {
-                    comparable(value): address_patterns(addresses, "contacts")
-                    for value, addresses in values.items()
-                }
+        for name, values in (contacts or {}).items():
+            require(isinstance(values, Mapping) and values, form)
+            checked[name] = {comparable(one): address_patterns(to, "contacts") for one, to in values.items()}
         place = None if folder is None else arguments.path_text(folder, "folder")
         return cls(place, arguments.optional_text(smtp, "smtp"), checked)
 

@@ -13,6 +13,8 @@ _FILE_SUFFIXES = {
 
 WHOLE = ""
 """The key of a flow's only unit, when it does not run once for each file of a folder."""
+ALL_FILES = "(all files)"
+"""What people call a unit that has no file, such as a batch."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class FlowPlaces:
     def file_name(self, key: str) -> str | None:
         """The path of a unit's file under the source root. A batch has none."""
         return self.source.name if self.source and self.one_file else key or None
+
+    def unit_name(self, key: str) -> str:
+        """What `status` calls a unit, and commands take for it."""
+        return self.file_name(key) or ALL_FILES
 
 
 def places_of(trigger: Trigger, mirror: Address | None, base: Path) -> FlowPlaces:

@@ -49,7 +49,7 @@ class Output:
     table: str = field(default="", compare=False)
     """As the flow spells it."""
     id: str = field(init=False)
-    """The one spelling of the table. It is empty if the location holds no other output."""
+    """The table in lower case, without the default schema. A folder or a Delta table has none."""
 
     def __post_init__(self) -> None:
         name = "" if self.location.kind == "delta" else self.table.lower()

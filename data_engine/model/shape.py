@@ -49,7 +49,7 @@ def as_it_was(flow: FlowSpec, shape: Shape) -> FlowSpec:
         flow.group,
         flow.name,
         trigger=Trigger(source=".", pattern=pattern),
-        steps=tuple(_write_step(flow, name, one) for name, one in shape["outputs"].items() if one["kind"]),
+        steps=tuple(_write_step(name, one) for name, one in shape["outputs"].items() if one["kind"]),
         origin=replace(flow.origin, version=shape["code"]),
         present=flow,
         shape=shape,
@@ -79,7 +79,7 @@ class _EarlierFlow(FlowSpec):
         return dict.fromkeys(self.shape["outputs"].get(output, {}).get("declared", ()), pl.Unknown)
 
 
-def _write_step(flow: FlowSpec, name: str, output: Shape) -> kinds.Step:
+def _write_step(name: str, output: Shape) -> kinds.Step:
     common: dict[str, Any] = {"name": name, "label": name}
     if output["kind"] == kinds.WriteTable.__name__:
         key, order_by, replace_by = map(tuple, output["rule"])

@@ -103,7 +103,7 @@ class FlowSpec:
 
     @cached_property
     def source_id(self) -> str:
-        """The source as records and receipts name it."""
+        """The source as the ledger and receipts name it."""
         return self.places.source.stored(self.home) if self.places.source else ""
 
     @cached_property
@@ -111,10 +111,10 @@ class FlowSpec:
         return {step.name: step for step in self.steps if isinstance(step, kinds.Output)}
 
     @property
-    def sets_rows_aside(self) -> bool:
+    def allows_rejects(self) -> bool:
         """Whether a step declares `max_rejects`, which gives the flow the output `rejects`."""
         return any(
-            (isinstance(step, kinds.Read) and step.sets_rows_aside)
+            (isinstance(step, kinds.Read) and step.allows_rejects)
             or (isinstance(step, kinds.Expect) and step.max_rejects)
             for step in self.steps
         )
@@ -132,11 +132,11 @@ class FlowSpec:
     @property
     def output_names(self) -> list[str]:
         """Every name that `load` accepts, the flow's own output first."""
-        return list(dict.fromkeys([MAIN, *self.outputs, *([REJECTS] if self.sets_rows_aside else [])]))
+        return list(dict.fromkeys([MAIN, *self.outputs, *([REJECTS] if self.allows_rejects else [])]))
 
     @property
     def stand_in_for_main(self) -> str:
-        """If the flow has no output of its own: its only named one, or else its last stored step."""
+        """What `load("flow")` reads: the unnamed output, the only named one, or the last stored step."""
         if MAIN in self.outputs or not self.outputs or len(self.writes) > 1:
             return MAIN
         return list(self.writes or self.outputs)[-1]
@@ -149,8 +149,7 @@ class FlowSpec:
     @cached_property
     def writes(self) -> dict[str, kinds.Write]:
         """By output name, the steps that write to a destination."""
-        found = self.outputs.items()
-        return {name: step for name, step in found if isinstance(step, kinds.Write)}
+        return {name: step for name, step in self.outputs.items() if isinstance(step, kinds.Write)}
 
     @cached_property
     def destinations(self) -> dict[str, DestinationSpec]:
@@ -190,7 +189,7 @@ class FlowSpec:
 
     @cached_property
     def origins(self) -> dict[str, str]:
-        """By output name, which frame it gets: that of the last step before it which could change one."""
+        """By output name, which step's frame it gets, as in "Clean 1" for the first step of that label."""
         found, origin, labels = {}, "", Counter[str]()
         for step in self.steps:
             if not isinstance(step, kinds.Write | kinds.Sink | kinds.Check):
@@ -219,13 +218,14 @@ class FlowSpec:
             name = self.places.file_name(key) or ""
             delivered = _COPY_NUMBER.sub("", name, count=1)
             is_numbered_by_us = self.places.archive or self.trigger.senders
+            # A ~2 is ours if the flow numbers files, and otherwise more likely the sender's.
             first, second = (delivered, name) if is_numbered_by_us else (name, delivered)
             fields = pattern.match(first)
             fields = pattern.match(second) if fields is None and second != first else fields
             if fields is not None and self.trigger.senders:
                 fields |= fields_in_key(key)
             self._fields[key] = (
-                self.expected_files.respell(fields) if fields and self.expected_files else fields
+                self.expected_files.as_listed(fields) if fields and self.expected_files else fields
             )
         return self._fields[key]
 

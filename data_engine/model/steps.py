@@ -61,7 +61,7 @@ class Read(Step):
     """The file of layouts, from the workspace's folder, as `config/branches.toml`."""
 
     @property
-    def sets_rows_aside(self) -> bool:
+    def allows_rejects(self) -> bool:
         """A layout may have its own `max_rejects`."""
         return bool(self.options.get("max_rejects") or self.layouts)
 

@@ -8,10 +8,10 @@ def rejects_of(file: File) -> str:
     """The name in the store of the file's rejects, or of all that made it fail. Empty if it has none."""
     if (setback := file.setback("steps")) and setback.rejects and not file.gone_at:
         return setback.rejects
-    return rows_set_aside(file)
+    return rejects_left_out(file)
 
 
-def rows_set_aside(file: File) -> str:
+def rejects_left_out(file: File) -> str:
     """The name in the store of the bad rows that were left out of the rows that count."""
     results = shown.results if (shown := file.shown) else ()
     return next((one.stored for one in results if one.output == REJECTS and one.rows), "")

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import polars as pl
 
@@ -63,20 +64,17 @@ def _watched_file(flow: FlowSpec) -> str:
 
 def _step_in_scratch(step: kinds.Step, flow: FlowSpec, source: Path, loads: Loads) -> kinds.Step:
     """The step, or a harmless one in its place if it would reach outside the scratch folder."""
+    common: dict[str, Any] = {"use": step.use, "save_as": step.save_as, "label": step.label}
     match step:
         case kinds.Sink():
-            return kinds.Call(
-                fn=lambda context: context.current, use=step.use, save_as=step.save_as, label=step.label
-            )
+            return kinds.Call(fn=lambda context: context.current, **common)
         case kinds.Load():
             require(
                 isinstance(frame := loads.get(step.target), pl.DataFrame | pl.LazyFrame),
                 f"{flow.id} loads {step.target!r}. Give a stand-in for it: loads={{{step.target!r}: frame}}.",
             )
             assert frame is not None
-            return kinds.Call(
-                fn=lambda context: frame.lazy(), use=step.use, save_as=step.save_as, label=step.label
-            )
+            return kinds.Call(fn=lambda context: frame.lazy(), **common)
         case kinds.WriteTable() if step.is_delta or "${" in step.database or is_url(step.database):
             return replace(step, database="stand_in.duckdb", is_delta=False, storage_options={})
         case kinds.Collect() if step.root and flow.trigger.source in (None, step.root):

@@ -66,8 +66,7 @@ class Catalog:
 
     def current(self, flow: FlowSpec) -> FlowSpec:
         """The flow as its module gives it now, after any edits since it was loaded."""
-        assert flow.origin.workspace
-        return self.flow(flow.origin.workspace, flow.short_name)
+        return self.flow(flow.workspace, flow.short_name)
 
     def loaded_outputs(self, flow: FlowSpec) -> set[str]:
         """The outputs of `flow` that other flows load. Only the flows that have been built are asked."""
@@ -82,8 +81,7 @@ class Catalog:
 
     def link(self, flow: FlowSpec, target: str) -> LoadLink:
         """The output that `load(target)` means in `flow`."""
-        workspace = flow.origin.workspace
-        assert workspace
+        workspace = flow.workspace
         first, *rest = target.split("/")
         try:
             if rest and not workspace.module(first).is_file() and (other := neighbour(workspace, first)):
@@ -145,17 +143,17 @@ def _table_clashes(flows: Sequence[FlowSpec]) -> dict[str, BrokenFlow]:
     """The flows that replace a whole table which another flow also writes, and so would erase its rows."""
     writers: dict[Output, list[FlowSpec]] = defaultdict(list)
     for flow in flows:
-        for step in flow.steps:
+        for name, step in flow.writes.items():
             if isinstance(step, WriteTable):
-                writers[flow.targets[step.name]].append(flow)
+                writers[flow.targets[name]].append(flow)
     clashes = {}
     for table, sharing in writers.items():
         for flow in sharing:
-            if len(sharing) > 1 and not flow.places.rows_by_file and flow.origin.workspace:
+            if len(sharing) > 1 and not flow.places.rows_by_file:
                 others = ", ".join(other.id for other in sharing if other is not flow)
                 error = FlowValidationError(
                     f"{flow.id} replaces the whole table {table.id or table.location.address!r}, which "
                     f"{others} also writes. Give it a table of its own."
                 )
-                clashes[flow.id] = BrokenFlow(flow.origin.workspace, flow.short_name, error)
+                clashes[flow.id] = BrokenFlow(flow.workspace, flow.short_name, error)
     return clashes

@@ -28,37 +28,28 @@ class FlowCode:
 
     def digest_as(self, name: str) -> str:
         """The digest that this code would have if its module were called `name`."""
-        folder, renamed = self.module.parent, self.module.with_name(f"{name}.py")
+        renamed = self.module.with_name(f"{name}.py")
         sources = {renamed if path == self.module else path: text for path, text in self.sources.items()}
-        return short_hash(
-            *(
-                f"{path.relative_to(folder).as_posix()} {_digest_and_imports(path.suffix, source)[0]}"
-                for path, source in sorted(sources.items(), key=lambda item: item[0].as_posix())
-            )
-        )
+        return short_hash(*(self._line(path, sources[path]) for path in sorted(sources, key=Path.as_posix)))
 
     @cached_property
     def version(self) -> str:
         """It changes only with what could change a result."""
-        folder, own = self.module.parent, self.sources[self.module]
-        helpers = sorted(
-            f"{path.relative_to(folder).as_posix()} {_digest_and_imports(path.suffix, source)[0]}"
-            for path, source in self.sources.items()
-            if path != self.module
-        )
+        helpers = sorted(self._line(path, text) for path, text in self.sources.items() if path != self.module)
         knows_its_name = any(
             word in source for source in self.sources.values() for word in (b"flow_name", b"__file__")
         )
-        return short_hash(
-            self.module.stem if knows_its_name else "",
-            ast.unparse(what_makes_results(_without_prose(own))),
-            *helpers,
-        )
+        own = ast.unparse(what_makes_results(_without_prose(self.sources[self.module])))
+        return short_hash(self.module.stem if knows_its_name else "", own, *helpers)
 
     @cached_property
     def remembers(self) -> bool:
         """Whether the code may keep what it has read from one file to the next."""
         return any(has_memory(source) for path, source in self.sources.items() if path.suffix == ".py")
+
+    def _line(self, path: Path, source: bytes) -> str:
+        name = path.relative_to(self.module.parent).as_posix()
+        return f"{name} {_digest_and_imports(path.suffix, source)[0]}"
 
 
 def read_code(module: Path) -> FlowCode:

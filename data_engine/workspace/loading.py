@@ -37,8 +37,7 @@ def build_flow(workspace: Workspace, code: FlowCode, *, check: bool = True) -> F
             raise FlowValidationError(f"build() must return a Flow, not {type(built).__name__}.")
         description = getattr(module, "DESCRIPTION", None)
         require(isinstance(description, str | None), "DESCRIPTION must be a string.")
-        # A flow with no write step may write its last frame by itself, so the first one changes what steps
-        # do.
+        # `code.version` ignores writes. But with none, the last frame is written, so having any matters.
         version = short_hash(code.version, str(bool(built.writes)))
         flow = replace(
             built, origin=FlowOrigin(workspace, code.module.stem, description, version, code.digest, lookups)
@@ -81,7 +80,7 @@ def check_runnable(flow: FlowSpec) -> None:
         elif isinstance(step, WriteTable | Load):
             require(flow.origin.workspace, "Tables and load() need a flow in a workspace.")
     require(
-        not (flow.sets_rows_aside and REJECTS in flow.outputs),
+        not (flow.allows_rejects and REJECTS in flow.outputs),
         f"max_rejects gives the flow the output {REJECTS!r}. Give the other output another name.",
     )
     require(

@@ -21,6 +21,8 @@ _PLACE_ARGUMENTS = {
     "write_delta": ("location", "storage_options"),
 }
 """The arguments that say where results are copied to, or for how long they are kept, in their order."""
+_NOTHING = "\0"
+"""The name given to a call that has no argument left, so that `_WithoutEmptyWrites` takes it out."""
 
 
 def what_makes_results(tree: ast.Module) -> ast.Module:
@@ -40,7 +42,7 @@ def what_makes_results(tree: ast.Module) -> ast.Module:
 
 
 def _strip_arguments(call: ast.Call) -> list[str]:
-    """Gives the names of the dictionaries that the call spreads into `watch`."""
+    """Take out what changes no result. Gives the names of the dictionaries that are spread into `watch`."""
     assert isinstance(call.func, ast.Attribute)
     method, places = call.func.attr, _PLACE_ARGUMENTS.get(call.func.attr, ())
     has_star = any(isinstance(one, ast.Starred) for one in call.args)
@@ -83,11 +85,9 @@ def has_memory(source: bytes) -> bool:
     values = [line.value for line in tree.body if isinstance(line, ast.Assign | ast.AnnAssign) and line.value]
     for node in ast.walk(tree):
         name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
-        if isinstance(node, ast.Global | ast.Nonlocal | ast.ClassDef) or re.search(
-            "cache|memo|setattr", name, re.I
-        ):
-            return True
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and name != "current":
+        may_cache = re.search("cache|memo|setattr", name, re.I)
+        assigns = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and name != "current"
+        if may_cache or assigns or isinstance(node, ast.Global | ast.Nonlocal | ast.ClassDef):
             return True
         if isinstance(node, ast.arguments):
             values += filter(None, [*node.defaults, *node.kw_defaults])
@@ -95,9 +95,6 @@ def has_memory(source: bytes) -> bool:
         re.fullmatch(r"\{\}|\[\]|\[None\]|[\w.]*(dict|list|set|Namespace)\(\w*\)", ast.unparse(value))
         for value in values
     )
-
-
-_NOTHING = "\0"
 
 
 class _WithoutEmptyWrites(ast.NodeTransformer):

@@ -60,7 +60,7 @@ class FlowEvents:
         rows = (one.rows for success in file.successes for one in success.results)
         if not has_earlier or max(rows, default=0) > _MOST_ROWS_COMPARED:
             return {}
-        if not (self._known and self._known[0].get(file.key) == file):  # A run goes on making files.
+        if not (self._known and self._known[0].get(file.key) == file):  # The run has changed it since.
             files = self.opened.files()
             self._known = files, Resends(self.opened, files)
         if not (found := self._known[1].difference(file.key)):

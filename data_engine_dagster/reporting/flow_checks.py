@@ -10,9 +10,11 @@ from typing import Any
 
 import dagster as dg
 
+from data_engine.model.display import counted
+from data_engine.model.places import ALL_FILES
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load, WriteTable
-from data_engine.planning.rejects import rows_set_aside
+from data_engine.planning.rejects import rejects_left_out
 from data_engine.runtime.board.grid import grid_of
 from data_engine.runtime.looking.loaded import LoadedOutput
 from data_engine.runtime.looking.look import INBOX_QUESTION, Look
@@ -76,7 +78,7 @@ def _health(look: Look, opened: OpenFlow) -> Verdict:
     noted = {
         look.flow.places.file_name(key)
         for key, file in look.facts.files.items()
-        if file.shown and (file.shown.has_warnings or rows_set_aside(file))
+        if file.shown and (file.shown.has_warnings or rejects_left_out(file))
     }
     every = (*file_rows(look), *status_text.ignored_rows(look))
     rows = [row for row in every if row.state != "done" or row.file in noted]
@@ -85,7 +87,7 @@ def _health(look: Look, opened: OpenFlow) -> Verdict:
         "counts": dg.MetadataValue.text(status_text.counts_line(look))
     }
     if rows:
-        named = ((row.file or "(all files)", row.state, row.reason) for row in rows)
+        named = ((row.file or ALL_FILES, row.state, row.reason) for row in rows)
         metadata["files"] = _text_table(("file", "state", "reason"), named)
     if len(rows) > MOST_ROWS:
         more = f"{len(rows) - MOST_ROWS} more. For all, run: data-engine status {look.flow.id}"
@@ -108,20 +110,18 @@ def verdict_for_error(error: Exception | str) -> Verdict:
 
 
 def _no_rejects(look: Look, opened: OpenFlow) -> Verdict:
-    stored = [name for _, file in sorted(opened.files().items()) if (name := rows_set_aside(file))]
+    stored = [name for _, file in sorted(opened.files().items()) if (name := rejects_left_out(file))]
     if not stored:
         return Verdict(True)
     columns = ["source_file", "source_sheet", "source_row", "column", "value", "reason"]
     rows = (row for name in stored for row in opened.store.frame(name, columns).iter_rows())
     first = list(islice(rows, MOST_REJECTS + 1))
     cells = (["" if cell is None else str(cell) for cell in row] for row in first[:MOST_REJECTS])
-    files = "1 file" if len(stored) == 1 else f"{len(stored)} files"
-    more = f" The first {MOST_REJECTS} are listed. The output rejects has them all."
-    return Verdict(
-        False,
-        f"Bad rows of {files} were set aside.{more if len(first) > MOST_REJECTS else ''}",
-        {"rejects": _text_table(("file", "sheet", "row", "column", "value", "reason"), cells)},
-    )
+    said = f"Bad rows of {counted(len(stored), 'file')} were left out."
+    if len(first) > MOST_REJECTS:
+        said += f" The first {MOST_REJECTS} are listed. The output rejects has them all."
+    table = _text_table(("file", "sheet", "row", "column", "value", "reason"), cells)
+    return Verdict(False, said, {"rejects": table})
 
 
 def _no_failures_upstream(look: Look, opened: OpenFlow) -> Verdict:
@@ -198,15 +198,15 @@ FLOW_CHECKS = (
     ),
     FlowCheck(
         "no_rejected_rows",
-        f"No row of any file was set aside as bad. It lists up to {MOST_REJECTS} that were.",
+        f"No row of any file was left out as bad. It lists up to {MOST_REJECTS} that were.",
         _no_rejects,
-        lambda project, flow: flow.sets_rows_aside,
+        lambda project, flow: flow.allows_rejects,
         reads_the_store=True,
     ),
     FlowCheck(
         "no_renamed_columns",
         "No new column has appeared in a table or load just as a similar one went empty.",
-        lambda look, opened: Verdict(not look.respellings, " ".join(map(str, look.respellings[:10]))),
+        lambda look, opened: Verdict(not look.renamed_columns, " ".join(map(str, look.renamed_columns[:10]))),
         lambda project, flow: flow.places.per_file and _combines_files(project, flow),
     ),
     FlowCheck(

@@ -65,12 +65,14 @@ def record_of(opened: OpenFlow, outcome: Outcome) -> dict[str, Any]:
     if file:  # A batch's list of files is left out. It can be long, and reading the files gives it again.
         needed = (one for one in file.successes if one is file.latest or one.id == file.counted)
         file = replace(file, successes=tuple(replace(one, members={}) for one in needed))
+    # For a key that has lost its file, the id says which file has gone. A renamed one has not.
+    gone = told.file if told and not outcome.reason.startswith("renamed") else ""
     return {
         "format": FORMAT,
         "ledger": opened.store.ledger_id,
         "sequence": file.sequence if file else opened.ledger.sequence(opened.id),
         "key": outcome.key,
-        "id": file.id if file else told.file if told and not outcome.reason.startswith("renamed") else "",
+        "id": file.id if file else gone,
         "file": file and json.loads(json.dumps(to_json(file))),
     }
 
@@ -141,9 +143,9 @@ def _entry(value: object) -> "dg.MetadataValue[Any]":
         return dg.MetadataValue.int(plain)
     if isinstance(plain, float):
         return dg.MetadataValue.float(plain)
-    return (
-        dg.MetadataValue.json(plain) if isinstance(plain, list | dict) else dg.MetadataValue.text(str(plain))
-    )
+    if isinstance(plain, list | dict):
+        return dg.MetadataValue.json(plain)
+    return dg.MetadataValue.text(str(plain))
 
 
 def _as_json(value: object, depth: int = 0) -> object:

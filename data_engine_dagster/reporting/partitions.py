@@ -24,9 +24,9 @@ _MOST_DELETED_AT_ONCE = 500
 
 def has_partition(state: str, file: File | None) -> bool:
     """A rejected file has none, unless only a change to it was rejected, and its earlier rows still count."""
-    return (
-        bool(file and file.counted) if state == "rejected" else state not in ("removed", "superseded", "gone")
-    )
+    if state == "rejected":
+        return bool(file and file.counted)
+    return state not in ("removed", "superseded", "gone")
 
 
 def partitions_def(flow: FlowSpec) -> dg.DynamicPartitionsDefinition | None:
@@ -79,10 +79,8 @@ class PartitionSync:
             for key, one in look.statuses.items()
             if key and (has_partition(one.state, look.facts.files.get(key)) or one.action)
         }
-        quiet, is_too_many = (
-            look.left_out.latest(MOST_PARTITIONS),
-            len(wanted) + len(look.left_out) > MOST_PARTITIONS,
-        )
+        quiet = look.left_out.latest(MOST_PARTITIONS)
+        is_too_many = len(wanted) + len(look.left_out) > MOST_PARTITIONS
         self.chosen = _most_important(wanted, quiet, look) if is_too_many else None
         wanted = self.chosen or wanted | quiet.keys()
         register(instance, opened, wanted - registered)

@@ -1,4 +1,4 @@
-"""Finding the files that have failed or have outputs, and whose partitions do not show that in Dagster."""
+"""Finding the files whose partitions in Dagster do not show that they have failed or loaded."""
 
 from collections.abc import Iterator, Mapping, Set
 

@@ -141,11 +141,8 @@ class TickReporter:
                 return False
             # A file that has run since the look is skipped, because that run reported something newer.
             now = opened.files()
-            self._report_files(
-                instance,
-                FlowEvents(self._project, opened),
-                [one for one in some if now.get(one.key) == one.file],
-            )
+            unchanged = [one for one in some if now.get(one.key) == one.file]
+            self._report_files(instance, FlowEvents(self._project, opened), unchanged)
         return True
 
     def _report_files(
@@ -157,9 +154,8 @@ class TickReporter:
                 if outcome.has_new_rows:
                     for event in events.materializations(outcome):
                         instance.report_runless_asset_event(event)
-                    checks[partition_of(flow, outcome.key)] = file_checks.problems_of_outputs(
-                        flow, outcome.file, None
-                    )
+                    problems = file_checks.problems_of_outputs(flow, outcome.file, None)
+                    checks[partition_of(flow, outcome.key)] = problems
                 elif outcome.state != "failed":
                     instance.report_runless_asset_event(events.observation(outcome, describe(outcome)))
             evaluations = list(file_checks.evaluations(instance, self._key, checks))

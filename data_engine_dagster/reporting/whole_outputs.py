@@ -49,10 +49,10 @@ def report_changed(
             key, tags = project.spec(opened.flow, name).key, {DATA_VERSION_TAG: content.version}
             last = latest_event(instance, key, MATERIALIZATION)
             reported = last and last.asset_materialization
-            if (reported.tags or {}) != tags if reported else content.exists:
-                instance.report_runless_asset_event(
-                    dg.AssetMaterialization(key, metadata=content.metadata, tags=tags)
-                )
+            has_changed = reported.tags != tags if reported else content.exists
+            if has_changed:
+                event = dg.AssetMaterialization(key, metadata=content.metadata, tags=tags)
+                instance.report_runless_asset_event(event)
 
 
 def _content(look: Look, name: str) -> Content | None:

@@ -10,7 +10,7 @@ from data_engine import Flow
 from data_engine.errors import DataError, FlowValidationError
 from data_engine.helpers import read_file
 from data_engine.helpers.expectations import apply_expectations
-from data_engine.model.column_names import name_key, respellings
+from data_engine.model.column_names import name_key, renamed_columns
 from data_engine.reading import layouts_digest, read_source
 from tests.reading.writers import grid, lock, write_xlsx
 
@@ -218,6 +218,6 @@ def test_a_new_column_is_noticed_when_a_similar_one_goes_empty():
         ("Jan", ["Supplier", "Net amount", "Date 1"]),
         ("Feb", ["Supplier name", "NetAmount", "Ward", "Date 2"]),
     ]
-    [found] = respellings([*files, ("Mar", ["Supplier name", "Date 1", "Date 2"])])
+    [found] = renamed_columns([*files, ("Mar", ["Supplier name", "Date 1", "Date 2"])])
     assert (found.file, found.old, found.new) == ("Feb", "Supplier", "Supplier name")
     assert 'aliases={"Supplier": ["Supplier name"]}' in str(found)

@@ -12,7 +12,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.planning import periods
 from data_engine.planning.lateness import AwaitedFile
 from data_engine.planning.order import as_people_count, group_of
-from data_engine.planning.rejects import rows_set_aside
+from data_engine.planning.rejects import rejects_left_out
 from data_engine.planning.status import Status
 from data_engine.runtime.looking.look import Look
 
@@ -183,7 +183,7 @@ def _state_of(look: Look, status: Status) -> str:
     if status.state == "superseded":
         return "replaced"
     file = look.facts.files.get(status.key)
-    if file and rows_set_aside(file):
+    if file and rejects_left_out(file):
         return "with rejects"
     is_edited = file and look.flow.places.unit_has_file and len({one.digest for one in file.successes}) > 1
     return "resent" if is_edited else "loaded"

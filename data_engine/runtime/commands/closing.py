@@ -8,6 +8,7 @@ from typing import Any
 from data_engine.errors import DataEngineError, FlowValidationError
 from data_engine.model.calendars import span_of
 from data_engine.model.column_names import name_key
+from data_engine.model.display import counted
 from data_engine.model.facts import Decision, File, new_id
 from data_engine.model.shape import shape_of
 from data_engine.model.spec import FlowSpec
@@ -45,10 +46,9 @@ def close(opened: OpenFlow, period: str, by: str = "", note: str = "") -> list[s
             raise DataEngineError(f"{flow.id} cannot be closed. {_ONLY_DECLARED}")
         _record(opened, closing.decision)
         sync(opened)
-    files = "1 file" if len(closed) == 1 else f"{len(closed)} files"
     unloaded = (one for key, one in look.statuses.items() if closing.covers(key))
     return [
-        f"{flow.id} is closed up to {last_day}, with the rows of {files}.",
+        f"{flow.id} is closed up to {last_day}, with the rows of {counted(len(closed), 'file')}.",
         *(
             f"{one.key} is {one.state}, so a change from it will be held."
             for one in unloaded
@@ -85,22 +85,22 @@ def approve(opened: OpenFlow, names: Collection[str] = (), by: str = "", note: s
     with exclusive_look(opened) as look:
         waiting = _in_state(opened, look, "held", *(["rejected"] if names else []))
         chosen = chosen_among(opened, waiting, names, "is neither held nor rejected")
-        choice, words = look.facts.choice, _Words(opened, "approve", by, note)
+        choice, decisions = look.facts.choice, _Decisions(opened, "approve", by, note)
         proposed = [choice.proposals[one.key] for one in chosen if one.key in choice.proposals]
-        words.about_changes(proposed)
+        decisions.about_changes(proposed)
         admitted = [one for one in chosen if one.key not in choice.proposals]
-        words.about_files(admitted)
+        decisions.about_files(admitted)
         # Approving a file of a closed period approves the change that it makes there.
-        proposals = opened.choose(words.files).proposals
-        words.about_changes(proposals[one.key] for one in admitted if one.key in proposals)
-        words.save()
+        proposals = opened.choose(decisions.files).proposals
+        decisions.about_changes(proposals[one.key] for one in admitted if one.key in proposals)
+        decisions.save()
     return [f"approved {name_of(opened, file)}" for file in chosen]
 
 
 def reject(opened: OpenFlow, names: Collection[str] = (), by: str = "", note: str = "") -> list[str]:
     """Refuse held changes: those of the named files, or all. A named file that is not held is withdrawn."""
     with exclusive_look(opened) as look:
-        facts, words = look.facts, _Words(opened, "reject", by, note)
+        facts, decisions = look.facts, _Decisions(opened, "reject", by, note)
         waiting = _in_state(opened, look, "held")
         loaded = {
             name_of(opened, one): one
@@ -112,15 +112,15 @@ def reject(opened: OpenFlow, names: Collection[str] = (), by: str = "", note: st
         for file in chosen:
             proposal = facts.choice.proposals.get(file.key)
             if proposal and file.counted and is_withdrawn(file):  # It is the withdrawal that is refused.
-                words.about_files([file], kind="approve")
+                decisions.about_files([file], kind="approve")
                 staying.append(file.key)
             elif proposal and proposal.files[0].key == file.key and file.counted:
-                words.about_changes([proposal])
+                decisions.about_changes([proposal])
             elif can_be_held(file):
-                words.about_files([file])
+                decisions.about_files([file])
             else:
                 raise DataEngineError(f"{name_of(opened, file)} cannot be rejected. {_ONLY_DECLARED}")
-        words.save()
+        decisions.save()
         proposals = opened.choose(opened.files()).proposals
     held = {key for key, one in proposals.items() if not one.decision}
     but = ", but its rows stay until their removal from the closed period is approved"
@@ -129,21 +129,21 @@ def reject(opened: OpenFlow, names: Collection[str] = (), by: str = "", note: st
 
 
 def _record(opened: OpenFlow, decision: Decision) -> None:
-    """One file's facts carry a copy, which goes with them into Dagster's events, in case all else is lost."""
+    """Save a closing. The oldest file's facts get a copy, and take it into Dagster's events."""
     counting = [one for one in opened.files().values() if one.counted]
     bearers = sorted(counting, key=lambda one: one.version.time)[:1]
     copy = replace(decision, id=new_id())
     opened.save(
         [(one, replace(one, decisions=(*one.decisions, copy))) for one in bearers], decisions=[decision]
     )
-    told = opened.ledger.told(opened.id)
+    told = opened.ledger.told(opened.id)  # Changing what Dagster was told has that file reported again.
     opened.ledger.set_told(
         opened.id, {one.key: told[one.key]._replace(reason="closing") for one in bearers if one.key in told}
     )
 
 
-class _Words:
-    """Gathers what one person says with one command."""
+class _Decisions:
+    """Gathers the decisions of one command, so that they are saved together."""
 
     def __init__(self, opened: OpenFlow, kind: str, by: str, note: str) -> None:
         self._opened, self._said, self._before = opened, (kind, by, note), opened.files()

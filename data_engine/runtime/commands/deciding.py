@@ -120,7 +120,7 @@ def chosen_among(
 
 
 def name_of(opened: OpenFlow, file: File) -> str:
-    return opened.flow.places.file_name(file.key) or "(all files)"
+    return opened.flow.places.unit_name(file.key)
 
 
 def _who() -> str:

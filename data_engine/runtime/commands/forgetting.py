@@ -10,13 +10,7 @@ from data_engine.model.facts import File
 from data_engine.model.places import WHOLE
 from data_engine.planning.candidates import is_kept
 from data_engine.runtime.commands.deciding import chosen_among, decided, exclusive_look, name_of
-from data_engine.runtime.commands.leftovers import (
-    Existing,
-    leftovers,
-    remove_rows,
-    rows_in,
-    what_goes,
-)
+from data_engine.runtime.commands.leftovers import Existing, leftovers, remove_rows, rows_in, what_goes
 from data_engine.runtime.looking.look import Look
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.syncing.sync import sync
@@ -43,8 +37,9 @@ def forget(
         closing, keys = opened.closing(), {file.key for file in chosen}
         closed = {file.key for file in chosen if closing and file.counted and closing.covers(file.key)}
         left = leftovers(opened, look, unreachable, renew=not dry_run)
-        for output, receipts in left.items() if closing else ():
-            left[output] = [one for one in receipts if not (closing and closing.covers(one.of.key))]
+        if closing:
+            for output, receipts in left.items():
+                left[output] = [one for one in receipts if not closing.covers(one.of.key)]
 
         for file in chosen:
             if file.key in closed:
@@ -102,7 +97,7 @@ def _is_gone(file: File, look: Look) -> bool:
 
 
 def _dropped_files(opened: OpenFlow, look: Look, names: Collection[str]) -> list[File]:
-    """Those of which only history is left."""
+    """The files of which only history is left."""
     present = {file.id for file in look.facts.files.values()}
     files = (one.file for one in opened.ledger.past.stories(opened.id) if one.file.id not in present)
     return [file for file in files if not names or name_of(opened, file) in names]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from data_engine.errors import FlowValidationError, UnavailableError
+from data_engine.model.display import counted
 from data_engine.model.facts import File
 from data_engine.model.receipts import Output, Receipt, stored_path
 from data_engine.model.seams import Change
@@ -17,8 +18,8 @@ Existing = dict[Output, list[Receipt]]
 def leftovers(opened: OpenFlow, look: Look, unreachable: list[str], *, renew: bool) -> Existing:
     """This flow's rows in the outputs that it no longer declares.
 
-    Such an output may be a declared one under another address. So a receipt is first written anew in each
-    declared output, and an old address at which that shows has nothing to forget.
+    Such an output may be a declared one under another address, and must then be spared. To find out, a new
+    receipt is written to each declared output: if it also shows at the old address, the two are one.
     """
     assert look.found
     declared = dict.fromkeys(opened.flow.targets.values())
@@ -83,10 +84,10 @@ def what_goes(file: File, batch: File | None, *found: Existing) -> str:
     )
     parts = [rows_in(output, rows) for output, rows in counts if rows]
     stored = {result.stored: result.rows for success in file.successes for result in success.results}
-    parts += [f"{_rows(sum(stored.values()))} in the store"] if stored else []
+    parts += [f"{counted(sum(stored.values()), 'row')} in the store"] if stored else []
     earlier = (one for one in batch.successes if one.id != batch.counted) if batch else ()
     if rows := sum(result.rows for one in earlier if file.key in one.members for result in one.results[:1]):
-        parts.append(f"the batch's earlier results that it was in ({_rows(rows)}) in the store")
+        parts.append(f"the batch's earlier results that it was in ({counted(rows, 'row')}) in the store")
     if batch and batch.shown and file.key in batch.shown.members:
         parts.append("its rows in the outputs when the batch next runs")
     parts += ["its copy in the store"] if file.version.original else []
@@ -95,11 +96,7 @@ def what_goes(file: File, batch: File | None, *found: Existing) -> str:
 
 
 def rows_in(output: Output, count: int) -> str:
-    caveat = (
-        " (its earlier versions keep them until you run VACUUM)" if output.location.kind == "delta" else ""
-    )
-    return f"{_rows(count)} in {output}{caveat}"
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count} rows"
+    text = f"{counted(count, 'row')} in {output}"
+    if output.location.kind == "delta":
+        text += " (its earlier versions keep them until you run VACUUM)"
+    return text

@@ -7,14 +7,11 @@ from data_engine import migrations
 from data_engine.errors import DataEngineError, UnavailableError
 from data_engine.ledger.past import HISTORY_SECONDS
 from data_engine.model.facts import File
+from data_engine.model.places import ALL_FILES
 from data_engine.model.workspace import Workspace
 from data_engine.planning.closing import CLOSINGS, was_closed
 from data_engine.runtime.commands.deciding import chosen_among, decided
-from data_engine.runtime.commands.leftovers import (
-    own_receipts,
-    remove_rows,
-    what_goes,
-)
+from data_engine.runtime.commands.leftovers import own_receipts, remove_rows, what_goes
 from data_engine.runtime.lease import live_leases
 from data_engine.runtime.open_flow import FlowStores
 from data_engine.runtime.syncing.tidying import clean_up, delete_hand_files, forget_caches
@@ -47,13 +44,13 @@ def forget_vanished(
     stores, unreachable = flow.stores, list[str]()
     with stores.gate():
         _require_it_idle_and_open(stores)
-        by_name = {key or "(all files)": file for key, file in stores.files().items()}
+        by_name = {key or ALL_FILES: file for key, file in stores.files().items()}
         chosen = chosen_among(stores, by_name, names, "is unknown")
         outputs = [*stores.noted_outputs("outputs"), *stores.noted_outputs("helper_tables")]
         existing, keys = own_receipts(stores, outputs, unreachable), {file.key for file in chosen}
         verb = "would forget" if dry_run else "forgot"
         for file in (file for file in chosen if file.successes):
-            yield f"{verb} {file.key or '(all files)'}: {what_goes(file, None, existing)}"
+            yield f"{verb} {file.key or ALL_FILES}: {what_goes(file, None, existing)}"
         if dry_run:
             return
         stores.journal.recover()
@@ -63,7 +60,7 @@ def forget_vanished(
             raise UnavailableError(" ".join([*unreachable, "All else was deleted."]))
         for file in chosen:
             delete_hand_files(stores, file, [one for one in file.written if one.kind == "own"], "")
-        notes = {} if names else _notes_of_no_flow(stores, history=history)
+        notes = {} if names else _cleared_notes(stores, history=history)
         stores.save([(file, None) for file in chosen], decisions=[decided("forget")], notes=notes)
         clean_up(stores, thoroughly=True, history_of=[file.id for file in chosen if history])
         if not names:
@@ -85,7 +82,7 @@ def _require_it_idle_and_open(stores: FlowStores) -> None:
         )
 
 
-def _notes_of_no_flow(stores: FlowStores, *, history: bool) -> dict[str, int | None]:
+def _cleared_notes(stores: FlowStores, *, history: bool) -> dict[str, int | None]:
     """With these, a later flow of the same name starts afresh."""
     going = {*stores.notes(), *LASTING_NOTES} - (set() if history else {HISTORY_SECONDS})
     return dict.fromkeys(going) | {"since": stores.ledger.sequence(stores.id) + 1}

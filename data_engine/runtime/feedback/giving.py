@@ -54,7 +54,7 @@ class _Round:
         self._problems: list[str] = []
 
     def run(self) -> None:
-        """The note has the source for which mail is on, what rests after a failure, and the `problems`."""
+        """In the ledger's note, `mails` is the source that is mailed for. The rest says what has failed."""
         assert self._flow.feedback_to
         before, smtp = self._opened.notes().get("feedback", {}), self._flow.feedback_to.smtp
         note: dict[str, Any] = {"mails": bool(smtp) and self._flow.source_id}
@@ -75,7 +75,7 @@ class _Round:
             self._opened.ledger.set_notes(self._opened.id, {"feedback": note})
 
     def _settle(self, *, is_first: bool) -> None:
-        """Only a version's first verdict is mailed, so new code or a new lookup sends nothing."""
+        """Note which versions owe no mail. Only a version's first verdict is mailed, even after new code."""
         record, facts = self._record, self._look.facts
         versions = {file.version.id for file in facts.files.values()}
         unread = [(key, one.revision) for key, one in facts.listed.items() if facts.is_unread(key)]

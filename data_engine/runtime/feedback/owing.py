@@ -59,7 +59,7 @@ def bad_files(look: Look) -> Iterator[BadFile]:
 
 
 def _is_named_as_a_lookup(file: File) -> bool:
-    """Rejects call a lookup by its base name, so this file's could not be told from that one's."""
+    """Whether it has a lookup's base name. Its rejects and that lookup's could then not be told apart."""
     attempt = file.setback("steps") or file.latest
     used = (name.partition(":") for name in (attempt.uses if attempt else ()))
     return any(kind == "lookup" and base_name(path) == base_name(file.key) for kind, _, path in used)

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from data_engine.errors import DataEngineError
-from data_engine.model.facts import File, Result, Success
+from data_engine.model.facts import File, Success
 from data_engine.model.pattern import FilePattern
+from data_engine.model.places import ALL_FILES
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import MAIN, WriteExcel
 from data_engine.planning.candidates import Candidate
@@ -39,7 +40,7 @@ def sides_of(opened: OpenFlow, name: str) -> Sides:
     """It reads only this file's facts, and those of the files that it can replace."""
     file = stories_of(opened, name)[-1].file
     if file.key and opened.flow.places.is_batch:
-        raise DataEngineError(f'{name} is part of a batch, so it has no rows of its own. Name "(all files)".')
+        raise DataEngineError(f'{name} is part of a batch, so it has no rows of its own. Name "{ALL_FILES}".')
     if file.latest is None:
         raise DataEngineError(
             f"{name} has never been made, so it has no rows to compare. See: data-engine status"
@@ -49,9 +50,11 @@ def sides_of(opened: OpenFlow, name: str) -> Sides:
     if file.gone_at and not file.counted:
         return Sides(_rows(opened, file.latest), pl.DataFrame(), "its rows before it went")
     group = list(_group_of(opened, file))
-    earlier = replaced_by(opened.flow, file, group)
-    sides = _sides(opened, Candidate(file, file.latest), earlier)
-    return sides if earlier else sides._replace(**_previewed(opened, file, group))
+    if earlier := replaced_by(opened.flow, file, group):
+        return _sides(opened, Candidate(file, file.latest), earlier)
+    after = _rows(opened, file.latest)
+    before, against = _previewed(opened, file, group)
+    return Sides(before, after, against)
 
 
 class Resends:
@@ -85,17 +88,15 @@ class Resends:
         return (sides.against, difference(sides.before, sides.after)) if sides else None
 
 
-def _sides(opened: OpenFlow, after: Candidate, before: Candidate | None) -> Sides:
-    if before is None:
-        return Sides(pl.DataFrame(), _rows(opened, after.success), "nothing, as no earlier result is kept")
+def _sides(opened: OpenFlow, after: Candidate, before: Candidate) -> Sides:
     against = before.file.key
     if before.file.id == after.file.id:
         against = "its earlier " + ("result" if before.success.digest == after.success.digest else "version")
     return Sides(_rows(opened, before.success), _rows(opened, after.success), against)
 
 
-def _previewed(opened: OpenFlow, file: File, group: Iterable[File]) -> dict[str, Any]:
-    """An original that came together with its resend has never run, so its rows come from a preview."""
+def _previewed(opened: OpenFlow, file: File, group: Iterable[File]) -> tuple[pl.DataFrame, str]:
+    """The rows and the key of an original that came together with its resend, and so has never run."""
     flow = opened.flow
     step = flow.outputs.get(_main_output(flow))
     up_to_the_write = replace(flow, steps=flow.steps[: flow.steps.index(step) + 1]) if step else flow
@@ -105,8 +106,8 @@ def _previewed(opened: OpenFlow, file: File, group: Iterable[File]) -> dict[str,
                 up_to_the_write, until=None, file=other.key, inputs=None, synthetic=False, resources={}
             )
             if isinstance(rows, pl.DataFrame | pl.LazyFrame):
-                return {"before": without_version_fields(flow, rows.lazy().collect()), "against": other.key}
-    return {}
+                return without_version_fields(flow, rows.lazy().collect()), other.key
+    return pl.DataFrame(), "nothing, as no earlier result is kept"
 
 
 def _held_sides(opened: OpenFlow, key: str) -> Sides | None:
@@ -116,9 +117,9 @@ def _held_sides(opened: OpenFlow, key: str) -> Sides | None:
         return None
     closed = ClosedRows(opened.flow, choice.closing, choice, opened.store.batches)
     olds, news = [pl.DataFrame()], [pl.DataFrame()]
-    for _, *both in closed.around([proposal], _main_output(opened.flow)):
-        old, new = (without_version_fields(opened.flow, one) for one in both)
-        olds, news = [*olds, old], [*news, new]
+    for _, old, new in closed.around([proposal], _main_output(opened.flow)):
+        olds.append(without_version_fields(opened.flow, old))
+        news.append(without_version_fields(opened.flow, new))
     if not choice.closing.covers(key):
         olds += [_rows(opened, one.success) for one in proposal.before]
         news += [_rows(opened, proposal.after.success)] if proposal.after else []
@@ -126,6 +127,7 @@ def _held_sides(opened: OpenFlow, key: str) -> Sides | None:
 
 
 def _group_of(opened: OpenFlow, file: File) -> Iterator[File]:
+    """The other files of its resend group. Only the keys that spell out its fields are read."""
     flow, pattern = opened.flow, opened.flow.trigger.pattern
     if flow.trigger.latest_by is None:
         return
@@ -135,9 +137,8 @@ def _group_of(opened: OpenFlow, file: File) -> Iterator[File]:
         for name, form in (pattern.formats.items() if pattern else ())
         if name in flow.trigger.latest_by and name in fields
     )
-    for key in opened.ledger.past.keys(
-        opened.id, [one for one in spelled if re.fullmatch(r"[\w .-]+", one, re.A)]
-    ):
+    plain = [one for one in spelled if re.fullmatch(r"[\w .-]+", one, re.A)]
+    for key in opened.ledger.past.keys(opened.id, plain):
         if key != file.key and resend_group(flow, key) == group:
             yield from (one.file for one in opened.ledger.past.stories(opened.id, key) if one.file.key == key)
 
@@ -149,7 +150,7 @@ def _main_output(flow: FlowSpec) -> str:
 
 
 def _rows(opened: OpenFlow, success: Success) -> pl.DataFrame:
-    result: Result | None = loaded_result(opened.flow, success, _main_output(opened.flow))
+    result = loaded_result(opened.flow, success, _main_output(opened.flow))
     if result is None:
         raise DataEngineError(f"{opened.id} has kept no rows of {success.key or 'this run'} to compare.")
     if result.rows * len(result.columns) > MOST_CELLS:

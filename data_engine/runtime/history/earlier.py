@@ -51,7 +51,7 @@ def output(opened: OpenFlow, name: str | None, as_of: When | None, folder: Path)
         raise FlowValidationError(f"{opened.id} has no output {name!r}. It has: {named}.")
     then = _name_then(name or "", opened.flow, moment.opened.flow)
     with opened.noting_losses():
-        if moment.at and not moment.output(then).shown:  # With no rows to say, the columns are today's.
+        if moment.at and not moment.output(then).shown:  # It had no rows, so it gets today's columns.
             now = _name_then(then, moment.opened.flow, opened.flow)
             return Moment(opened, None).rows(now, folder).clear()
         return moment.rows(then, folder)

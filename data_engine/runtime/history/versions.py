@@ -9,7 +9,7 @@ import polars as pl
 from data_engine.errors import DataEngineError
 from data_engine.ledger.past import Story
 from data_engine.model.facts import FINDINGS, Decision, Success
-from data_engine.model.places import WHOLE
+from data_engine.model.places import ALL_FILES, WHOLE
 from data_engine.model.receipts import as_valid_text
 from data_engine.model.steps import REJECTS
 from data_engine.planning.closing import CLOSINGS
@@ -36,8 +36,8 @@ def history(opened: OpenFlow, file: str | None = None) -> pl.DataFrame:
 
 
 def stories_of(opened: OpenFlow, name: str) -> list[Story]:
-    """Of the files that have had this name. The one that has it now is last."""
-    key = WHOLE if name in (opened.flow.places.file_name(WHOLE), "(all files)") else name
+    """Those of the files that have had this name. The file that has it now is last."""
+    key = WHOLE if name in (opened.flow.places.file_name(WHOLE), ALL_FILES) else name
     if not (stories := opened.ledger.past.stories(opened.id, key)):
         raise DataEngineError(f"{opened.id} knows no file {name}. See: data-engine history {opened.id}")
     return sorted(stories, key=lambda one: (one.file.key == key, one.file.sequence))
@@ -47,7 +47,7 @@ def _rows_of(opened: OpenFlow, story: Story) -> list[dict[str, Any]]:
     entries = sorted(_entries(story), key=lambda entry: entry[0])
     rows = [row for _, row in entries]
     for row in rows:
-        row["file"] = as_valid_text(opened.flow.places.file_name(row["file"]) or "(all files)")
+        row["file"] = as_valid_text(opened.flow.places.unit_name(row["file"]))
         row["decisions"] = []
     for decision in (one for one in story.file.decisions if one.kind not in (*FINDINGS, *CLOSINGS)):
         # A decision is about the last version that had been made by then.
@@ -57,7 +57,7 @@ def _rows_of(opened: OpenFlow, story: Story) -> list[dict[str, Any]]:
 
 
 def _entries(story: Story) -> Iterator[tuple[tuple[float, float], dict[str, Any]]]:
-    """Each row, after what it is sorted by."""
+    """Each row, with its sort key: when it was made, and when it began to count."""
     came = {version.id: version.seen_at for version in story.versions}
     for success in story.file.successes:
         row = {

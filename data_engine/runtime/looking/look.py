@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from data_engine.errors import UnavailableError
-from data_engine.model.column_names import Respelling, respellings
+from data_engine.model.column_names import RenamedColumn, renamed_columns
 from data_engine.model.facts import Column, File
 from data_engine.model.spec import FlowSpec
 from data_engine.model.steps import Load
@@ -116,7 +116,7 @@ class Look:
         return sorted(sorted(keys) for digest, keys in by_digest.items() if digest and len(keys) > 1)
 
     @cached_property
-    def respellings(self) -> list[Respelling]:
+    def renamed_columns(self) -> list[RenamedColumn]:
         """The new columns that have appeared in a table or `load` just as a similar one went empty."""
         counting = self.facts.choice.counting.values() if self.feeds_others else ()
         first_with: dict[str, dict[tuple[Column, ...], str]] = defaultdict(dict)
@@ -124,7 +124,7 @@ class Look:
             for result in success.results if success.code == self.flow.version else ():
                 first_with[result.output].setdefault(result.columns, file.key)
         found = (
-            respellings(
+            renamed_columns(
                 (key, [one.name for one in columns if one.type != "Null"]) for columns, key in some.items()
             )
             for some in first_with.values()
@@ -140,7 +140,7 @@ class Look:
             f"These files have the same bytes, and each counts: {', '.join(keys)}."
             for keys in self.duplicates[:10]
         ]
-        found += map(str, self.respellings[:10])
+        found += map(str, self.renamed_columns[:10])
         if self.leftovers:
             found.append(
                 f"No longer declared, and kept until data-engine forget: {'; '.join(self.leftovers[:10])}."

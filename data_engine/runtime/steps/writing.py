@@ -93,7 +93,7 @@ def store_result(step: StoredCall, attempt: Attempt) -> None:
 
 def store_rejects(attempt: Attempt) -> None:
     """Report the attempt's rejects, and keep them as the output `<flow>/rejects`."""
-    if not attempt.made.rejects and not attempt.flow.sets_rows_aside:
+    if not attempt.made.rejects and not attempt.flow.allows_rejects:
         return
     rejects = pl.concat([pl.DataFrame(schema=REJECTS_SCHEMA), *attempt.made.rejects])
     count = rejects.select("source_file", "source_sheet", "source_row", "row").n_unique()
