@@ -50,6 +50,15 @@ def test_a_restored_table_has_the_receipts_of_that_version(place):
 
 
 @on(["delta"])
+def test_a_batch_owns_its_rows_however_it_spells_source_flow(place):
+    file = place.put("a", pl.DataFrame({"n": [1]}))
+    owners = {"SOURCE_FILE": ["a.csv"], "SOURCE_FLOW": ["ws/claims"]}
+    place.sync(place.make("", pl.DataFrame({"n": [2], **owners})), remove=[file])
+    place.put("", pl.DataFrame({"n": [3], **owners}))
+    assert place.values("n") == [3]
+
+
+@on(["delta"])
 def test_a_constraint_refuses_the_file(place):
     place.put("a", pl.DataFrame({"n": [1]}))
     DeltaTable(place.address.path).alter.add_constraint({"positive": "n > 0"})

@@ -19,6 +19,7 @@ from deltalake import DeltaTable
 
 from data_engine.destinations.delta.store import DeltaStore
 from data_engine.destinations.shared.replacement import OWNER, RowOwner, owner_of
+from data_engine.destinations.shared.table_rows import has_flow_column
 from data_engine.model.receipts import SOURCE_FILE, SOURCE_FLOW, Receipt
 
 MARKER = "data-engine"
@@ -104,7 +105,7 @@ class Snapshot:
         return " OR ".join(tests) or "false"
 
     def _has_every_row(self, batch: Receipt) -> bool:
-        return not self.has_owners or any(column.name == SOURCE_FLOW for column in batch.columns)
+        return not self.has_owners or has_flow_column(batch)
 
     def _manifest_of(self, table: DeltaTable | None) -> Manifest:
         """RESTORE puts back a version's rows but not its marker, so after one that version is asked."""

@@ -138,6 +138,6 @@ class OutputTable:
                 view, _ = self._db.register_frame(pl.DataFrame({"value": values}))
                 tests.append(f"CAST({quote(found)} AS VARCHAR) IN (SELECT c0 FROM {view})")
         for batch in (one for one in receipts if one.is_batch):
-            has_that_column = any(column.name.lower() == SOURCE_FLOW for column in batch.columns)
-            tests.append(f"{SOURCE_FLOW} IS NULL" if self._is_by_file and not has_that_column else "true")
+            has_every_row = not self._is_by_file or table_rows.has_flow_column(batch)
+            tests.append("true" if has_every_row else f"{SOURCE_FLOW} IS NULL")
         return " OR ".join(tests)

@@ -65,6 +65,11 @@ def _stacked(parts: list[tuple[Receipt, pl.DataFrame]], limits: Limits) -> pl.Da
     )
 
 
+def has_flow_column(batch: Receipt) -> bool:
+    """If so, a null `source_flow` does not tell the batch's rows from those of files."""
+    return any(column.name.lower() == SOURCE_FLOW for column in batch.columns)
+
+
 def owners_lost(table: object) -> OutputPausedError:
     return OutputPausedError(
         f"{table} has lost its column {SOURCE_FILE} or {SOURCE_FLOW}, so nobody can tell which file each row "
