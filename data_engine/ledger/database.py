@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from data_engine.errors import DataEngineError, RefusedLoginError, UnavailableError, outage_class
 from data_engine.filesystems.backoff import backing_off
 from data_engine.ledger import schema
+from data_engine.ledger.rows import put_rows
 from data_engine.model.address import without_secrets
 from data_engine.model.extras import require_extra
 from data_engine.model.facts import FORMAT
@@ -185,8 +186,7 @@ class LedgerDatabase:
             self._set_about(connection, values)
 
     def _set_about(self, connection: sa.Connection, values: dict[str, str]) -> None:
-        connection.execute(schema.about.delete().where(schema.about.c.name.in_(values)))
-        connection.execute(schema.about.insert(), [{"name": n, "value": v} for n, v in values.items()])
+        put_rows(connection, schema.about.c.name, [{"name": n, "value": v} for n, v in values.items()])
 
     def _about(self, connection: sa.Connection) -> dict[str, str]:
         return {row.name: row.value for row in connection.execute(schema.about.select())}

@@ -15,7 +15,17 @@ from data_engine.ledger.database import URL_VARIABLE, LedgerDatabase
 from data_engine.ledger.merging import merged
 from data_engine.ledger.past import Past
 from data_engine.ledger.paths import Paths, claim_hand_written
-from data_engine.ledger.rows import Edit, chunks, read_files, read_some_files, row_of, rows_among, write_files
+from data_engine.ledger.rows import (
+    Edit,
+    chunks,
+    put_rows,
+    read_files,
+    read_some_files,
+    row_of,
+    rows_among,
+    write_files,
+    write_notes,
+)
 from data_engine.model.facts import Decision, File, Told, now_as_sequence
 from data_engine.model.facts_json import field_names
 from data_engine.storage.locks import BaseLock
@@ -111,23 +121,27 @@ class Ledger:
         as_recovered: bool = False,
     ) -> Saved:
         """Apply each edit to its file as that is now. Recovered files keep their own sequence numbers."""
+        ids, applied = [file.id if (file := base or new) else "" for base, new in edits], list[Edit]()
         with self.database.writing() as connection:
-            known, ids = self._known.get(flow), [(base or new or File(key="")).id for base, new in edits]
+            known = self._known.get(flow)
             known = known if known and known.generation == _generation(connection, flow) else None
             by_id = known.by_id if known else {file.id: file for file in read_some_files(connection, ids)}
-            generation, applied = _advance(connection, flow), []
+            generation = _advance(connection, flow)
             for file_id, (base, new) in zip(ids, edits, strict=True):
-                if (now := by_id.get(file_id)) or not base:
-                    new = merged(base, new, now) if base and new and now else new
-                    applied.append((now, new if as_recovered else new and replace(new, sequence=generation)))
+                now = by_id.get(file_id)
+                if base and not now:  # The file has been dropped meanwhile.
+                    continue
+                if base and new and now:
+                    new = merged(base, new, now)
+                if new and not as_recovered:
+                    new = replace(new, sequence=generation)
+                applied.append((now, new))
             write_files(connection, flow, applied, generation)
             claim_hand_written(connection, flow, applied)
             _decide(connection, flow, decisions)
-            _set_notes(connection, flow, notes or {})
-        files, dropped = (
-            [new for _, new in applied if new],
-            [old.id for old, new in applied if old and not new],
-        )
+            write_notes(connection, flow, notes or {})
+        files = [new for _, new in applied if new]
+        dropped = [old.id for old, new in applied if old and not new]
         if known:
             self._known[flow] = known.after(generation, files, dropped)
         return Saved(generation, files, dropped, decisions)
@@ -147,7 +161,7 @@ class Ledger:
             for table in (schema.notes, schema.told, schema.leases):
                 connection.execute(table.delete().where(table.c.flow == old))
             # Events and receipts under the old name are not about any flow that takes that name later.
-            _set_notes(connection, old, {"since": _advance(connection, old)})
+            write_notes(connection, old, {"since": _advance(connection, old)})
             generation = _advance(connection, new)
             connection.execute(
                 schema.files.update().where(schema.files.c.flow == new).values(generation=generation)
@@ -155,7 +169,7 @@ class Ledger:
             write_files(connection, new, edits, generation)
             claim_hand_written(connection, new, edits)
             _decide(connection, new, decisions)
-            _set_notes(connection, new, notes)
+            write_notes(connection, new, notes)
 
     def decisions(self, flow: str, kinds: Collection[str] = ()) -> list[Decision]:
         """The decisions about the flow as a whole, of these kinds or of all, the oldest first."""
@@ -254,7 +268,7 @@ class Ledger:
     def set_notes(self, flow: str, values: Mapping[str, Any]) -> None:
         """Store these notes and leave the others. A value of `None` deletes its note."""
         with self.database.writing() as connection:
-            _set_notes(connection, flow, values)
+            write_notes(connection, flow, values)
 
     def note_of_each(self, name: str) -> dict[str, Any]:
         """By flow, one of the notes."""
@@ -319,24 +333,10 @@ def _generation(connection: sa.Connection, flow: str) -> int:
 def _advance(connection: sa.Connection, flow: str) -> int:
     """The flow's next generation. It follows the clock, so that none repeats after a backup is put back."""
     generation = max(_generation(connection, flow) + 1, now_as_sequence())
-    connection.execute(schema.flows.delete().where(schema.flows.c.flow == flow))
-    connection.execute(schema.flows.insert(), {"flow": flow, "generation": generation})
+    put_rows(connection, schema.flows.c.flow, [{"flow": flow, "generation": generation}])
     return generation
 
 
 def _decide(connection: sa.Connection, flow: str, decisions: Sequence[Decision]) -> None:
-    for decision in decisions:
-        connection.execute(schema.decisions.delete().where(schema.decisions.c.id == decision.id))
-        connection.execute(
-            schema.decisions.insert(), row_of(schema.decisions, decision) | {"flow": flow, "file": ""}
-        )
-
-
-def _set_notes(connection: sa.Connection, flow: str, values: Mapping[str, Any]) -> None:
-    table = schema.notes
-    if values:
-        connection.execute(table.delete().where(table.c.flow == flow, table.c.name.in_(list(values))))
-    if rows := [
-        {"flow": flow, "name": n, "value": json.dumps(v)} for n, v in values.items() if v is not None
-    ]:
-        connection.execute(table.insert(), rows)
+    rows = {one.id: row_of(schema.decisions, one) | {"flow": flow, "file": ""} for one in decisions}
+    put_rows(connection, schema.decisions.c.id, list(rows.values()))

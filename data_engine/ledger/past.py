@@ -1,7 +1,7 @@
 """The facts that files no longer have: reading them as history, and deleting them when their time is up."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from data_engine.ledger import schema
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.ledger.rows import chunks, facts_of, read_files_where, rows_among
+from data_engine.ledger.rows import chunks, facts_of, put_rows, read_files_where, rows_among, write_notes
 from data_engine.model.facts import File, Version
 from data_engine.model.facts_json import field_names
 from data_engine.model.places import WHOLE
@@ -20,6 +20,8 @@ HISTORY_FROM = "history_from"
 """The note of the time before which the spans are not all there."""
 
 _HISTORY = tuple(table for table in schema.OF_FILES if table is not schema.setbacks)
+# The needs come first, since which of them go depends on the versions and successes.
+_PURGED = (schema.needs, *(table for table in schema.OF_FILES if table not in (schema.needs, schema.spans)))
 
 
 class Span(NamedTuple):
@@ -162,25 +164,18 @@ class Past:
     def purge(self, expiry: Expiry) -> None:
         """A span goes with its success, and from then on no earlier time can be shown."""
         spans, successes, notes = schema.spans, schema.successes, schema.notes
-        is_void: sa.ColumnElement[bool] = spans.c.success.in_(
-            sa.select(successes.c.id).where(expiry.takes(successes))
+        going = successes.select().where(expiry.takes(successes))
+        is_void = sa.and_(
+            spans.c.success.in_(going.with_only_columns(successes.c.id)),
+            spans.c.file.in_(going.with_only_columns(successes.c.file)),
         )
-        is_void &= spans.c.file.in_(sa.select(successes.c.file).where(expiry.takes(successes)))
-        is_the_note = notes.c.flow == expiry.flow, notes.c.name == HISTORY_FROM
+        noted = sa.select(notes.c.value).where(notes.c.flow == expiry.flow, notes.c.name == HISTORY_FROM)
         with self._database.writing(durable=False) as connection:
             if last := connection.scalar(sa.select(sa.func.max(spans.c.retired_at)).where(is_void)):
-                last = max(
-                    last, json.loads(connection.scalar(sa.select(notes.c.value).where(*is_the_note)) or "0")
-                )
-                connection.execute(notes.delete().where(*is_the_note))
-                connection.execute(
-                    notes.insert(), {"flow": expiry.flow, "name": HISTORY_FROM, "value": json.dumps(last)}
-                )
+                earlier = json.loads(connection.scalar(noted) or "0")
+                write_notes(connection, expiry.flow, {HISTORY_FROM: max(last, earlier)})
                 connection.execute(spans.delete().where(is_void))
-            for table in (
-                schema.needs,
-                *(one for one in schema.OF_FILES if one not in (schema.needs, spans)),
-            ):
+            for table in _PURGED:
                 connection.execute(table.delete().where(expiry.takes(table)))
 
     # The store's copy
@@ -200,28 +195,27 @@ class Past:
         """Add rows from `rows`, given by table and id, once the ledger has the present facts."""
         with self._database.writing() as connection:
             for table in (one for one in _HISTORY if copied.get(one.name)):
-                rows = dict(copied[table.name])
-                present = connection.execute(
-                    table.select().where(table.c.flow == flow, table.c.retired_at.is_(None))
-                ).all()
+                is_present = table.c.flow == flow, table.c.retired_at.is_(None)
+                present = connection.execute(table.select().where(*is_present)).all()
+                rows = [{**one, "flow": flow} for one in copied[table.name].values()]
                 if table is schema.spans:
-                    # Catching up has just begun a span for each success that counts. The copy is truer.
-                    unended = {
-                        (one["success"], one["key"]): one for one in rows.values() if not one["retired_at"]
-                    }
-                    doubled = [one.id for one in present if unended.pop((one.success, one.key), None)]
-                    rows = {
-                        name: one
-                        for name, one in rows.items()
-                        if unended.get((one["success"], one["key"])) is not one
-                    }
+                    rows = _spans_to_put_back(connection, present, rows)
                 else:
-                    doubled, live = [], {one.id for one in present}
-                    rows = {name: one for name, one in rows.items() if name not in live}
-                for some in chunks([*doubled, *rows]):
-                    connection.execute(table.delete().where(table.c.id.in_(some)))
-                if rows:
-                    connection.execute(table.insert(), [{**one, "flow": flow} for one in rows.values()])
+                    live = {one.id for one in present}
+                    rows = [one for one in rows if one["id"] not in live]
+                put_rows(connection, table.c.id, rows)
+
+
+def _spans_to_put_back(
+    connection: sa.Connection, present: Sequence[sa.Row[Any]], copied: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Catching up has just begun a span for each success that counts. Delete those that the copy has."""
+    unended = {(one["success"], one["key"]): one for one in copied if not one["retired_at"]}
+    doubled = [one.id for one in present if unended.pop((one.success, one.key), None)]
+    for some in chunks(doubled):
+        connection.execute(schema.spans.delete().where(schema.spans.c.id.in_(some)))
+    # Those that are left in `unended` are of successes that no longer count.
+    return [one for one in copied if unended.get((one["success"], one["key"])) is not one]
 
 
 def _is_among(column: sa.Column[str], ids: Collection[str]) -> sa.ColumnElement[bool]:

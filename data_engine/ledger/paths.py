@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from data_engine.ledger.database import LedgerDatabase
-from data_engine.ledger.rows import Edit, chunks, rows_among
+from data_engine.ledger.rows import Edit, chunks, put_rows, rows_among
 from data_engine.ledger.schema import paths
 from data_engine.model.facts import File
 from data_engine.model.receipts import Receipt
@@ -60,7 +60,7 @@ class Paths:
         with self._database.writing(durable=False) as connection:
             for some in chunks(gone):
                 connection.execute(paths.delete().where(paths.c.path.in_(some), paths.c.file == ""))
-            _put(connection, rows)
+            put_rows(connection, paths.c.path, rows)
 
 
 def claim_hand_written(connection: sa.Connection, flow: str, edits: Sequence[Edit]) -> None:
@@ -74,9 +74,8 @@ def claim_hand_written(connection: sa.Connection, flow: str, edits: Sequence[Edi
     owned = _owners(connection, paths.c.path, [claim.path for claim in claims if not claim.is_exclusive])
     taken = {owner.path for owner in owned}
     granted = {one.path: one for one in sorted(claims, key=lambda one: one.is_exclusive)}
-    _put(
-        connection, [_row(one, None) for one in granted.values() if one.is_exclusive or one.path not in taken]
-    )
+    rows = [_row(one, None) for one in granted.values() if one.is_exclusive or one.path not in taken]
+    put_rows(connection, paths.c.path, rows)
 
 
 _OWNERS = sa.select(*(paths.c[name] for name in Owner._fields))
@@ -99,12 +98,6 @@ def _owners(connection: sa.Connection, column: sa.Column[Any], wanted: Collectio
 
 def _row(owner: Owner, receipt: str | None) -> dict[str, Any]:
     return owner._asdict() | {"folded": owner.path.casefold(), "receipt": receipt}
-
-
-def _put(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    for some in chunks(rows):
-        connection.execute(paths.delete().where(paths.c.path.in_([row["path"] for row in some])))
-        connection.execute(paths.insert(), some)
 
 
 @lru_cache(maxsize=65536)

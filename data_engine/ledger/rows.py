@@ -1,8 +1,9 @@
 """Turning a `File` into rows of the ledger's tables, and back."""
 
+import json
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -44,6 +45,23 @@ def _narrowed(query: sa.Select[Any], column: sa.Column[Any]) -> sa.Select[Any]:
     return query.where(column.in_(sa.bindparam("among")))
 
 
+def put_rows(connection: sa.Connection, key: sa.Column[Any], rows: Sequence[dict[str, Any]]) -> None:
+    """Add the rows to the table that has the column `key`, each in the place of any with the same key."""
+    for some in chunks(rows):
+        connection.execute(key.table.delete().where(key.in_([row[key.name] for row in some])))
+        connection.execute(key.table.insert(), some)
+
+
+def write_notes(connection: sa.Connection, flow: str, values: Mapping[str, Any]) -> None:
+    """A value of `None` deletes its note."""
+    table = schema.notes
+    if values:
+        connection.execute(table.delete().where(table.c.flow == flow, table.c.name.in_(list(values))))
+    texts = {name: json.dumps(value) for name, value in values.items() if value is not None}
+    if rows := [{"flow": flow, "name": name, "value": text} for name, text in texts.items()]:
+        connection.execute(table.insert(), rows)
+
+
 def write_files(connection: sa.Connection, flow: str, edits: Sequence[Edit], generation: int) -> None:
     """Add the facts that are new, and retire those that the files no longer have."""
     added: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)
@@ -58,7 +76,8 @@ def write_files(connection: sa.Connection, flow: str, edits: Sequence[Edit], gen
                 common = {"id": fact_id, "flow": flow, "file": new.id, "generation": generation}
                 added[table].append(row_of(table, fact) | common | more)
         if _span_of(old) != _span_of(new):
-            no_longer_counting += [old.id] if old and old.counted else []
+            if old and old.counted:
+                no_longer_counting.append(old.id)
             if new and new.counted:
                 span = {"id": new_id(), "flow": flow, "file": new.id, "success": new.counted, "key": new.key}
                 added[schema.spans].append(span | {"since": now})
@@ -69,9 +88,7 @@ def write_files(connection: sa.Connection, flow: str, edits: Sequence[Edit], gen
         for some in chunks(ids):
             connection.execute(table.update().where(table.c.id.in_(some)).values(retired_at=now))
     for table, rows in added.items():
-        for some in chunks(row["id"] for row in rows):
-            connection.execute(table.delete().where(table.c.id.in_(some)))
-        connection.execute(table.insert(), rows)
+        put_rows(connection, table.c.id, rows)
 
 
 def row_of(table: sa.Table, fact: Any) -> dict[str, Any]:
