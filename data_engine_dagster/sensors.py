@@ -116,7 +116,7 @@ class _FlowSensor:
             self._waiting_since = None
         message = tick_message(seen.look, why_wait or _stopped_message(len(stopped)))
         if idle:
-            idle.record(seen.look, message, is_quiet=self._looker.has_reported_all(seen))
+            idle.record(seen.look, message, is_reported=self._looker.has_reported_all(seen))
         return [] if why_wait else requests, message
 
     def _wait_for_upstream(self, instance: dg.DagsterInstance, seen: LookWithRuns) -> str | None:

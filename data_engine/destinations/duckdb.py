@@ -26,7 +26,7 @@ PATIENCE = 5
 """Seconds to wait for another program to close the file. After that the flow pauses."""
 
 _receipt_cache: dict[tuple[Path, str], tuple[object, dict[str, Receipt]]] = {}
-"""Each table's receipts, kept until the database's files change, so that an idle look need not open it."""
+"""Each table's receipts, kept until the database's files change, so that a look need not open it again."""
 
 
 class DuckDBDestination:

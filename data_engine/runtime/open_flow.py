@@ -89,10 +89,8 @@ class FlowStores(Books):
         """Call this before writing, since the flow looks only at outputs that it declares or has noted."""
         if output not in self.noted_outputs(name):
             with self.ledger.lock(f"outputs {self.id}", self.id):
-                self.save(
-                    [],
-                    notes={name: [one.stored for one in dict.fromkeys([*self.noted_outputs(name), output])]},
-                )
+                outputs = dict.fromkeys([*self.noted_outputs(name), output])
+                self.save([], notes={name: [one.stored for one in outputs]})
 
 
 class _LastChoice(NamedTuple):

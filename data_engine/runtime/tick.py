@@ -54,11 +54,12 @@ def recover_and_look(
     look = look_at(opened, dependencies, notes, first_seen, found, running=running)
     if found:
         store_notes(opened, notes, {"sightings": first_seen or None, **look.to_remember})
-        for rest, receipts in () if look.facts.unsynced else found.may_rest:
-            rest.begin(receipts)
-        is_synced = not look.facts.unsynced and found.ours.keys() >= {*opened.flow.targets.values()}
-        if is_synced and "shape" in notes:  # An edit may need no sync, as when a table's old name is back.
-            opened.note_shape(notes)
+        if not look.facts.unsynced:
+            for rest, receipts in found.may_rest:
+                rest.begin(receipts)
+            # An edit may need no sync, as when a table's old name is back.
+            if "shape" in notes and found.ours.keys() >= {*opened.flow.targets.values()}:
+                opened.note_shape(notes)
         if any(status.action == "note" for status in look.statuses.values()):
             return _with_orphans_noted(opened, look)
     return look
@@ -113,11 +114,6 @@ def _with_orphans_noted(opened: OpenFlow, look: Look) -> Look:
             return look
         now, leased = opened.files(), _leased(opened)
         files = (look.facts.files[key] for key, status in look.statuses.items() if status.action == "note")
-        opened.save(
-            [
-                (one, gone(one, look.facts))
-                for one in files
-                if now.get(one.key) == one and one.key not in leased
-            ]
-        )
+        untouched = (one for one in files if now.get(one.key) == one and one.key not in leased)
+        opened.save([(one, gone(one, look.facts)) for one in untouched])
     return look.with_files(opened.files())

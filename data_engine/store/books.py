@@ -35,7 +35,7 @@ _LONGEST_COMMIT = 5
 
 @dataclass
 class Books:
-    """They can be opened even if the flow's module has vanished. Each part is opened on first use."""
+    """A flow's facts and results, even if its module has vanished. Each part is opened on first use."""
 
     id: str
     home: Path
@@ -104,9 +104,8 @@ class Books:
         """Replace the flow's entries in the store's log with one."""
         sequence, notes = self.ledger.sequence(self.id), self.notes()
         saved = Saved(sequence, list(self.ledger.files(self.id).values()), (), self.ledger.decisions(self.id))
-        self.log.append(
-            Entry(self.id, saved, {name: notes.get(name) for name in LASTING_NOTES}, is_whole=True)
-        )
+        lasting = {name: notes.get(name) for name in LASTING_NOTES}
+        self.log.append(Entry(self.id, saved, lasting, is_whole=True))
 
     def copy_the_past(self, *, whole: bool = False) -> None:
         """Copy to the store what has become history since the last call, for a ledger that is lost."""

@@ -83,9 +83,8 @@ def _described_in_batches(rows: Spool) -> tuple[Column, ...]:
         elif traits == {"Int64", "Float64"}:
             are_floats = all(_reads_as(batch[name], pl.Float64()) for batch in rows.batches([name]))
             traits = {"Float64" if are_floats else ""}
-        columns.append(
-            Column(name, str(dtype) if traits else "Null", min(traits) if len(traits) == 1 else "")
-        )
+        trait = min(traits) if len(traits) == 1 else ""
+        columns.append(Column(name, str(dtype) if traits else "Null", trait))
     return tuple(columns)
 
 

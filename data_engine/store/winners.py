@@ -23,9 +23,9 @@ Reader = Callable[[str, list[str] | None], AnyRows]
 def keys_of(read: Reader, receipts: Sequence[Receipt], rule: Rule) -> pl.DataFrame:
     """The key and order of each row, with its receipt's `PLACE` and its `ROW` in the result."""
     parts = {f"{one.file} ({place})": _keys_in(read, one, place, rule) for place, one in enumerate(receipts)}
-    return (
-        combine(parts) if parts else pl.DataFrame(schema=dict.fromkeys([*rule.names, ROW, PLACE], pl.UInt32))
-    )
+    if not parts:
+        return pl.DataFrame(schema=dict.fromkeys([*rule.names, ROW, PLACE], pl.UInt32))
+    return combine(parts)
 
 
 def rows_that_show(read: Reader, receipts: Sequence[Receipt], rule: Rule) -> list[pl.Series]:
@@ -47,11 +47,9 @@ def key_ranges(keys: pl.DataFrame, rule: Rule) -> dict[int, tuple[int | str, ...
 
 def with_rivals(keys: pl.DataFrame, read: Reader, others: Mapping[int, Receipt], rule: Rule) -> pl.DataFrame:
     """The rows from `keys_of`, and those of the receipts at other places that share a key with one."""
-    ends, parts = (
-        [end for both in key_ranges(keys, rule).values() for end in both],
-        {"the changed files": keys},
-    )
+    ends = [end for both in key_ranges(keys, rule).values() for end in both]
     span = (min(ends), max(ends)) if ends else ()
+    parts = {"the changed files": keys}
     for place, receipt in others.items() if keys.height else ():
         if not _are_apart(receipt.key_range, span):
             parts[f"{receipt.file} ({place})"] = _keys_in(read, receipt, place, rule)

@@ -185,7 +185,7 @@ def test_an_idle_look_at_a_large_mailbox_is_skipped_until_a_mail_comes(files, ma
     def is_skipped():
         digest = idle.IdleDigest(opened := Direct(files).open(), lambda: None)
         if not digest.message:
-            digest.record(recover_and_look(opened), "idle", is_quiet=True)
+            digest.record(recover_and_look(opened), "idle", is_reported=True)
         return bool(digest.message)
 
     monkeypatch.setattr(idle, "FEWEST_FILES", 1)

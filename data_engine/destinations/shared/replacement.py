@@ -73,18 +73,16 @@ class Replacement:
     def rows(self) -> Iterator[pl.DataFrame]:
         before, keys = self._before, self._change.keys_out
         kept: Iterable[pl.DataFrame] = ()
-        if self.is_rewrite or self._losing:
-            kept = (
-                self._staying(None) if self.is_rewrite else before.rows(None, before.condition(self._losing))
-            )
+        if self.is_rewrite:
+            kept = self._staying(None)
+        elif self._losing:
+            kept = before.rows(None, before.condition(self._losing))
+        kept = (conformed(frame, self.schema) for frame in kept)
         if keys is not None and self._losing:
             names = [spelling_in(self.schema, name) or name for name in keys.columns]
-            keys = conformed(keys, pl.Schema({name: self.schema[name] for name in names}))
-        for frame in kept:
-            frame = conformed(frame, self.schema)
-            yield (
-                frame.join(keys, on=keys.columns, how="anti") if keys is not None and self._losing else frame
-            )
+            going = conformed(keys, pl.Schema({name: self.schema[name] for name in names}))
+            kept = (frame.join(going, on=going.columns, how="anti") for frame in kept)
+        yield from kept
         yield from (conformed(frame, self.schema) for frame in self._frames())
 
     def has_values(self, name: str) -> bool:
@@ -95,11 +93,7 @@ class Replacement:
         """The table's schema after the change."""
         schema = pl.Schema(self._before.schema)
         for place, frame in enumerate(self._frames()):
-            if (
-                self._is_batch
-                and frame.width
-                and not all(spelling_in(frame.columns, name) for name in schema)
-            ):
+            if self._is_batch and frame.width and not all(spelling_in(frame.columns, one) for one in schema):
                 schema = pl.Schema()
             for column in frame:
                 if (name := spelling_in(schema, column.name)) is None:

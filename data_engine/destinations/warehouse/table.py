@@ -54,7 +54,7 @@ class WarehouseTable:
         return iter(list(self.stream(schema, where)) if schema else [])
 
     def stream(self, schema: dict[str, pl.DataType], where: str) -> Iterator[pl.DataFrame]:
-        """Read all the parts before the next statement."""
+        """The caller must read all the parts before it runs another statement."""
         query = f"SELECT {', '.join(map(self.column, schema))} FROM {self.sql} WHERE {where}"
         with self.db.sql.execute_query(query) as cursor:
             for part in cursor.iter_fetch(50_000):

@@ -67,24 +67,23 @@ class Dependencies:
 
     def _value(self, kind: str, subject: str) -> str:
         opened, flow = self._opened, self._opened.flow
-        if kind == "owner":
-            return repr(
-                [(one.flow, one.key) for one in opened.ledger.paths.owners([subject]) if one.is_exclusive]
-            )
-        if kind == "writes":  # These are no part of the code version, but may be why a file has failed.
-            return short_hash(repr([*flow.targets.values(), *(type(step).__name__ for step in flow.steps)]))
-        if kind == "layouts":
-            name, _, key = subject.partition("\n")
-            return layouts_digest(flow.workspace.root / name, key)
-        if kind == "lookup":
-            return lookup_value(located(subject, opened.home))
-        config = flow.workspace.root / "config"
         match kind:
+            case "owner":
+                owners = opened.ledger.paths.owners([subject])
+                return repr([(one.flow, one.key) for one in owners if one.is_exclusive])
+            case "writes":  # These are no part of the code version, but may be why a file has failed.
+                return short_hash(repr([*flow.targets.values(), *(type(one).__name__ for one in flow.steps)]))
+            case "layouts":
+                name, _, key = subject.partition("\n")
+                return layouts_digest(flow.workspace.root / name, key)
+            case "lookup":
+                return lookup_value(located(subject, opened.home))
             case "config":
-                return lookup_value(config / f"{subject}.toml")
+                return lookup_value(flow.workspace.root / "config" / f"{subject}.toml")
             case "config_names":
-                return short_hash(*config_names(config))
+                return short_hash(*config_names(flow.workspace.root / "config"))
             case "config_dir":
+                config = flow.workspace.root / "config"
                 files = sorted(gather(open_source(Address(config)).list(), Address(config), None).files)
                 return short_hash(*(file + lookup_value(config / file) for file in files))
             case "template":
@@ -93,7 +92,7 @@ class Dependencies:
                 return self.loaded(subject).digest
             case "folder":
                 steps = (
-                    step for step in flow.steps if isinstance(step, Collect) and folder_name(step) == subject
+                    one for one in flow.steps if isinstance(one, Collect) and folder_name(one) == subject
                 )
                 return short_hash(*(revision_of_all(collected(opened, step)[1].files) for step in steps))
         return ""
@@ -117,9 +116,8 @@ def collected(opened: OpenFlow, step: Collect) -> tuple[Source, Listing]:
     places, root = opened.flow.places, collect_root(opened.flow, step)
     source = opened.source if root == places.source_root else open_source(root)
     skip = [places.mirror] if places.mirror else []
-    listing = gather(
-        in_time(opened, root, source.list(recursive=step.recursive)), root, step.extensions, skip
-    )
+    pages = in_time(opened, root, source.list(recursive=step.recursive))
+    listing = gather(pages, root, step.extensions, skip)
     if listing.is_paused:
         raise UnavailableError(listing.unreachable)
     if root.url:

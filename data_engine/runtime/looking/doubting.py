@@ -17,8 +17,7 @@ def doubts_about(
     `quiet` more files are there, which the listing leaves out.
     """
     flow, places = facts.flow, facts.flow.places
-    # After a change between a batch and single files, a unit of the other kind is not expected in the
-    # listing.
+    # A flow that has changed between a batch and single files does not miss the units of the other kind.
     names = {places.file_name(key) or "": key for key in facts.missing if bool(key) != places.one_file}
     names = {name: key for name, key in names.items() if name and name not in listing.ignored}
     remembered = (notes.get("folders") or {}).get(flow.source_id, {})
@@ -34,21 +33,19 @@ def doubts_about(
     left = count + sum(key in listing.ignored for key in facts.missing)
     before = max(notes.get("files_listed", 0), len(names))
     mass_loss = doubts.MASS_DOUBT if not keeps and doubts.is_mass_loss(left, before) else None
-    found = {
-        key: doubt
-        for name, key in names.items()
-        if (
-            doubt := everywhere
-            or listing.ambiguous.get(name)
-            or doubts.doubt_about(name, listing.unreadable, swapped)
-            or mass_loss
-        )
-    }
+    found = {}
+    for name, key in names.items():
+        doubt = everywhere or listing.ambiguous.get(name)
+        if doubt := doubt or doubts.doubt_about(name, listing.unreadable, swapped) or mass_loss:
+            found[key] = doubt
     batch = facts.files.get(WHOLE) if places.is_batch else None
     of_all = everywhere if batch and not batch.gone_at else listing.unreachable
     if places.is_batch and (doubt := next(iter(found.values()), of_all)):
         found[WHOLE] = doubt
     identities = {name: folder.identity for name, folder in listing.folders.items() if name not in swapped}
-    identities = {**remembered, **identities} if found or not identities else identities
+    if found or not identities:
+        identities = {**remembered, **identities}
     to_remember: dict[str, Any] = {"folders": {flow.source_id: identities}} if identities else {}
-    return found, to_remember | ({} if names or listing.unreachable else {"files_listed": count})
+    if not (names or listing.unreachable):
+        to_remember["files_listed"] = count
+    return found, to_remember

@@ -3,6 +3,8 @@
 After a look that finds nothing to do, the ledger keeps one digest of everything that the look depended on:
 the folders, the databases, the code and the ledger itself. While the digest stays the same, another look
 would find nothing either, so a tick skips it. The digest decides nothing else.
+
+This serves the flows that have no roster. For the others, see `quiet/`.
 """
 
 import time
@@ -52,10 +54,10 @@ class IdleDigest:
         holds = self._digest and self._digest == note["digest"] and note["at"] <= time.time() < note["until"]
         return note["message"] if holds else None
 
-    def record(self, look: Look, message: str, *, is_quiet: bool) -> None:
-        """Store a whole look's result. `is_quiet` says that the caller has nothing left to do either."""
+    def record(self, look: Look, message: str, *, is_reported: bool) -> None:
+        """Store a whole look's result. `is_reported` says that the caller has nothing left to do either."""
         note, files = None, max(len(look.listing.files) + len(look.listing.ignored), len(look.facts.files))
-        if is_quiet and files >= FEWEST_FILES and not look.left_out and _is_idle(look):
+        if is_reported and files >= FEWEST_FILES and not look.left_out and _is_idle(look):
             note = _what_to_watch(self._opened, look)
         if note:
             # The digest covers what the previous note named, so it counts only if this one names the same.
@@ -71,21 +73,15 @@ class IdleDigest:
             self._opened.ledger.set_notes(self._opened.id, {"rest": note})
 
     def _parts(self) -> list[str]:
-        opened, note = self._opened, self._note
+        opened, flow, note = self._opened, self._opened.flow, self._note
         ledger, dependencies = opened.ledger, Dependencies(opened, prepare)
-        parts = [
-            opened.flow.version,
-            opened.flow.origin.digest,
-            opened.flow.source_id,
-            repr(opened.flow.targets),
-            repr(sorted(ledger.note_of_each("identity"))),
-        ]
-        parts += [repr(opened.mirror.loaded)]
+        parts = [flow.version, flow.origin.digest, flow.source_id, repr(flow.targets)]
+        parts += [repr(sorted(ledger.note_of_each("identity"))), repr(opened.mirror.loaded)]
         parts += [str(ledger.sequence(opened.id)), repr(ledger.leases(opened.id))]
         parts += [dependencies.value(name) for name in note["uses"]]
         parts += [tree_digest(located(folder, opened.home)) for folder in note["folders"]]
-        if expected := opened.flow.expected_files:  # A file can become late with nothing changing.
-            parts.append(str(expected.cutoff(opened.flow.trigger.wall_clock(time.time()))))
+        if expected := flow.expected_files:  # A file can become late with nothing changing.
+            parts.append(str(expected.cutoff(flow.trigger.wall_clock(time.time()))))
         parts += [source.digest() for source in _sources(opened) if source.digest]
         for database in note["databases"]:
             parts.append(repr(signature_of_database(located(database, opened.home))))
@@ -99,19 +95,13 @@ def _sources(opened: OpenFlow) -> list[Source]:
 
 def _is_idle(look: Look) -> bool:
     def may_be_retried(setback: Setback) -> bool:
-        return setback.kind == "busy" or (
-            setback.kind != "data" and look.facts.now < setback.at + 2 * BACKOFF[-1]
-        )
+        is_recent = look.facts.now < setback.at + 2 * BACKOFF[-1]
+        return setback.kind == "busy" or (setback.kind != "data" and is_recent)
 
-    is_moving = look.counts["settling"] or look.counts["running"]
-    if (
-        look.facts.blocked
-        or look.undelivered
-        or is_moving
-        or any(one.action for one in look.statuses.values())
-    ):
+    if look.facts.blocked or look.undelivered or look.counts["settling"] or look.counts["running"]:
         return False
-    return not any(may_be_retried(one) for file in look.facts.files.values() for one in file.setbacks)
+    setbacks = (one for file in look.facts.files.values() for one in file.setbacks)
+    return not (any(one.action for one in look.statuses.values()) or any(map(may_be_retried, setbacks)))
 
 
 def _what_to_watch(opened: OpenFlow, look: Look) -> dict[str, Any] | None:

@@ -72,30 +72,21 @@ def list_flow(
     It lacks the files that answer the `roll` call.
     """
     flow, places = opened.flow, opened.flow.places
-    root = places.source_root
+    root, extensions = places.source_root, flow.trigger.extensions
     if root is None or places.source is None:
         return Listing()
     if places.one_file:
         only = [places.source.name]
     if only is not None and not places.archive and (root.path or len(only) <= _MOST_ASKED_FOR_SINGLY):
-        pages = (
-            _pages_of_one(opened.source, places.source, files.get(WHOLE))
-            if places.one_file
-            else _pages_of(opened.source, only)
-        )
-        listing = gather(
-            in_time(opened, places.source, pages),
-            root,
-            None if places.one_file else flow.trigger.extensions,
-        )
+        if places.one_file:
+            pages, extensions = _pages_of_one(opened.source, places.source, files.get(WHOLE)), None
+        else:
+            pages = _pages_of(opened.source, only)
+        listing = gather(in_time(opened, places.source, pages), root, extensions)
     else:
         tables = (at for kind, at in flow.destinations.values() if kind == "delta")
-        inside = [
-            folder for folder in (places.mirror, places.archive, flow.feedback_folder, *tables) if folder
-        ]
-        listing = gather(
-            in_time(opened, root, _pages(opened.source, roll)), root, flow.trigger.extensions, skip=inside
-        )
+        inside = [one for one in (places.mirror, places.archive, flow.feedback_folder, *tables) if one]
+        listing = gather(in_time(opened, root, _pages(opened.source, roll)), root, extensions, skip=inside)
     if places.one_file:
         listing.files = {name: file for name, file in listing.files.items() if name == places.source.name}
         listing.ignored = {}
@@ -248,10 +239,9 @@ def _apply_pattern(flow: FlowSpec, listing: Listing) -> None:
     # A file with the wrong extension may be the one that is awaited, too.
     others = (key for key, why in listing.ignored.items() if why != TEMPORARY)
     listing.near_misses = list(filter(pattern.almost_matches, others))
+    fields_of = flow.fields_of if flow.places.archive or flow.trigger.senders else pattern.match
     for key in list(listing.files):
-        if (
-            flow.fields_of(key) if flow.places.archive or flow.trigger.senders else pattern.match(key)
-        ) is None:
+        if fields_of(key) is None:
             del listing.files[key]
             if pattern.almost_matches(key):
                 listing.near_misses.append(key)
@@ -263,9 +253,8 @@ def _add_archive(opened: OpenFlow, archive: Address, listing: Listing, files: Ma
     flow = opened.flow
     assert flow.places.source
     inside = [folder for folder in (flow.places.source, flow.places.mirror) if folder]
-    stored = gather(
-        in_time(opened, archive, opened.archive.list()), archive, flow.trigger.extensions, skip=inside
-    )
+    pages = in_time(opened, archive, opened.archive.list())
+    stored = gather(pages, archive, flow.trigger.extensions, skip=inside)
     has_files = any(one.archived and not one.gone_at for one in files.values())
     if stored.is_paused or (has_files and (stored.unreachable or stored.is_empty)):
         empty = (

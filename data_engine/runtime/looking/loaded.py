@@ -91,15 +91,14 @@ class LoadedOutput:
         has_uncounted = any(
             one.latest and one.latest.id != one.counted and not one.gone_at for one in self._units.values()
         )
-        unfit, found = (
-            choose(self.flow, self._files, Mirror(loaded=[self.name])).unfit if has_uncounted else {},
-            {},
-        )
+        unfit = choose(self.flow, self._files, Mirror(loaded=[self.name])).unfit if has_uncounted else {}
+        found = {}
         for key, file in self._units.items():
-            if not file.gone_at and (has_failed(file) or file.setback("sync") or key in unfit):
-                how = (
-                    "failed; its earlier output is used" if key in self.receipts else "failed, and is missing"
-                )
+            has_failure = not file.gone_at and (has_failed(file) or file.setback("sync") or key in unfit)
+            if has_failure and key in self.receipts:
+                how = "failed; its earlier output is used"
+            elif has_failure:
+                how = "failed, and is missing"
             elif key in self._verdicts and self._verdicts[key].misfit:
                 how = "has a column of another kind than the other files, and is missing"
             else:
@@ -126,7 +125,7 @@ class LoadedOutput:
 
     @cached_property
     def digest(self) -> str:
-        """A hash that changes with the loaded rows, and after a space one of the files that are left out."""
+        """A hash of the loaded rows. If files are left out, a space and a hash of their names follow."""
         parts = sorted((key, one.content, one.rank, one.casts) for key, one in self.receipts.items())
         rule = repr(self._rule.replace_by or self._rule[:2]) if self._table else ""
         left_out = [*sorted(self.failed_here), *sorted(self.failed_further_up)]
@@ -184,12 +183,10 @@ class LoadedOutput:
             return MAIN
         successes = [one.success for one in self.shown.values()]
         latest = max(successes, key=lambda one: one.at).code if successes else None
-        for success in (one for one in successes if one.code == latest):
-            if any(
-                one.path or (one.is_declared and one.output == MAIN and MAIN in flow.targets)
-                for one in success.results
-            ):
-                return MAIN
+        results = (result for one in successes if one.code == latest for result in one.results)
+        is_written = MAIN in flow.targets
+        if any(one.path or (is_written and one.is_declared and one.output == MAIN) for one in results):
+            return MAIN
         return flow.stand_in_for_main
 
     def _nothing_to_load(self) -> str:

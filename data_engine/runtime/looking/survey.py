@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from data_engine.errors import BusyError
 from data_engine.model.receipts import Output, Provenance, Receipt
 from data_engine.model.steps import WriteExcel
 from data_engine.planning.choose import Mirror, both_write
+from data_engine.planning.copies import Receipts
 from data_engine.runtime.looking.resting import Rest
 from data_engine.runtime.open_flow import FlowStores, OpenFlow
 from data_engine.runtime.quiet.left_out import NONE_LEFT_OUT, LeftOut
@@ -34,7 +35,7 @@ class Survey:
     """Those of `others` that another ledger wrote, and beside which the flow must not write."""
     is_ahead: bool = False
     """A receipt is later than all that the ledger knows, so an older ledger has been put back."""
-    may_rest: list[tuple[Rest, Mapping[str, Receipt]]] = field(default_factory=list)
+    may_rest: list[tuple[Rest, Receipts]] = field(default_factory=list)
     """What to keep of the outputs that were asked, if they turn out to hold what counts."""
     left_out: LeftOut = NONE_LEFT_OUT
     """The quiet files. Their receipts were found unchanged, and are in none of the other fields."""
@@ -66,28 +67,16 @@ def _survey(opened: OpenFlow, left_out: LeftOut, wait: bool, also: Collection[Ou
         return not has_vanished(flow_id, flow.workspace) or flow_id in opened.ledger.note_of_each("identity")
 
     for output in dict.fromkeys([*declared, *opened.noted_outputs("helper_tables"), *also]):
-        rest = Rest(opened, output, left_out) if not wait and Rest.suits(opened, output) else None
-        if (receipts := rest.receipts() if rest else None) is None:
-            if left_out and output in declared:
-                receipts = _once_free(
-                    opened, output, partial(receipts_in_view, opened, output, left_out), wait
-                )
-            else:
-                receipts = receipts_in(opened, output, wait=wait)
-            if receipts is None:
-                continue
-            found.may_rest += [(rest, receipts)] if rest else []
-        found.ours[output] = {}
+        if (receipts := _kept_or_asked_for(opened, output, found, wait)) is None:
+            continue
+        found.ours[output], is_target = {}, output in declared
         for slot, receipt in receipts.items():
-            is_declared = (
-                flow.targets.get(receipt.output) == output if output.is_folder else output in declared
-            )
+            is_declared = flow.targets.get(receipt.output) == output if output.is_folder else is_target
             if is_ours(receipt.of) and (receipt.match or is_declared):
                 found.ours[output][slot] = receipt
             elif is_ours(receipt.of):
                 found.undeclared[output].append(receipt)
-            # A flow that a script has built is remembered nowhere, so it neither owns a file nor is refused
-            # one.
+            # A flow that a script has built is not remembered, so it owns no file and is refused none.
             elif flow.origin.workspace and "/" in receipt.of.flow:
                 found.others[output][slot] = receipt
                 is_rival = receipt.of.flow == flow.id or (
@@ -96,12 +85,24 @@ def _survey(opened: OpenFlow, left_out: LeftOut, wait: bool, also: Collection[Ou
                 if is_rival and receipt.of.ledger != opened.store.ledger_id:
                     found.strangers[output].append(receipt)
     own = (one.of for existing in found.ours.values() for one in existing.values())
-    latest = max(
-        (of.sequence for of in own if (of.ledger, of.flow) == (opened.store.ledger_id, flow.id)), default=0
-    )
-    found.is_ahead = latest > opened.ledger.sequence(flow.id)
+    sequences = (of.sequence for of in own if (of.ledger, of.flow) == (opened.store.ledger_id, flow.id))
+    found.is_ahead = max(sequences, default=0) > opened.ledger.sequence(flow.id)
     opened.mirror = _mirror(opened, found)
     return found
+
+
+def _kept_or_asked_for(opened: OpenFlow, output: Output, found: Survey, wait: bool) -> Receipts | None:
+    """An output's receipts, or `None` if it is busy."""
+    rest = Rest(opened, output, found.left_out) if not wait and Rest.suits(opened, output) else None
+    if rest and (kept := rest.receipts()) is not None:
+        return kept
+    if found.left_out and output in opened.flow.targets.values():
+        receipts = _once_free(opened, output, partial(receipts_in_view, opened, output, found.left_out), wait)
+    else:
+        receipts = receipts_in(opened, output, wait=wait)
+    if rest and receipts is not None:
+        found.may_rest.append((rest, receipts))
+    return receipts
 
 
 def ownership(stores: FlowStores) -> Callable[[Provenance], bool]:
@@ -116,7 +117,7 @@ def ownership(stores: FlowStores) -> Callable[[Provenance], bool]:
     )
 
 
-def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[str, Receipt] | None:
+def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Receipts | None:
     """`None` if the output is busy."""
     if isinstance(destination := stores.destination(output), ParquetDestination):
         destination.remember(output, stores.ledger.paths.receipts(stores.id))
@@ -124,8 +125,8 @@ def receipts_in(stores: FlowStores, output: Output, *, wait: bool) -> Mapping[st
 
 
 def _once_free(
-    stores: FlowStores, output: Output, ask: Callable[[], Mapping[str, Receipt]], wait: bool
-) -> Mapping[str, Receipt] | None:
+    stores: FlowStores, output: Output, ask: Callable[[], Receipts], wait: bool
+) -> Receipts | None:
     started = time.monotonic()
     while True:
         try:

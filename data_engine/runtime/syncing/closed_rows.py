@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, partial
 
 import polars as pl
 
@@ -19,7 +19,7 @@ from data_engine.planning.closing import Closing, Proposal, basis_of
 from data_engine.planning.copies import receipt_for
 from data_engine.planning.order import rank, time_of
 from data_engine.runtime.open_flow import OpenFlow
-from data_engine.storage.batches import in_memory
+from data_engine.storage.batches import AnyRows, in_memory
 from data_engine.store.comparing import alike, difference
 from data_engine.store.results import with_casts
 from data_engine.store.winners import Reader, rows_that_show
@@ -53,10 +53,7 @@ class ClosedRows:
     def __init__(self, flow: FlowSpec, closing: Closing, choice: Choice, read: Reader) -> None:
         self._flow, self._closing, self._casts = flow, closing, choice.casts
         self._counting: Counting = choice.counting
-        keys = lru_cache(maxsize=None)(
-            lambda name, columns: in_memory(read(name, list(columns)), list(columns))
-        )
-        self._read: Reader = lambda name, columns: keys(name, tuple(columns)) if columns else read(name, None)
+        self._read_result, self._read_columns = read, cache(partial(_columns_of, read))
         self.findings: dict[str, str] = {}
         """By a proposal's id, what it would do to closed rows."""
 
@@ -110,9 +107,8 @@ class ClosedRows:
                 olds, news = (pl.concat(alike(*side)) for side in zip(*changed.values(), strict=True))
                 others = [key for key in changed if key != proposals[0].files[0].key][:_MOST_FILES_NAMED]
                 moved = difference(*(without_version_fields(self._flow, one) for one in (olds, news)))
-                return str(moved or "only the fields from the file's name differ") + (
-                    f", against {', '.join(others)}" if others else ""
-                )
+                against = f", against {', '.join(others)}" if others else ""
+                return str(moved or "only the fields from the file's name differ") + against
         return ""
 
     def _left_behind(self, success: Success) -> Result | None:
@@ -146,6 +142,10 @@ class ClosedRows:
         shown = rows_that_show(self._read, list(receipts.values()), rule)
         return dict(zip(receipts, zip(receipts.values(), shown, strict=True), strict=True))
 
+    def _read(self, name: str, columns: list[str] | None) -> AnyRows:
+        """Each trial reads the same key columns, so those are kept."""
+        return self._read_columns(name, *columns) if columns else self._read_result(name, None)
+
     def _rows(self, receipt: Receipt | None, shown: pl.Series | None) -> pl.DataFrame:
         if receipt is None:
             return pl.DataFrame()
@@ -153,7 +153,7 @@ class ClosedRows:
         return frame if shown is None else frame[shown]
 
     def _as_at_closing(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Rows with none of those columns are compared whole, so that no new file can slip in."""
+        """The columns that existed at closing, or all if there is none, so that no new file can slip in."""
         return pl.DataFrame([one for one in rows if name_key(one.name) in self._closing.columns] or rows)
 
 
@@ -179,12 +179,13 @@ def moved_output(opened: OpenFlow, closing: Closing) -> str | None:
 def without_version_fields(flow: FlowSpec, rows: pl.DataFrame) -> pl.DataFrame:
     """A resend's number or date is in each of its rows, which would make them all look changed."""
     pattern, latest_by = flow.trigger.pattern, flow.trigger.latest_by
-    fields = (
-        [name for name in pattern.fields if name not in latest_by]
-        if pattern and latest_by is not None
-        else []
-    )
-    return rows.drop(fields, strict=False)
+    if not pattern or latest_by is None:
+        return rows
+    return rows.drop([name for name in pattern.fields if name not in latest_by], strict=False)
+
+
+def _columns_of(read: Reader, name: str, *columns: str) -> pl.DataFrame:
+    return in_memory(read(name, list(columns)), list(columns))
 
 
 def _with(counting: Counting, proposals: Sequence[Proposal]) -> Counting:

@@ -1,17 +1,18 @@
 """Bringing one output up to date, and finding the files at fault if its destination refuses."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
 from data_engine.errors import DataError, TypeConflictError
 from data_engine.model.receipts import Output, Receipt
-from data_engine.model.seams import Change
 from data_engine.planning.copies import Receipts, differing_slots
 from data_engine.planning.order import resend_group
 from data_engine.runtime import failures
 from data_engine.runtime.open_flow import OpenFlow
+from data_engine.runtime.syncing.changes import change_between
+from data_engine.store.winners import Reader
 
 Refusals = dict[str, tuple[Receipt, Exception]]
 """By key, the receipt that could not be written or removed, and why."""
@@ -19,19 +20,11 @@ Refusals = dict[str, tuple[Receipt, Exception]]
 
 class Copier:
     def __init__(
-        self,
-        opened: OpenFlow,
-        output: Output,
-        others: Receipts,
-        change_between: Callable[[Receipts, Receipts, Collection[str]], Change],
+        self, opened: OpenFlow, output: Output, others: Receipts, read: Reader, lasting: Collection[str]
     ) -> None:
-        """`others` are other flows' receipts in the same output."""
-        self._opened, self._output, self._others, self._change_between = (
-            opened,
-            output,
-            others,
-            change_between,
-        )
+        """`others` are other flows' receipts in the output. `read` and `lasting` are for `change_between`."""
+        self._opened, self._output, self._others = opened, output, others
+        self._read, self._lasting = read, lasting
         self._existing: dict[str, Receipt] = {}
         self.refusals: Refusals = {}
         self.has_removed = False
@@ -68,8 +61,7 @@ class Copier:
             except TypeConflictError:
                 if not may_refill:
                     raise
-                # The table's types may be those of rows that have long gone. Emptied, it takes the present
-                # ones.
+                # The table's types may be those of rows that have gone. Written anew, it takes today's.
                 self._apply([*{*self._existing, *slots}], wanted)
         except (DataError, OSError) as error:
             if failures.pause_reason(error):
@@ -87,7 +79,7 @@ class Copier:
         after = {slot: one for slot, one in self._existing.items() if slot not in changing}
         after |= {slot: wanted[slot] for slot in slots if slot in wanted}
         self._require_own_table([wanted[slot] for slot in slots if slot in wanted])
-        change = self._change_between(self._existing, after, changing)
+        change = change_between(self._existing, after, changing, self._read, self._lasting)
         destination, output = self._opened.destination(self._output), self._output
         one_writer = self._opened.ledger.lock(f"output {output.location.address} {output.id}", str(output))
         with nullcontext() if destination.limits.has_locks else one_writer:

@@ -6,7 +6,6 @@ A crash anywhere is mended by doing it again, since each destination's receipts 
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 
 from data_engine.destinations.parquet import ParquetDestination
 from data_engine.errors import OutputPausedError, UnavailableError, describe_error
@@ -20,7 +19,6 @@ from data_engine.runtime.looking.survey import Survey, ownership, survey
 from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.quiet.left_out import left_out_of
 from data_engine.runtime.quiet.outputs import noted_in_mirror
-from data_engine.runtime.syncing.changes import change_between
 from data_engine.runtime.syncing.closed_rows import checked_choice
 from data_engine.runtime.syncing.copying import Copier, Refusals
 from data_engine.runtime.syncing.tidying import record_what_counts
@@ -85,24 +83,15 @@ class _Sync:
         opened, flow = self._opened, self._opened.flow
         refusals: Refusals = {}
         wanted = wanted_receipts(flow, choice, opened.store.ledger_id, opened.ledger.sequence(opened.id))
-        stored = {
-            one.content: one.stored
-            for file in files.values()
-            for kept in file.successes
-            for one in kept.results
-        }
+        successes = (one for file in files.values() for one in file.successes)
+        stored = {one.content: one.stored for success in successes for one in success.results}
         lasting = {
             key
             for key, one in choice.counting.items()
             if one.file.gone_at and one.success.code != flow.version
         }
         for output in sorted(found.ours, key=lambda one: (one.is_folder, one.stored)):
-            copier = Copier(
-                opened,
-                output,
-                found.others[output],
-                partial(change_between, read=self._read, lasting=lasting),
-            )
+            copier = Copier(opened, output, found.others[output], self._read, lasting)
             renewed = slots_to_renew(found.ours[output], wanted[output], always=self._renew)
             try:
                 copier.copy(found.ours[output], wanted[output], stored, renewed)
@@ -122,16 +111,11 @@ class _Sync:
         for key, (receipt, cause) in refusals.items():
             if (file := files.get(key)) is None:
                 raise UnavailableError(f"The rows of {key} cannot be removed. {describe_error(cause)}")
-            is_new = _is_new(file, receipt, choice)
-            what = (
-                describe_error(cause)
-                if is_new
-                else f"its outputs cannot be changed yet. {describe_error(cause)}"
-            )
-            step = flow.writes.get(receipt.output) if is_new else None
-            error = failures.error_for(
-                flow, flow.places.file_name(key), what, cause, step.label if step else None
-            )
+            is_new, what = _is_new(file, receipt, choice), describe_error(cause)
+            if not is_new:
+                what = f"its outputs cannot be changed yet. {what}"
+            label = step.label if is_new and (step := flow.writes.get(receipt.output)) else None
+            error = failures.error_for(flow, flow.places.file_name(key), what, cause, label)
             setback = Setback(
                 stage="sync",
                 kind=failures.kind_of(cause) if is_new else "busy",
@@ -170,11 +154,8 @@ class _Sync:
             for path, one in existing.items()
             if one.is_intact and (path not in noted or noted[path].signature != one.signature)
         }
-        gone = [
-            path
-            for path, one in noted.items()
-            if path not in existing and path == stored_path(root, one.name)
-        ]
+        missing = noted.keys() - existing.keys()
+        gone = [path for path in missing if path == stored_path(root, noted[path].name)]
         if seen or gone:
             opened.ledger.paths.set_receipts(opened.id, seen, gone)
 
