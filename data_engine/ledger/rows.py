@@ -32,7 +32,7 @@ def chunks(items: Iterable[T], size: int = _MOST_PARAMETERS) -> Iterator[list[T]
 
 def rows_among(
     connection: sa.Connection, query: sa.Select[Any], column: sa.Column[Any], values: Iterable[str] | None
-) -> Iterator[sa.Row[Any]]:
+) -> Iterator[Any]:
     """The query's rows that have one of these values in `column`, or with `None` all of its rows."""
     if values is None:
         yield from connection.execute(query)
