@@ -53,11 +53,10 @@ class DagsterHistory:
                         yield record
 
     def last_sequence(self, flow: FlowSpec) -> int:
-        latest = (
-            latest_event(self.instance, self.keys_of(flow)[0], kind)
-            for kind in (MATERIALIZATION, OBSERVATION)
-        )
-        return max(int(((last and _record_of(last)) or {}).get("sequence", 0)) for last in latest)
+        key = self.keys_of(flow)[0]
+        events = (latest_event(self.instance, key, kind) for kind in (MATERIALIZATION, OBSERVATION))
+        records = filter(None, (_record_of(event) for event in events if event))
+        return max((int(record.get("sequence", 0)) for record in records), default=0)
 
     def names_beside(self, flow: FlowSpec) -> list[str]:
         prefix = self.keys_of(flow)[0].path[:-1]
@@ -76,10 +75,7 @@ class DagsterHistory:
     def _record_before(
         self, event: dg.EventLogRecord, key: dg.AssetKey, kind: dg.DagsterEventType
     ) -> Mapping[str, Any] | None:
-        """The latest record before `event`.
-
-        An event with no record, such as one reported by hand, must not hide it.
-        """
+        """The latest record before an event that has none, such as one reported by hand."""
         partitions = [event.partition_key] if event.partition_key else None
         before = dg.AssetRecordsFilter(key, partitions, before_storage_id=event.storage_id)
         return next(filter(None, map(_record_of, _fetch(self.instance, kind, before, 50))), None)

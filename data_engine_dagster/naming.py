@@ -5,6 +5,9 @@ import unicodedata
 from urllib.parse import quote, unquote
 
 from data_engine.model.places import WHOLE
+from data_engine.model.receipts import as_valid_text
+
+printable = as_valid_text  # The web server cannot send a file name that is not valid text.
 
 # The UI reads commas and `...` in a partition key as selection syntax, and trims spaces. A `%` is escaped
 # only where it could be mistaken for an escape.
@@ -49,11 +52,6 @@ def partition_key(file: str) -> str:
 
 def file_of(partition: str | None) -> str:
     return WHOLE if partition is None else unquote(partition, errors="surrogatepass")
-
-
-def printable(text: str) -> str:
-    """Escape the bytes of a file's name that are not valid text, which the web server could not send."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def markdown_text(text: str) -> str:

@@ -197,8 +197,8 @@ class Project:
         taken: dict[str, str] = {}
         for flow in flows:
             keys = self.keys_of(flow)
-            # The added space keeps an asset's name from colliding with a job's.
             jobs = naming.job_name(flow.id), naming.deciding_job_name(flow.id)
+            # The added space keeps an asset's name from colliding with a job's.
             names = [*jobs, *(key.to_python_identifier() + " " for key in keys)]
             twice = [name for name in names if name in taken or names.count(name) > 1]
             if not twice:

@@ -17,6 +17,8 @@ from data_engine_dagster.naming import identifier, job_name, key_part, markdown_
 from data_engine_dagster.outputs import ALL, assets_of_op
 
 MEND_AND_RELOAD = "Mend the module, and then choose Reload definitions. Until then the flow does not run."
+_KINDS = {".xls": "excel", ".csv": "csv"}
+"""By the start of a source's extension, the icon that its asset gets."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,7 @@ def _source_spec(data: DataEngineAssetData, flow: FlowSpec) -> dg.AssetSpec:
     source = flow.places.source
     assert source
     endings = flow.trigger.extensions or (Path(source.name).suffix.lower(),)
-    kinds = {
-        kind
-        for kind, start in (("excel", ".xls"), ("csv", ".csv"))
-        if any(e.startswith(start) for e in endings)
-    }
+    kinds = {_KINDS[ending[:4]] for ending in endings if ending[:4] in _KINDS}
     what = "file" if flow.places.one_file else "folder"
     lines = [f"The watched {what} {source.name}.", without_secrets(flow.trigger.source or "")]
     return dg.AssetSpec(

@@ -130,11 +130,9 @@ def _converted(flow: FlowSpec, data: Data) -> dict[str, Any]:
         [name for name in data.get(kind, ()) if name not in declared] for kind in ("outputs", "shared")
     )
     path, digest = data.get("frames", {}).get(MAIN, ("", ""))
-    by_hand = (
-        _receipt(flow, record, (PARQUET, flow.mirror_id), path, content=digest)
-        if path in (*own, *shared)
-        else None
-    )
+    by_hand = None
+    if path in (*own, *shared):
+        by_hand = _receipt(flow, record, (PARQUET, flow.mirror_id), path, content=digest)
     return record | {
         "outputs": receipts,
         "mirror": flow.mirror_id,

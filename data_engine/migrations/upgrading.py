@@ -155,9 +155,8 @@ def _import_earlier_names(books: Books, flow: FlowSpec, open_at: Open, history: 
         is_same_code = any(data.get("version") == digest for data in stored)
         # The same code has the same source, unless the source is named after the module.
         is_certain = is_same_code and flow.short_name not in (flow.trigger.source or "")
-        is_this_flow = is_certain or (
-            (is_same_code or other in sharing) and format_1.reads_same_files(flow, stored)
-        )
+        is_likely = is_same_code or other in sharing
+        is_this_flow = is_certain or (is_likely and format_1.reads_same_files(flow, stored))
         if is_this_flow or other in sharing:
             _import_from_elsewhere(old := books.beside(other), former, open_at, history)
             identity = {**flow.identity, "version": digest if is_same_code else ""}

@@ -56,9 +56,9 @@ def span_of(written: object, name: str) -> tuple[date, date]:
     text = str(written.date() if isinstance(written, datetime) else written)
     if found := re.fullmatch(r"((?:19|20)\d\d)(?:-Q([1-4])|-(\d\d)(-\d\d)?)?", text):
         year, quarter, month, day = found.groups()
-        first, last = (
-            (3 * int(quarter) - 2, 3 * int(quarter)) if quarter else (int(month or 1), int(month or 12))
-        )
+        first, last = int(month or 1), int(month or 12)
+        if quarter:
+            first, last = 3 * int(quarter) - 2, 3 * int(quarter)
         with suppress(ValueError):
             if day:
                 return date.fromisoformat(text), date.fromisoformat(text)

@@ -28,9 +28,9 @@ def distinct_keys(names: Sequence[str]) -> list[str]:
 
 def same_column(names: Sequence[str], wanted: str) -> str | None:
     """Which of a frame's columns is the wanted one."""
-    return spelling_in(names, wanted) or dict(zip(distinct_keys(names), names, strict=True)).get(
-        name_key(wanted)
-    )
+    if spelled := spelling_in(names, wanted):
+        return spelled
+    return dict(zip(distinct_keys(names), names, strict=True)).get(name_key(wanted))
 
 
 def likeness(first: str, second: str) -> float:

@@ -98,9 +98,8 @@ class FilePattern:
         Such a name holds a word of the pattern, or a date like the pattern's with any separators.
         """
         name = _composed(base_name(key)).casefold()
-        return any(word in name for word in self._words) or bool(
-            self._loose_date_regex and self._loose_date_regex.search(name)
-        )
+        has_date = self._loose_date_regex and self._loose_date_regex.search(name)
+        return bool(has_date) or any(word in name for word in self._words)
 
     def why_not(self, key: str) -> str:
         """What is wrong with a name that does not match."""

@@ -129,9 +129,8 @@ def _result(opened: OpenFlow, scratch: Path) -> FlowResult:
         if (loaded := LoadedOutput(opened, name)).name == name and loaded.receipts:
             frames[name] = loaded.read(scratch / "read").collect()
     rejects = frames.pop(REJECTS, None) if REJECTS not in flow.outputs else None
-    states = dict.fromkeys(look.listing.ignored, "ignored") | {
-        key: one.state for key, one in look.batch_files.items()
-    }
+    states = dict.fromkeys(look.listing.ignored, "ignored")
+    states |= {key: one.state for key, one in look.batch_files.items()}
     for name in look.listing.files:
         states[name] = look.statuses[name].state if flow.places.per_file else states.get(name, "done")
     mirror = flow.places.local_mirror

@@ -36,19 +36,16 @@ class MirrorIOManager(BasePolarsUPathIOManager):
         frame = load_flow_output(context, self._open_destination)
         if frame is not None:
             return as_annotated(context, frame)
-        if (
-            not (context.has_asset_key and context.has_asset_partitions)
-            or len(context.asset_partition_keys) == 1
-        ):
+        is_partitioned = context.has_asset_key and context.has_asset_partitions
+        if not is_partitioned or len(context.asset_partition_keys) == 1:
             return super().load_input(context)
         paths = internals.partition_paths(self, context)
         if missing := [key for key, path in paths.items() if not path.exists()]:
             context.log.warning(
                 f"These partitions have no output, and are left out: {', '.join(missing[:100])}."
             )
-        return as_annotated(
-            context, combine({key: _read_parquet(paths[key]) for key in paths if paths[key].exists()})
-        )
+        frames = {key: _read_parquet(path) for key, path in paths.items() if path.exists()}
+        return as_annotated(context, combine(frames))
 
     def write_df_to_path(
         self, context: dg.OutputContext, df: pl.DataFrame | pl.LazyFrame, path: UPath

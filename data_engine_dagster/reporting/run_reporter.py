@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from data_engine.errors import DataEngineError
-from data_engine.runtime.open_flow import OpenFlow
 from data_engine.runtime.running.outcome import WITH_ROWS, Outcome
 from data_engine_dagster import internals, naming
 from data_engine_dagster.outputs import assets_of_op
@@ -42,10 +41,8 @@ class RunScope(NamedTuple):
 class RunReporter:
     """Turns outcomes into the events that the op yields. Call `report`, `finish` and `raise_failures`."""
 
-    def __init__(
-        self, context: dg.AssetExecutionContext, opened: OpenFlow, events: FlowEvents, scope: RunScope
-    ) -> None:
-        self._context, self._flow = context, opened.flow
+    def __init__(self, context: dg.AssetExecutionContext, events: FlowEvents, scope: RunScope) -> None:
+        self._context, self._flow = context, events.flow
         self._events, self._scope = events, scope
         self._outputs = scope.outputs if scope.is_steps_alone else assets_of_op(self._flow)
         self._deferred: dict[str, Outcome] = {}

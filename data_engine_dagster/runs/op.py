@@ -54,9 +54,8 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
     opened = project.open(flow, instance, _through_io_managers(context))
     is_keyed = flow.places.per_file and (context.has_partition_key or context.has_partition_key_range)
     keys = list(context.partition_keys) if is_keyed else None
-    launch = as_reexecuted(
-        instance, opened, context.run, launch_from_config(context.op_execution_context.op_config, keys)
-    )
+    launch = launch_from_config(context.op_execution_context.op_config, keys)
+    launch = as_reexecuted(instance, opened, context.run, launch)
     events = FlowEvents(project, opened, inputs_metadata(parse_inputs(flow.manual_inputs, launch.inputs)))
     selected = _selected_outputs(context, project, defined)
     steps = _steps_alone(flow, selected)
@@ -66,7 +65,7 @@ def _run(context: dg.AssetExecutionContext, project: Project, defined: FlowSpec)
     scope = RunScope(selected, set(planned), steps is not None, yields_results, launch.force)
     # A resource that the module has named since the definitions were loaded is not there to be given.
     resources = {name: getattr(context.resources, name) for name in defined.resources}
-    reporter = RunReporter(context, opened, events, scope)
+    reporter = RunReporter(context, events, scope)
     with Run(opened, launch, run_id=context.run.run_id, steps=steps, resources=resources) as run:
         if launch.keys is None:
             partitions.register(instance, opened, run.keys[: partitions.MOST_PARTITIONS])

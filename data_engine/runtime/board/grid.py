@@ -127,9 +127,12 @@ def _by_period(look: Look, unit: periods.Unit, most_cells: int) -> Grid:
 
     def cell(place: AwaitedFile) -> Cell | None:
         states = {_state_of(look, one) for one in files.get(place, ())}
-        states |= {"resent"} if {"loaded", "replaced"} <= states else set()
         is_late = bool(lateness and lateness.is_late(place))
-        if not (states := states | {"late"} if is_late and "waiting" not in states else states):
+        if {"loaded", "replaced"} <= states:
+            states.add("resent")
+        if is_late and "waiting" not in states:
+            states.add("late")
+        if not states:
             return None
         title = f"{sender(place.group)}, {periods.name_of(place.period, unit)}"
         return Cell(place, title, min(states, key=_ORDER.__getitem__), files.get(place, ()), is_late)
@@ -138,6 +141,7 @@ def _by_period(look: Look, unit: periods.Unit, most_cells: int) -> Grid:
     cells = {place: one for place in sorted({*files, *late}, reverse=True) if (one := cell(place))}
     counts = Counter(one.state for one in cells.values())
     counts += Counter(late=lateness.count - sum(one.is_late for one in cells.values()) if lateness else 0)
+    # If not all fit, the newest periods and the senders in trouble are shown.
     groups = list(dict.fromkeys([*senders, *(place.group for place in cells)]))
     every_period = sorted(
         {*(place.period for place in cells), *(lateness.due if lateness else ())}, reverse=True

@@ -148,9 +148,8 @@ class _Round:
             if (record.written.get(name) != bad.id or name not in there) and (content := self._workbook(bad)):
                 folder.write({name: content})
                 record.written[name] = bad.id
-        if over := [
-            name for name in record.written if name not in wanted or wanted[name].id in record.blameless
-        ]:
+        over = [name for name in record.written if name not in wanted or wanted[name].id in record.blameless]
+        if over:
             folder.delete(over)
             record.written = {name: made for name, made in record.written.items() if name not in over}
 
@@ -159,11 +158,8 @@ class _Round:
         from data_engine.runtime.feedback.workbook import workbook_of
 
         look, name = self._look, self._name_of(bad)
-        if (
-            bad.id in self._record.blameless
-            or look.facts.is_unread(bad.file.key)
-            or time.monotonic() > self._deadline
-        ):
+        must_wait = look.facts.is_unread(bad.file.key) or time.monotonic() > self._deadline
+        if must_wait or bad.id in self._record.blameless:
             return None
         try:
             with tempfile.TemporaryDirectory() as scratch:

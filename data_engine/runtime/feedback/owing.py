@@ -47,13 +47,12 @@ def bad_files(look: Look) -> Iterator[BadFile]:
         failure, latest = file.setback("steps"), file.latest
         if look.statuses[file.key].state in _OVER or _is_named_as_a_lookup(file):
             continue
-        if failure and failure.rejects:
-            yield BadFile(file, failure.rejects, True)
-        elif not failure and file.key in facts.choice.misfits:
+        if failure:
+            if failure.rejects:
+                yield BadFile(file, failure.rejects, True)
+        elif file.key in facts.choice.misfits:
             yield BadFile(file, "", True, facts.choice.misfits[file.key])
-        elif (
-            not failure and latest and latest.version == file.version.id and REJECTS not in look.flow.outputs
-        ):
+        elif latest and latest.version == file.version.id and REJECTS not in look.flow.outputs:
             rejects = (one for one in latest.results if one.output == REJECTS and one.rows and one.stored)
             yield from (BadFile(file, one.stored, False) for one in islice(rejects, 1))
 

@@ -18,17 +18,12 @@ from data_engine.runtime.feedback.problems import MOST_PROBLEMS, OwnFile, OwnShe
 _WIDTHS = {"Sheet": 16, "Cell": 9, "Column": 18, "Value": 22, "What is wrong": 42, "What is expected": 28}
 _HEADER_ROW = 4
 _LONGEST_VALUE = 300
+_LINE = {"valign": "top", "bottom": 1, "bottom_color": "#D9D9D9"}
 _STYLES: dict[str, dict[str, object]] = {
     "title": {"bold": True, "font_size": 14},
     "header": {"bold": True, "bg_color": "#1F3864", "font_color": "white"},
-    "listed": {"text_wrap": True, "valign": "top", "bottom": 1, "bottom_color": "#D9D9D9"},
-    "link": {
-        "font_color": "#0563C1",
-        "underline": 1,
-        "valign": "top",
-        "bottom": 1,
-        "bottom_color": "#D9D9D9",
-    },
+    "listed": {"text_wrap": True, **_LINE},
+    "link": {"font_color": "#0563C1", "underline": 1, **_LINE},
     "plain": {},
     "marked": {"bg_color": "#FFC7CE", "font_color": "#9C0006", "bold": True, "border": 1},
 }
