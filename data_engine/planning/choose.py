@@ -17,7 +17,7 @@ from data_engine.model.steps import AS_WORKBOOKS, MAIN, REJECTS, StoredCall, Wri
 from data_engine.planning.candidates import Candidate, Groups, candidates_of
 from data_engine.planning.closing import Closing, Proposal, allowed_candidates, proposals_of
 from data_engine.planning.columns import Kinds, Voter
-from data_engine.planning.holds import Hold, without_held
+from data_engine.planning.holds import Hold, held_unmade, without_held
 from data_engine.planning.order import time_of
 
 
@@ -33,6 +33,8 @@ class Choice:
     """By key and output, the columns that must be given another type."""
     set_apart: Mapping[str, Hold] = field(default_factory=dict)
     """By key, the files that wait for a person before they can count at all."""
+    unmade: Collection[str] = ()
+    """Those of them whose steps must not run meanwhile."""
     proposals: Mapping[str, Proposal] = field(default_factory=dict)
     """By key, the changes that have been taken back."""
     closing: Closing | None = None
@@ -72,7 +74,10 @@ def choose(
         again = _first_that_fit(flow, allowed, mirror, closing, stands_for)
         choice = replace(again, unfit=again.unfit | choice.unfit, misfits=again.misfits | choice.misfits)
     by_key = {file.key: one for one in waiting.values() for file in one.files}
-    return replace(choice, set_apart=set_apart, proposals=by_key, closing=closing)
+    unmade = held_unmade(flow, files)
+    return replace(
+        choice, set_apart=set_apart | unmade, unmade=set(unmade), proposals=by_key, closing=closing
+    )
 
 
 def _first_that_fit(

@@ -11,6 +11,7 @@ from data_engine.model.spec import FlowSpec
 from data_engine.model.trigger import OnDelete
 from data_engine.planning.candidates import on_delete_of
 from data_engine.planning.choose import Choice
+from data_engine.planning.holds import may_be_held_unmade
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,14 @@ class Facts:
         for file in (self.files[key] for key in self.listed if not self.is_unread(key)):
             found[file.version.digest].append(file)
         return found
+
+    @cached_property
+    def doubtful(self) -> list[str]:
+        """The new files that may have to be held before their steps run."""
+        return may_be_held_unmade(self.flow, self.listed, self.files)
+
+    def is_held_unmade(self, key: str) -> bool:
+        return key in self.choice.unmade and key in self.listed and not self.is_unread(key)
 
     def is_unread(self, key: str) -> bool:
         """Whether a listed file is new, or is no longer as it was when a run last read it."""

@@ -2,8 +2,8 @@
 
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
@@ -13,7 +13,7 @@ from data_engine.model.pattern import comparable
 from data_engine.model.places import WHOLE
 from data_engine.model.spec import FlowSpec
 from data_engine.planning.candidates import Groups, has_failed
-from data_engine.planning.order import as_people_count
+from data_engine.planning.order import as_people_count, resend_group
 
 _COPY_WORD = "copy|kopie|copie|copia|cópia|kopia|kopi"
 _MARKS_OF_A_COPY = re.compile(
@@ -65,6 +65,36 @@ def can_be_held(file: File) -> bool:
     return all(one.by_sink for one in file.written)
 
 
+def held_unmade(flow: FlowSpec, files: Mapping[str, File]) -> dict[str, Hold]:
+    """Where the steps write by hand, a new file is held before they run, since afterwards it is too late."""
+    new = [one for one in files.values() if not one.successes and one.version.digest and not one.gone_at]
+    if not (new and flow.places.per_file) or all(map(can_be_held, files.values())):
+        return {}
+    holds = {one.key: hold for one in new if (hold := hold_on(flow, _delivery(one)))}
+    unmade = {one.key for one in new} - holds.keys()
+    deliveries = {key: _delivery(one) for key, one in files.items() if one.counted or key in unmade}
+    for copy, original in _originals(deliveries).items():
+        if copy not in unmade and deliveries[copy].digest == deliveries[original].digest:
+            copy, original = original, copy  # The copy came first, and its work cannot be taken back.
+        replaces_it = resend_group(flow, copy) == resend_group(flow, original)
+        if copy in unmade and not (replaces_it or _is_approved(deliveries[copy])):
+            holds[copy] = _as_a_copy_of(original)
+    return holds
+
+
+def may_be_held_unmade(flow: FlowSpec, listed: Collection[str], files: Mapping[str, File]) -> list[str]:
+    """The new files whose names give cause to read them first. The likeliest to count leads."""
+    new = [key for key in listed if key not in files or not files[key].successes]
+    made = [one for one in files.values() if one.successes] if new else []
+    if not (new and flow.places.per_file) or (made and all(map(can_be_held, made))):
+        return []
+    plain = {key: without_marks(key) for key in {*listed, *files}}
+    namesakes = Counter(plain.values())
+    copies = sorted((key for key in new if namesakes[plain[key]] > 1), key=len)
+    known = new if flow.expected_files or flow.feedback_to else files.keys() & new
+    return copies + [key for key in known if hold_on(flow, _delivery(files.get(key) or File(key=key)))]
+
+
 def hold_on(flow: FlowSpec, delivery: Delivery) -> Hold | None:
     """Why a file cannot count, whatever other files there are."""
     file = delivery.file
@@ -83,7 +113,7 @@ def copies_among(deliveries: Mapping[str, Delivery]) -> Iterator[tuple[str, Hold
         copy, theirs = deliveries[key], deliveries[original]
         is_original_new = theirs.digest == copy.digest != theirs.shown_digest
         if (copy.shown_digest != copy.digest or is_original_new) and not _is_approved(copy):
-            yield key, Hold("held", f"it is a copy of {original}, whose rows it would double")
+            yield key, _as_a_copy_of(original)
 
 
 def copies_to_note(files: Mapping[str, File]) -> dict[str, dict[str, str]]:
@@ -121,6 +151,10 @@ def why_not_theirs(flow: FlowSpec, file: File) -> str | None:
     if flow.feedback_to and flow.places.is_mailbox and not file.counted:
         return flow.feedback_to.why_not_from(sender_of(file.key), flow.fields_of(file.key) or {})
     return None
+
+
+def _as_a_copy_of(original: str) -> Hold:
+    return Hold("held", f"it is a copy of {original}, whose rows it would double")
 
 
 def _originals(deliveries: Mapping[str, Delivery]) -> dict[str, str]:

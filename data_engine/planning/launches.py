@@ -130,6 +130,20 @@ def units_to_make(
     return work
 
 
+def next_round(work: Mapping[str, Status], facts: Facts, finished: Set[str]) -> dict[str, Status]:
+    """The work that is left. Doubtful files wait until some file has shown if the steps write by hand."""
+    left = {key: status for key, status in work.items() if key not in finished}
+    doubtful = dict.fromkeys(key for key in facts.doubtful if key in left)
+    if (
+        not doubtful
+        or not finished.isdisjoint(facts.doubtful)
+        or any(one.latest for one in facts.files.values())
+    ):
+        return left
+    first = [key for key in left if key not in doubtful] or list(doubtful)[:1]
+    return {key: left[key] for key in first}
+
+
 def _is_unstarted_batch(statuses: Mapping[str, Status], facts: Facts) -> bool:
     """A batch that has never run may run on an empty folder. Later, that would empty its outputs."""
     return facts.flow.places.is_batch and not (statuses or facts.doubts)
@@ -184,7 +198,7 @@ def may_be_forced(status: Status, facts: Facts, *, insist: bool) -> bool:
     is_there = key in facts.listed or (
         facts.flow.places.is_batch and status.action != "remove" and status.state != "removed"
     )
-    if not is_there or key in facts.doubts or status.state == "superseded":
+    if not is_there or key in facts.doubts or status.state == "superseded" or facts.is_held_unmade(key):
         return False
     waits = status.state == "pending" and not status.action and not facts.blocked
     is_rival = file is not None and any(one.kind == "rival" for one in file.setbacks)

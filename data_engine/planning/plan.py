@@ -18,6 +18,7 @@ def plan(facts: Facts) -> dict[str, Status]:
     statuses |= _judge_strays(statuses, facts)
     if flow.places.per_file:
         statuses |= _suspect_renames(statuses, facts)
+        statuses |= _read_first(statuses, facts)
     if flow.places.per_file and flow.trigger.latest_by is not None:
         statuses |= judge_resends(statuses, facts)
     statuses |= judge_held(statuses, facts)
@@ -60,6 +61,12 @@ def _suspect_renames(statuses: dict[str, Status], facts: Facts) -> dict[str, Sta
             if old not in facts.listed and not facts.files[old].gone_at and facts.is_certain(old):
                 changed[old] = Status(old, "pending", f"gone; it may have been renamed to {key}")
     return changed
+
+
+def _read_first(statuses: dict[str, Status], facts: Facts) -> dict[str, Status]:
+    """A sweep reads the files that may have to be held before their steps run."""
+    due = (key for key in facts.doubtful if statuses[key].action and facts.is_unread(key))
+    return {key: statuses[key]._replace(needs_sweep=True) for key in due}
 
 
 def _want_originals(statuses: dict[str, Status], facts: Facts) -> dict[str, Status]:

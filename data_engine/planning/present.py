@@ -6,6 +6,7 @@ from data_engine.model.steps import REJECTS, Sink
 from data_engine.planning.candidates import is_kept
 from data_engine.planning.choose import lacking_output
 from data_engine.planning.facts import Facts
+from data_engine.planning.held import status_of
 from data_engine.planning.status import Action, Status
 
 BACKOFF = (2, 10, 30)
@@ -36,6 +37,8 @@ def judge_present(listed: FileVersion, file: File | None, facts: Facts) -> Statu
         return Status(key, "settling", f"waiting until it has been still for {facts.flow.trigger.settle:g} s")
     if file is None:
         return due(key, "new", facts)
+    if facts.is_held_unmade(key):
+        return status_of(key, facts.choice.set_apart[key])
     status = (
         _judge_unread(listed, file, facts)
         if file.gone_at or file.revision != listed.revision

@@ -127,7 +127,7 @@ def was_moved_by_copying(file: File, facts: Facts) -> bool:
         facts.listed[copy.key].modified == file.modified
         or (base_name(copy.key), flow.fields_of(copy.key)) == (base_name(file.key), flow.fields_of(file.key))
         for copy in copies
-        if copy.latest or flow.places.is_batch
+        if copy.latest or flow.places.is_batch or copy.key in facts.choice.unmade
     )
 
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from data_engine.planning import holds
+from data_engine.planning import choose
 from data_engine.runtime.tick import recover_and_look
-from tests.runtime.short_flows import STACK, WRITE, dated, values
+from tests.runtime.short_flows import BY_HAND, OWN_SQL, STACK, WRITE, dated, values
 from tests.support.direct import Direct
 
 WATCH = "inbox(pattern='Sales_{branch}_{month:%Y-%m}*.csv', latest_by=('branch', 'month'))"
@@ -72,7 +72,7 @@ def test_files_that_counted_before_go_on_counting(files, monkeypatch):
     files.flow(f"inbox(pattern='Sales_{{branch}}_{{month:%Y-%m}}*.csv'){EXPECT}.read(){WRITE}")
     shutil.copy(files.drop("Sales_West_2025-02.csv", 1), files.inbox / "Sales_West_2025-02 - Copy.csv")
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(holds, "can_be_held", lambda file: False)
+        earlier_release.setattr(choose, "without_held", lambda flow, files, groups: (groups, {}))
         look(files)
     assert ({one.state for one in look(files).values()}, values(files)) == ({"done"}, [1, 1])
 
@@ -121,3 +121,74 @@ def test_a_copy_stays_held_however_often_its_original_is_edited(files, steps, is
     original.unlink()
     look(files)
     assert values(files) == [1, 9]
+
+
+HAND_WRITTEN = {
+    "a file": (BY_HAND, "hand", lambda files: [int(one.read_text()) for one in files.out.rglob("*.txt")]),
+    "own SQL": (OWN_SQL % "", "put", values),
+}
+
+
+@pytest.fixture(params=["a file", pytest.param("own SQL", marks=pytest.mark.slow)])
+def by_hand(request, files):
+    """Call it with `watch`. It gives a function for the values that the steps have written."""
+    code, step, written = HAND_WRITTEN[request.param]
+
+    def flow(watch):
+        files.flow(f"{watch}.read().step({step})", code)
+        return lambda: sorted(written(files))
+
+    return flow
+
+
+@pytest.mark.parametrize("first", ["X.csv", "X - Copy.csv", None], ids=["original", "copy", "together"])
+def test_steps_that_write_by_hand_do_not_run_twice_for_a_file_and_its_copy(files, by_hand, first):
+    written = by_hand("inbox()")
+    if first:
+        files.drop(first, 1)
+        look(files)
+    for name in ("X.csv", "X - Copy.csv"):
+        files.drop(name, 1)
+    held = "X.csv" if first == "X - Copy.csv" else "X - Copy.csv"
+    assert (look(files)[held].state, written()) == ("held", [1])
+    Direct(files).decide("approve")
+    assert (look(files)[held].state, written()) == ("done", [1, 1])
+
+
+@pytest.mark.slow
+def test_such_a_copy_is_not_forced_and_waits_until_it_is_edited(files):
+    files.flow("inbox().read().step(hand)", BY_HAND)
+    for name in ("X.csv", "X (2).csv"):
+        files.drop(name, 1)
+    assert len(files.load().run_once()) == 1
+    for value in (2, 3, 4):
+        files.drop("X.csv", value)
+        assert look(files)["X (2).csv"].state == "held"
+    files.drop("X (2).csv", 5)
+    look(files)
+    assert sorted(one.read_text() for one in files.out.rglob("*.txt")) == ["4", "5"]
+
+
+@pytest.mark.slow
+def test_nor_do_they_run_on_a_misspelt_resend_or_a_file_that_is_dropped_again(site, by_hand):
+    watch = "inbox(pattern='Sales_{branch}_{month:%Y-%m}*.csv', archive='../../archive')"
+    written = by_hand(f"{watch}{EXPECT}")
+    site.drop("Sales_Soth_2025-02.csv", 2)
+    for _ in range(2):
+        site.drop("Sales_South_2025-02.csv", 1)
+        site.sync()
+    held = {key for key, state in site.states().items() if state == "held"}
+    assert (held, written()) == ({"Sales_Soth_2025-02.csv", "Sales_South_2025-02~2.csv"}, [1])
+    assert site.command("reject", "docs").exit_code == 0
+    site.sync()
+    assert (list(site.inbox.iterdir()), written()) == ([], [1])
+    assert site.command("board").exit_code == site.command("history", "docs").exit_code == 0
+
+
+@pytest.mark.slow
+def test_a_resend_with_the_same_bytes_replaces_its_hand_written_original(files):
+    files.flow(f"{WATCH}.read().step(hand)", BY_HAND)
+    dated(files.drop("Sales_South_2025-02.csv", 1), 1)
+    look(files)
+    files.drop("Sales_South_2025-02 (2).csv", 1)
+    assert {one.state for one in look(files).values()} == {"done", "superseded"}

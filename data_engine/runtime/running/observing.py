@@ -31,7 +31,7 @@ from data_engine.storage.fingerprints import digest_of, digests_of_document
 def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
     """Read and record the files whose bytes decide what becomes of others. Gives whether there were any.
 
-    Those are the files that may be renamed ones, those of a batch, and those that may replace each other.
+    Those are the files that may be renamed or held, those of a batch, and those that may replace each other.
     A file whose original is yet to be kept is read here too.
     """
     facts, opened = run.facts, run.opened
@@ -132,6 +132,7 @@ def _to_read(facts: Facts, statuses: Mapping[str, Status]) -> list[str]:
     suspects = sightings.rename_suspects(facts)
     keys = {*suspects, *(old for olds in suspects.values() for old in olds if old in facts.listed)}
     keys.update(key for key, status in statuses.items() if status.action == "copy")
+    keys.update(filter(facts.is_unread, facts.doubtful))
     if flow.trigger.latest_by is not None:
         sizes = Counter(resend_group(flow, key) for key in statuses)
         keys.update(

@@ -14,7 +14,7 @@ from data_engine.model.inputs import as_given, parse_inputs
 from data_engine.model.places import WHOLE
 from data_engine.model.steps import Sink
 from data_engine.planning.choose import Choice
-from data_engine.planning.launches import Launch, group_by_stem, units_to_make
+from data_engine.planning.launches import Launch, group_by_stem, next_round, units_to_make
 from data_engine.planning.status import Status
 from data_engine.redaction import redacting
 from data_engine.runtime import failures, tick
@@ -162,7 +162,7 @@ class Run:
             work = units_to_make(
                 self.look.statuses, self.look.facts, launch, set(self.keys), steps_alone=bool(self._steps)
             )
-            work = {key: status for key, status in work.items() if key not in self._progress.finished}
+            work = next_round(work, self.look.facts, self._progress.finished)
             # Rows that are to go do so first, so that no step sees them.
             if has_gone or (self._progress.choice is None and (not work or self._planned("sync", "remove"))):
                 self._sync({})
@@ -322,7 +322,7 @@ class Run:
         status, outcome = look.statuses.get(key), outcome_of(key, look.statuses, look.facts, self._told)
         if status is None and places.per_file and not self._launch.insist:
             return None
-        is_at_rest = status and status.state in (*WITH_ROWS, "removed", "superseded")
+        is_at_rest = status and status.state in (*WITH_ROWS, "removed", "superseded", "held", "rejected")
         if is_at_rest and places.per_file and key not in look.facts.doubts:
             return outcome
         name = places.file_name(key)
