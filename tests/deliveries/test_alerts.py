@@ -13,6 +13,7 @@ import pytest
 from aiosmtpd.controller import Controller
 
 from data_engine.runtime.alerting import sending
+from data_engine.runtime.quiet import keeping
 from data_engine.runtime.tick import recover_and_look
 from tests.support.dev import free_port
 from tests.support.direct import Direct
@@ -319,6 +320,31 @@ def test_a_resend_that_a_batch_passes_over_is_reported_until_it_loads(files, web
         sending.alert_about_files(opened := direct.open(), recover_and_look(opened))
         [message] = webhook.messages()
         assert words in message
+
+
+@pytest.mark.slow
+def test_a_resend_is_not_reported_again_after_looks_have_left_it_out(files, webhook, monkeypatch):
+    def messages(*, whole):
+        direct.sync()
+        direct.tick()
+        look = recover_and_look(opened := direct.open(), whole=whole)
+        assert whole or "7_a.csv" in look.left_out
+        sending.alert_about_files(opened, look)
+        return webhook.messages()
+
+    monkeypatch.setattr(keeping, "FEWEST_FILES", 4)
+    direct = Direct(files)
+    files.flow(
+        READ.replace("()", "(pattern='{who}_*', latest_by='who', on_delete='remove')") + ".write_parquet()"
+    )
+    for number in range(8):
+        files.drop(f"{number}_a.csv", number)
+    direct.sync()
+    files.drop("7_a.csv", 70)
+    assert "1 resent" in messages(whole=True)[0]
+    files.drop("bad_a.csv", "tbc")
+    assert "bad_a.csv failed" in messages(whole=False)[0]
+    assert messages(whole=True) == []
 
 
 def test_a_resend_and_each_held_change_are_one_message_with_sums_and_no_values(files, webhook):

@@ -61,7 +61,8 @@ class FlowConcerns:
         if kind == "doubt":
             return None if look.paused else "can be listed again"
         if kind.startswith("resent"):
-            return ""
+            # It must be remembered for as long as it is news, since a look may leave its file out.
+            return None if look.facts.now < float(kind.partition(" until ")[2] or 0) else ""
         if kind == "late":
             return None if self._may_be_late(key) else "is no longer late"
         status = look.statuses.get(key) or look.batch_files.get(key)
@@ -122,9 +123,11 @@ class FlowConcerns:
                 return "has replaced an earlier file. Its rows are not kept, or are too many to compare."
             return f"has replaced {found[0]}: {found[1]}."
 
-        for key, (file, success, _) in facts.choice.counting.items():
-            if file.version.seen_at > facts.now - _RESENDS_ARE_NEWS_FOR and resends.replaced(key):
-                yield Concern(f"resent {success.digest}:{key}", key, partial(explain, key), is_trouble=False)
+        for key, counting in facts.choice.counting.items():
+            until = int(counting.file.version.seen_at) + _RESENDS_ARE_NEWS_FOR
+            if facts.now < until and resends.replaced(key):
+                name = f"resent {counting.success.digest} until {until}:{key}"
+                yield Concern(name, key, partial(explain, key), is_trouble=False)
 
     def _has_rejects(self, file: File) -> bool:
         is_ours = REJECTS not in self._look.flow.outputs  # A flow may have an output of its own by that name.
