@@ -1,12 +1,15 @@
 """The rows in the outputs depend on the files, the code and people's decisions, and not on what came first."""
 
+import gzip
 import itertools
 import shutil
+import zipfile
 
 import openpyxl
 import pytest
 
 from data_engine.runtime.tick import recover_and_look
+from tests.reading.writers import lock
 from tests.runtime.short_flows import RESENDS, STACK, WRITE, dated, values
 
 TABLE = f".step(read){WRITE}"
@@ -73,6 +76,32 @@ def test_nor_does_one_that_is_saved_again_and_has_no_rows_to_compare(files, dire
     files.drop(original.name, n=[1], x=[0.2])
     direct.sync()
     assert values(files) == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["zip", "csv.gz", "xlsx", "xlsx by a layout"])
+def test_nor_does_one_that_is_packed_or_locked_again(files, direct, kind):
+    def send(name, value, time):
+        path, text = files.inbox / f"{name}.{kind.split()[0]}", f"n\n{value}\n"
+        if kind == "zip":
+            with zipfile.ZipFile(path, "w") as archive:
+                archive.writestr(zipfile.ZipInfo("a.csv", (2000 + time, 1, 1, 0, 0, 0)), text)
+        elif kind == "csv.gz":
+            path.write_bytes(gzip.compress(text.encode(), mtime=time))
+        else:
+            lock(files.drop(path.name, value), "s3cret")
+        dated(path, time)
+
+    files.write("config/senders.toml", '[[layout]]\nname = "north"\npassword = "s3cret"')
+    options = "layouts='senders'" if "layout" in kind else "password='s3cret'"
+    files.flow(f"inbox(pattern='{{who}}_sales*', latest_by='who').read({options}){WRITE}")
+    send("north_sales", 1, time=1)
+    send("north_sales again", 2, time=2)
+    direct.sync()
+    for value, time, counting in ((1, 3, 2), (5, 4, 5)):
+        send("north_sales", value, time)
+        direct.sync()
+        assert values(files) == [counting]
 
 
 @pytest.mark.parametrize("names", [("x_sales.csv", "x_sales (2).csv"), ("x_sales v9.csv", "x_sales v10.csv")])

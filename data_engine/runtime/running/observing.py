@@ -56,7 +56,7 @@ def read_what_decides(run: RunState, statuses: Mapping[str, Status]) -> bool:
     for key, digest in digests.items():
         if facts.is_unread(key) or facts.files[key].version.digest != digest:
             seen = sightings.sighted(facts.listed[key], digest, facts)
-            edits += [keeping_its_time(one, paths[key]) for one in seen]
+            edits += [keeping_its_time(facts.flow, one, paths[key]) for one in seen]
     opened.save(edits)
     for key in digests if facts.keeps_originals else ():
         with_original(run, file := opened.files()[key], file, paths[key])
