@@ -94,12 +94,21 @@ def unpack(context):
 """
 
 
-def test_a_file_that_is_added_to_a_collected_folder_runs_each_file_again(files):
-    collect = ".collect('csv', root='../../rates').map(helpers.read_file)"
-    files.flow(f"inbox().read(save_as='rows'){collect}.step(scale).write_parquet()", RATES)
+@pytest.mark.parametrize(
+    ("step", "folder", "suffix"),
+    [
+        ("", "../rates", "csv"),
+        pytest.param(".step(read)", "../rates", "csv", marks=pytest.mark.slow, id="after a function"),
+        pytest.param("", "rates", "txt", marks=pytest.mark.slow, id="in the source"),
+        pytest.param("", "..", "csv", marks=pytest.mark.slow, id="above the source"),
+    ],
+)
+def test_a_file_that_is_added_to_a_collected_folder_runs_each_file_again(files, step, folder, suffix):
+    collect = f"{step}.collect({suffix!r}, root='../../inbox/{folder}').map(helpers.read_file)"
+    files.flow(f"inbox(extensions='csv').read(save_as='rows'){collect}.step(scale).write_parquet()", RATES)
     files.drop("a.csv", 10)
     for name, expected in (("first", 20), ("second", 40)):
-        files.drop(f"../rates/{name}.csv", 2)
+        (added := files.drop(f"{folder}/{name}.csv", 2)).rename(added.with_suffix(f".{suffix}"))
         Direct(files).sync()
         assert files.outputs() == {"a.parquet": [expected]}
 

@@ -42,6 +42,13 @@ class Uses:
         if self._run.flow.origin.workspace and (name := f"{kind}:{subject}") not in self.values:
             self.values[name] = self._run.dependencies.value(name)
 
+    def forget_if_changed(self, kind: str, subject: str) -> None:
+        """What the steps change themselves is no dependency."""
+        if (name := f"{kind}:{subject}") in self.values and self._run.dependencies.value(name) != self.values[
+            name
+        ]:
+            del self.values[name]
+
     def note_lookup(self, path: Path) -> None:
         """Note a file that a step reads, unless it is the unit's own source or one of the flow's outputs."""
         real = Path(os.path.normpath(path))

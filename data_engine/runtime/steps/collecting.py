@@ -26,20 +26,32 @@ from data_engine.runtime.running.fetching import (
 _MOST_NAMED = 50
 
 
+def note_folders(attempt: Attempt) -> None:
+    """Call this before the first step, so that `collect` can tell whether the steps filled its folder."""
+    flow = attempt.flow
+    for step in (step for step in flow.steps if isinstance(step, kinds.Collect) and flow.places.per_file):
+        if _runs_after_authors_code(step, flow) and _is_followed(step, collect_root(flow, step), flow):
+            attempt.uses.note("folder", folder_name(step))
+
+
 def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
     """List a folder, and give its files as local paths."""
     run, places = attempt.run, attempt.flow.places
     root = collect_root(attempt.flow, step)
-    if is_followed := _is_followed(step, root, attempt.flow):
-        attempt.uses.note("folder", folder_name(step))
+    name, runs_late = folder_name(step), _runs_after_authors_code(step, attempt.flow)
+    is_followed = _is_followed(step, root, attempt.flow)
+    if is_followed and runs_late and places.per_file:
+        attempt.uses.forget_if_changed("folder", name)
+    elif is_followed:
+        attempt.uses.note("folder", name)
     source, listing = collected(run.opened, step)
     if step.root:
-        doubts_empty = is_followed and not _runs_after_authors_code(step, attempt.flow)
+        doubts_empty = is_followed and not runs_late
         _pause_if_in_doubt(step, listing, attempt, doubts_empty=doubts_empty)
     files = dict(listing.files)
     if root == places.source_root == places.mirror:
-        for name in own_outputs_among(run.opened, listing.files):
-            del files[name]
+        for key in own_outputs_among(run.opened, listing.files):
+            del files[key]
     paths: dict[str, Path] = {}
     defer = not (root.path or attempt.is_preview) and feeds_only_a_cache(attempt.flow, step)
     if places.is_batch and root == places.source:
@@ -63,8 +75,8 @@ def collect(step: kinds.Collect, attempt: Attempt) -> Batch[FileRef]:
         if defer:
             attempt.fetched.deferred[paths[key]] = DeferredDownload(root.joined(key), file.revision, download)
     attempt.fetched.collected.update(paths.values() if not places.unit_has_file else ())
-    for name, cause in listing.unreadable.items():
-        attempt.warn(unreadable_message(name, cause))
+    for key, cause in listing.unreadable.items():
+        attempt.warn(unreadable_message(key, cause))
     return Batch(tuple(FileRef(paths[key]) for key in in_order(paths)))
 
 
@@ -72,7 +84,7 @@ def _is_followed(step: kinds.Collect, root: Address, flow: FlowSpec) -> bool:
     """Whether the flow is to run again when the folder of a `collect` step changes.
 
     It must not if its own runs may change the folder. That is so for the mirror and, in a flow that runs file
-    by file, for a folder that overlaps the source or the archive, or that an earlier step may have filled.
+    by file, for a listing that could take the flow's own files.
     """
     places, mirror = flow.places, flow.places.local_mirror
     if not step.root or (places.is_batch and root == places.source):
@@ -81,11 +93,19 @@ def _is_followed(step: kinds.Collect, root: Address, flow: FlowSpec) -> bool:
         return False
     if not places.unit_has_file:
         return True
-    if not places.per_file or _runs_after_authors_code(step, flow):
+    if not places.per_file:
         return False
+    if (own := flow.trigger.extensions) and not _overlap(own, step.extensions):
+        return True
     watched = (Path(str(address)) for address in (places.source, places.archive) if address)
     folder = Path(str(root))
-    return not any(folder.is_relative_to(one) or one.is_relative_to(folder) for one in watched)
+    return not any(
+        folder.is_relative_to(one) or (step.recursive and one.is_relative_to(folder)) for one in watched
+    )
+
+
+def _overlap(some: tuple[str, ...], others: tuple[str, ...]) -> bool:
+    return any(one.endswith(others) for one in some) or any(one.endswith(some) for one in others)
 
 
 def _runs_after_authors_code(step: kinds.Collect, flow: FlowSpec) -> bool:

@@ -29,6 +29,8 @@ def run_steps(attempt: Attempt) -> None:
     """Run the flow's steps, or those that the run has chosen, and keep the implicit outputs."""
     alone, steps = attempt.run.steps, attempt.flow.steps
     chosen = alone or range(len(steps))
+    if not (alone or attempt.is_preview):
+        collecting.note_folders(attempt)
     # The loop goes one step further, because a stored step that comes next must have its inputs stored.
     for number in range(chosen.start, min(chosen.stop + 1, len(steps))):
         step = steps[number]
