@@ -30,6 +30,14 @@ def test_a_stale_total_is_refused_with_the_right_sum(saved, label, drop_total):
         read_file(saved(grid(f"{HEAD} / {BODY} / {label},840,900")), drop_total=drop_total)
 
 
+@pytest.mark.parametrize("figure", [300, 181, 147], ids=["half", "twice any", "the first two"])
+def test_a_stale_total_with_no_label_under_one_column_is_refused(saved, figure):
+    amounts = [70, 77, 90, 85, 60, 160 if figure == 300 else 80, 45]
+    rows = [("item", "n"), *zip("abcdefg", amounts, strict=True), (None, figure)]
+    with pytest.raises(DataError, match=f'row 9: .* those of "n" make {sum(amounts)}'):
+        read_file(saved(rows))
+
+
 @pytest.mark.parametrize("net", [611.5, PAID[-1][5]], ids=["any", "like the one above"])
 @pytest.mark.parametrize("drop_total", [None, True])
 def test_a_payment_whose_division_ends_in_total_is_kept(saved, net, drop_total):

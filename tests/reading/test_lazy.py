@@ -50,6 +50,7 @@ CASES = {
     "a count": (text(HEAD, *ROWS, "Rows,,150"), {}, "a count of the rows"),
     "a total": (text(HEAD, *ROWS, f"Total,,{TOTAL}"), {}, 150),
     "a wrong total": (text(HEAD, *ROWS, f"Total,,{TOTAL + 900}"), {}, "do not add up"),
+    "a stale total": (text(HEAD, *ROWS, f",,{TOTAL * 0.6}"), {}, "do not add up"),
     "a total in Polish": (text(HEAD, *ROWS, f"Razem,,{TOTAL}"), {"drop_total": True}, 150),
     "a note": (text(HEAD, *ROWS, "", "These figures are not audited."), {}, "a note below"),
     "cut short": (text(HEAD, *ROWS, "R,2026-01-01"), {}, "may be truncated"),

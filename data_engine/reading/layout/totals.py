@@ -61,6 +61,8 @@ class _Rows:
         self.labels = {index: text.strip() for index, text in texts if kinds.mentions_total(text)}
         """The rows that have a word for a total, each with that cell."""
         self._starts = [0, *sorted(index + 1 for index in self.labels)]
+        self._first = 1 if table.part and table.part.sums_above else 0
+        """The first row whose figures are its own, and not brought forward."""
 
     @cached_property
     def _figures(self) -> dict[int, pl.Series]:
@@ -166,20 +168,21 @@ class _Rows:
         near = sum(abs(share - 1) < 0.1 for share in shares)
         if 2 * near >= len(shares) and near * (last - 1) > (0 if last in self.labels else 2):
             return True
-        if last < 3:
-            return False
         is_half = all(share > 0.5 for share in shares)
-        has_gap = self._is_bare(last) and self._has_gap(last)
-        follows_empty_row = self._is_bare(last) and abs(self.table.rows[-1] - self.table.rows[-2]) > 1
+        if last > 2 and is_half and self._options.drop_total:
+            return True
+        if last < 3 or not self._is_bare(last):
+            return False
+        has_gap, has_label = self._has_gap(last), bool(self._words(last))
+        follows_empty_row = abs(self.table.rows[-1] - self.table.rows[-2]) > 1
         if follows_empty_row or (has_gap and len(self._empty(last)) > 1):
-            return is_half or not self._words(last)
-        if self._options.drop_total:
-            return is_half
-        # Data often lacks one cell, such as its id, and some row has to be the largest.
-        is_outsize = len(columns) > 1 or all(
-            (2 * above.abs() < abs(figure)).all() for figure, above in columns
-        )
-        return has_gap and is_half and is_outsize
+            return is_half or not has_label
+        # Data often lacks one cell, such as its id, and some row has to be the largest. So it takes more.
+        is_double = all((2 * above[self._first :].abs() < abs(figure)).all() for figure, above in columns)
+        if has_label:
+            return has_gap and is_half and (is_double or len(columns) > 1)
+        sums_first_rows = all(((above.cum_sum() - figure).abs() < 0.005).any() for figure, above in columns)
+        return has_gap and (is_half or is_double or sums_first_rows)
 
     def is_large(self, index: int) -> bool:
         """Whether most of the row's figures exceed each of the two or more rows since the last label.
@@ -189,11 +192,13 @@ class _Rows:
         start = self._starts[bisect_left(self._starts, index - 1) - 1] if index > 1 else 0
         label = self.labels.get(index, "")
         share = 0.5 if label and not (kinds.says_total(label) or kinds.ends_in_total(label)) else 0
-        groups = [(abs(one[index]), one[start:index]) for one in self._figures.values() if one[index]]
+        columns = [(abs(one[index]), one) for one in self._figures.values() if one[index]]
         larger = sum(
-            (group.abs() < own).all() and own >= share * abs(float(group.sum())) for own, group in groups
+            (one[max(start, self._first) : index].abs() < own).all()
+            and own >= share * abs(float(one[start:index].sum()))
+            for own, one in columns
         )
-        return index - start > 1 and 2 * larger > len(groups)
+        return index - start > 1 and 2 * larger > len(columns)
 
     @cached_property
     def _often_filled(self) -> dict[int, int]:
