@@ -156,9 +156,9 @@ class Grid(ABC):
         """The numbers of a column whose format adds leading zeros, as Excel shows them, by row number."""
         return {}
 
-    def struck_cells(self) -> dict[int, set[int]]:
-        """The positions of the struck-through cells, by row number."""
-        return {}
+    def struck_cells(self) -> set[tuple[int, int]]:
+        """The row number and position of each struck-through cell."""
+        return set()
 
     def hidden_rows(self) -> set[int]:
         return set()

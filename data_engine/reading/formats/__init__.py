@@ -1,9 +1,8 @@
 """Step 1: open a file by its format, and give its cells as they are.
 
 `delimited.py` opens text files, `records.py` Parquet and JSON, and `archives.py` zip and gzip files.
-`mails.py` finds a mail's attachments.
-`workbook.py` opens workbooks and gives a `Sheet`, with the help of `xlsx.py`, `ods.py`, `columnar.py` and
-`measure_sheets.py`.
+`mails.py` finds a mail's attachments. `workbook.py` opens workbooks and gives a `Sheet`. What its parser does
+not report comes from `xlsx.py`, `ods.py` and `binary.py`.
 """
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -26,12 +26,14 @@ class Sheet(Grid):
         place: PlaceInFile,
         parse: Callable[[], CalamineSheet],
         merges: Iterable[Merge],
+        find_struck: Callable[[], set[tuple[int, int]]],
         xlsx: Xlsx | None = None,
         uncalculated: Iterable[str] = (),
         columnar: list[pl.Series] | None = None,
     ) -> None:
         """`columnar` is the result of `load_columnar`. It usually spares the slower call of `parse`."""
         self.place, self._parse, self._columnar, self._xlsx = place, parse, columnar, xlsx
+        self._find_struck = find_struck
         self._uncalculated = {row_and_position(cell): cell for cell in uncalculated}
         self._top: list[Row] = []
         if columnar:
@@ -88,8 +90,8 @@ class Sheet(Grid):
                 problem = f"the formula in {cell} has no saved result, as it was never calculated"
                 raise self.place.error(problem, "Open the file in Excel and save it again")
 
-    def struck_cells(self) -> dict[int, set[int]]:
-        return self._xlsx.struck_cells(self.place.sheet or "") if self._xlsx else {}
+    def struck_cells(self) -> set[tuple[int, int]]:
+        return self._find_struck()
 
     def hidden_rows(self) -> set[int]:
         if not self._xlsx:

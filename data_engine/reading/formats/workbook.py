@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 import subprocess
 import sys
 import zlib
@@ -10,16 +11,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
 import fastexcel
 import python_calamine as calamine
+from olefile.olefile import OleFileError
 
 from data_engine.errors import DataError
 from data_engine.reading.addresses import Area
-from data_engine.reading.formats import limits, measure_sheets, ods
+from data_engine.reading.formats import binary, limits, measure_sheets
 from data_engine.reading.formats.columnar import load_columnar
+from data_engine.reading.formats.ods import Ods
 from data_engine.reading.formats.passwords import unlocked_workbook
 from data_engine.reading.formats.sheet import Sheet
 from data_engine.reading.formats.xlsx import TOP_BYTES, Xlsx
@@ -31,11 +35,14 @@ _DAMAGE = (
     BadZipFile,
     EOFError,
     ElementTree.ParseError,
+    LookupError,
     NotImplementedError,
+    OleFileError,
     OverflowError,
     ValueError,
     calamine.CalamineError,
     fastexcel.FastExcelError,
+    struct.error,
     zlib.error,
 )
 _MANIFEST = "META-INF/manifest.xml"
@@ -49,13 +56,13 @@ class Workbook:
         data = unlocked_workbook(data, password, place) if data.startswith(b"\xd0\xcf") else data
         self.place, self._data, self._size = place, data, len(data)
         self._xlsx: Xlsx | None = None
-        self._ods_merges: dict[str, list[Merge]] | None = None
+        self._ods: Ods | None = None
         self._book: calamine.CalamineWorkbook | None = None
         self._columnar_book: fastexcel.ExcelReader | None = None
         self._called: dict[str, Sheet] = {}
         self._spans: dict[str, list[int]] = {}  # The height, width and text length of each measured sheet.
         with self._reporting_damage():
-            archive = ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
+            self._archive = archive = ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
             parts = set(archive.namelist()) if archive else set()
             if archive:
                 self._size = budget.spend_on(archive)
@@ -67,7 +74,7 @@ class Workbook:
                 raise place.error("a password-protected ods file cannot be read", "Save it as xlsx")
             self._measure_in_child(None)
             if archive and "content.xml" in parts:
-                self._ods_merges = ods.merges_by_sheet(archive)
+                self._ods = Ods(archive)
             self.visible = {
                 sheet.name: sheet.visible == calamine.SheetVisibleEnum.Visible
                 for sheet in self._open().sheets_metadata
@@ -115,14 +122,26 @@ class Workbook:
             if self._xlsx:
                 return self._xlsx_sheet(self._xlsx, name, place)
             self._check_span(name, place)
-            loaded = self._open().get_sheet_by_name(name, load_merged_cells=self._ods_merges is None)
-            if self._ods_merges is not None:
-                return Sheet(place, lambda: loaded, self._ods_merges[name])
+            loaded = self._open().get_sheet_by_name(name, load_merged_cells=not self._ods)
+            struck = partial(self._struck_cells, name)
+            if self._ods:
+                return Sheet(place, lambda: loaded, self._ods.merges(name), struck)
             merges = [
                 Merge(range(top + 1, bottom + 2), range(left, right + 1))
                 for (top, left), (bottom, right) in loaded.merged_cell_ranges
             ]
-            return Sheet(place, lambda: loaded, merges)
+            return Sheet(place, lambda: loaded, merges, struck)
+
+    def _struck_cells(self, name: str) -> set[tuple[int, int]]:
+        with self._reporting_damage():
+            if self._xlsx:
+                return set(self._xlsx.struck_cells(name))
+            if self._ods:
+                return set(self._ods.struck_cells(name, *self._spans[name][:2]))
+            index = self._open().sheet_names.index(name)
+            if self._archive:
+                return set(binary.struck_in_xlsb(self._archive, index))
+            return set(binary.struck_in_xls(self._data, index))
 
     def _xlsx_sheet(self, xlsx: Xlsx, name: str, place: PlaceInFile) -> Sheet:
         def parse() -> calamine.CalamineSheet:
@@ -139,7 +158,8 @@ class Workbook:
         if not scan.fits:
             self._check_span(name, place)
         columnar = load_columnar(self._open_columnar(), name) if may_be_columnar and not scan.merges else None
-        return Sheet(place, parse, scan.merges, xlsx, scan.uncalculated, columnar)
+        struck = partial(self._struck_cells, name)
+        return Sheet(place, parse, scan.merges, struck, xlsx, scan.uncalculated, columnar)
 
     def first_rows_only(self, names: Collection[str]) -> "Workbook":
         """A workbook that loads quickly, and has at least the first rows of those sheets."""

@@ -113,7 +113,7 @@ class Xlsx:
         tags = (tag for chunk in self._chunks(sheet) for tag in _HIDDEN_ROW.findall(chunk))
         return {int(number) for tag in tags for number in re.findall(r' r="([0-9]+)"', tag)}
 
-    def struck_cells(self, sheet: str) -> dict[int, set[int]]:
+    def struck_cells(self, sheet: str) -> Iterator[tuple[int, int]]:
         """The cells that are struck through by their style, or in every run of their text."""
         styles, texts = set(), set()
         if b"strike" in self._style_xml:
@@ -123,15 +123,12 @@ class Xlsx:
         if b"<strike" in self._strings:
             runs = (text.findall("{*}r") for text in ElementTree.fromstring(self._strings))
             texts = {str(at) for at, own in enumerate(runs) if own and all(map(_is_struck, own))}
-        struck: dict[int, set[int]] = {}
         for chunk in self._chunks(sheet) if styles or texts else ():
             for tag, value in _CELL.findall(chunk):
                 cell = dict(_ATTRIBUTE.findall(tag))
                 is_struck = cell.get("s", "0") in styles or (cell.get("t") == "s" and value in texts)
                 if is_struck and "r" in cell:
-                    row, at = row_and_position(cell["r"])
-                    struck.setdefault(row, set()).add(at)
-        return struck
+                    yield row_and_position(cell["r"])
 
     def _xml(self, part: str) -> ElementTree.Element:
         name = self._parts.get(posixpath.normpath(part).lstrip("/").lower())

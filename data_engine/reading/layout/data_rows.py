@@ -101,10 +101,8 @@ def _drop_declared(table: RawTable, grid: Grid, options: ReadOptions) -> None:
     if options.hidden == "skip":
         table.leave_out(grid.hidden_rows() & set(table.rows), "a hidden row")
     if options.struck != "read" and (struck := grid.struck_cells()):
-        indexes = table.rows.is_in(list(struck)).arg_true()
-        rows = [
-            table.rows[index] for index in indexes if table.row(index).keys() <= struck[table.rows[index]]
-        ]
+        suspects = table.rows.filter(table.rows.is_in([row for row, _ in struck]))
+        rows = [row for row in suspects if all((row, at) in struck for at in table.row(table.index_of(row)))]
         if rows and not options.struck:
             problem = "this row is struck through, so it may no longer count"
             raise table.place.at(rows[0]).error(problem, "", {"struck": "skip"}, {"struck": "read"})
