@@ -1,7 +1,10 @@
 """`lazy=True`: take a file through the usual steps a part at a time, so that it is never in memory whole.
 
-Most rules need only the rows near by. Two need the whole file. A total needs the sums of the parts above it.
-And each part works out how its numbers and dates are written, so at the end the parts must agree.
+Most rules look only at nearby rows, so they work on a part as they do on a file. Two need more:
+
+- A total must add up to all the rows, so each part is given the sums of the parts before it.
+- One part could read `03/04/2026` as April and another as March. So a few cells of each part are kept, and at
+  the end they are read again as one column, which must give the same values.
 """
 
 from collections import defaultdict
@@ -16,14 +19,14 @@ from data_engine.reading.formats.records import parquet_parts
 from data_engine.reading.layout.data_rows import data_rows
 from data_engine.reading.layout.header import find_header
 from data_engine.reading.layout.outside_cells import outside_cells
-from data_engine.reading.layout.totals import opens_with_total
+from data_engine.reading.layout.totals import column_sums, opens_with_total
 from data_engine.reading.messages import PlaceInFile, listed
 from data_engine.reading.names import name_records
 from data_engine.reading.options import ReadOptions
 from data_engine.reading.rejects import Rejects
 from data_engine.reading.table import Part, RawTable
 from data_engine.reading.values.cells import Cells
-from data_engine.reading.values.convert import ColumnConverter, figures_of
+from data_engine.reading.values.convert import ColumnConverter
 from data_engine.reading.values.plain import scan_text_columns
 from data_engine.reading.values.typed import TypedTable, add_cells, typed_table
 from data_engine.storage.batches import batch_height
@@ -40,11 +43,11 @@ def text_parts(text: DelimitedText, options: ReadOptions, rejects: Rejects) -> I
     width, frames = text.frames_below(header.last_row, None)
     first_row, examples = header.last_row + 1, _Examples(options)
     first_part: RawTable | None = None
-    sums, sums_after_first = defaultdict[int, float](float), defaultdict[int, float](float)
+    sums: dict[int, float] = {}
     for number, (frame, is_last) in enumerate(_cut(frames, width)):
         table = text.table_of(frame, first_row, width, None)
         first_row += frame.height
-        table.part = Part(dict(sums), is_last) if number or not is_last else None
+        table.part = None if number == 0 and is_last else Part(sums, is_last)
         table = data_rows(text, header, options, rejects, part=table)
         others = [name for name in table.names.values() if name not in options.columns]
         if others and not rejects.failure:
@@ -53,10 +56,8 @@ def text_parts(text: DelimitedText, options: ReadOptions, rejects: Rejects) -> I
                 'Declare that in columns, or give other_columns="drop"',
             )
         if table.part:
-            first_part = first_part if number else table.copy()
-            for at, figures in figures_of(table, options).items():
-                sums[at] += (own := float(figures.cast(pl.Float64).sum()))
-                sums_after_first[at] += own if number else 0
+            first_part = table.copy() if number == 0 else first_part
+            sums = sums | {at: sums.get(at, 0) + own for at, own in column_sums(table, options).items()}
         typed = typed_table(table, options, rejects)
         if table.part:
             examples.take_from(typed)
@@ -65,11 +66,10 @@ def text_parts(text: DelimitedText, options: ReadOptions, rejects: Rejects) -> I
         if not _may_go_on(rejects, text.place):
             return
     examples.check(text.place, text.separator)
-    if first_part and opens_with_total(first_part, sums_after_first, options):
+    if first_part and opens_with_total(first_part, sums, options):
         problem = "this row looks like a total of those below it, which lazy=True cannot leave out"
-        raise first_part.place_of(0).error(
-            problem, "Name its label in skip, or delete it", {"drop_total": False}
-        )
+        advice = "Name its label in skip, or delete it"
+        raise first_part.place_of(0).error(problem, advice, {"drop_total": False})
 
 
 def parquet_in_parts(
@@ -95,7 +95,8 @@ def _may_go_on(rejects: Rejects, place: PlaceInFile) -> bool:
 def _cut(frames: Iterator[pl.DataFrame], width: int) -> Iterator[tuple[pl.DataFrame, bool]]:
     """Each part, and whether it is the last.
 
-    A cut is between two of the fullest rows, so that neither can be taken for a title or a note.
+    A short row at the start or end of a part could be taken for a title or a note. So each cut is made
+    between the two neighbouring rows that fill the most cells.
     """
     height, names = max(batch_height(width), 8), [str(at) for at in range(width)]
     waiting = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
@@ -111,7 +112,7 @@ def _cut(frames: Iterator[pl.DataFrame], width: int) -> Iterator[tuple[pl.DataFr
 
 
 class _Examples:
-    """From each part, a row for each way in which a number or a date is written, with what it was read as."""
+    """A few rows of each part, which show how its numbers and dates are written and what they became."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -153,7 +154,10 @@ class _Examples:
 
 
 def _one_of_each_shape(cells: Cells) -> pl.Series:
-    """Indexes. A shape shows a cell's marks and units, and which of its numbers could not be a month."""
+    """The index of the first cell of each shape, such as `D/Z9/9999` for `25/03/2026`.
+
+    In a shape, `D` is a number that can be a day but no month, `Z` a leading zero, and `9` any other digit.
+    """
     texts = cells.values if cells.plain is None else cells.values.head(_ENOUGH_OF_A_PLAIN_COLUMN)
     distinct = texts.arg_unique()
     shapes = texts.gather(distinct).str.replace_all(r"\b(?:1[3-9]|[23][0-9])\b", "D").str.replace(r"\b0", "Z")

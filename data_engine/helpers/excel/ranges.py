@@ -60,9 +60,8 @@ class Refill:
             sheet = match["sheet"].strip("'").replace("''", "'") if match["sheet"] else home
             if not match["area"] or (sheet or "").lower() != self.sheet.lower():
                 return match[0]
-            return match[0].removesuffix(match["area"]) + self.adjusted_area(
-                match["area"], single_cells=single_cells
-            )
+            area = self.adjusted_area(match["area"], single_cells=single_cells)
+            return match[0].removesuffix(match["area"]) + area
 
         return _REFERENCE.sub(adjust, formula)
 
@@ -75,9 +74,8 @@ def adjust_ranges(workbook: Any, refill: Refill) -> None:
             data.f = refill.adjusted_formula(data.f, None, single_cells=True)
     caches = (pivot.cache for sheet in workbook.worksheets for pivot in sheet._pivots)
     sources = (cache.cacheSource.worksheetSource for cache in caches)
-    for source in {
-        id(one): one for one in sources if one and one.ref
-    }.values():  # Pivot tables may share one.
+    distinct = {id(one): one for one in sources if one and one.ref}  # Pivot tables may share a source.
+    for source in distinct.values():
         source.ref = refill.adjusted_formula(source.ref, source.sheet)
     for sheet in workbook.worksheets:
         _adjust_rules(sheet, refill)
@@ -119,9 +117,8 @@ def _adjust_rules(sheet: Any, refill: Refill) -> None:
             sheet.conditional_formatting.add(applied_to(entry.sqref), rule)
     for validation in sheet.data_validations.dataValidation:
         validation.sqref = applied_to(validation.sqref)
-        validation.formula1 = validation.formula1 and refill.adjusted_formula(
-            validation.formula1, sheet.title
-        )
+        if validation.formula1:
+            validation.formula1 = refill.adjusted_formula(validation.formula1, sheet.title)
 
 
 def _adjust_formulas(sheet: Any, refill: Refill) -> None:

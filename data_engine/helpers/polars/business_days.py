@@ -49,9 +49,7 @@ def workday(
     if isinstance(days, bool) or not isinstance(days, int | str | pl.Expr):
         raise TypeError(f"days must be an integer, a column name or an expression, not {days!r}.")
     first = _day(start, "start")
-    steps = (pl.col(days) if isinstance(days, str) else pl.lit(days) if isinstance(days, int) else days).cast(
-        pl.Int32
-    )
+    steps = (pl.lit(days) if isinstance(days, int) else pl.coalesce(days)).cast(pl.Int32)
     if count_first_day:
         steps -= steps.sign()
     # From a day off, the first step forward is the same as from the business day before it.

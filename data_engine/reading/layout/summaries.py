@@ -26,8 +26,9 @@ def without_summaries(
     # A column of one value, such as the year, adds up whenever the numbers of rows do.
     grand, kept = {one.name: float(one.sum()) for one in figures if one.min() != one.max()}, []
     for name, table in tables:
-        # The grand sums include every table that has no such name, so a summary among those is half of them.
-        share, others = 1 if _has_summary_name(name) else 0.5, [one for one in details if one[1] is not table]
+        # A summary with an ordinary name is itself counted in `grand`, so it makes up half of that.
+        share = 1 if _has_summary_name(name) else 0.5
+        others = [one for one in details if one[1] is not table]
         own = {one.name: float(one.sum()) for one in _figures(table) if one.name in grand}
         sums = [own[key] for key in own if math.isclose(own[key], grand[key] * share, abs_tol=0.002)]
         # Small sums agree by chance, and two months may well have the same figures.

@@ -23,7 +23,7 @@ def significant_digits(figure: float) -> int:
 
 
 def closing_rows(values: pl.Series) -> Iterator[int]:
-    """The rows that are the sum of the two or more rows since the last such row, or of those rows."""
+    """The subtotals of one column, each the sum of two or more rows above it, and totals of subtotals."""
     start, in_group, in_closed, follows_total = 0, 0.0, 0.0, False
     for index, figure in enumerate(values.cast(pl.Float64)):
         if index - start >= _LONGEST_UNLABELLED_GROUP:
@@ -39,7 +39,10 @@ def closing_rows(values: pl.Series) -> Iterator[int]:
 
 
 def tally(columns: dict[int, pl.Series], likely: Collection[int], others: Collection[int]) -> dict[int, Sum]:
-    """Which of these rows add up, from the top or from after an earlier one. `others` need some weight."""
+    """Which of these rows add up to the rows since the top, or since an earlier one of them.
+
+    One of `others` counts only if its sum is unlikely to be chance.
+    """
     data, sums, starts = [_Column(values) for values in columns.values()], {}, [0]
     for index in sorted({*likely, *others}):
         # Only a total right below another may close many groups.

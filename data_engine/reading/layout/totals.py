@@ -42,12 +42,16 @@ def find_totals(table: RawTable, options: ReadOptions) -> tuple[list[int], ReadE
     return sorted(rows.table.rows[index] for index in suspects), rows.error(suspects)
 
 
-def opens_with_total(first: RawTable, sums_below: dict[int, float], options: ReadOptions) -> bool:
-    """Whether the first row of a file that is read in parts adds up to all the others."""
+def column_sums(table: RawTable, options: ReadOptions) -> dict[int, float]:
+    return {at: float(one.cast(pl.Float64).sum()) for at, one in figures_of(table, options).items()}
+
+
+def opens_with_total(first: RawTable, sums: dict[int, float], options: ReadOptions) -> bool:
+    """Whether a file's first row adds up to all the others, given its first part and the sums of all parts."""
     if options.drop_total is False or not len(first):
         return False
-    upwards = first.reversed()
-    upwards.part = Part(sums_below, is_last=True)
+    upwards, own = first.reversed(), column_sums(first, options)
+    upwards.part = Part({at: total - own.get(at, 0) for at, total in sums.items()}, is_last=True)
     return _Rows(upwards, options).suspects().get(len(first) - 1) is not None
 
 
@@ -91,7 +95,7 @@ class _Rows:
         return dict.fromkeys(wrong) | sums
 
     def _labelled(self) -> tuple[set[int], set[int]]:
-        """Of the rows with a word for a total, those that are like one, and those that a sum must tell."""
+        """The rows with a word for a total: the likely totals, and those that are totals only if they add up."""
         by_label = defaultdict(list)
         for index, label in self.labels.items():
             by_label[re.sub("[0-9]+", "", label)].append(index)
@@ -111,7 +115,7 @@ class _Rows:
     def _with_unlabelled(
         self, likely: set[int], possible: set[int]
     ) -> tuple[set[int], dict[int, Sum]] | None:
-        """The likely rows and their sums again, with the first set of unlabelled rows that mostly add up."""
+        """Add to the likely totals the first set of unlabelled rows that mostly add up, and sum again."""
         for rows in self._unlabelled():
             if self._mostly_add_up(sorted(rows)[:_TRIED], likely, possible):
                 sums = tally(self._figures, likely | rows, possible)
@@ -140,7 +144,9 @@ class _Rows:
         if not (self._is_bare(index) and is_alone):
             return kinds.ends_in_total(label) and self.is_large(index)
         stands_out = self._has_gap(index) or index == self.last or "sub" in label.lower()
-        return self.is_large(index) or (stands_out and (self._says_total(index) or self._leads(index)))
+        return self.is_large(index) or (
+            stands_out and (self._says_total(index) or self._ends_in_figure(index))
+        )
 
     def _unlabelled(self) -> Iterator[set[int]]:
         """Sets of bare rows that may be totals in any language: they share a gap, or end the table."""
@@ -158,14 +164,14 @@ class _Rows:
     def _is_stale_total(self, totals: Collection[int]) -> bool:
         """Whether the last row, whatever its label, is too like the sums above it to be taken for data."""
         last = self.last
-        if last < 2 or last in totals or not (self._is_bare(last) or last in self.labels):
-            return False
-        if not self.is_large(last):
+        may_be_total = last > 1 and last not in totals and (self._is_bare(last) or last in self.labels)
+        if not (may_be_total and self.is_large(last)):
             return False
         data = self.table.all_but([*totals, last])
         columns = [(one[last], one.filter(data)) for one in self._figures.values() if one[last]]
         shares = [figure / (above.sum() or 1) for figure, above in columns]
         near = sum(abs(share - 1) < 0.1 for share in shares)
+        # Above a row with no word for a total, a few figures come near their sum by chance.
         if 2 * near >= len(shares) and near * (last - 1) > (0 if last in self.labels else 2):
             return True
         is_half = all(share > 0.5 for share in shares)
@@ -226,7 +232,7 @@ class _Rows:
         figures |= {at for at in row if self._says_total(index) and _FIGURE_IN_WORDS.fullmatch(row[at])}
         return {at: text for at, text in row.items() if at not in figures and not kinds.is_error(text)}
 
-    def _leads(self, index: int) -> bool:
+    def _ends_in_figure(self, index: int) -> bool:
         """Whether the row ends in a figure, so that its label is no remark."""
         return max(self.table.row(index)) not in self._words(index)
 
@@ -240,7 +246,9 @@ class _Rows:
         options, weight = self._options, sum(found.weight for found in suspects.values() if found)
         for index, found in sorted(suspects.items(), key=lambda pair: (pair[1] is not None, pair[0])):
             may_drop = self._is_bare(index) and (self._says_total(index) or weight > 0)
-            is_proven = found and found.is_exact and may_drop and self._is_plain(index, weight, suspects)
+            is_proven = (
+                found and found.is_exact and may_drop and self._is_surely_total(index, weight, suspects)
+            )
             if is_proven or (found and (options.totals or (options.drop_total and may_drop))):
                 continue
             labels = sorted(
@@ -261,14 +269,14 @@ class _Rows:
             return self.table.place_of(index).error(f"{shown} {problem}", advice, *tries)
         return None
 
-    def _is_plain(self, index: int, weight: int, totals: Collection[int]) -> bool:
+    def _is_surely_total(self, index: int, weight: int, totals: Collection[int]) -> bool:
         """Whether a bare row that adds up can be nothing but a total."""
         if len(words := self._words(index)) > 1 and not self._empty(index):
             return False
         if kinds.is_rarer_total(self.labels.get(index, "")):
             return False
         # A label such as `Total Energies` may be a company's, and a row with none may have lost it.
-        is_labelled = self._leads(index) if index in self.labels else not words
+        is_labelled = self._ends_in_figure(index) if index in self.labels else not words
         return self._says_total(index) or (
             is_labelled and weight > 1 and (index == self.last or len(totals) > 1)
         )
