@@ -10,7 +10,7 @@
 4. `stacking.py` joins the tables of several sheets, or of a zip's members, into one frame.
 
 With `lazy=True`, `in_parts.py` takes each part of the file through steps 2 and 3.
-`tidy.py` is a short cut through the first two steps, for a small CSV file that leaves no room for doubt.
+`tidy.py` is a short cut through the first three steps, for a small CSV file that leaves no room for doubt.
 
 One rule holds throughout: declared options decide, and where a file could still mean two things it is
 refused. `inspection/trials.py` tries the options that may settle it. `layouts.py` holds each sender's.

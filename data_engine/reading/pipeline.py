@@ -92,11 +92,10 @@ def read_once(path: Path, given: Options) -> Outcome:
 
 def _tables(path: Path, place: PlaceInFile, options: ReadOptions, rejects: Rejects) -> list[TypedTable]:
     """The file's tables: one, or one for each chosen sheet and each file in a zip or a mail."""
-    if (tidy := tidy_table(path, place, options)) is not None:
-        tables = [typed_table(name_records(tidy, options, rejects), options, rejects)]
-    else:
-        with closing(contents(path, place, options)) as opened:
-            tables = [table for content in opened for table in _read(content, options, rejects)]
+    if (tidy := tidy_table(path, place, options, rejects)) is not None:
+        return [_with_origin(tidy, options)]
+    with closing(contents(path, place, options)) as opened:
+        tables = [table for content in opened for table in _read(content, options, rejects)]
     if path.suffix.lower() in BUNDLES:
         check_same_table(tables, options)
         named = [(PurePosixPath(table.place.file).name.partition(".")[0], table) for table in tables]

@@ -59,8 +59,11 @@ def random_file(rng):
     separator, end = rng.choice(",,,;\t|"), rng.choice(["\n", "\r\n"])
     text = end.join(separator.join(map(str, row)) for row in rows) + rng.choice([end, end, ""])
     columns = {name: rng.choice([COLUMNS[name][0]] * 5 + [pl.String, pl.Int64]) for name in names[1:]}
+    exact = {name.upper(): COLUMNS[name][0] for name in names if name not in ("units", "price")}
     choices = [
         {},
+        {"columns": exact},
+        {"columns": exact, "aliases": {name: [rng.choice([name, "town"])] for name in exact}},
         {"columns": columns},
         {"columns": columns, "max_rejects": "50%", "origin": True},
         {"columns": columns, "range": f"A1:{'ABCDEFGH'[len(names) - rng.choice([1, 1, 2, 0])]}"},
@@ -90,7 +93,7 @@ def test_short_cuts_change_nothing(raw, monkeypatch, seeds):
             tables = []
             patch.setattr(pipeline, "tidy_table", recording(tidy.tidy_table, tables))
             quick = result(path, options)
-            taken += tables[0] is not None
+            taken += tables != [None]
             patch.setattr(tidy, "LARGEST", 0)
             patch.setattr("data_engine.reading.formats.delimited._WORTH_POLARS", 0)
             patch.setattr("data_engine.reading.values.plain._SHORT", 0)

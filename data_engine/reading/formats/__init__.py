@@ -6,11 +6,12 @@ not report comes from `xlsx.py`, `ods.py` and `binary.py`.
 """
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-TEXTS = (".csv", ".tsv", ".txt", ".json", ".jsonl")
+DELIMITED = (".csv", ".tsv", ".txt")
+TEXTS = (*DELIMITED, ".json", ".jsonl")
 MAILS = (".eml", ".msg")
 BUNDLES = (".zip", *MAILS)
 """The files that hold several others, whose tables are stacked."""
 PROBLEMS_SHEET = "Problems to correct"
 """The first sheet of the workbook that `feedback` gives a sender."""
 DATA_FILES = (*WORKBOOKS, *TEXTS, ".parquet", *(f"{suffix}.gz" for suffix in TEXTS))
-LAZY_FILES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet")
+LAZY_FILES = (*DELIMITED, *(f"{suffix}.gz" for suffix in DELIMITED), ".parquet")

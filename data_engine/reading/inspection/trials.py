@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from data_engine.reading.formats import TEXTS
+from data_engine.reading.formats import DELIMITED, TEXTS
 from data_engine.reading.formats.limits import MAX_RATIO
 from data_engine.reading.inspection.tables import tables_in
 from data_engine.reading.messages import Options, ReadError, counted, listed, printable
@@ -62,7 +62,7 @@ class Trials:
 
     def __init__(self, path: Path, base: Options) -> None:
         self._path, self._base = path, base
-        size = path.stat().st_size * (1 if path.suffix.lower() in (".csv", ".tsv", ".txt") else 10)
+        size = path.stat().st_size * (1 if path.suffix.lower() in DELIMITED else 10)
         self._left = min(max(_BYTES_OF_TRIALS // (size + 1), _FEWEST_TRIALS), _MOST_TRIALS)
 
     def ways_round(self, error: ReadError) -> list[Way]:

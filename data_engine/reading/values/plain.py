@@ -23,14 +23,15 @@ _WORTH_THREADS = 50_000
 # Each Polars query has a fixed cost, so Python is quicker on a column of up to this many cells.
 _SHORT = 1_000
 _SAMPLE = 30
-_WHOLE = "-?(?:[1-9][0-9]{0,14}|0)"
-_NUMBER = re.compile(rf"{_WHOLE}(?:[.,][0-9]+)?")
+WHOLE = "-?(?:[1-9][0-9]{0,14}|0)"
+_NUMBER = re.compile(rf"{WHOLE}(?:[.,][0-9]+)?")
 ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_BOOLEANS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
+BOOLEANS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
 _SPARE_ZERO = re.compile(r"\.[0-9]+0$")
-_NOT_THOUSANDS = re.compile(r"^-?(?:0|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$")
+NOT_THOUSANDS = re.compile(r"^-?(?:0|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$")
 _STEMS = [*TOTAL_STEMS.split("|"), *AVERAGE_STEMS.split("|"), '="']
-_NO_DIGITS = str.maketrans("", "", "0123456789")
+_ZEROS = str.maketrans("123456789", "0" * 9)
+_BLANK_OR_ERROR = re.compile(r"\n\s*[#\n]")
 _SPECIAL = rf"^\s*(?:#|$)|(?i:{'|'.join(_STEMS)})"
 
 
@@ -47,18 +48,15 @@ def scan_text_columns(columns: Iterable[Cells], options: ReadOptions) -> None:
 
 def _scan(cells: Cells, options: ReadOptions) -> None:
     cells.plain = parse_plain(cells, options)
-    if cells.plain is None and (len(cells.values) > _SHORT or _may_have_special_cells(cells)):
+    if cells.plain is None and (len(cells.values) > _SHORT or may_have_special_cells(cells.texts)):
         special = cells.values.str.contains(_SPECIAL)
         cells.special = special if special.sum() else None
 
 
-def _may_have_special_cells(cells: Cells) -> bool:
-    # Blanks and error cells sort before "$", and the other kinds of space after "\x85".
-    if str(cells.values.min()) < "$" or str(cells.values.max()) >= "\x85":
-        return True
-    # Without their digits, a column's codes and references are few different texts.
-    texts = set("\n".join(cells.texts).translate(_NO_DIGITS).casefold().split("\n"))
-    return any(map("\n".join(texts).__contains__, _STEMS))
+def may_have_special_cells(texts: list[str]) -> bool:
+    # With every digit made 0, a column's codes and references are few different texts.
+    distinct = "\n".join(set("\n".join(texts).translate(_ZEROS).casefold().split("\n")))
+    return any(map(distinct.__contains__, _STEMS)) or bool(_BLANK_OR_ERROR.search(f"\n{distinct}\n"))
 
 
 def parse_plain(cells: Cells, options: ReadOptions) -> pl.Series | None:
@@ -69,7 +67,7 @@ def parse_plain(cells: Cells, options: ReadOptions) -> pl.Series | None:
     sample = list(filter(None, values.head(_SAMPLE).to_list())) or [str(values.first(ignore_nulls=True))]
     if ISO_DATE.fullmatch(sample[0]):
         return _iso_dates(cells)
-    for true, false in _BOOLEANS:
+    for true, false in BOOLEANS:
         if sample[0] in (true, false):
             is_true = values == true
             return is_true if (is_true | (values == false)).sum() == values.count() else None
@@ -82,7 +80,7 @@ def parse_plain(cells: Cells, options: ReadOptions) -> pl.Series | None:
         return _plain_fractions(cells, sample)
     fits = max(abs(end) for end in (whole.min(), whole.max()) if isinstance(end, int)) < 10**15
     # Only text that sorts before "1" can start with a sign or a zero.
-    is_standard = str(values.min()) >= "1" or _all_match(Cells(values.filter(values < "1")), _WHOLE)
+    is_standard = str(values.min()) >= "1" or _all_match(Cells(values.filter(values < "1")), WHOLE)
     return whole if fits and is_standard else None
 
 
@@ -90,10 +88,10 @@ def _plain_fractions(cells: Cells, sample: list[str]) -> pl.Series | None:
     """Parse fractions that all have as many places, or no spare zero, so that none has two spellings."""
     values, padded = cells.values, next(filter(_SPARE_ZERO.search, sample), None)
     places = f"[0-9]{{{len(padded.rpartition('.')[2])}}}" if padded else "(?:[0-9]*[1-9]|0)"
-    if not _all_match(cells, rf"{_WHOLE}(?:\.{places})?"):
+    if not _all_match(cells, rf"{WHOLE}(?:\.{places})?"):
         return None
     # If every value is like 1.234, the point could separate thousands.
-    if not any(map(_NOT_THOUSANDS.search, sample)) and not values.str.contains(_NOT_THOUSANDS.pattern).any():
+    if not any(map(NOT_THOUSANDS.search, sample)) and not values.str.contains(NOT_THOUSANDS.pattern).any():
         return None
     floats = values.cast(pl.Float64)
     has_fraction = padded or any(not float(text).is_integer() for text in sample)
@@ -114,12 +112,12 @@ def _iso_dates(cells: Cells) -> pl.Series | None:
         is_padded = values.str.len_bytes().min() == len("2026-01-01")
         return days if is_padded and cells.all_converted(days) else None
     texts = values.to_list() if values.has_nulls() else cells.texts
-    days = pl.Series(list(map(_day_number, texts)), dtype=pl.Int32).cast(pl.Date)
+    days = pl.Series(list(map(day_number, texts)), dtype=pl.Int32).cast(pl.Date)
     return days if cells.all_converted(days) else None
 
 
 @lru_cache(maxsize=4096)
-def _day_number(text: str | None) -> int | None:
+def day_number(text: str | None) -> int | None:
     """The days since 1970, if the text is an ISO date. Most files hold the same few days."""
     try:
         return date.fromisoformat(text).toordinal() - EPOCH if text and ISO_DATE.fullmatch(text) else None
