@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -18,7 +19,7 @@ from data_engine.reading.table import Merge
 TOP_BYTES = 1 << 18
 COLUMNAR_FROM = 1 << 17
 
-_CHUNK = 1 << 19
+_CHUNK, _CHUNKS_IN_A_QUERY = 1 << 19, 8
 _OVERLAP = 1 << 13
 _FORMULA = r'<c r="[A-Z]+[0-9]+"(?: s="[0-9]+")?(?: t="n")?><f[^>]*(?:/>|>[^<]*</f>)'
 _FORMULA_TAG = re.compile("f(?<=<f)[ >/]")
@@ -154,12 +155,13 @@ class Xlsx:
         scan, outside = SheetScan(), ""
         zeros: list[str] = []
         calculated_columns: set[str] = set()
-        for chunk in self._chunks(sheet):
-            outside = outside or limits.outside_box(chunk, allowed_cells)
-            xml = pl.Series([chunk])
-            scan.merges.update(_merge(*ends) for ends in _MERGE.findall(chunk, chunk.rfind("row>") + 1))
-            scan.fits = scan.fits and not xml.str.contains(outside).item()
-            if _has_formula(chunk):
+        waiting = self._chunks(sheet)
+        while chunks := list(islice(waiting, _CHUNKS_IN_A_QUERY)):
+            outside = outside or limits.outside_box(chunks[0], allowed_cells)
+            scan.fits = scan.fits and not pl.Series(chunks).str.contains(outside).any()
+            for chunk in chunks:
+                scan.merges.update(_merge(*ends) for ends in _MERGE.findall(chunk, chunk.rfind("row>") + 1))
+            for xml in (pl.Series([chunk]) for chunk in chunks if _has_formula(chunk)):
                 scan.uncalculated += _references(xml, _FORMULA + _NO_RESULT).to_list()
                 if self._awaits_calculation:
                     zeros += _references(xml, _FORMULA + "<v>0</v>").to_list()
