@@ -1,6 +1,7 @@
 """The public function `read_file`, and what it reports to its caller and to a running flow."""
 
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -15,8 +16,6 @@ from data_engine.reading.options import overlaid
 from data_engine.reading.pipeline import Outcome, read_once
 from data_engine.reading.rejects import MOST_OF_A_FAILED_FILE, NO_REJECTS
 from data_engine.storage.unit_hooks import inform, warn
-
-OnReject = Callable[[pl.DataFrame], object]
 
 
 @overload
@@ -52,7 +51,7 @@ def read_file(  # type: ignore[misc]
     date_format: str | None = None,
     decimal_comma: bool | None = None,
     max_rejects: int | str = 0,
-    on_reject: OnReject | None = None,
+    on_reject: Callable[[pl.DataFrame], object] | None = None,
     lazy: bool = False,
 ) -> pl.DataFrame | pl.LazyFrame:
     """Read the table in a workbook, text file, Parquet file or archive, or raise `DataError` to say why not.
@@ -133,6 +132,7 @@ def choose_layout(
     if not misfits:
         problem = f"its name matches the files of none of the layouts {listed(one.name for one in layouts)}"
         return None, Outcome.refused(PlaceInFile(path.name).error(problem, "Rename it, or add a layout"))
-    layout, outcome, error = min(misfits, key=lambda one: (not one[0].files, one[1].rejects.missing or 1e9))
+    # The nearest is one that names the file, and then the one that lacks the fewest columns.
+    layout, outcome, error = min(misfits, key=lambda one: (not one[0].files, one[1].rejects.missing or inf))
     error.args = (f"{error}\nNo layout fits. That is why the nearest, {listed([layout.name])}, does not.",)
     return None, outcome

@@ -58,9 +58,8 @@ def declared_names(
             tries.append({"aliases": aliases})
         problem = f"there is no column {listed(missing)}. The columns are {listed(headers.values())}"
         error = place.error(problem, "Correct the header", *tries, search=True)
-        rejects.fail(
-            error, {options.aliases.get(name, [name])[0]: "the column is missing" for name in missing}
-        )
+        senders_names = (options.aliases.get(name, [name])[0] for name in missing)
+        rejects.fail(error, dict.fromkeys(senders_names, "the column is missing"))
     return found
 
 

@@ -125,9 +125,8 @@ def checked_values(given: Options) -> dict[str, Any]:
             checked[name] = convert(value)
         except (TypeError, ValueError, LookupError, pl.exceptions.PolarsError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(
-                f"{name} must be {form}" + ("." if name == "password" else f", not {value!r}.")
-            ) from None
+            instead = "" if name == "password" else f", not {value!r}"
+            raise kind(f"{name} must be {form}{instead}.") from None
     return checked
 
 

@@ -56,11 +56,8 @@ class Outcome:
 
     def origin(self) -> pl.DataFrame:
         if self.in_parts:
-            return (
-                self.in_parts.numbers.lazy()
-                .select(source_sheet=pl.lit(None, pl.String), source_row="row")
-                .collect()
-            )
+            numbers = self.in_parts.numbers.lazy()
+            return numbers.select(source_sheet=pl.lit(None, pl.String), source_row="row").collect()
         return pl.concat(
             pl.select(source_sheet=pl.lit(table.place.sheet, pl.String), source_row=table.rows.cast(pl.Int64))
             for table in self.tables
@@ -81,9 +78,8 @@ def read_once(path: Path, given: Options) -> Outcome:
         outcome.rejects.missing = None  # Another layout may name the right encoding.
         problem = f"the file is not {options.encoding.upper().removesuffix('-SIG')} text"
         tries = [{"encoding": "utf-16-le" if "zero bytes" in str(error) else "cp1252"}]
-        outcome.rejects.fail(
-            outcome.place.error(problem, 'Save it as "CSV UTF-8", or name its encoding', *tries)
-        )
+        advice = 'Save it as "CSV UTF-8", or name its encoding'
+        outcome.rejects.fail(outcome.place.error(problem, advice, *tries))
     outcome.error = outcome.rejects.error()
     if not (outcome.error or options.lazy):
         outcome.frame = stacked(outcome.tables)

@@ -123,11 +123,11 @@ def _confirmed(texts: list[str], dtype: type[pl.DataType]) -> pl.Series | None:
         trues = [true for true, false in plain.BOOLEANS if distinct <= {true, false}]
         return pl.Series("", texts, pl.String) == trues[0] if trues else None
     lines = "\n".join(texts) + "\n"
-    if dtype is pl.Float64 and "." in lines:
-        fits = _FRACTIONS.fullmatch(lines) and any(map(plain.NOT_THOUSANDS.search, texts))
-    else:
-        fits = _WHOLES.fullmatch(lines)
-    return pl.Series("", texts, pl.String).cast(dtype) if fits else None
+    has_fractions = dtype is pl.Float64 and "." in lines
+    if not (_FRACTIONS if has_fractions else _WHOLES).fullmatch(lines):
+        return None
+    may_be_thousands = has_fractions and not any(map(plain.NOT_THOUSANDS.search, texts))
+    return None if may_be_thousands else pl.Series("", texts, pl.String).cast(dtype)
 
 
 def _unquoted_text(path: Path) -> str:

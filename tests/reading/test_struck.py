@@ -30,11 +30,12 @@ def write_ods(path):
     book, sheet = opendocument.OpenDocumentSpreadsheet(), table.Table(name="Docs")
     for name, family, line in (
         ("cut", "table-cell", "solid"),
-        ("run", "text", "solid"),
+        ("run", "text", "single"),
         ("off", "table-cell", "none"),
     ):
         book.styles.addElement(one := style.Style(name=name, family=family))
-        one.addElement(style.TextProperties(textlinethroughstyle=line))
+        option = "textlinethroughtype" if name == "run" else "textlinethroughstyle"
+        one.addElement(style.TextProperties(**{option: line}))
     book.automaticstyles.addElement(style.Style(name="child", family="table-cell", parentstylename="cut"))
     sheet.addElement(table.TableColumn())
     sheet.addElement(table.TableColumn(defaultcellstylename="cut", numbercolumnsrepeated=16000))

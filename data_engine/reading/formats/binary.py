@@ -1,7 +1,7 @@
 """The struck-through cells of xls and xlsb files, which the parser does not report.
 
-Both formats are lists of numbered records, which Microsoft describes in [MS-XLS] and [MS-XLSB]. A cell names a
-style, a style names a font, and a font has a flag for the line.
+Both formats are lists of numbered records, which Microsoft describes in [MS-XLS] and [MS-XLSB]. A cell names
+a style, a style names a font, and a font has a flag for the line.
 """
 
 import io
@@ -46,7 +46,8 @@ def _xls_records(stream: bytes, start: int) -> Iterator[tuple[int, bytes]]:
 
 
 def struck_in_xlsb(archive: ZipFile, sheet_index: int) -> Iterator[tuple[int, int]]:
-    fonts, styles, row = [], [], 0
+    styles: list[int] = []
+    fonts, row = [], 0
     for kind, body in _xlsb_records(archive, "styles.bin") if "xl/styles.bin" in archive.namelist() else ():
         if kind == _XLSB_FONT:
             fonts.append(body[2] & _STRUCK)

@@ -53,10 +53,10 @@ class DelimitedText(Grid):
             )
         unquoted = [line for line in lines if len(line) > limits.MAX_COLUMNS and '"' not in line]
         limits.check_columns(max((line.count(one) for line in unquoted for one in ",;\t|"), default=0), place)
-        self._stated = re.match(r'"?sep=([ !#-~\t])[^\w\r\n]*[\r\n]', start, re.IGNORECASE)
+        self._sep_line = re.match(r'"?sep=([ !#-~\t])[^\w\r\n]*[\r\n]', start, re.IGNORECASE)
         sample = lines[skipped : options.area and options.area.bottom]
         self.separator = options.separator or (
-            self._stated[1] if self._stated else find_separator(sample, options, place)
+            self._sep_line[1] if self._sep_line else find_separator(sample, options, place)
         )
         self._top: list[list[str]] = []
         self._values = self._padding = 0
@@ -65,7 +65,7 @@ class DelimitedText(Grid):
         rows = [
             as_row(map(_unwrapped, row) if '="' in "".join(row) else row) for row in self._first_rows(height)
         ]
-        return [{}, *rows[1:]] if self._stated and rows else rows
+        return [{}, *rows[1:]] if self._sep_line and rows else rows
 
     def value(self, row: int, position: int) -> str | None:
         rows = self.top(row)
@@ -74,9 +74,8 @@ class DelimitedText(Grid):
     def _first_rows(self, height: int) -> list[list[str]]:
         if len(self._top) < height:
             self._stream.seek(0)
-            self._top = list(
-                islice(self._rows(self._stream, 1, padded=True, strict=not self._options.area), height)
-            )
+            rows = self._rows(self._stream, 1, padded=True, strict=not self._options.area)
+            self._top = list(islice(rows, height))
             limits.check_columns(max(map(len, self._top), default=0), self.place)
         return self._top[:height]
 
@@ -90,7 +89,8 @@ class DelimitedText(Grid):
         self._stream.seek(0)
         reader = csv.reader(self._stream, delimiter=self.separator, skipinitialspace=True)
         skipped, start = list(islice(reader, header_row)), reader.line_num
-        deque(islice(reader, max(area.bottom - header_row, 0) if area and area.bottom else 0), maxlen=0)
+        if area and area.bottom:  # Go on to the range's last row, to learn how many lines it takes up.
+            deque(islice(reader, max(area.bottom - header_row, 0)), maxlen=0)
         self._stream.seek(0)
         above = list(islice(self._stream, start))
         header_rows = self._options.header_row or (header_row,)
@@ -100,9 +100,8 @@ class DelimitedText(Grid):
         line = next(islice(self._lines, max(header_row - 1, 0), None), "")
         padded = line.count(self.separator) == line.count(f"{self.separator} ") > 0
         if area and area.bottom:
-            body: Iterator[bytes] = _blocks(
-                io.BytesIO("".join(islice(self._stream, reader.line_num - start)).encode()), BLOCK
-            )
+            in_range = "".join(islice(self._stream, reader.line_num - start))
+            body = _blocks(io.BytesIO(in_range.encode()), BLOCK)
         else:
             body = self._body(above)
         return width, self._frames(body, header_row + 1, width, padded=padded)
@@ -271,6 +270,7 @@ def _read_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | Non
 def split_unquoted(block: str, separator: str, width: int) -> list[str] | None:
     """The cells of successive rows, if each has `width`. For a small block, that is quicker than Polars."""
     block = (block.replace("\r\n", "\n") if "\r" in block else block).removesuffix("\n")
+    # Without its values, a regular block is one line of separators over and over.
     marks = block.encode().translate(None, _EVERY_BYTE.translate(None, f"{separator}\r\n".encode())) + b"\n"
     line = f"{separator * (width - 1)}\n".encode()
     if marks != line * (len(marks) // len(line)):

@@ -98,10 +98,10 @@ def check_sparseness(cells: int, values: int, place: PlaceInFile) -> None:
 def check_text(length: int, size: int, place: PlaceInFile) -> None:
     """Refuse a sheet that repeats long texts. A workbook stores each once, but every cell needs a copy."""
     if length > (limit := max(ALWAYS_ALLOWED_TEXT, 2 * size)):
-        problem = (
-            f"the cells hold over {limit >> 20:,} MiB of text, which is the limit for a file of this size"
+        raise place.error(
+            f"the cells hold over {limit >> 20:,} MiB of text, which is the limit for a file of this size",
+            "Shorten the text that is repeated, or split the file",
         )
-        raise place.error(problem, "Shorten the text that is repeated, or split the file")
 
 
 def unreadable_error(place: PlaceInFile) -> ReadError:

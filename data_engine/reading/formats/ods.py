@@ -11,6 +11,7 @@ from data_engine.reading.table import Merge
 _TABLE, _STYLE, _TEXT = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "style", "text")
 )
+_LINE = (f"{_STYLE}text-line-through-style", f"{_STYLE}text-line-through-type")
 _DEFAULT_STYLE = f"{_TABLE}default-cell-style-name"
 
 
@@ -44,13 +45,13 @@ class Ods:
 
     def _struck_styles(self) -> set[str | None]:
         """Their names. A style that does not say is struck through if its parent is."""
-        if b"line-through-style" not in self._content + self._styles:
+        if b"line-through" not in self._content and b"line-through" not in self._styles:
             return set()
         is_struck: dict[str | None, bool] = {}
         for style in (*fromstring(self._styles).iter(f"{_STYLE}style"), *self._root.iter(f"{_STYLE}style")):
-            own = [line for part in style if (line := part.get(f"{_STYLE}text-line-through-style"))]
+            own = [line for part in style for name, line in part.items() if name in _LINE]
             inherited = is_struck.get(style.get(f"{_STYLE}parent-style-name"), False)
-            is_struck[style.get(f"{_STYLE}name")] = own != ["none"] if own else inherited
+            is_struck[style.get(f"{_STYLE}name")] = "none" not in own if own else inherited
         return {name for name in is_struck if is_struck[name]}
 
     @cached_property

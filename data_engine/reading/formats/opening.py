@@ -17,18 +17,18 @@ from data_engine.reading.formats import (
     PROBLEMS_SHEET,
     TEXTS,
     WORKBOOKS,
-    records,
 )
 from data_engine.reading.formats.archives import gunzipped, mail_members, zip_members
 from data_engine.reading.formats.delimited import DelimitedText
 from data_engine.reading.formats.limits import UnpackBudget
+from data_engine.reading.formats.records import Records
 from data_engine.reading.messages import PlaceInFile
 from data_engine.reading.options import ReadOptions
 
 if TYPE_CHECKING:
     from data_engine.reading.formats.workbook import Workbook
 
-Content: TypeAlias = "Workbook | DelimitedText | records.Records"
+Content: TypeAlias = "Workbook | DelimitedText | Records"
 
 _MARKED = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
@@ -48,9 +48,8 @@ def contents(path: Path, place: PlaceInFile, options: ReadOptions) -> Generator[
     with path.open("rb") as whole:
         members: Iterable[tuple[PlaceInFile, IO[bytes]]] = [(place, whole)]
         if (suffix := path.suffix.lower()) in BUNDLES:
-            members = (mail_members if suffix in MAILS else zip_members)(
-                whole, place, budget, options.password
-            )
+            unpack = mail_members if suffix in MAILS else zip_members
+            members = unpack(whole, place, budget, options.password)
         for inner, stream in members:
             yield from _opened(stream, PurePosixPath(inner.file.lower()), inner, options, budget)
 
@@ -66,13 +65,13 @@ def _opened(
         with gunzipped(stream, place, budget) as unpacked:
             yield from _opened(unpacked, name.with_suffix(""), place, options, budget)
     elif name.suffix == ".parquet":
-        yield records.Records(place, stream, name.suffix)
+        yield Records(place, stream, name.suffix)
     elif name.suffix in WORKBOOKS and not _is_text(start, name.suffix):
         # The workbook parsers are imported only now, so that a flow of CSV files starts sooner.
         from data_engine.reading.formats.workbook import Workbook
 
         book = Workbook(stream.read(), place, budget, options.password)
-        # Its copy of the rows may lack sheets, rows and formats, so it must not replace the file itself.
+        # A sender may send back the workbook from `feedback`, which has only some of the file's rows.
         if PROBLEMS_SHEET in book.visible and options.sheet != PROBLEMS_SHEET:
             raise place.error("this is the list of problems, and not the file itself", "Correct the file")
         yield book
@@ -81,10 +80,10 @@ def _opened(
         is_wide = start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE))  # The web has no UTF-32.
         encoding = "utf-32" if is_wide else _MARKED.get(mark, options.encoding)
         with io.TextIOWrapper(stream, encoding, newline="") as text:
-            is_json = name.suffix in (".json", ".jsonl")
-            yield (
-                records.Records(place, text, name.suffix) if is_json else DelimitedText(text, place, options)
-            )
+            if name.suffix in (".json", ".jsonl"):
+                yield Records(place, text, name.suffix)
+            else:
+                yield DelimitedText(text, place, options)
 
 
 def _is_text(start: bytes, suffix: str) -> bool:

@@ -117,13 +117,12 @@ class Workbook:
         return self._called[name]
 
     def sheet(self, name: str) -> Sheet:
-        place = replace(self.place, sheet=name)
+        place, struck = replace(self.place, sheet=name), partial(self._struck_cells, name)
         with self._reporting_damage():
             if self._xlsx:
                 return self._xlsx_sheet(self._xlsx, name, place)
             self._check_span(name, place)
             loaded = self._open().get_sheet_by_name(name, load_merged_cells=not self._ods)
-            struck = partial(self._struck_cells, name)
             if self._ods:
                 return Sheet(place, lambda: loaded, self._ods.merges(name), struck)
             merges = [
@@ -157,8 +156,8 @@ class Workbook:
         limits.check_text(xlsx.text_length(name), self._size, place)
         if not scan.fits:
             self._check_span(name, place)
-        columnar = load_columnar(self._open_columnar(), name) if may_be_columnar and not scan.merges else None
         struck = partial(self._struck_cells, name)
+        columnar = load_columnar(self._open_columnar(), name) if may_be_columnar and not scan.merges else None
         return Sheet(place, parse, scan.merges, struck, xlsx, scan.uncalculated, columnar)
 
     def first_rows_only(self, names: Collection[str]) -> "Workbook":

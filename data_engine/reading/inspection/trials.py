@@ -79,7 +79,7 @@ class Trials:
         for more in (more for more in error.tries if overlaid(now, more) != now):
             still = may_search and (not error.is_about_place or "separator" in more)
             ways = self._with(overlaid(added, more), depth - 1, may_search=still)
-            # Beside a table that was found, one that leaves more columns unnamed has a title for its header.
+            # A way that leaves more columns unnamed than a table that was found took a title for the header.
             yield from (way for way in ways if way.unnamed <= unnamed or "names" in more)
 
     def _with(self, added: Options, depth: int, *, may_search: bool = False) -> Iterator[Way]:
@@ -88,9 +88,8 @@ class Trials:
         self._left -= 1
         outcome = read_once(self._path, overlaid(self._base, added))
         if not outcome.error and outcome.frame.height:
-            yield Way(
-                {name: one for name, one in added.items() if one != self._base.get(name)}, outcome.frame
-            )
+            new = {name: one for name, one in added.items() if one != self._base.get(name)}
+            yield Way(new, outcome.frame)
         # Where a guess at the table's place leads to bad rows, the guess is more likely wrong than they are.
         elif outcome.error and depth and (may_search or not outcome.rejects.count or outcome.rejects.failure):
             yield from self._round(outcome.error, added, depth, may_search=may_search)

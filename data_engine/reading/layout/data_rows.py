@@ -116,9 +116,8 @@ def _keep_used_columns(table: RawTable, options: ReadOptions) -> None:
         at: table.columns.get(at) or Cells.of([None] * len(table)) for at in sorted(used | named)
     }
     if options.names and (unnamed := used - named):
-        problem = (
-            f"there are values in column {max(unnamed) + 1}, but names has {counted(len(named), 'name')}"
-        )
+        given = counted(len(named), "name")
+        problem = f"there are values in column {max(unnamed) + 1}, but names has {given}"
         raise table.place.error(problem, "Name every column")
     if options.names and table.lengths is not None and not (table.lengths >= len(named)).any() and len(table):
         raise table.place.error(f"no row has as many values as the {len(named)} names", "Correct names")

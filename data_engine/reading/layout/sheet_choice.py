@@ -49,10 +49,9 @@ class Candidate:
     def is_table(self) -> bool:
         """Whether the sheet is surely a table, and not a cover with pairs of labels and values."""
         figures = sum(any(map(is_value, row.values())) for row in self.rows)
-        has_figures = figures > 2 or (
-            figures == len(self.rows) - 1 > 0 and len(self.rows) == self.sheet.height
-        )
-        return has_figures or len(self.rows) > _LONGEST_COVER or sum(len(row) > 2 for row in self.rows) > 0
+        is_header_over_figures = 0 < figures == len(self.rows) - 1 == self.sheet.height - 1
+        is_large = len(self.rows) > _LONGEST_COVER or any(len(row) > 2 for row in self.rows)
+        return figures > 2 or is_header_over_figures or is_large
 
     def resembles(self, other: "Candidate") -> bool:
         """Whether any of the sheet's first rows is the other's header, give or take a few columns."""

@@ -26,7 +26,7 @@ def check_beside(table: RawTable, header: Header, declared: Collection[int], opt
         are_wide = len(left) > 1 and len(right) > 1
         if are_wide and _are_two_tables(table, header, left, right):
             raise place.error(problem, "", *as_one, search=True)
-        # A search for tables would join the two sides in the cases that follow.
+        # The errors below name their ranges, since a search for tables would take both sides for one.
         whole, *sides = (
             {"range": str(Area(header.first_row, side[0], None, side[-1]))}
             for side in (used, left, right)
@@ -35,10 +35,8 @@ def check_beside(table: RawTable, header: Header, declared: Collection[int], opt
         if _has_slight_table(table, header, left, right):
             raise place.error(problem, "", *sides, *as_one)
         is_declared = any(at < edge for at in declared) and any(at >= edge for at in declared)
-        is_settled = (
-            is_declared or options.other_columns == "drop" or _are_one_table(table, header, left, right)
-        )
-        if are_wide and not is_settled:
+        is_settled = is_declared or options.other_columns == "drop"
+        if are_wide and not (is_settled or _are_one_table(table, header, left, right)):
             problem = "the columns beyond the empty one could be more of the table, or a second table"
             raise place.error(problem, "", whole, *sides)
 
@@ -91,7 +89,5 @@ def _is_key(table: RawTable, header: Header, at: int, first: int) -> bool:
     texts = [table.row(index).get(at, "") for index in range(min(len(table), _SAMPLE))]
     numbers = [int(text) for text in texts if len(text) < 9 and text.isdecimal()]
     counts_up = len(numbers) == len(texts) > 2 and {b - a for a, b in pairwise(numbers)} == {1}
-    has_dates = (
-        any(map(may_be_date, texts[:1])) and len({*texts}) == len(texts) > 2 and texts == sorted(texts)
-    )
-    return counts_up or has_dates
+    has_rising_dates = len(texts) > 2 and may_be_date(texts[0]) and texts == sorted(set(texts))
+    return counts_up or has_rising_dates

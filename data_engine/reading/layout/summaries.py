@@ -52,13 +52,10 @@ def _has_summary_name(name: str) -> bool:
 def _lists(table: TypedTable, names: list[str]) -> bool:
     """Whether the table has one row for each of the others, labelled with that one's name."""
     texts = (values.drop_nulls() for values in table.columns.values() if values.dtype == pl.String)
-    return 1 < len(names) == len(table) and any(
-        {*map(name_key, one)} == {*map(name_key, names)} for one in texts
-    )
+    keys = set(map(name_key, names))
+    return 1 < len(names) == len(table) and any(set(map(name_key, one)) == keys for one in texts)
 
 
 def _figures(table: TypedTable) -> pl.DataFrame:
-    columns = table.columns.items()
-    return pl.DataFrame(
-        {name_key(name): one.cast(pl.Float64) for name, one in columns if one.dtype.is_numeric()}
-    )
+    numeric = {name_key(name): one for name, one in table.columns.items() if one.dtype.is_numeric()}
+    return pl.DataFrame(numeric).cast(pl.Float64)

@@ -47,7 +47,7 @@ def column_sums(table: RawTable, options: ReadOptions) -> dict[int, float]:
 
 
 def opens_with_total(first: RawTable, sums: dict[int, float], options: ReadOptions) -> bool:
-    """Whether a file's first row adds up to all the others, given its first part and the sums of all parts."""
+    """Whether the first row of a file's first part adds up to all the others. `sums` are of all parts."""
     if options.drop_total is False or not len(first):
         return False
     upwards, own = first.reversed(), column_sums(first, options)
@@ -95,7 +95,7 @@ class _Rows:
         return dict.fromkeys(wrong) | sums
 
     def _labelled(self) -> tuple[set[int], set[int]]:
-        """The rows with a word for a total: the likely totals, and those that are totals only if they add up."""
+        """Rows with a word for a total: the likely totals, and those that are one only if they add up."""
         by_label = defaultdict(list)
         for index, label in self.labels.items():
             by_label[re.sub("[0-9]+", "", label)].append(index)

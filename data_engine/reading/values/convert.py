@@ -35,20 +35,17 @@ class ColumnConverter:
         bad_rows: list[BadRows] = []
         if dtype.is_numeric() and cells.is_text:
             if len(others := numbers.other_units(cells.text_cells).arg_true()):
-                kind = "in the same unit as the values above it"
-                bad_rows.append(BadRows(others, at, f"is not {kind}", _advice(kind, "")))
+                bad_rows.append(_misfits(others, at, "in the same unit as the values above it"))
                 cells = cells.without(others)
             cells, words = _without_words(cells, self.options)
             if len(words):
-                bad_rows.append(BadRows(words, at, "is not a number", _advice("a number", "")))
+                bad_rows.append(_misfits(words, at, "a number"))
         while True:
             result, kind = self._declared(cells, dtype)
             if cells.all_converted(result):
                 return result, bad_rows
             misfits = (result.is_null() & cells.values.is_not_null()).arg_true()
-            bad_rows.append(
-                BadRows(misfits, at, f"is not {kind}", _advice(kind, cells.text[misfits[0]].strip()))
-            )
+            bad_rows.append(_misfits(misfits, at, kind, cells.text[misfits[0]].strip()))
             # The other cells may yet fail a later test, and the misfits must not sway how they are read.
             cells = cells.without(misfits)
             cells.plain = parse_plain(cells, self.options)
@@ -138,10 +135,8 @@ class ColumnConverter:
         if numbers.are_grouped_codes(cells.stripped, continental=continental):
             return None
         texts = self._standard_numbers(cells)
-        if (
-            not cells.all_converted(texts)
-            or texts.set(cells.text_cells.is_null(), None).str.contains("^-?[0-9]{16}").any()
-        ):
+        typed_as_text = texts.filter(cells.text_cells.is_not_null())
+        if not cells.all_converted(texts) or typed_as_text.str.contains("^-?[0-9]{16}").any():
             return None
         if self.table.separator == "," and self.options.decimal_comma is None and cells.conventions == {True}:
             pairs = cells.text_cells.str.contains("^[0-9]+,[0-9]+$")
@@ -150,7 +145,7 @@ class ColumnConverter:
         floats = texts.cast(pl.Float64)
         if not floats.is_finite().all():
             return None
-        if spellings := numbers.two_spellings(texts.filter(cells.text_cells.is_not_null())):
+        if spellings := numbers.two_spellings(typed_as_text):
             if self.table.separator is None:  # In a workbook, someone chose to make these cells text.
                 return None
             raise self._doubt(
@@ -179,9 +174,7 @@ class ColumnConverter:
     def _convention_of_the_file(self, cells: Cells) -> bool | None:
         """Whether the file has decimal commas, or `None` if its other columns do not show that."""
         separator = self.table.separator
-        signs = {
-            min(other.conventions) for other in self.table.columns.values() if len(other.conventions) == 1
-        }
+        signs = {min(one.conventions) for one in self.table.columns.values() if len(one.conventions) == 1}
         # Where semicolons suggest decimal commas, another column's 1.2 may be a section number.
         if len(signs) == 1 and separator != "," and (separator != ";" or True in signs):
             return signs.pop()
@@ -262,12 +255,14 @@ def _contradict(first: pl.Series, second: pl.Series) -> bool:
     return (first.is_null() & second.is_not_null()).any() and (second.is_null() & first.is_not_null()).any()
 
 
-def _advice(kind: str, text: str) -> str:
+def _misfits(indexes: pl.Series, at: int, kind: str, example: str = "") -> BadRows:
     if kind != "a date":
-        return "Correct the cell, or declare the column as pl.String"
-    if dates.may_be_serial(text):
-        return "If it is Excel's number for a date, format the column as dates and save the file again"
-    return "Correct the cell, or declare how the file writes its dates"
+        advice = "Correct the cell, or declare the column as pl.String"
+    elif dates.may_be_serial(example):
+        advice = "If it is Excel's number for a date, format the column as dates and save the file again"
+    else:
+        advice = "Correct the cell, or declare how the file writes its dates"
+    return BadRows(indexes, at, f"is not {kind}", advice)
 
 
 def _booleans(cells: Cells, true: str, false: str) -> pl.Series:

@@ -26,11 +26,10 @@ def read(step: kinds.Read, attempt: Attempt) -> pl.DataFrame | pl.LazyFrame:
     layouts = load_layouts(attempt.flow.workspace.root / step.layouts) if step.layouts else None
     reading = read_source(attempt.source_path, attempt.file_name, step.options, layouts)
     frame = reading.frame
-    frame = (
-        with_fields(frame, attempt)
-        if isinstance(frame, pl.DataFrame)
-        else _lazily_with_fields(frame, attempt)
-    )
+    if isinstance(frame, pl.DataFrame):
+        frame = with_fields(frame, attempt)
+    else:
+        frame = _lazily_with_fields(frame, attempt)
     if attempt.last_reading:
         attempt.last_reading = replace(attempt.last_reading, frame=frame)
     return frame
