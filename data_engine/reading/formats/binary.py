@@ -57,9 +57,8 @@ def struck_in_xlsb(archive: ZipFile, sheet_index: int) -> Iterator[tuple[int, in
             styles.append(any(fonts) and fonts[unpack_from("<H", body, 4)[0]])
     if not any(styles):
         return
-    entry = [body for kind, body in _xlsb_records(archive, "workbook.bin") if kind == _XLSB_SHEET][
-        sheet_index
-    ]
+    sheets = [body for kind, body in _xlsb_records(archive, "workbook.bin") if kind == _XLSB_SHEET]
+    entry = sheets[sheet_index]
     link_id = entry[12 : 12 + 2 * unpack_from("<I", entry, 8)[0]].decode("utf-16-le")
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.bin.rels"))
     targets = {link.get("Id"): link.get("Target", "") for link in links}

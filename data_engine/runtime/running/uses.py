@@ -44,9 +44,8 @@ class Uses:
 
     def forget_if_changed(self, kind: str, subject: str) -> None:
         """What the steps change themselves is no dependency."""
-        if (name := f"{kind}:{subject}") in self.values and self._run.dependencies.value(name) != self.values[
-            name
-        ]:
+        name = f"{kind}:{subject}"
+        if name in self.values and self._run.dependencies.value(name) != self.values[name]:
             del self.values[name]
 
     def note_lookup(self, path: Path) -> None:
