@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -138,9 +138,10 @@ def test_a_batch_takes_only_its_senders_files(files, mailbox):
 def test_another_branchs_file_is_held_and_its_problems_go_only_to_its_sender(files, mailbox, outbox):
     contacts = {"branch": {"North": ["boss@north.example", "*@north.example"], "South": SOUTH}}
     files.flow(f"{mailbox.watch(**BRANCHES)}{READ}{WRITE}.feedback(smtp={outbox.url!r}, contacts={contacts})")
-    mailbox.put(mail({"Sales_North.csv": csv(1)}))
+    # Two senders' mails of the same second would be ordered by name.
+    mailbox.put(mail({"Sales_North.csv": csv(1)}), datetime.now(UTC) - timedelta(minutes=2))
     settle(files)
-    mailbox.put(mail({"Sales_North.csv": csv(2)}, SOUTH))
+    mailbox.put(mail({"Sales_North.csv": csv(2)}, SOUTH), datetime.now(UTC) - timedelta(minutes=1))
     look = settle(files)
     [held] = [one for one in look.statuses.values() if one.state == "held"]
     assert f'{SOUTH} sent it, who is not a contact for the branch "North"' in held.reason
@@ -164,7 +165,7 @@ def test_another_branchs_file_leaves_no_hand_written_output(files, mailbox):
     for number, sender in enumerate([NORTH, SOUTH]):
         mailbox.put(mail({"Sales_North.csv": csv(number)}, sender))
         look = settle(files)
-    assert [state for _, state in states(look)] == ["done", "failed"]
+    assert [state for _, state in states(look)] == ["done", "held"]
     assert [path.read_bytes() for path in files.out.rglob("*.csv")] == [b"n,branch\n0,North\n"]
 
 
